@@ -1,0 +1,56 @@
+"""Names for array types, and the checks that turn users' numbers into clean ones."""
+
+import operator
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rfsolve.errors import ProblemError
+
+Array: TypeAlias = Any
+"""An array of the backend in use, wherever it lives."""
+
+Host: TypeAlias = NDArray[Any]
+"""A NumPy array."""
+
+EPSILON = float(np.finfo(np.float64).eps)
+
+
+def real_array(value: Any, what: str) -> Host:
+    """Convert to float64, refusing what is ragged, complex or not numeric."""
+    try:
+        return np.asarray(value).astype(np.float64, casting="same_kind", copy=False)
+    except (TypeError, ValueError):
+        raise ProblemError(f"{what} must be real numbers, not {value!r}") from None
+
+
+def finite_array(value: Any, what: str) -> Host:
+    """Convert a few typed-in numbers to finite float64."""
+    array = real_array(value, what)
+    if not np.isfinite(array).all():
+        raise ProblemError(f"{what} must be finite, not NaN or infinite")
+    if np.asarray(value).dtype == np.float32:
+        # float32(0.1) stands for 0.1; widening its bits would part shapes that should touch.
+        return np.asarray(value).astype(str).astype(np.float64)
+    return array.copy()
+
+
+def finite_number(value: Any, what: str) -> float:
+    """Convert to one finite float."""
+    array = finite_array(value, what)
+    if array.size != 1:
+        raise ProblemError(f"{what} must be one number, not an array of shape {array.shape}")
+    return float(array.item())
+
+
+def whole_number(value: Any, what: str, least: int = 0) -> int:
+    """Convert to an integer of at least ``least``; 1e4 counts as whole."""
+    try:
+        whole = isinstance(value, float | np.floating) and value.is_integer()
+        number = int(value) if whole else operator.index(value)
+    except TypeError:
+        raise ProblemError(f"{what} must be a whole number, not {value!r}") from None
+    if number < least:
+        raise ProblemError(f"{what} must be at least {least}, not {number}")
+    return number

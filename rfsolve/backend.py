@@ -1,0 +1,226 @@
+"""The only module that tells NumPy from CuPy.
+
+Matrices live on the backend's device and are handled through ``Backend.xp``. What the array API
+standard lacks (transfers, triangular solves, Householder QR) is a method here.
+"""
+
+from typing import Any, Protocol
+
+import array_api_compat
+import array_api_compat.numpy
+import numpy as np
+from scipy.linalg import blas, lapack, solve_triangular
+
+from rfsolve.arrays import Array, Host
+from rfsolve.errors import ProblemError
+
+_CUPY_ADVICE = (
+    "backend='cupy' needs an NVIDIA GPU, its driver and CuPy: run "
+    "`pip install 'cupy-cuda12x[ctk]'` (or cupy-cuda13x for CUDA 13), or use backend='numpy'"
+)
+
+
+class Rotation(Protocol):
+    """The thin orthogonal factor Q of a QR, whose R has ``rank`` rows."""
+
+    def project(self, columns: Array) -> Array:
+        """Return ``Q.T @ columns``."""
+
+    def expand(self, columns: Array) -> Array:
+        """Return ``Q @ columns``."""
+
+
+class Backend:
+    """Any array API namespace on one device, using only the standard."""
+
+    def __init__(self, name: str, xp: Any, device: Any = None) -> None:
+        self.name, self.xp, self.device = name, xp, device
+
+    def __repr__(self) -> str:
+        return f"<backend {self.name}>"
+
+    def asarray(self, values: Any) -> Array:
+        """Put host values on the device."""
+        return self.xp.asarray(values, device=self.device)
+
+    def to_host(self, array: Array) -> Host:
+        """Fetch a device array."""
+        return np.asarray(to_host(array))
+
+    def zeros(self, *shape: int) -> Array:
+        """A float64 array of zeros on the device."""
+        return self.xp.zeros(shape, dtype=self.xp.float64, device=self.device)
+
+    def eye(self, size: int) -> Array:
+        """A float64 identity matrix on the device."""
+        return self.xp.eye(size, dtype=self.xp.float64, device=self.device)
+
+    def matmul(self, left: Array, right: Array) -> Array:
+        """The product of two matrices."""
+        return left @ right
+
+    def solve_upper(self, triangle: Array, columns: Array, transpose: bool = False) -> Array:
+        """Solve with an upper triangle, or with its transpose."""
+        solved = solve_triangular(to_host(triangle), to_host(columns), trans=int(transpose))
+        return self.asarray(solved)
+
+    def qr(self, matrix: Array) -> tuple[Rotation, Array]:
+        """Factorise a matrix, which may be overwritten, into Q and R."""
+        q, r = self.xp.linalg.qr(matrix)
+        return _ExplicitRotation(q), r
+
+    def qr_below(self, triangle: Array, rows: Array) -> tuple[Rotation, Array]:
+        """Factorise an upper triangle stacked on more rows; both may be overwritten."""
+        return self.qr(self.xp.concat([triangle, rows], axis=0))
+
+
+class _ExplicitRotation:
+    def __init__(self, q: Array) -> None:
+        self._q = q
+
+    def project(self, columns: Array) -> Array:
+        return self._q.T @ columns
+
+    def expand(self, columns: Array) -> Array:
+        return self._q @ columns
+
+
+class _CuPyBackend(Backend):
+    def __init__(self) -> None:
+        try:
+            import cupy
+        except ImportError as error:
+            raise ImportError(f"CuPy is not installed. {_CUPY_ADVICE}") from error
+        if not cupy.is_available():
+            raise RuntimeError(f"CuPy finds no usable GPU or driver. {_CUPY_ADVICE}")
+        import array_api_compat.cupy
+
+        super().__init__("cupy", array_api_compat.cupy)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return get_backend, (self.name,)
+
+    def solve_upper(self, triangle: Array, columns: Array, transpose: bool = False) -> Array:
+        from cupyx.scipy.linalg import solve_triangular
+
+        return solve_triangular(triangle, columns, trans=int(transpose))
+
+
+class _NumPyBackend(Backend):
+    """Products and factorisations all use SciPy's BLAS.
+
+    NumPy brings a second thread pool, and alternating between the two can cost ten times.
+    """
+
+    def __init__(self) -> None:
+        super().__init__("numpy", array_api_compat.numpy)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return get_backend, (self.name,)
+
+    def asarray(self, values: Any) -> Array:
+        return np.asarray(values)
+
+    def to_host(self, array: Array) -> Host:
+        return np.asarray(array)
+
+    def zeros(self, *shape: int) -> Array:
+        return np.zeros(shape)
+
+    def matmul(self, left: Array, right: Array) -> Array:
+        if 0 in left.shape or 0 in right.shape:
+            return left @ right
+        gemm = blas.zgemm if "c" in (left.dtype.kind, right.dtype.kind) else blas.dgemm
+        # BLAS reads column-major, so form the transposed product and copy neither operand.
+        a, flip_a = (right, True) if right.flags.f_contiguous else (right.T, False)
+        b, flip_b = (left, True) if left.flags.f_contiguous else (left.T, False)
+        return gemm(1.0, a, b, trans_a=flip_a, trans_b=flip_b).T
+
+    def solve_upper(self, triangle: Array, columns: Array, transpose: bool = False) -> Array:
+        if columns.shape[1] == 1:
+            return blas.dtrsv(triangle, columns[:, 0], trans=transpose)[:, None]
+        return blas.dtrsm(1.0, triangle, columns, trans_a=transpose)
+
+    def qr(self, matrix: Array) -> tuple[Rotation, Array]:
+        rank = min(matrix.shape)
+        packed, factors, _ = lapack.dgeqrt(min(rank, 2 * _panel(rank)), matrix, overwrite_a=True)
+        return _Reflectors(packed[:, :rank], factors), np.triu(packed[:rank])
+
+    def qr_below(self, triangle: Array, rows: Array) -> tuple[Rotation, Array]:
+        triangle, reflectors, factors, _ = lapack.dtpqrt(
+            0, _panel(rows.shape[1]), triangle, rows, overwrite_a=True, overwrite_b=True
+        )
+        return _StackedReflectors(reflectors, factors), triangle
+
+
+def _panel(columns: int) -> int:
+    """LAPACK's block size: the fastest measured grows from 16 at 300 columns to 32 at 1000."""
+    return min(columns, 16 if columns < 700 else 32)
+
+
+class _Reflectors:
+    """Q as LAPACK's geqrt leaves it."""
+
+    def __init__(self, reflectors: Host, factors: Host) -> None:
+        self._packed = reflectors, factors
+        self._rows, self._rank = reflectors.shape
+
+    def project(self, columns: Array) -> Array:
+        return lapack.dgemqrt(*self._packed, columns, trans="T")[0][: self._rank]
+
+    def expand(self, columns: Array) -> Array:
+        padded = np.zeros((self._rows, columns.shape[1]), order="F")
+        padded[: self._rank] = columns
+        return lapack.dgemqrt(*self._packed, padded, overwrite_c=True)[0]
+
+
+class _StackedReflectors:
+    """Q as LAPACK's tpqrt leaves it."""
+
+    def __init__(self, reflectors: Host, factors: Host) -> None:
+        self._packed = reflectors, factors
+        self._rows, self._rank = reflectors.shape
+
+    def project(self, columns: Array) -> Array:
+        top, bottom = columns[: self._rank], columns[self._rank :]
+        return lapack.dtpmqrt(0, *self._packed, top, bottom, trans="T")[0]
+
+    def expand(self, columns: Array) -> Array:
+        bottom = np.zeros((self._rows, columns.shape[1]), order="F")
+        return np.concatenate(lapack.dtpmqrt(0, *self._packed, columns, bottom)[:2])
+
+
+NUMPY: Backend = _NumPyBackend()
+
+
+def get_backend(backend: str | Backend) -> Backend:
+    """The backend that a ``backend=`` argument names."""
+    if isinstance(backend, Backend):
+        return backend
+    if backend == "numpy":
+        return NUMPY
+    if backend == "cupy":
+        return _CuPyBackend()
+    raise ProblemError(f"backend must be 'numpy' or 'cupy', not {backend!r}")
+
+
+def backend_of(*values: Any) -> Backend:
+    """The backend of the first device array among the values; NumPy if there is none."""
+    for value in values:
+        if array_api_compat.is_cupy_array(value):
+            return _CuPyBackend()
+        if _on_device(value):
+            xp = array_api_compat.array_namespace(value)
+            return Backend(xp.__name__, xp, value.device)
+    return NUMPY
+
+
+def to_host(value: Any) -> Any:
+    """Fetch a device array; leave anything else as it is."""
+    if array_api_compat.is_cupy_array(value):
+        return value.get()
+    return np.from_dlpack(value, device="cpu") if _on_device(value) else value
+
+
+def _on_device(value: Any) -> bool:
+    return hasattr(value, "__array_namespace__") and not isinstance(value, np.ndarray | np.generic)

@@ -1,0 +1,19 @@
+"""The exceptions that rfsolve raises."""
+
+from typing import Any
+
+
+class ProblemError(ValueError):
+    """The problem, or an argument, is stated wrongly."""
+
+
+class UsageError(ProblemError, TypeError):
+    """A symbolic object was used where Python or NumPy needs a number or a truth value."""
+
+
+class ConvergenceError(RuntimeError):
+    """The tolerance was not met. ``solution`` is the best answer found, or None."""
+
+    def __init__(self, message: str, solution: Any = None) -> None:
+        super().__init__(message)
+        self.solution = solution

@@ -1,0 +1,121 @@
+"""Symbolic differentiation: along an axis, and by an unknown's jets (linearisation)."""
+
+from collections.abc import Callable, Iterable, Sequence
+
+import numpy as np
+
+from rfsolve.errors import ProblemError
+from rfsolve.symbolic import nodes
+from rfsolve.symbolic.nodes import COMPLEX, ONE, PIECEWISE, UNKNOWN, ZERO, Node, call
+from rfsolve.symbolic.rules import PARTIALS
+
+_LINEAR = frozenset({np.add, np.subtract, np.negative, np.real, np.imag, np.conjugate})
+_LOGICAL = frozenset({*nodes.COMPARISONS, np.logical_and, np.logical_or, np.logical_not})
+
+
+def differentiate(roots: Sequence[Node], axis: int, rigid_normal: bool = False) -> list[Node]:
+    """The total derivatives of the roots along an axis.
+
+    ``rigid_normal`` holds the normal constant, as it is along its own direction.
+    """
+
+    def of_leaf(leaf: Node) -> Node:
+        if leaf.op == "jet":
+            return nodes.jet(leaf.payload.symbol, (*leaf.payload.axes, axis))
+        if leaf.op == "normal" and not rigid_normal:
+            raise ProblemError("the normal exists only on the boundary: differentiate first")
+        return ONE if leaf.op == "coordinate" else ZERO
+
+    derivatives = _propagate(roots, lambda node: axis in node.axes, of_leaf)
+    return [
+        call(nodes.across, derivative, root) if _may_jump(root, axis) else derivative
+        for root, derivative in zip(roots, derivatives, strict=True)
+    ]
+
+
+def _may_jump(node: Node, axis: int) -> bool:
+    if not (node.traits & PIECEWISE and node.traits & UNKNOWN):
+        return False
+    tests = (n.args[0] for n in nodes.walk([node]) if n.op is np.where)
+    return any(axis in test.axes and not test.traits & UNKNOWN for test in tests)
+
+
+def partial(roots: Sequence[Node], leaf: Node) -> list[Node]:
+    """The derivatives of the roots by one unknown jet, with all others held fixed."""
+    return _propagate(
+        roots, lambda node: bool(node.traits & UNKNOWN), lambda node: ONE if node is leaf else ZERO
+    )
+
+
+def is_linear(residual: Node, coefficients: Iterable[Node]) -> bool:
+    """Whether a residual with these partial derivatives is affine in the unknowns."""
+    switches = (n for n in nodes.walk([residual]) if n.op in nodes.COMPARISONS)
+    return not any(node.traits & UNKNOWN for node in (*coefficients, *switches))
+
+
+class _Constants:
+    """The nodes that a derivative need not enter."""
+
+    def __init__(self, varies: Callable[[Node], bool]) -> None:
+        self._varies = varies
+
+    def __contains__(self, node: object) -> bool:
+        return isinstance(node, Node) and (node.op in _LOGICAL or not self._varies(node))
+
+
+def _propagate(
+    roots: Sequence[Node], varies: Callable[[Node], bool], of_leaf: Callable[[Node], Node]
+) -> list[Node]:
+    """Forward-mode differentiation of a graph, given the derivatives of its leaves."""
+    found: dict[Node, Node] = {}
+    for node in nodes.walk(roots, _Constants(varies)):
+        if node.op is np.where:
+            found[node] = call(np.where, node.args[0], *(found.get(a, ZERO) for a in node.args[1:]))
+        elif node.args:
+            found[node] = _chain(node, [found.get(arg, ZERO) for arg in node.args])
+        else:
+            found[node] = of_leaf(node)
+    return [found.get(root, ZERO) for root in roots]
+
+
+def _chain(node: Node, inner: list[Node]) -> Node:
+    """The derivative of one operation from those of its arguments."""
+    op, args = node.op, node.args
+    if all(derivative is ZERO for derivative in inner):
+        return ZERO
+    if op in _LINEAR:
+        return call(op, *inner)
+    if op is nodes.across:
+        return inner[0]
+    if op is np.multiply or op is nodes.damped_product:
+        return call(op, inner[0], args[1]) + call(op, args[0], inner[1])
+    if op is np.divide:
+        return (inner[0] - node * inner[1]) / args[1]
+    if op is np.absolute and args[0].traits & COMPLEX:
+        radial = call(np.real, call(np.conjugate, args[0]) * inner[0])
+        return call(nodes.damped_product, 1 / node, radial)
+    if op is np.absolute:
+        return call(np.where, call(np.less, args[0], 0), -inner[0], inner[0])
+    if op is np.maximum or op is np.minimum:
+        return call(np.where, call(np.greater if op is np.maximum else np.less, *args), *inner)
+
+    product = nodes.damped_product if _is_root(node) else np.multiply
+    total = ZERO
+    rules = PARTIALS.get(op.__name__) or [None] * len(args)
+    for rule, derivative in zip(rules, inner, strict=True):
+        if derivative is ZERO:
+            continue
+        if rule is None:
+            raise ProblemError(
+                f"{op.__name__} cannot be differentiated: pass its derivative as an rf.function "
+                "of its own, or write it with NumPy's smooth functions and rf.where"
+            )
+        total += call(product, rule(node, *args), derivative)
+    return total
+
+
+def _is_root(node: Node) -> bool:
+    """Whether a node is a fractional power of unknowns, whose slope is infinite at zero."""
+    fractional = node.op is np.power and node.args[1].op == "constant"
+    fractional = fractional and node.args[1].payload.real % 1 != 0
+    return bool(node.traits & UNKNOWN) and (fractional or node.op is np.sqrt)

@@ -1,0 +1,96 @@
+"""Evaluating graphs on arrays of points."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from rfsolve.arrays import Host
+from rfsolve.errors import ProblemError
+from rfsolve.symbolic import nodes
+from rfsolve.symbolic.nodes import TIME, UNKNOWN, Node
+
+
+def by_axis(points: Host, has_time: bool) -> dict[int, Host]:
+    """The columns of an ``(n, d)`` array of points, by axis."""
+    return dict(enumerate(points.T, start=TIME if has_time else 0))
+
+
+class Program:
+    """The steps that compute some outputs, each shared node once.
+
+    The values of ``inputs`` are given at each run; other leaves come from the points.
+    """
+
+    def __init__(self, outputs: Sequence[Node], inputs: Sequence[Node] = ()) -> None:
+        order = nodes.walk(outputs, set(inputs))
+        slot = {node: i for i, node in enumerate([*inputs, *order])}
+        last_use = {arg: node for node in order for arg in node.args}
+        kept = set(outputs)
+        self.outputs = list(outputs)
+        self._results = [slot[node] for node in outputs]
+        self._steps = [
+            (
+                node,
+                [slot[arg] for arg in node.args],
+                [slot[arg] for arg in node.args if last_use[arg] is node and arg not in kept],
+            )
+            for node in order
+        ]
+
+    def __call__(
+        self,
+        coordinates: Mapping[int, Host],
+        normals: Host | None = None,
+        inputs: Sequence[Any] = (),
+    ) -> list[Any]:
+        """Evaluate the outputs; constant ones stay scalars."""
+        values = list(inputs)
+        # Callers look for NaN in the results; the unused branch of a `where` may overflow freely.
+        with np.errstate(all="ignore"):
+            for node, args, finished in self._steps:
+                if args:
+                    values.append(node.op(*[values[i] for i in args]))
+                    for i in finished:
+                        values[i] = None
+                else:
+                    values.append(_leaf(node, coordinates, normals))
+        return [values[i] for i in self._results]
+
+
+def _leaf(node: Node, coordinates: Mapping[int, Host], normals: Host | None) -> Any:
+    if node.op == "constant":
+        return node.payload
+    if node.op == "coordinate":
+        return coordinates[node.payload]
+    if node.op == "normal":
+        if normals is None:
+            raise ProblemError("the normal, and so rf.dn, exists only on the boundary")
+        return normals[:, node.payload[0]]
+    if node.op == "jet" and not node.traits & UNKNOWN:
+        return node.payload.symbol.values(coordinates, node.payload.axes)
+    name = node.payload.symbol.name if node.op == "jet" else node.op
+    raise ProblemError(f"{name} has no value here: only data can be evaluated without solving")
+
+
+class StagedProgram:
+    """A program whose data are evaluated once, for many values of the unknowns' ``jets``."""
+
+    def __init__(self, outputs: Sequence[Node], jets: Sequence[Node]) -> None:
+        consumed = [a for n in nodes.walk(outputs) if n.traits & UNKNOWN for a in n.args]
+        data = [n for n in dict.fromkeys([*consumed, *outputs]) if not n.traits & UNKNOWN]
+        self.data = Program(data)
+        self._rest = Program(outputs, [*data, *jets])
+
+    def __call__(self, data: Sequence[Any], jets: Sequence[Any] | Host) -> list[Any]:
+        """Evaluate the outputs from what ``self.data`` returned and the values of the jets."""
+        return self._rest({}, None, [*data, *jets])
+
+
+def stack(values: Sequence[Any], count: int) -> Host:
+    """A program's results as one ``(outputs, count)`` array."""
+    dtype = complex if any(map(np.iscomplexobj, values)) else float
+    stacked = np.empty((len(values), count), dtype)
+    for row, value in zip(stacked, values, strict=True):
+        row[:] = value
+    return stacked
