@@ -1,0 +1,1 @@
+"""Shapes, set operations, regions, sampling and quadrature."""

@@ -1,0 +1,159 @@
+"""The places along an axis where the cross-section of an arrangement of surfaces changes.
+
+They are the corners where surfaces meet, and the points where a surface, or the curve in which
+two meet, is perpendicular to the axis. Between them, every cross-section varies smoothly.
+"""
+
+from collections.abc import Iterator, Sequence
+from functools import lru_cache
+
+import numpy as np
+
+from rfsolve.arrays import Host
+from rfsolve.geometry.surfaces import LevelSet, Plane, Sphere, Surface, grid
+from rfsolve.symbolic.derivatives import differentiate
+from rfsolve.symbolic.nodes import Node
+from rfsolve.symbolic.program import Program, by_axis, stack
+
+# Newton starts along each free axis, for one cross-section in 2D or 3D and for a batch of them.
+_STARTS, _BATCH_STARTS = {2: 20, 3: 8}, 6
+_NEWTON_STEPS = 30
+# Directions closer than this are parallel.
+_PARALLEL = 1e-10
+
+
+def landmarks(
+    surfaces: Sequence[Surface],
+    on: Surface | None,
+    points: Host,
+    free: Sequence[int],
+    box: tuple[Host, Host],
+    gap: float,
+) -> Host:
+    """Landmarks along ``free[0]`` in the slices through the points: ``(n, k, d)``, NaN-padded.
+
+    The slices span the ``free`` axes of the box. With ``on``, only that surface's landmarks count.
+    """
+    walls = [Plane.across(axis, end[axis], *box) for axis in free[1:] for end in box]
+    found = [np.empty((len(points), 0, points.shape[1]))]
+    first = () if on is None else (on,)
+    for subset, lower, upper in _subsets(first, [*surfaces, *walls], len(free), box, gap):
+        marks: Host | None
+        if any(isinstance(surface, LevelSet) for surface in subset):
+            marks = _by_newton(subset, points, free, lower, upper)
+        else:
+            marks = _in_closed_form(subset, points, free)
+        if marks is not None:
+            within = np.asarray(((marks >= lower) & (marks <= upper)).all(axis=2, keepdims=True))
+            found.append(np.where(within, marks, np.nan)[:, within.any(axis=(0, 2))])
+    return np.concatenate(found, axis=1)
+
+
+def _subsets(
+    first: tuple[Surface, ...], pool: list[Surface], most: int, box: tuple[Host, Host], gap: float
+) -> Iterator[tuple[tuple[Surface, ...], Host, Host]]:
+    """Sets of up to ``most`` surfaces whose boxes overlap, each with that overlap."""
+    lows, highs = np.array([s.lower for s in pool]) - gap, np.array([s.upper for s in pool]) + gap
+    lower = np.max([box[0], *(s.lower for s in first)], axis=0) - gap
+    upper = np.min([box[1], *(s.upper for s in first)], axis=0) + gap
+    pending = [(first, 0, lower, upper)]
+    while pending:
+        subset, start, lower, upper = pending.pop()
+        if subset:
+            yield subset, lower, upper
+        if len(subset) < most:
+            low, high = np.maximum(lows[start:], lower), np.minimum(highs[start:], upper)
+            for i in np.flatnonzero((low <= high).all(axis=1)).tolist():
+                pending.append(((*subset, pool[start + i]), start + i + 1, low[i], high[i]))
+
+
+def _in_closed_form(subset: Sequence[Surface], points: Host, free: Sequence[int]) -> Host | None:
+    """Planes and spheres meet in a flat, or in a sphere within a flat."""
+    planes = [s for s in subset if isinstance(s, Plane)]
+    spheres = [s for s in subset if isinstance(s, Sphere)]
+    if not spheres and (len(planes) < len(free) or all(p.axis is not None for p in planes)):
+        return None
+    origin, d = spheres[0].center if spheres else planes[0].point, points.shape[1]
+    flats = [(p.normal, p.normal @ (p.point - origin)) for p in planes]
+    for other in spheres[1:]:
+        if not (apart := float(np.linalg.norm(other.center - origin))):
+            return None
+        offset = (spheres[0].radius ** 2 - other.radius**2 + apart**2) / (2 * apart)
+        flats.append(((other.center - origin) / apart, offset))
+    flats += [(np.eye(d)[i], points[:, i] - origin[i]) for i in range(d) if i not in free]
+
+    foot, rest = np.zeros_like(points), np.eye(d)
+    if flats:
+        left, singular, right = np.linalg.svd([normal for normal, _ in flats])
+        if singular[-1] < _PARALLEL:
+            return None
+        offsets = stack([offset for _, offset in flats], len(points)).T
+        foot, rest = (offsets @ left / singular) @ right[: len(flats)], right[len(flats) :]
+    if not spheres:
+        return np.asarray((origin + foot)[:, None])
+    direction = rest.T @ rest[:, free[0]]
+    length = np.linalg.norm(direction)
+    direction = direction / length if length > _PARALLEL else rest[0]
+    square = 1 - (foot**2).sum(axis=1) / spheres[0].radius ** 2
+    # Tangent surfaces touch in one point, which round-off must neither double nor lose.
+    square = np.where(np.abs(square) < 1e-14, 0.0, np.where(square < 0, np.nan, square))
+    reach = spheres[0].radius * np.sqrt(square)[:, None] * [-1, 1]
+    return np.asarray((origin + foot)[:, None] + reach[..., None] * direction)
+
+
+@lru_cache(maxsize=256)
+def _critical_system(levels: tuple[Node, ...], free: tuple[int, ...]) -> Program:
+    """The equations of a landmark, then their Jacobian column by column."""
+    equations = list(levels)
+    if len(levels) < len(free):
+        slopes = [differentiate(levels, axis) for axis in free[1:]]
+        if len(levels) == 1:
+            equations += [slope for (slope,) in slopes]
+        else:
+            equations.append(slopes[0][0] * slopes[1][1] - slopes[0][1] * slopes[1][0])
+    return Program([*equations, *(n for axis in free for n in differentiate(equations, axis))])
+
+
+def _by_newton(
+    subset: Sequence[Surface], points: Host, free: Sequence[int], lower: Host, upper: Host
+) -> Host:
+    """Solve for landmarks from a grid of starts; a continuum of them yields some of its points."""
+    axes, q = list(free), len(free)
+    program = _critical_system(tuple(s.level for s in subset), tuple(free))
+    size = (upper - lower)[axes]
+    count = _STARTS[q] if len(points) == 1 else _BATCH_STARTS
+    flat = {s.axis for s in subset if isinstance(s, Plane)}
+    starts = grid(lower[axes], upper[axes], [1 if axis in flat else count for axis in axes])
+    marks = np.repeat(points, len(starts), axis=0)
+    marks[:, axes] = np.tile(starts, (len(points), 1))
+    found, active = np.zeros(len(marks), bool), np.arange(len(marks))
+    scale = size.max()
+    settled = 1e-13 + 1e-15 * np.abs([lower, upper]).max() / scale
+    with np.errstate(all="ignore"):
+        for _ in range(_NEWTON_STEPS):
+            values = stack(program(by_axis(marks[active], False)), len(active)).T
+            jacobian = values[:, q:].reshape(-1, q, q).transpose(0, 2, 1) * scale
+            norms = np.linalg.norm(jacobian, axis=2, keepdims=True) + 1e-300
+            jacobian, residual = jacobian / norms, values[:, :q, None] / norms
+            error = np.abs(residual).max(axis=(1, 2))
+            found[active[error <= settled]] = True
+            going = (error > settled) & (error < 1e3)
+            if not (active := active[going]).size:
+                break
+            transposed = jacobian[going].transpose(0, 2, 1)
+            normal_matrix = transposed @ jacobian[going] + 1e-14 * np.eye(q)
+            step = np.linalg.solve(normal_matrix, transposed @ residual[going])[..., 0]
+            step /= np.maximum(1, 4 * np.abs(step).max(axis=1, keepdims=True))
+            marks[active[:, None], axes] -= scale * step
+    marks[~found] = np.nan
+    return _distinct(marks.reshape(len(points), len(starts), -1), 1e3 * settled * scale)
+
+
+def _distinct(marks: Host, apart: float) -> Host:
+    """Drop the repeats of each slice's landmarks."""
+    order = np.argsort(marks @ np.sqrt(np.arange(2, 2 + marks.shape[2])), axis=1)
+    marks = np.take_along_axis(marks, order[..., None], axis=1)
+    marks[:, 1:][np.abs(np.diff(marks, axis=1)).max(axis=2) <= apart] = np.nan
+    missing = np.isnan(marks[..., 0])
+    order = np.argsort(missing, axis=1, kind="stable")[:, : (~missing).sum(axis=1).max()]
+    return np.take_along_axis(marks, order[..., None], axis=1)

@@ -1,0 +1,330 @@
+"""Parts of a domain on which equations hold and integrals run."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any, Literal
+
+import numpy as np
+
+from rfsolve.arrays import EPSILON, Host, whole_number
+from rfsolve.errors import ProblemError
+from rfsolve.geometry.partition import Window
+from rfsolve.geometry.placement import Collocation, Placement, Random, Sample, concatenate
+from rfsolve.geometry.solids import Solid
+from rfsolve.geometry.surfaces import Plane, Surface, Surfaces
+from rfsolve.geometry.sweep import Section
+from rfsolve.geometry.switches import switch_surfaces, switch_times
+from rfsolve.symbolic import nodes
+from rfsolve.symbolic.expression import as_condition
+from rfsolve.symbolic.frame import Frame
+from rfsolve.symbolic.nodes import ONE, TIME, UNKNOWN, ZERO, Node
+from rfsolve.symbolic.program import Program, by_axis
+
+# Nodes along each axis in the test for emptiness; more only for masks that are not surfaces.
+_PILOT_COUNTS = (3, 48)
+# Rounds of random points after which a region is too small a part of its box to sample.
+_SAMPLING_ROUNDS = 200
+
+
+@dataclass(frozen=True)
+class Extent:
+    """A solid, a span of time, or their product. Points have time in their first column."""
+
+    solid: Solid | None
+    span: tuple[float, float] | None
+    frame: Frame
+
+    @property
+    def has_time(self) -> bool:
+        """Whether time is an axis."""
+        return self.span is not None
+
+    @cached_property
+    def axes(self) -> tuple[int, ...]:
+        """The axes, in the order of the columns."""
+        return tuple(range(-self.has_time, self.solid.dimension if self.solid else 0))
+
+    @cached_property
+    def box(self) -> Window:
+        """A box around everything."""
+        parts = [np.c_[list(self.span)]] if self.span else []
+        parts += [np.array([self.solid.lower, self.solid.upper])] if self.solid else []
+        return Window(*np.hstack(parts))
+
+    @property
+    def time_slack(self) -> float:
+        """How far apart two instants may be and count as one."""
+        start, stop = self.span or (0.0, 0.0)
+        return 1e-9 * (stop - start) + 8 * EPSILON * max(abs(start), abs(stop))
+
+    def contains(self, points: Host, precision: float = 0.0) -> Host:
+        """Which points are inside or on the boundary, given their relative precision."""
+        found = np.asarray(np.isfinite(points).all(axis=1))
+        rounding = precision * np.abs([self.box.lower, self.box.upper]).max(axis=0)
+        if self.span:
+            slack = self.time_slack + rounding[0]
+            found &= (points[:, 0] >= self.span[0] - slack) & (points[:, 0] <= self.span[1] + slack)
+        if self.solid:
+            space = points[found, self.has_time :]
+            found[found] = self.solid.contains(space, float(rounding[self.has_time :].max()))
+        return np.asarray(found)
+
+    def inward(self, points: Host, precision: float = 0.0) -> Host:
+        """The points, with those on the boundary moved just inside."""
+        if self.solid is None:
+            return points
+        space = points[:, self.has_time :]
+        rounding = precision * float(np.abs([self.solid.lower, self.solid.upper]).max())
+        edge = np.flatnonzero(self.solid.distance(space) > -self.solid.gap)
+        moved = points.copy()
+        moved[edge, self.has_time :] = self.solid.nudge(space[edge], rounding)[0]
+        return moved
+
+    def normals(self, points: Host) -> Host:
+        """Outward unit normals at points of the boundary, and NaN at others."""
+        assert self.solid is not None
+        space, step = points[:, self.has_time :], 4 * self.solid.slack
+        found = np.full(space.shape, np.nan)
+        for face in self.solid.surfaces:
+            normals = face.normals(space)
+            behind, ahead = space - step * normals, space + step * normals
+            crosses = (face.values(behind) < 0) != (face.values(ahead) < 0)
+            inward = self.solid.inside(behind)
+            bounds = crosses & (inward != self.solid.inside(ahead))
+            found[bounds] = np.where(inward[:, None], normals, -normals)[bounds]
+        return found
+
+    @cached_property
+    def somewhere(self) -> Host:
+        """One point inside."""
+        pilot = Collocation(dict.fromkeys(self.axes, _PILOT_COUNTS[0]), 0.1)
+        return np.asarray(Patch(self, "interior").nodes(pilot, self.box).points[0])
+
+
+@dataclass(frozen=True, eq=False)
+class Patch:
+    """The part of the interior, of the boundary or of some points that passes a mask."""
+
+    extent: Extent
+    kind: Literal["interior", "boundary", "points"]
+    mask: Node = ONE
+    instant: float | None = None
+    """The one time at which the patch exists, if it does not last."""
+    plane: tuple[int, float] | None = None
+    """The axis and position of the face that holds the patch, if the user named one."""
+    points: Host | None = None
+    """Whole points, or spatial ones that stand for all times."""
+    cuts: tuple[Node, ...] = field(default=())
+    """Expressions whose jumps and kinks should fall between nodes."""
+
+    @cached_property
+    def _surfaces(self) -> Surfaces:
+        solid = self.extent.solid
+        assert solid is not None
+        extra = switch_surfaces([self.mask, *self.cuts], solid.lower, solid.upper)
+        return Surfaces([*solid.surfaces, *extra], solid.gap) if extra else solid.surfaces
+
+    @cached_property
+    def breaks(self) -> Host:
+        """The instants at which the mask or the cuts jump or kink."""
+        assert self.extent.span is not None
+        return switch_times([self.mask, *self.cuts], *self.extent.span)
+
+    @cached_property
+    def _program(self) -> Program:
+        return Program([self.mask])
+
+    def passes(self, points: Host, normals: Host | None, has_time: bool) -> Host:
+        """Which points pass the mask."""
+        (passed,) = self._program(by_axis(points, has_time), normals)
+        return np.broadcast_to(passed, len(points)).astype(bool)
+
+    def section(self, window: Window) -> Section:
+        """The spatial part of the patch within a window."""
+        assert self.extent.solid is not None
+        fixed = self.mask is not ONE and TIME not in self.mask.axes
+        mask = (lambda points, normals: self.passes(points, normals, False)) if fixed else None
+        return Section(self.extent.solid, self._surfaces, window.space(self.extent.has_time), mask)
+
+    def nodes(self, placement: Placement, window: Window) -> Sample:
+        """Nodes of the part of the patch within a window."""
+        timed, lower, upper = self.extent.has_time, window.lower, window.upper
+        if self.points is not None:
+            columns = slice(len(lower) - self.points.shape[1], None)
+            held = self._owned(self.points, lower[columns], upper[columns], columns)
+            held &= window.on_sides(self.points)
+            sample = Sample(self.points, np.ones(len(self.points))).take(held)
+        elif self.instant is not None and not self._owned(
+            self.instant, lower[:1], upper[:1], slice(1)
+        ):
+            return concatenate([], len(lower))
+        elif self.extent.solid is None:
+            sample = Sample(np.empty((1, 0)), np.ones(1))
+        elif self.kind == "interior":
+            sample = self.section(window).volume(placement)
+        else:
+            sample = self.section(window).boundary(placement, self._may_hold)
+        if sample.points.shape[1] < len(lower):
+            sample = self._over_time(sample, placement, lower[0], upper[0])
+        if len(sample.weights) and (TIME in self.mask.axes or self.points is not None):
+            return sample.take(self.passes(sample.points, sample.normals, timed))
+        return sample
+
+    def _owned(self, points: Any, lower: Host, upper: Host, columns: slice) -> Host:
+        """Which points belong to a box. One on a wall goes to the box above, if there is one."""
+        first, last = self.extent.box.lower[columns], self.extent.box.upper[columns]
+        above = (points >= lower) | (lower <= first)
+        return np.asarray((above & ((points < upper) | (upper >= last))).all(axis=-1))
+
+    def _may_hold(self, face: Surface) -> bool:
+        if self.plane is None:
+            return True
+        assert self.extent.solid is not None
+        axis, position = self.plane
+        aligned = isinstance(face, Plane) and abs(face.normal[axis]) > 1 - 1e-12
+        return aligned and abs(face.lower[axis] - position) <= self.extent.solid.slack
+
+    def _over_time(self, sample: Sample, placement: Placement, start: float, stop: float) -> Sample:
+        count = len(sample.weights)
+        if self.instant is not None or start == stop:
+            times = np.full(count, start if self.instant is None else self.instant)
+        else:
+            ends = np.r_[start, self.breaks[(self.breaks > start) & (self.breaks < stop)], stop]
+            lines = np.repeat(np.arange(count), len(ends) - 1)
+            starts, lengths = np.tile(ends[:-1], count), np.tile(np.diff(ends), count)
+            panel, position, weight = placement.fractions(TIME, lines, lengths, False)
+            sample, times = sample.take(lines[panel]), starts[panel] + position * lengths[panel]
+            sample = sample._replace(weights=sample.weights * weight * lengths[panel])
+        return sample._replace(points=np.column_stack([times, sample.points]))
+
+    def without(self, other: Patch) -> Patch:
+        """This patch less another. Taking away something of lower dimension changes nothing."""
+        if self.points is not None and other.points is not None:
+            if self.points.shape[1] != other.points.shape[1]:
+                return self
+            repeated = (self.points[:, None] == other.points).all(axis=2).any(axis=1)
+            return replace(self, points=self.points[~repeated])
+        if self.kind != other.kind or other.instant not in (None, self.instant):
+            return self
+        return replace(self, mask=self.mask & ~other.mask)
+
+    def is_empty(self) -> bool:
+        """Whether the patch has no part of positive measure."""
+        counts = _PILOT_COUNTS if self.mask is not ONE else _PILOT_COUNTS[:1]
+        pilots = (Collocation(dict.fromkeys(self.extent.axes, n), 0.1) for n in counts)
+        return self.mask is ZERO or not any(
+            len(self.nodes(pilot, self.extent.box).weights) for pilot in pilots
+        )
+
+
+class Region:
+    """A part of a domain: of its interior, of its boundary, of one instant, or some points.
+
+    Regions come from a domain, as ``domain.boundary`` does, and combine with ``|`` and ``-``.
+    """
+
+    def __init__(self, extent: Extent, patches: Iterable[Patch], label: str) -> None:
+        self.extent, self.patches, self._label = extent, tuple(patches), label
+
+    @classmethod
+    def nonempty(cls, extent: Extent, patches: Iterable[Patch], label: str) -> Region:
+        """The region of those patches that are not empty, of which there must be one."""
+        kept = [patch for patch in patches if not patch.is_empty()]
+        if not kept:
+            raise ProblemError(f"the region {label} is empty")
+        return cls(extent, kept, label)
+
+    def __repr__(self) -> str:
+        return self._label
+
+    def where(self, condition: Any) -> Region:
+        """The part where a comparison of the coordinates holds, or that lies in a shape."""
+        test = as_condition(condition)
+        self.extent.frame.join(test.frame)
+        if test.node.traits & UNKNOWN or not test.node.axes <= set(self.extent.axes):
+            raise ProblemError(f"a region depends only on its domain's coordinates, unlike {test}")
+        patches = (replace(patch, mask=patch.mask & test.node) for patch in self.patches)
+        return Region.nonempty(self.extent, patches, f"{self}.where({test})")
+
+    def __or__(self, other: Region) -> Region:
+        extra = (patch for patch in self._sibling(other)._less(self) if not patch.is_empty())
+        return Region(self.extent, [*self.patches, *extra], f"({self} | {other})")
+
+    def __sub__(self, other: Region) -> Region:
+        return Region.nonempty(self.extent, self._less(self._sibling(other)), f"({self} - {other})")
+
+    def __and__(self, other: Region) -> Region:
+        outside = Region(self.extent, self._less(self._sibling(other)), "")
+        return Region.nonempty(self.extent, self._less(outside), f"({self} & {other})")
+
+    def _sibling(self, other: Any) -> Region:
+        if not isinstance(other, Region):
+            raise ProblemError(f"a region combines with regions, not {other!r}: see region.where")
+        return other.on(self.extent)
+
+    def _less(self, other: Region) -> list[Patch]:
+        patches = list(self.patches)
+        for removed in other.patches:
+            patches = [patch.without(removed) for patch in patches]
+        return patches
+
+    def on(self, extent: Extent) -> Region:
+        """This region in a domain that is its own, or has its own as the spatial factor."""
+        if extent == self.extent:
+            return self
+        if self.extent.has_time or extent.frame.shapes != self.extent.frame.shapes:
+            raise ProblemError(
+                f"mixed domains: the region {self} belongs to another domain; "
+                "for the edge of one of a domain's parts, use domain.boundary_of(shape)"
+            )
+        return Region(extent, (replace(p, extent=extent) for p in self.patches), self._label)
+
+    def cut_at(self, expressions: Iterable[Node]) -> Region:
+        """The same region, with nodes that respect the expressions' jumps and kinks."""
+        cuts = tuple(expressions)
+        return Region(self.extent, (replace(p, cuts=cuts) for p in self.patches), self._label)
+
+    def nodes(self, placement: Placement, window: Window | None = None) -> Sample:
+        """Weighted nodes of the region, or of its part within a window."""
+        samples = [patch.nodes(placement, window or self.extent.box) for patch in self.patches]
+        return concatenate(samples, len(self.extent.axes))
+
+    def sample(self, n: int, seed: int = 0) -> Host:
+        """An ``(n, d)`` array of points drawn uniformly by measure."""
+        count = whole_number(n, "the number of points")
+        return self.draw(count, np.random.default_rng(seed)).points
+
+    def draw(self, count: int, rng: np.random.Generator) -> Sample:
+        """Uniform random points with their normals, each standing for an equal measure."""
+        batches, found, measures = [], 0, []
+        while found < max(count, 1):
+            pool = self.nodes(Random(max(1000, min(2 * count, 1 << 18)), rng))
+            measures.append(pool.weights.sum())
+            accepted = rng.random(len(pool.weights)) * pool.weights.max(initial=0) < pool.weights
+            batches.append(pool.take(accepted))
+            found += int(accepted.sum())
+            if not found and len(batches) == _SAMPLING_ROUNDS:
+                raise ProblemError(f"the region {self} is too small a part of its box to sample")
+        sample = concatenate(batches, len(self.extent.axes)).take(rng.permutation(found)[:count])
+        return sample._replace(weights=np.full(count, np.mean(measures) / max(count, 1)))
+
+
+def face_mask(solid: Solid, axis: int, position: float) -> Node:
+    """Passes the boundary points that lie in a plane across an axis and face along it."""
+    offset = nodes.call(_Within(solid.slack), nodes.coordinate(axis) - position)
+    tilt = nodes.call(_Within(1e-12), nodes.normal(axis, solid.dimension) ** 2 - 1)
+    return offset & tilt
+
+
+@dataclass(frozen=True)
+class _Within:
+    """Tests for zero. A comparison would add two surfaces, a hair apart, to every sweep."""
+
+    slack: float
+    __name__ = "is_zero"
+
+    def __call__(self, values: Host) -> Host:
+        return np.abs(values) <= self.slack
