@@ -1,0 +1,1 @@
+"""The implicit step: dense, by row blocks, and over a tree of cells."""

@@ -1,0 +1,49 @@
+"""The implicit step as a damped least-squares problem, solved by QR.
+
+With ``damping = η^(-1/2)``, minimising ``|A x - b|² + damping² |x - anchor|²`` is one implicit
+gradient step of size η on ``|A x - b|² / 2``. The damping makes pivoting and the SVD unnecessary.
+"""
+
+from collections.abc import Iterable
+
+from rfsolve.arrays import Array
+from rfsolve.backend import Backend, Rotation
+
+
+def implicit_step(
+    blocks: Iterable[tuple[Array, Array]], damping: float, anchor: Array, backend: Backend
+) -> Array:
+    """The step for a system given as row blocks ``(A, b)``, in memory for one block at a time."""
+    xp, size = backend.xp, anchor.shape[0]
+    triangle, projected = _damping(backend, size, damping), damping * anchor[:, None]
+    for matrix, target in blocks:
+        rotation, triangle = backend.qr_below(triangle, xp.asarray(matrix, copy=True))
+        projected = rotation.project(xp.concat([projected, target[:, None]], axis=0))
+    return backend.solve_upper(triangle, projected)[:, 0]
+
+
+class DampedQR:
+    """The same factorisation, kept for many right-hand sides. It may overwrite the blocks."""
+
+    def __init__(
+        self, blocks: Iterable[Array], size: int, damping: float, backend: Backend
+    ) -> None:
+        self.backend, self.size = backend, size
+        self.triangle = _damping(backend, size, damping)
+        self._rotations: list[tuple[Rotation, int]] = []
+        for block in blocks:
+            rotation, self.triangle = backend.qr_below(self.triangle, block)
+            self._rotations.append((rotation, block.shape[0]))
+
+    def solve(self, targets: Array) -> Array:
+        """The minimisers anchored at zero, one for each column of ``targets``."""
+        projected, start = self.backend.zeros(self.size, targets.shape[1]), 0
+        for rotation, count in self._rotations:
+            stacked = self.backend.xp.concat([projected, targets[start : start + count, :]], axis=0)
+            projected, start = rotation.project(stacked), start + count
+        return self.backend.solve_upper(self.triangle, projected)
+
+
+def _damping(backend: Backend, size: int, damping: float) -> Array:
+    # Transposed, to be in the column-major order that LAPACK works on in place.
+    return (damping * backend.eye(size)).T

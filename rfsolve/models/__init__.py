@@ -1,0 +1,1 @@
+"""Activations, and the features built from them."""

@@ -1,0 +1,94 @@
+"""Drawing features for the cube [-1, 1]^d, to resolve a given polynomial degree along each axis.
+
+The slopes decide the accuracy: too shallow and the features are dependent in float64, too steep
+and smooth functions need many of them.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from rfsolve.arrays import Host
+from rfsolve.backend import Backend
+from rfsolve.models.features import Features, LatticeFeatures
+
+# Past this dimension a lattice of any useful degree has too many points.
+MOST_LATTICE_DIMENSIONS = 4
+# Slopes relative to tanh's that put each activation's poles as far from the real axis.
+_STEEPNESS = {"tanh": 1.0, "sigmoid": 2.0, "arctan": 0.55, "sin": 6.0}
+# Hyperplanes fall up to twice as far out as the cube reaches: three digits better than inside only.
+_REACH = 2.0
+
+
+def draw_features(
+    activation: str, degrees: Sequence[int], rng: np.random.Generator, backend: Backend
+) -> Features:
+    """Features for even ``degrees``, scaled so that their values at a point have norm near 1."""
+    if not len(degrees):
+        return Features("sin", np.zeros((1, 0)), np.array([np.pi / 2]), backend)
+    if activation == "sin" and len(degrees) <= MOST_LATTICE_DIMENSIONS:
+        # A generic order keeps the rows of an unpivoted QR graded, which the tree solver needs.
+        indices = rng.permutation(_lattice(degrees))
+        frequencies = [_frequencies(p) * rng.uniform(0.97, 1.03) for p in degrees]
+        return LatticeFeatures(frequencies, indices, backend)
+    count = feature_count(degrees)
+    weights, biases = spread(activation, count, len(degrees), rng, degrees)
+    weights[0], biases[0] = 0.0, np.pi / 2
+    return Features(activation, weights, biases, backend, (2 / count) ** 0.5)
+
+
+def feature_count(degrees: Sequence[int]) -> int:
+    """How many features ``draw_features`` gives."""
+    if len(degrees) > MOST_LATTICE_DIMENSIONS:
+        return 8 * max(degrees) ** 2
+    return 2 * len(_lattice(degrees)) if len(degrees) else 1
+
+
+def node_counts(activation: str, degrees: Sequence[int]) -> list[int]:
+    """Collocation nodes along each axis that leave no combination of the features unseen."""
+    if activation == "sin":
+        return [p + 2 + (len(degrees) < 3) for p in degrees]
+    # Random directions span total degrees, which reach further along an axis than a lattice does.
+    return [p + p // 4 + 3 for p in degrees]
+
+
+def spread(
+    activation: str,
+    count: int,
+    dimension: int,
+    rng: np.random.Generator,
+    degrees: Sequence[int] | None = None,
+) -> tuple[Host, Host]:
+    """Weights and biases with random directions and hyperplanes in and around the cube."""
+    directions = rng.normal(size=(count, dimension))
+    directions /= np.linalg.norm(directions, axis=1, keepdims=True)
+    weights = _STEEPNESS[activation] * _slope(count, dimension) * directions
+    if degrees is not None:
+        weights *= (np.array(degrees) / np.exp(np.log(degrees).mean())) ** 1.5
+    if activation == "sin":
+        weights *= rng.random((count, 1)) ** (1 / dimension)
+        return weights, rng.uniform(0, 2 * np.pi, count)
+    reach = np.abs(weights).sum(axis=1) if dimension <= 3 else np.linalg.norm(weights, axis=1)
+    return weights, _REACH * reach * rng.permutation(np.linspace(-1, 1, count))
+
+
+def _slope(count: int, dimension: int) -> float:
+    """The best tanh slope measured: 0.04 √m in two dimensions and 0.65 at m = 800 in three."""
+    return float({1: 0.06, 2: 0.04, 3: 0.07}.get(dimension, 0.08) * count ** (1 / dimension))
+
+
+def _lattice(degrees: Sequence[int]) -> Host:
+    """The integer points of an ellipsoid, one of each pair ±j."""
+    ranks = np.array(degrees) // 2
+    points = np.indices(tuple(2 * ranks + 1)).reshape(len(ranks), -1).T - ranks
+    points = points[len(points) // 2 :]
+    return np.asarray(points[((points / (ranks + 0.5)) ** 2).sum(axis=1) <= 1])
+
+
+def _frequencies(degree: int) -> Host:
+    """Chebyshev-spaced, which measured a digit better than even or random spacing.
+
+    The bandwidth is the widest that still reproduces low polynomials to about 1e-11.
+    """
+    bandwidth = degree**2 / (40 + degree)
+    return np.asarray(bandwidth * np.sin(np.pi * np.arange(degree // 2 + 1) / (degree + 1)))

@@ -1,0 +1,1 @@
+"""Equations on regions, checked, and their residual and Jacobian rows."""

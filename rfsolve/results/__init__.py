@@ -1,0 +1,1 @@
+"""Solutions: evaluating and integrating them."""

@@ -1,0 +1,139 @@
+"""Functions made of features, cell by cell."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+
+from rfsolve.arrays import Array, Host
+from rfsolve.geometry.partition import Tree, Window, leaves, locate
+from rfsolve.models.features import Derivatives, Features, Table
+from rfsolve.symbolic.nodes import Axes, Jet, Symbol
+
+# Features times points that are evaluated at once: large enough to hide Python, small enough for
+# the cache.
+_BLOCK_ENTRIES = 1 << 19
+
+
+class Functions(Protocol):
+    """Values for the unknowns of a problem: what a Solution wraps."""
+
+    def jets(self, wanted: Sequence[Jet], points: Host, inner: Host | None = None) -> Host:
+        """Derivatives at ``(n, d)`` points, as ``(jets, n)``, in bounded memory.
+
+        ``inner`` are the points moved off the boundary, for choosing among cells.
+        """
+
+    def windows(self) -> Sequence[Window]:
+        """Pieces that cover the domain, on each of which the functions are smooth."""
+
+
+class Basis:
+    """Features on [-1, 1]^k, mapped onto some axes of a cell."""
+
+    def __init__(self, features: Features, window: Window, axes: Axes, all_axes: Axes) -> None:
+        self.features, self._axes = features, axes
+        self._columns = [all_axes.index(axis) for axis in axes]
+        self._center = (window.lower + window.upper)[self._columns] / 2
+        self._half = (window.upper - window.lower)[self._columns] / 2
+        self._terms: dict[tuple[Axes, ...], tuple[Derivatives, Host]] = {}
+
+    def at(self, points: Host) -> Table:
+        """The features at points of the domain."""
+        return self.features.at((points[:, self._columns] - self._center) / self._half)
+
+    def terms(self, derivatives: tuple[Axes, ...]) -> tuple[Derivatives, Host]:
+        """Derivatives in the features' own columns, and the chain rule's factor for each."""
+        if derivatives not in self._terms:
+            own = tuple(tuple(map(self._axes.index, axes)) for axes in derivatives)
+            stretch = np.array([1 / self._half[list(along)].prod() for along in own])
+            self._terms[derivatives] = own, stretch[:, None]
+        return self._terms[derivatives]
+
+    def magnitudes(self, derivatives: tuple[Axes, ...]) -> Host:
+        """The typical norm, over the features, of each derivative."""
+        own, stretch = self.terms(derivatives)
+        return np.asarray(self.features.magnitudes(own) * stretch[:, 0])
+
+    def matrix(
+        self,
+        table: Table,
+        derivatives: tuple[Axes, ...],
+        factors: Host,
+        points: slice = slice(None),
+    ) -> Array:
+        """A differential operator applied to the features, as features by points."""
+        own, stretch = self.terms(derivatives)
+        return table.matrix(own, factors * stretch, points)
+
+    def values(self, table: Table, derivatives: tuple[Axes, ...], coefficients: Array) -> Host:
+        """The derivatives of a combination of the features, as terms by points."""
+        own, stretch = self.terms(derivatives)
+        return self.features.backend.to_host(table.values(own, coefficients)) * stretch
+
+
+class JetPlan:
+    """Some jets, grouped by symbol so that each symbol's are computed together."""
+
+    def __init__(self, jets: Sequence[Jet]) -> None:
+        self.jets = list(jets)
+        rows: dict[Symbol, list[int]] = {}
+        for row, jet in enumerate(jets):
+            rows.setdefault(jet.symbol, []).append(row)
+        self.groups = [(s, own, tuple(jets[i].axes for i in own)) for s, own in rows.items()]
+
+    def offsets(self, offsets: Mapping[Symbol, float]) -> Host:
+        """What constants added to the symbols add to the jets, as a column."""
+        return np.array([[0.0 if j.axes else offsets.get(j.symbol, 0.0)] for j in self.jets])
+
+
+@dataclass(frozen=True, eq=False)
+class Piece:
+    """Each symbol on one cell, as an offset plus a combination of features."""
+
+    window: Window
+    bases: Mapping[Symbol, Basis]
+    coefficients: Mapping[Symbol, Array]
+    offsets: Mapping[Symbol, float]
+
+    def tables(self, points: Host) -> dict[Basis, Table]:
+        """Each distinct basis at the points."""
+        return {basis: basis.at(points) for basis in set(self.bases.values())}
+
+    def jets(self, plan: JetPlan, tables: Mapping[Basis, Table], count: int) -> Host:
+        """The planned derivatives at the tables' points."""
+        values = np.empty((len(plan.jets), count))
+        for symbol, rows, derivatives in plan.groups:
+            basis = self.bases[symbol]
+            values[rows] = basis.values(tables[basis], derivatives, self.coefficients[symbol])
+        values += plan.offsets(self.offsets)
+        return values
+
+
+class Expansion:
+    """Pieces on a tree of cells."""
+
+    def __init__(self, tree: Tree[Piece]) -> None:
+        self.tree = tree
+
+    def jets(self, wanted: Sequence[Jet], points: Host, inner: Host | None = None) -> Host:
+        """Derivatives at ``(n, d)`` points, as ``(jets, n)``."""
+        plan, values = JetPlan(wanted), np.empty((len(wanted), len(points)))
+        for piece, index in locate(self.tree, points if inner is None else inner):
+            step = max(256, _BLOCK_ENTRIES // max(b.features.size for b in piece.bases.values()))
+            for start in range(0, len(index), step):
+                block = index[start : start + step]
+                values[:, block] = piece.jets(plan, piece.tables(points[block]), len(block))
+        return values
+
+    def windows(self) -> list[Window]:
+        """The cells."""
+        return [piece.window for piece in leaves(self.tree)]
+
+    @property
+    def unknowns(self) -> int:
+        """The number of coefficients."""
+        return sum(b.features.size for piece in leaves(self.tree) for b in piece.bases.values())
