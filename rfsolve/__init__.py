@@ -1,5 +1,6 @@
 """Write a PDE as on a blackboard and get a checked, high-accuracy answer."""
 
+from rfsolve.adaptive.solve import solve
 from rfsolve.errors import ConvergenceError, ProblemError
 from rfsolve.geometry.domains import Domain
 from rfsolve.geometry.regions import Region
@@ -49,6 +50,7 @@ __all__ = [
     "minimize",
     "on",
     "periodic",
+    "solve",
     "trace",
     "vector",
     "where",

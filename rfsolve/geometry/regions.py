@@ -211,6 +211,12 @@ class Patch:
             return self
         return replace(self, mask=self.mask & ~other.mask)
 
+    def instants(self) -> list[float]:
+        """The times at which the patch exists, or none if it lasts."""
+        if self.points is not None and self.points.shape[1] == len(self.extent.axes):
+            return list(self.points[:, 0].tolist()) if self.extent.has_time else []
+        return [] if self.instant is None else [self.instant]
+
     def is_empty(self) -> bool:
         """Whether the patch has no part of positive measure."""
         counts = _PILOT_COUNTS if self.mask is not ONE else _PILOT_COUNTS[:1]
@@ -257,8 +263,13 @@ class Region:
         return Region.nonempty(self.extent, self._less(self._sibling(other)), f"({self} - {other})")
 
     def __and__(self, other: Region) -> Region:
-        outside = Region(self.extent, self._less(self._sibling(other)), "")
-        return Region.nonempty(self.extent, self._less(outside), f"({self} & {other})")
+        shared = self.overlap(self._sibling(other))
+        return Region.nonempty(self.extent, shared.patches, str(shared))
+
+    def overlap(self, other: Region) -> Region:
+        """The part that is also in another region, which may be empty."""
+        outside = Region(self.extent, self._less(other), "")
+        return Region(self.extent, self._less(outside), f"({self} & {other})")
 
     def _sibling(self, other: Any) -> Region:
         if not isinstance(other, Region):

@@ -83,10 +83,7 @@ class Section:
         ]
         pieces = []
         for face in faces:
-            # A plane is swept along one axis. A curved face is swept along each, and the squares
-            # of the normal's components share its area among them.
-            flat = isinstance(face, Plane)
-            axes = [int(np.abs(face.normals(self.lower[None])).argmax())] if flat else range(d)
+            flat, axes = isinstance(face, Plane), _sweep_axes(face)
             if d > MOST_SWEPT_DIMENSIONS and isinstance(face, Sphere):
                 directions, area = sphere_directions(placement.cloud(d, len(faces)))
                 weights = np.full(len(directions), area * face.radius ** (d - 1) / len(directions))
@@ -97,6 +94,22 @@ class Section:
                 points, weights, _ = self._pierce(face, axis, placement, len(faces) * len(axes))
                 slant = np.abs(face.normals(points)[:, axis])
                 pieces.append(self._oriented(face, points, weights * slant ** (-1 if flat else 1)))
+        return concatenate(pieces, d)
+
+    def interface(self, surface: Surface, placement: Placement) -> Sample:
+        """Nodes on the part of a surface that has the solid on both sides."""
+        d = self.solid.dimension
+
+        def within(points: Host) -> Host:
+            step = 2 * self.solid.gap * surface.normals(points)
+            both = self.solid.inside(points - step) & self.solid.inside(points + step)
+            return np.asarray(both & self.window.holds(points))
+
+        near = [s for s in self.cutters() if not _same(s, surface)]
+        pieces = []
+        for axis in _sweep_axes(surface):
+            order = [*(other for other in range(d) if other != axis), axis]
+            pieces.append(_Sweep(self, near, order, within, surface).nodes(placement))
         return concatenate(pieces, d)
 
     def _pierce(self, face: Surface, axis: int, placement: Placement, share: int) -> Sample:
@@ -141,6 +154,13 @@ class Section:
 
     def _sweep(self, order: list[int]) -> "_Sweep":
         return _Sweep(self, self.cutters(), order, self._holds)
+
+
+def _sweep_axes(surface: Surface) -> list[int]:
+    """One axis for a plane; else all, with the normal's squares sharing the area among them."""
+    if isinstance(surface, Plane):
+        return [int(np.abs(surface.normal).argmax())]
+    return list(range(len(surface.lower)))
 
 
 def _same(a: Surface, b: Surface) -> bool:

@@ -114,10 +114,10 @@ class Piece:
 
 
 class Expansion:
-    """Pieces on a tree of cells."""
+    """Pieces on a tree of cells. An unfinished march has values only ``until`` some time."""
 
-    def __init__(self, tree: Tree[Piece]) -> None:
-        self.tree = tree
+    def __init__(self, tree: Tree[Piece], until: float | None = None) -> None:
+        self.tree, self._until = tree, until
 
     def jets(self, wanted: Sequence[Jet], points: Host, inner: Host | None = None) -> Host:
         """Derivatives at ``(n, d)`` points, as ``(jets, n)``."""
@@ -127,6 +127,8 @@ class Expansion:
             for start in range(0, len(index), step):
                 block = index[start : start + step]
                 values[:, block] = piece.jets(plan, piece.tables(points[block]), len(block))
+        if self._until is not None:
+            values[:, points[:, 0] > self._until] = np.nan
         return values
 
     def windows(self) -> list[Window]:

@@ -56,7 +56,7 @@ def div(expression: Any) -> Expr:
             f"div needs {len(e.frame.names)} components on its last axis, not shape {e.shape}"
         )
     terms = (_along(e.entries[..., axis], axis) for axis in range(e.shape[-1]))
-    return Expr(np.sum(list(terms), axis=0), e.frame)
+    return Expr(np.stack(list(terms)).sum(axis=0), e.frame)
 
 
 def laplacian(expression: Any) -> Expr:

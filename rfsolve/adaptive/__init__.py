@@ -1,0 +1,1 @@
+"""`solve`: scaling, cells, refinement, time slabs and the error estimate."""

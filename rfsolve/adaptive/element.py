@@ -1,0 +1,208 @@
+"""One cell's points, features and block of the least-squares system."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+
+import numpy as np
+
+from rfsolve.adaptive.joints import Joint
+from rfsolve.adaptive.mesh import Cell
+from rfsolve.adaptive.setup import Slab
+from rfsolve.arrays import Array, Host
+from rfsolve.geometry.placement import Sample, concatenate
+from rfsolve.geometry.regions import Region
+from rfsolve.linalg.dense import DampedQR
+from rfsolve.linalg.tree import Block, Link
+from rfsolve.models.features import Table
+from rfsolve.results.expansion import Basis, JetPlan, Piece
+from rfsolve.symbolic.nodes import Jet, Symbol
+
+# On rows of unit norm. Ten times round-off: less lets noise in, and more costs the last digits.
+DAMPING = 3e-14
+# Entries in one block of rows, which bounds the memory of assembly and the wait for Ctrl-C.
+_BLOCK_ENTRIES = 1 << 22
+# The error's norm is probed by so many random functionals a field, at so many points a cell.
+PROBES, _PROBE_POINTS = 4, 32
+
+
+class Element:
+    """A cell of a slab. Its rows are each relation's points in turn."""
+
+    def __init__(self, slab: Slab, cell: Cell, plan: JetPlan) -> None:
+        self.slab, self.cell, self._plan, setup = slab, cell, plan, slab.setup
+        shared = {
+            s.axes: Basis(setup.features(s, cell.degrees), cell.window, s.axes, setup.extent.axes)
+            for s in setup.symbols
+        }
+        self.bases = {symbol: shared[symbol.axes] for symbol in setup.symbols}
+        self.size = sum(basis.features.size for basis in self.bases.values())
+        self._collocate()
+        self._tables: dict[Basis, Table] = {}
+        self.factors: Host | None = None
+        """The Jacobian's factors as they were factorised, jets by rows."""
+        self.weights = np.ones(len(self.row_points))
+        self._qr: DampedQR | None = None
+        self._block: Block | None = None
+        self._coupled: tuple[list[Link], Array] = [], None
+
+    def _collocate(self) -> None:
+        slab, setup, window = self.slab, self.slab.setup, self.cell.window
+        placement = setup.collocation(self.cell.degrees)
+        samples: list[Sample] = []
+        spans: dict[Region, slice] = {}
+        for region in dict.fromkeys([setup.interior, *(r.region for r in slab.relations)]):
+            sample = region.nodes(placement, window)
+            if extra := slab.sentinels.get(region):
+                sample = concatenate(
+                    [sample, extra.take(window.holds(extra.points))], len(window.lower)
+                )
+            start = sum(len(s.weights) for s in samples)
+            spans[region] = slice(start, start + len(sample.weights))
+            samples.append(sample)
+        if slab.handover:
+            samples.append(
+                setup.interior.nodes(placement, window.between(0, *window.upper[[0, 0]]))
+            )
+        self.points = np.concatenate([sample.points for sample in samples])
+        space = len(window.lower) - setup.extent.has_time
+        self.normals = np.concatenate(
+            [np.zeros((len(s.weights), space)) if s.normals is None else s.normals for s in samples]
+        )
+        self.measures = np.concatenate([sample.weights for sample in samples])
+        self.shares = np.zeros(len(self.points))
+        """The share of the whole domain that each interior point stands for."""
+        self.shares[spans[setup.interior]] = samples[0].weights / setup.volume
+        self.gauge = self.shares.copy()
+        """The weights of the norm of errors: the shares, and the end that later slabs inherit."""
+        if slab.handover:
+            span = (setup.extent.box.upper - setup.extent.box.lower)[0]
+            ending = samples[-1].weights
+            self.gauge[len(self.gauge) - len(ending) :] = (
+                slab.handover * ending * span / setup.volume
+            )
+        self._spans = [spans[relation.region] for relation in slab.relations]
+        self.row_points = np.concatenate([np.arange(s.start, s.stop) for s in self._spans])
+        counts = [span.stop - span.start for span in self._spans]
+        self.row_relations = np.repeat(np.arange(len(counts)), counts)
+
+    @property
+    def tables(self) -> dict[Basis, Table]:
+        """Each distinct basis at the points."""
+        if not self._tables:
+            self._tables = {basis: basis.at(self.points) for basis in set(self.bases.values())}
+        return self._tables
+
+    def piece(self, coefficients: Array, offsets: Mapping[Symbol, float]) -> Piece:
+        """The functions that a column of coefficients stands for."""
+        parts, start = {}, 0
+        for (symbol, basis), scale in zip(
+            self.bases.items(), self.slab.scales.tolist(), strict=True
+        ):
+            parts[symbol] = scale * coefficients[start : start + basis.features.size, 0]
+            start += basis.features.size
+        return Piece(self.cell.window, self.bases, parts, offsets)
+
+    def magnitudes(self) -> Host:
+        """The typical norm of each planned jet's row."""
+        norms = np.empty(len(self._plan.jets))
+        for symbol, rows, derivatives in self._plan.groups:
+            norms[rows] = self._scale(symbol) * self.bases[symbol].magnitudes(derivatives)
+        return norms
+
+    def factorise(self, factors: Host) -> None:
+        """Assemble the Jacobian with rows of unit norm, and factorise it."""
+        self.factors, self._qr, self._block = factors.copy(), None, None
+        weights: list[Array] = []
+        backend = self.slab.setup.backend
+        self._qr = DampedQR(self._row_blocks(factors, weights), self.size, DAMPING, backend)
+        self.weights = backend.to_host(backend.xp.concat(weights)) if weights else np.empty(0)
+
+    def _row_blocks(self, factors: Host, weights: list[Array]) -> Iterator[Array]:
+        setup, xp = self.slab.setup, self.slab.setup.backend.xp
+        longest, row, pending = max(256, _BLOCK_ENTRIES // self.size), 0, []
+        for relation, span in zip(self.slab.relations, self._spans, strict=True):
+            for start in range(span.start, span.stop, longest):
+                count = min(longest, span.stop - start)
+                own = factors[:, row : row + count]
+                matrix = self._matrix(self._plan, own, self.tables, slice(start, start + count))
+                norms = xp.sqrt(xp.sum(matrix * matrix, axis=0))
+                weights.append(relation.weight / xp.where(norms > 0, norms, 1.0))
+                matrix *= weights[-1]
+                pending.append(matrix)
+                row += count
+                if row == len(self.row_points) or sum(m.shape[1] for m in pending) >= longest:
+                    setup.require_time()
+                    yield xp.concat(pending, axis=1).T
+                    pending = []
+
+    def _matrix(
+        self, plan: JetPlan, factors: Host, tables: Mapping[Basis, Table], points: slice
+    ) -> Array:
+        """Rows with these factors for the planned jets, as unknowns by rows."""
+        backend, used = self.slab.setup.backend, factors.any(axis=1)
+        parts = {}
+        for symbol, rows, _ in plan.groups:
+            if rows := [row for row in rows if used[row]]:
+                basis, derivatives = self.bases[symbol], tuple(plan.jets[row].axes for row in rows)
+                scaled = self._scale(symbol) * factors[rows]
+                parts[symbol] = basis.matrix(tables[basis], derivatives, scaled, points)
+        blocks = [
+            parts[symbol]
+            if symbol in parts
+            else backend.zeros(basis.features.size, factors.shape[1])
+            for symbol, basis in self.bases.items()
+        ]
+        return blocks[0] if len(blocks) == 1 else backend.xp.concat(blocks, axis=0)
+
+    def _scale(self, symbol: Symbol) -> float:
+        return float(self.slab.scales[self.slab.setup.symbols.index(symbol)])
+
+    def block(self, joints: Sequence[Joint], probe: Link) -> Block:
+        """The factorised rows with their coupling to the joints and the probe."""
+        assert self._qr is not None
+        links: list[Link] = [*joints, probe]
+        if links != self._coupled[0]:
+            self._coupled, self._block = (links, self._coupling(joints)), None
+        if self._block is None:
+            self._block = Block(self._qr, *self._coupled)
+        return self._block
+
+    def _coupling(self, joints: Sequence[Joint]) -> Array:
+        setup, backend = self.slab.setup, self.slab.setup.backend
+        # Each run is one jet at some points, in the order of the links' rows; then the probed ones.
+        sides = [(j, side) for j in joints for side in (0, 1) if j.cells[side] is self.cell]
+        runs = [
+            (jet, joint.points[side], (1 - 2 * side) * weight / self._scale(jet.symbol))
+            for joint, side in sides
+            for jet, weight in zip(joint.jets, joint.weights, strict=True)
+        ]
+        total = self.gauge.sum()
+        probed = self.points[
+            setup.rng.choice(len(self.points), _PROBE_POINTS, p=self.gauge / total)
+        ]
+        runs += [(Jet(s, ()), probed, np.sqrt(total / _PROBE_POINTS)) for s in setup.symbols]
+
+        plan = JetPlan(list(dict.fromkeys(jet for jet, _, _ in runs)))
+        points = np.concatenate([points for _, points, _ in runs])
+        counts = [len(points) for _, points, _ in runs]
+        factors = np.zeros((len(plan.jets), len(points)))
+        terms = np.repeat([plan.jets.index(jet) for jet, _, _ in runs], counts)
+        factors[terms, np.arange(len(points))] = np.repeat([w for _, _, w in runs], counts)
+        tables = {basis: basis.at(points) for basis in set(self.bases.values())}
+        matrix = self._matrix(plan, factors, tables, slice(None))
+
+        columns: dict[Link, Array] = {}
+        start = 0
+        for joint, _ in sides:
+            columns[joint] = columns.get(joint, 0.0) + matrix[:, start : start + joint.size]
+            start += joint.size
+        signs = np.zeros((len(setup.symbols), _PROBE_POINTS, len(setup.fields), PROBES))
+        for field, members in enumerate(setup.fields):
+            signs[members, :, field] = setup.rng.choice(
+                [-1.0, 1.0], (len(members), _PROBE_POINTS, PROBES)
+            )
+        mixing = backend.asarray(signs.reshape(len(points) - start, -1) / np.sqrt(PROBES))
+        return backend.xp.concat(
+            [*columns.values(), backend.matmul(matrix[:, start:], mixing)], axis=1
+        )

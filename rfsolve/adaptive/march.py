@@ -1,0 +1,174 @@
+"""Marching through time in slabs, carrying an estimate of the error along with the solution."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from rfsolve.adaptive.adapt import Adapter, Checked, logger
+from rfsolve.adaptive.mesh import Mesh, retimed
+from rfsolve.adaptive.narrow import post_sentinels
+from rfsolve.adaptive.newton import Diverged
+from rfsolve.adaptive.refine import SlabTooLong, for_next_slab
+from rfsolve.adaptive.setup import Setup, Slab, Stuck
+from rfsolve.adaptive.start import as_data
+from rfsolve.adaptive.system import field_sizes
+from rfsolve.arrays import Host
+from rfsolve.geometry.partition import Window, chain
+from rfsolve.geometry.regions import Region
+from rfsolve.problem.rows import Relation
+from rfsolve.results.expansion import Expansion, Functions
+from rfsolve.symbolic import nodes
+from rfsolve.symbolic.nodes import TIME, Jet
+
+# Slabs shorter than this fraction of the span mean a blow-up.
+_SHORTEST = 1e-12
+
+
+def can_march(setup: Setup) -> bool:
+    """Whether the problem is one of initial values, so that no time depends on a later one."""
+    span = setup.extent.span
+    if span is None or TIME in setup.problem.periods or not setup.is_swept:
+        return False
+    instants = {t for r in setup.relations for patch in r.region.patches for t in patch.instants()}
+    return instants == {span[0]} and all(TIME in symbol.axes for symbol in setup.symbols)
+
+
+@dataclass(frozen=True)
+class _Held:
+    """Functions frozen at an instant."""
+
+    functions: Functions
+    instant: float
+
+    def jets(self, wanted: Sequence[Jet], points: Host, inner: Host | None = None) -> Host:
+        frozen = points.copy()
+        frozen[:, 0] = self.instant
+        lasting = np.array([[TIME not in jet.axes] for jet in wanted])
+        return np.asarray(self.functions.jets(wanted, frozen) * lasting)
+
+    def windows(self) -> Sequence[Window]:
+        return self.functions.windows()
+
+
+class March:
+    """One pass from the first instant to the last, at one local tolerance."""
+
+    def __init__(self, whole: Slab, adapter: Adapter) -> None:
+        self._whole, self._setup, self._adapter = whole, whole.setup, adapter
+        self._first, self._last = float(whole.window.lower[0]), float(whole.window.upper[0])
+        self.time = self._first
+        self._slabs: list[tuple[float, Expansion]] = []
+        self._error: list[tuple[float, Expansion]] = []
+        """The error of the last slab, as a sum of multiples of expansions."""
+        self._squared_errors = np.zeros(len(self._setup.fields))
+        self._moments: list[tuple[float, Host, Host]] = []
+        """For each slab its share of the domain, the symbols' means and the fields' variances."""
+
+    def run(self, mesh: Mesh, start: Functions, tol: float) -> None:
+        """March to the end."""
+        span = length = self._last - self._first
+        shrink = 2.0
+        while self.time < self._last:
+            stop = self._stop(length)
+            length = stop - self.time
+            if length < _SHORTEST * span + 64 * np.spacing(abs(stop)):
+                raise Stuck(f"the solution blows up or is singular at t = {self.time:.6g}")
+            slab = self._slab(stop)
+            # Errors of many slabs add up, though more slowly than their number.
+            local = tol * max(0.1, (length / span) ** 0.5) * (1 if length == span else 0.7)
+            try:
+                checked = self._adapter.solve(
+                    slab, retimed(mesh, self.time, stop), start, local, True
+                )
+            except (SlabTooLong, Diverged) as failure:
+                logger.debug("the slab from t = %g is too long at %.2g", self.time, length)
+                if isinstance(failure, SlabTooLong) and self._adapter.latest:
+                    mesh = self._adapter.latest.system.mesh
+                    if length == span:
+                        self._whole.least_sizes = self._adapter.latest.sizes / 2
+                length, shrink = length / shrink, min(1.5 * shrink, 8.0)
+                continue
+            self._accept(checked, stop)
+            start = _Held(checked.fine.step.expansion, stop)
+            if stop < self._last:
+                mesh, stretch = for_next_slab(checked.coarse, local / self._adapter.trust)
+                length, shrink = length * (stretch if shrink == 2 else min(stretch, 1.0)), 2.0
+
+    def _stop(self, length: float) -> float:
+        """The end of the next slab: no later than the data's next break, and leaving no sliver."""
+        breaks = self._setup.interior.patches[0].breaks
+        barrier = float(np.append(breaks[breaks > self.time], self._last)[0])
+        slabs = np.ceil((barrier - self.time) / length - 0.1)
+        return barrier if slabs <= 1 else self.time + (barrier - self.time) / slabs
+
+    def _slab(self, stop: float) -> Slab:
+        setup, relations = self._setup, list(self._whole.relations)
+        if self._slabs:
+            patch = replace(setup.interior.patches[0], instant=self.time)
+            region = Region(setup.extent, [patch], f"t = {self.time:g}")
+            for symbol in setup.symbols:
+                known = as_data(self._slabs[-1][1], symbol, setup.extent.axes)
+                for order in range(setup.orders[symbol, TIME]):
+                    jump = nodes.jet(symbol, (TIME,) * order) - nodes.jet(known, (TIME,) * order)
+                    relations.append(
+                        Relation(region, jump, f"the state of {symbol.name} at {region}")
+                    )
+        slab = replace(
+            self._whole,
+            window=self._whole.window.between(0, self.time, stop),
+            relations=relations,
+            least_sizes=np.maximum(self._whole.least_sizes, self.sizes() if self._slabs else 0),
+            handover=(self._last - stop) / (self._last - self._first),
+            sentinels={},
+        )
+        post_sentinels(slab)
+        return slab
+
+    def _accept(self, checked: Checked, stop: float) -> None:
+        system, fine = checked.fine.system, checked.fine.step
+        error = checked.share * checked.difference
+        terms = [(checked.share, fine.expansion), (-checked.share, checked.coarse.step.expansion)]
+        if self._error:
+            # The last slab's error is a change of this one's initial values.
+            targets = np.zeros(len(system.row_points))
+            for number in range(len(self._whole.relations), len(system.slab.relations)):
+                rows, jet = system.row_relations == number, system.slab.relations[number].jets[0]
+                points = system.points[system.row_points[rows]]
+                targets[rows] = sum(k * e.jets([jet.payload], points)[0] for k, e in self._error)
+            carried = system.respond(targets, {})[0]
+            terms.append((1.0, carried))
+            error = error + system.values(carried)
+        self._error = terms
+        self._squared_errors += system.norms(error, system.shares) ** 2
+        means = system.means(fine.jets)
+        spread = system.norms(fine.jets[: len(means)] - means[:, None], system.shares) ** 2
+        self._moments.append((system.shares.sum(), means, spread))
+        self._slabs.append((self.time, fine.expansion))
+        self._whole.scales, self.time = system.slab.scales, stop
+        logger.debug("reached t = %g with error %.1e", stop, self.error())
+
+    def sizes(self) -> Host:
+        """What each field's error is relative to, over the time so far."""
+        shares, means, spreads = (np.array(column) for column in zip(*self._moments, strict=True))
+        mean = shares @ means / shares.sum()
+
+        def by_field(squares: Host) -> Host:
+            between = [squares[members].sum() for members in self._setup.fields]
+            return np.asarray(np.sqrt((spreads.sum(axis=0) + between) / shares.sum()))
+
+        return field_sizes(by_field(shares @ (means - mean) ** 2), by_field(shares @ means**2))
+
+    def error(self) -> float:
+        """The estimated relative error over the time so far."""
+        share = (self.time - self._first) / (self._last - self._first)
+        return float((np.sqrt(self._squared_errors / share) / self.sizes()).max())
+
+    def expansion(self) -> Expansion | None:
+        """The solution over the time so far."""
+        if not self._slabs:
+            return None
+        tree = chain([e.tree for _, e in self._slabs], [start for start, _ in self._slabs])
+        return Expansion(tree, until=self.time if self.time < self._last else None)

@@ -1,0 +1,119 @@
+"""What stays fixed during one solve, and the slab of the domain that is being solved."""
+
+from __future__ import annotations
+
+import time
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from rfsolve.arrays import Host
+from rfsolve.backend import Backend
+from rfsolve.geometry.partition import Window
+from rfsolve.geometry.placement import Collocation, Random, Sample
+from rfsolve.geometry.regions import Region
+from rfsolve.geometry.sweep import MOST_SWEPT_DIMENSIONS
+from rfsolve.models.features import Features
+from rfsolve.models.sampling import draw_features, feature_count, node_counts
+from rfsolve.problem.problem import Problem
+from rfsolve.problem.rows import Relation
+from rfsolve.symbolic.nodes import Symbol
+
+
+class Stuck(Exception):
+    """The solve cannot go on. The message says why, and what to change."""
+
+
+class Setup:
+    """A problem with the choices and limits of one call of ``solve``."""
+
+    def __init__(
+        self,
+        problem: Problem,
+        backend: Backend,
+        activation: str,
+        seed: int,
+        max_time: float,
+        max_memory: float,
+    ) -> None:
+        self.started = time.perf_counter()
+        self.problem, self.backend, self.activation = problem, backend, activation
+        self.extent, self.symbols = problem.domain.extent, problem.symbols
+        self.rng = np.random.default_rng(seed)
+        self.steps = 0
+        self._max_time, self._max_memory = max_time, max_memory
+        self._features: dict[tuple[int, ...], Features] = {}
+        self._skew = self.rng.uniform(0.03, 0.12)
+
+        # Panels end at the data's jumps and kinks, so that even a thin layer gets nodes.
+        residuals = [relation.residual for relation in problem.relations]
+        self.interior = problem.domain.interior.cut_at(residuals)
+        regions = {problem.domain.interior: self.interior}
+        for relation in problem.relations:
+            regions.setdefault(relation.region, relation.region.cut_at(residuals))
+        self.relations = [
+            Relation(regions[r.region], r.residual, r.label) for r in problem.relations
+        ]
+        self.orders = {
+            (symbol, axis): problem.order(symbol, axis)
+            for symbol in self.symbols
+            for axis in symbol.axes
+        }
+        self.fields = [[self.symbols.index(s) for s in u.symbols] for u in problem.unknowns]
+        """For each unknown, the positions of its symbols."""
+        pilot = self.collocation([8] * len(self.extent.axes))
+        self.volume = float(self.interior.nodes(pilot).weights.sum())
+
+    @property
+    def is_swept(self) -> bool:
+        """Whether space has few enough dimensions to be cut into cells."""
+        return len(self.extent.axes) - self.extent.has_time <= MOST_SWEPT_DIMENSIONS
+
+    def features(self, symbol: Symbol, degrees: tuple[int, ...]) -> Features:
+        """A symbol's features on a cell; all cells of the same degrees share them."""
+        own = tuple(degrees[self.extent.axes.index(axis)] for axis in symbol.axes)
+        if own not in self._features:
+            self._features[own] = draw_features(self.activation, own, self.rng, self.backend)
+        return self._features[own]
+
+    def collocation(self, degrees: tuple[int, ...] | list[int]) -> Collocation:
+        """Nodes enough for features of these degrees."""
+        if self.is_swept:
+            counts = node_counts(self.activation, degrees)
+            return Collocation(dict(zip(self.extent.axes, counts, strict=True)), self._skew)
+        cloud = Random(2 * feature_count(degrees), self.rng)
+        return Collocation({}, self._skew, cloud)
+
+    def seconds(self) -> float:
+        """The time since the solve began."""
+        return time.perf_counter() - self.started
+
+    def require_time(self, more: float = 0.0) -> None:
+        """Stop if time has run out, or would in ``more`` seconds."""
+        if self.seconds() + more > self._max_time:
+            raise Stuck(f"max_time = {self._max_time:g} s ran out: raise it, or loosen tol")
+
+    def require_memory(self, size: float) -> None:
+        """Stop if so many bytes are too many."""
+        if size > self._max_memory:
+            raise Stuck(
+                f"the next step needs {size:.3g} bytes, over max_memory = {self._max_memory:.3g}: "
+                "raise it, or loosen tol"
+            )
+
+
+@dataclass(eq=False)
+class Slab:
+    """The relations to be met on a window: the whole domain, or a stretch of its time."""
+
+    setup: Setup
+    window: Window
+    relations: list[Relation]
+    scales: Host
+    """The size of each symbol's variation, by which its features are multiplied."""
+    least_sizes: Host
+    """For each unknown, what is known from other times of the size that errors compare with."""
+    handover: float = 0.0
+    """How much of the whole span follows, and inherits the error at the slab's end."""
+    sentinels: dict[Region, Sample] = field(default_factory=dict)
+    """Points on narrow features of the data, which every mesh collocates."""

@@ -1,0 +1,191 @@
+"""`solve`: the checked answer to a problem, with nothing to tune."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from rfsolve.adaptive.adapt import Adapter
+from rfsolve.adaptive.diagnosis import missing_condition, require_compatible
+from rfsolve.adaptive.march import March, can_march
+from rfsolve.adaptive.mesh import Cell, tight_window
+from rfsolve.adaptive.narrow import post_sentinels
+from rfsolve.adaptive.newton import Diverged
+from rfsolve.adaptive.refine import limits
+from rfsolve.adaptive.setup import Setup, Slab, Stuck
+from rfsolve.adaptive.start import by_continuation, starting_point
+from rfsolve.arrays import finite_number, whole_number
+from rfsolve.backend import Backend, get_backend
+from rfsolve.errors import ConvergenceError, ProblemError
+from rfsolve.models.activations import get_activation
+from rfsolve.problem.problem import Problem
+from rfsolve.results.expansion import Expansion
+from rfsolve.results.solution import Solution, Stats
+from rfsolve.symbolic import nodes
+from rfsolve.symbolic.expression import as_expr
+from rfsolve.symbolic.nodes import Node, Symbol
+
+TIGHTEST_TOLERANCE = 1e-14
+DEFAULT_MAX_TIME = 300.0
+DEFAULT_MAX_MEMORY = 8e9
+# Passes through time, each tighter by what the last one missed.
+_MOST_PASSES = 4
+
+
+def solve(
+    problem: Problem,
+    *,
+    tol: float = 1e-6,
+    backend: str | Backend = "numpy",
+    activation: str | None = None,
+    guess: Solution | None = None,
+    seed: int = 0,
+    max_time: float | None = None,
+    max_memory: float | None = None,
+    progress: bool | None = None,
+) -> Solution:
+    """Solve a problem to a tolerance, or raise.
+
+    Parameters
+    ----------
+    tol
+        The L2 error wanted in every field, relative to its deviation from its mean.
+    backend
+        ``"numpy"``, or ``"cupy"`` for a GPU.
+    activation
+        ``"tanh"``, ``"sigmoid"``, ``"arctan"`` or ``"sin"``; None lets the solver choose.
+    guess
+        An earlier solution to start from, matched by field name. It overrides ``Field.guess``.
+    seed
+        The same seed gives the same answer.
+    max_time, max_memory
+        Limits in seconds and bytes; by default 300 s and 8 GB.
+    progress
+        Reserved for a progress bar. Details go to the ``rfsolve`` logger.
+
+    Raises
+    ------
+    ProblemError
+        If the problem is stated wrongly, has many solutions or contradicts itself.
+    ConvergenceError
+        If the tolerance was not met. Its ``solution`` is the best one found.
+    """
+    if not isinstance(problem, Problem):
+        raise ProblemError(f"solve takes an rf.Problem, not {problem!r}")
+    tol = finite_number(tol, "tol")
+    if not TIGHTEST_TOLERANCE <= tol < 1:
+        raise ProblemError(
+            f"tol must be below 1 and, in float64, at least {TIGHTEST_TOLERANCE:g}, not {tol:g}"
+        )
+    if activation is not None:
+        get_activation(activation)
+    _require_supported(problem)
+    setup = Setup(
+        problem,
+        get_backend(backend),
+        # Sines measured ahead of the others at every size and dimension tried.
+        activation or "sin",
+        whole_number(seed, "seed"),
+        _limit(max_time, "max_time", DEFAULT_MAX_TIME),
+        _limit(max_memory, "max_memory", DEFAULT_MAX_MEMORY),
+    )
+    require_compatible(setup)
+    run = _Run(setup, _guesses(problem, guess))
+    try:
+        with np.errstate(all="ignore"):
+            return run.march(tol) if can_march(setup) else run.at_once(tol)
+    except Stuck as stuck:
+        failure = run.failure(tol, stuck)
+    raise failure
+
+
+class _Run:
+    """One call of ``solve``, with enough of its state to report a failure."""
+
+    def __init__(self, setup: Setup, guesses: dict[Symbol, Node]) -> None:
+        self._setup, self._guesses, self._adapter = setup, guesses, Adapter()
+        window = tight_window(setup)
+        scales, sizes = np.ones(len(setup.symbols)), np.zeros(len(setup.fields))
+        self._slab = Slab(setup, window, setup.relations, scales, sizes)
+        self._cell = Cell(window, (limits(setup).first,) * len(window.lower))
+        self._marches: list[March] = []
+
+    def at_once(self, tol: float) -> Solution:
+        post_sentinels(self._slab)
+        start = starting_point(self._slab, self._cell, self._guesses)
+        try:
+            checked = self._adapter.solve(self._slab, self._cell, start, tol)
+        except Diverged:
+            checked = by_continuation(self._adapter, self._slab, self._cell, start, tol)
+        return self._solution(checked.fine.step.expansion, checked.error)
+
+    def march(self, tol: float) -> Solution:
+        start, local = starting_point(self._slab, self._cell, self._guesses), tol
+        for _ in range(_MOST_PASSES):
+            march = March(self._slab, self._adapter)
+            self._marches.append(march)
+            march.run(self._cell, start, local)
+            if march.error() <= tol:
+                return self._solution(march.expansion(), march.error())
+            local *= 0.3 * tol / march.error()
+            self._slab.least_sizes = march.sizes()
+            if local < TIGHTEST_TOLERANCE:
+                break
+        raise Stuck("errors grow too fast in time for float64: loosen tol, or shorten the span")
+
+    def _solution(self, expansion: Expansion | None, error: float) -> Solution:
+        assert expansion is not None
+        setup = self._setup
+        stats = Stats(len(expansion.windows()), expansion.unknowns, setup.steps, setup.seconds())
+        return Solution(setup.problem.domain, setup.problem.unknowns, expansion, stats, error)
+
+    def failure(self, tol: float, stuck: Stuck) -> ConvergenceError:
+        best, latest, solution = self._adapter.best, self._adapter.latest, None
+        reached = "no solution was reached"
+        if marched := [march for march in self._marches if march.expansion()]:
+            march = max(marched, key=lambda m: (m.time, -m.error()))
+            solution = self._solution(march.expansion(), march.error())
+            reached = f"the error is about {march.error():.1e} up to t = {march.time:.6g}"
+        elif best:
+            solution = self._solution(best.step.expansion, best.predicted)
+            reached = f"the error is about {best.predicted:.1e}"
+        place = f" The trouble is greatest in {latest.worst_place()}." if latest else ""
+        hint = f" Note that {missing}." if (missing := missing_condition(self._setup)) else ""
+        return ConvergenceError(
+            f"tol = {tol:g} was not met ({reached}): {stuck}.{place}{hint}", solution
+        )
+
+
+def _limit(value: Any, name: str, default: float) -> float:
+    limit = default if value is None else np.inf if value == np.inf else finite_number(value, name)
+    if limit <= 0:
+        raise ProblemError(f"{name} must be positive, not {limit:g}")
+    return limit
+
+
+def _guesses(problem: Problem, earlier: Solution | None) -> dict[Symbol, Node]:
+    if earlier is not None and not isinstance(earlier, Solution):
+        raise ProblemError("guess takes an earlier Solution; for data, use rf.Field(..., guess=)")
+    if earlier is not None and not any(u.name in earlier.unknowns for u in problem.unknowns):
+        raise ProblemError(
+            f"the guess has no field of this problem, only {', '.join(earlier.unknowns)}"
+        )
+    guesses: dict[Symbol, Node] = {}
+    for unknown in problem.unknowns:
+        if earlier is not None and unknown.name in earlier.unknowns:
+            guesses |= unknown.by_symbol(as_expr(earlier[unknown.name]))
+        elif unknown.guess is not None:
+            guesses |= unknown.by_symbol(unknown.guess)
+    return guesses
+
+
+def _require_supported(problem: Problem) -> None:
+    if problem.energies:
+        raise ProblemError("solve does not take rf.minimize yet: state the Euler-Lagrange equation")
+    for relation in problem.relations:
+        if any(node.op is nodes.across for node in nodes.walk([relation.residual])):
+            raise ProblemError(
+                f"{relation} differentiates across a jump in its coefficients, and solve does not "
+                "take material interfaces yet"
+            )

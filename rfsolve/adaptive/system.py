@@ -1,0 +1,261 @@
+"""A slab's equations on one mesh: linearised, factorised up the tree, and solved.
+
+An iterate is the values of the jets at the collocation points, not coefficients. So Newton's method
+can start from any function, and every step is anchored at zero, which keeps coefficients small.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from rfsolve.adaptive.element import PROBES, Element
+from rfsolve.adaptive.joints import Contact, Joint, contacts
+from rfsolve.adaptive.mesh import Cell, Mesh
+from rfsolve.adaptive.setup import Slab
+from rfsolve.arrays import Array, Host
+from rfsolve.geometry.partition import Split, leaves, map_leaves
+from rfsolve.geometry.placement import Sample
+from rfsolve.linalg.tree import Block, Front, Link, Merge, Motion
+from rfsolve.results.expansion import Expansion, Functions, JetPlan
+from rfsolve.symbolic.nodes import Jet, Symbol
+
+# A field whose deviation is below this fraction of its size is constant as far as float64 can tell.
+CONSTANT_FIELD = 1e-11
+
+
+class Linearisation(NamedTuple):
+    """The rows' residuals and factors at some values of the jets."""
+
+    jets: Host
+    residuals: Host
+    factors: Host
+
+
+@dataclass
+class Step:
+    """The solution of a linearised system, and the weighted residuals that it leaves."""
+
+    expansion: Expansion
+    jets: Host
+    residuals: Host
+    jumps: Host
+    """The sum of the squared residuals of each joint."""
+
+
+class System:
+    """The rows of all cells. Whatever a ``previous`` system of the slab shares is reused."""
+
+    def __init__(self, slab: Slab, mesh: Mesh, previous: System | None = None) -> None:
+        self.slab, self.mesh, self.setup = slab, mesh, slab.setup
+        values = [Jet(symbol, ()) for symbol in self.setup.symbols]
+        used = (jet.payload for relation in slab.relations for jet in relation.jets)
+        self.plan = JetPlan(list(dict.fromkeys([*values, *used])))
+        """The jets, starting with the value of each symbol."""
+        self._probe: Link = (
+            previous._probe if previous else Link(PROBES * len(self.setup.fields), 0)
+        )
+        self._merges: dict[tuple[Front, ...], Merge] = previous._merges if previous else {}
+        self._gather_elements({e.cell: e for e in previous.elements} if previous else {})
+        self._join(previous._joints if previous else {})
+        self.setup.require_memory(self._bytes())
+        self._bind_rows()
+        self._root: Front | None = None
+
+    def _gather_elements(self, old: dict[Cell, Element]) -> None:
+        self.elements: list[Element] = []
+        for cell in leaves(self.mesh):
+            self.setup.require_time()
+            self.elements.append(old.get(cell) or Element(self.slab, cell, self.plan))
+        self.points = np.concatenate([e.points for e in self.elements])
+        self.shares = np.concatenate([e.shares for e in self.elements])
+        self.gauge = np.concatenate([e.gauge for e in self.elements])
+        starts = np.cumsum([0] + [len(e.points) for e in self.elements])
+        self.row_points = np.concatenate(
+            [s + e.row_points for s, e in zip(starts, self.elements, strict=False)]
+        )
+        self.row_relations = np.concatenate([e.row_relations for e in self.elements])
+        counts = [len(e.row_points) for e in self.elements]
+        self.row_cells = np.repeat(np.arange(len(counts)), counts)
+        ends = np.cumsum(counts).tolist()
+        self.row_spans = [slice(end - count, end) for end, count in zip(ends, counts, strict=True)]
+
+    def _join(self, old: dict[Contact, Joint]) -> None:
+        number = {e.cell: i for i, e in enumerate(self.elements)}
+        self._joints: dict[Contact, Joint] = {}
+        for contact in contacts(self.setup, list(number)):
+            bases = tuple(self.elements[number[cell]].bases for cell in contact[:2])
+            self._joints[contact] = old.get(contact) or Joint(self.setup, contact, bases)
+        self.joints = [joint for joint in self._joints.values() if joint.size]
+        self.joint_cells = np.array(
+            [[number[c] for c in j.cells] for j in self.joints], int
+        ).reshape(-1, 2)
+        self._joints_of: list[list[Joint]] = [[] for _ in self.elements]
+        for joint, pair in zip(self.joints, self.joint_cells.tolist(), strict=True):
+            for cell in set(pair):
+                self._joints_of[cell].append(joint)
+
+    def _bytes(self) -> float:
+        """The factorisations, with room for the tree's fronts and for the check's other system."""
+        entries = sum(
+            e.size * (len(e.row_points) + e.size + 6 * sum(joint.size for joint in joints))
+            for e, joints in zip(self.elements, self._joints_of, strict=True)
+        )
+        return 8 * 1.5 * entries * (1 if self.setup.activation == "sin" else 3)
+
+    def _bind_rows(self) -> None:
+        normals = np.concatenate([e.normals for e in self.elements])
+        self._rows = []
+        for number, relation in enumerate(self.slab.relations):
+            rows = np.flatnonzero(self.row_relations == number)
+            if len(rows):
+                points = self.row_points[rows]
+                sample = Sample(self.points[points], self.shares[points], normals[points])
+                jets = np.array([self.plan.jets.index(jet.payload) for jet in relation.jets])[
+                    :, None
+                ]
+                self._rows.append((relation.at(sample), rows, jets, points))
+        self.is_linear = all(bound.relation.is_linear for bound, *_ in self._rows)
+
+    def sample(self, functions: Functions) -> Host:
+        """The jets of any functions at the points."""
+        return functions.jets(self.plan.jets, self.points)
+
+    def values(self, functions: Functions) -> Host:
+        """The symbols' values alone."""
+        return functions.jets(self.plan.jets[: len(self.setup.symbols)], self.points)
+
+    def linearise(self, jets: Host) -> Linearisation:
+        """The residuals and factors of all rows."""
+        residuals = np.empty(len(self.row_points))
+        factors = np.zeros((len(jets), len(residuals)))
+        for bound, rows, own, points in self._rows:
+            residuals[rows], factors[own, rows] = bound.linearise(jets[own, points])
+        return Linearisation(jets, residuals, factors)
+
+    def factorise(self, factors: Host, staleness: float) -> None:
+        """Factorise the cells whose rows are new, or have changed by more than a fraction."""
+        blocks: dict[Cell, Block] = {}
+        for element, span, joints in zip(
+            self.elements, self.row_spans, self._joints_of, strict=True
+        ):
+            if element.factors is None or (
+                not self.is_linear and _drift(element, factors[:, span]) > staleness
+            ):
+                element.factorise(factors[:, span])
+            blocks[element.cell] = element.block(joints, self._probe)
+        self._blocks = list(blocks.values())
+        # Drop the stale fronts first, so that two trees are never held at once.
+        self._root, old, self._merges = None, self._merges, {}
+        alive: set[Front] = set(self._blocks)
+        for children, front in list(old.items()):
+            if alive.issuperset(children):
+                alive.add(front)
+            else:
+                del old[children]
+
+        def merged(*children: Front) -> Front:
+            self.setup.require_time()
+            self._merges[children] = old.get(children) or Merge(children)
+            return self._merges[children]
+
+        def reduced(mesh: Mesh) -> Front:
+            if isinstance(mesh, Split):
+                return merged(reduced(mesh.below), reduced(mesh.above))
+            return blocks[mesh]
+
+        self._root = reduced(self.mesh) if len(blocks) > 1 else merged(*blocks.values())
+        self.weights = np.concatenate([e.weights for e in self.elements])
+        self._factors = np.hstack([e.factors for e in self.elements if e.factors is not None])
+        self._measure_influence(self._root.influence())
+
+    def _measure_influence(self, motion: Motion) -> None:
+        """The squared error of each field that unit residuals in a cell or a joint would cause."""
+        self._adjoint = motion
+        moves = self._fetch([motion.blocks[block] for block in self._blocks])
+        by_field = (moves**2).reshape(len(moves), -1, PROBES).sum(axis=2)
+        starts = np.cumsum([0] + [e.size for e in self.elements[:-1]])
+        self.cell_influence = np.add.reduceat(by_field, starts)
+        squares = self._by_joint(motion, moves.shape[1])
+        self.joint_influence = squares.reshape(len(squares), by_field.shape[1], PROBES).sum(axis=2)
+
+    def _fetch(self, arrays: list[Array]) -> Host:
+        return self.setup.backend.to_host(self.setup.backend.xp.concat(arrays, axis=0))
+
+    def _by_joint(self, motion: Motion, columns: int) -> Host:
+        if not self.joints:
+            return np.empty((0, columns))
+        order = {link: i for i, link in enumerate(k for links, _ in motion.links for k in links)}
+        starts = np.cumsum([0] + [link.size for link in order])[:-1]
+        squares = np.add.reduceat(self._fetch([rows for _, rows in motion.links]) ** 2, starts)
+        return np.asarray(squares[[order[joint] for joint in self.joints]])
+
+    def step(self, state: Linearisation) -> Step:
+        """Solve the equations as linearised at a state, with the Jacobian last factorised."""
+        means = self.means(state.jets)
+        offsets = dict(zip(self.setup.symbols, means.tolist(), strict=True))
+        varying = (state.jets - self.plan.offsets(offsets))[:, self.row_points]
+        targets = (self._factors * varying).sum(axis=0) - state.residuals
+        expansion, motion = self.respond(targets, offsets)
+        pairs = zip(self.elements, leaves(expansion.tree), strict=True)
+        jets = np.hstack([piece.jets(self.plan, e.tables, len(e.points)) for e, piece in pairs])
+        change = (self._factors * (jets - state.jets)[:, self.row_points]).sum(axis=0)
+        self.setup.steps += 1
+        return Step(
+            expansion,
+            jets,
+            self.weights * (state.residuals + change),
+            self._by_joint(motion, 1)[:, 0],
+        )
+
+    def respond(self, targets: Host, offsets: dict[Symbol, float]) -> tuple[Expansion, Motion]:
+        """The functions whose rows of the Jacobian best meet some targets."""
+        assert self._root is not None
+        column = self.setup.backend.asarray((self.weights * targets)[:, None])
+        spans = zip(self._blocks, self.row_spans, strict=True)
+        coefficients, motion = self._root.solve({block: column[span, :] for block, span in spans})
+        return self._expansion([coefficients[block] for block in self._blocks], offsets), motion
+
+    def softest_mode(self, field: int) -> tuple[Expansion, float]:
+        """The functions that the rows hold least firmly, and their coefficients' norm."""
+        column = slice(field * PROBES, field * PROBES + 1)
+        columns = [b.displacement(self._adjoint.blocks[b][:, column]) for b in self._blocks]
+        return self._expansion(columns, {}), float(np.linalg.norm(self._fetch(columns)))
+
+    def _expansion(self, columns: list[Array], offsets: dict[Symbol, float]) -> Expansion:
+        pieces = {e.cell: e.piece(c, offsets) for e, c in zip(self.elements, columns, strict=True)}
+        return Expansion(map_leaves(self.mesh, pieces.__getitem__))
+
+    def means(self, jets: Host) -> Host:
+        """Each symbol's mean over the slab."""
+        return np.asarray(
+            (jets[: len(self.setup.symbols)] * self.shares).sum(axis=1) / self.shares.sum()
+        )
+
+    def norms(self, jets: Host, weights: Host | None = None) -> Host:
+        """Each field's norm, as errors are measured unless other weights are given."""
+        values = jets[: len(self.setup.symbols)]
+        squares = (values**2 * (self.gauge if weights is None else weights)).sum(axis=1)
+        return np.sqrt([squares[members].sum() for members in self.setup.fields])
+
+    def sizes(self, jets: Host) -> Host:
+        """What each field's error is relative to: its deviation from its mean, as a rule."""
+        values, weights = jets[: len(self.setup.symbols)], self.shares / self.shares.sum()
+        deviations = self.norms(values - self.means(values)[:, None], weights)
+        sizes = field_sizes(deviations, self.norms(values, weights))
+        return np.asarray(np.maximum(sizes, self.slab.least_sizes))
+
+
+def field_sizes(deviations: Host, norms: Host) -> Host:
+    """The deviations; for a constant field its size, and for a zero one the least number."""
+    sizes = np.where(deviations > CONSTANT_FIELD * norms, deviations, norms)
+    return np.asarray(np.maximum(sizes, 1e-150))
+
+
+def _drift(element: Element, factors: Host) -> float:
+    """The greatest change of a unit row since it was factorised."""
+    assert element.factors is not None
+    changes = np.abs(factors - element.factors) * element.magnitudes()[:, None]
+    return float((changes.sum(axis=0) * element.weights).max(initial=0.0))
