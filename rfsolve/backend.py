@@ -130,10 +130,15 @@ class _NumPyBackend(Backend):
     def matmul(self, left: Array, right: Array) -> Array:
         if 0 in left.shape or 0 in right.shape:
             return left @ right
-        gemm = blas.zgemm if "c" in (left.dtype.kind, right.dtype.kind) else blas.dgemm
+        is_complex = "c" in (left.dtype.kind, right.dtype.kind)
         # BLAS reads column-major, so form the transposed product and copy neither operand.
         a, flip_a = (right, True) if right.flags.f_contiguous else (right.T, False)
         b, flip_b = (left, True) if left.flags.f_contiguous else (left.T, False)
+        if not is_complex and right.shape[1] == 1:
+            return blas.dgemv(1.0, b, right[:, 0], trans=not flip_b)[:, None]
+        if not is_complex and left.shape[0] == 1:
+            return blas.dgemv(1.0, a, left[0], trans=flip_a)[None]
+        gemm = blas.zgemm if is_complex else blas.dgemm
         return gemm(1.0, a, b, trans_a=flip_a, trans_b=flip_b).T
 
     def solve_upper(self, triangle: Array, columns: Array, transpose: bool = False) -> Array:
@@ -144,7 +149,9 @@ class _NumPyBackend(Backend):
     def qr(self, matrix: Array) -> tuple[Rotation, Array]:
         rank = min(matrix.shape)
         packed, factors, _ = lapack.dgeqrt(min(rank, 2 * _panel(rank)), matrix, overwrite_a=True)
-        return _Reflectors(packed[:, :rank], factors), np.triu(packed[:rank])
+        return _Reflectors(packed[:, :rank], factors), packed[:rank] * np.tri(
+            packed.shape[1], rank, dtype=bool
+        ).T
 
     def qr_below(self, triangle: Array, rows: Array) -> tuple[Rotation, Array]:
         triangle, reflectors, factors, _ = lapack.dtpqrt(

@@ -8,11 +8,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from rfsolve.adaptive.diagnosis import require_consistent, require_determined
-from rfsolve.adaptive.mesh import Mesh
 from rfsolve.adaptive.narrow import missed_by
 from rfsolve.adaptive.newton import Fit, converge
-from rfsolve.adaptive.refine import enriched, refined
-from rfsolve.adaptive.setup import Slab, Stuck
+from rfsolve.adaptive.refine import can_climb, enriched, refined
+from rfsolve.adaptive.setup import Stuck
 from rfsolve.adaptive.system import System
 from rfsolve.arrays import Host
 from rfsolve.results.expansion import Functions
@@ -22,8 +21,13 @@ logger = logging.getLogger("rfsolve")
 # The check's error is taken as the difference of the two solves, times their ratio of predicted
 # errors, times this margin; but never as less or more of the difference than these bounds.
 _MARGIN, _LEAST_SHARE, _MOST_SHARE = 5.0, 0.03, 2.0
+_STUBBORN = 0.3
 # Rounds of refinement without halving the predicted error, after which it has stalled.
-_PATIENCE = 12
+PATIENCE, _ROUND_OFF_PATIENCE = 10, 2
+
+
+class Stalled(Stuck):
+    """Rounds of refinement have not lowered the error."""
 
 
 @dataclass
@@ -39,48 +43,92 @@ class Checked:
     @property
     def error(self) -> float:
         """The estimated relative error of the finer solve."""
-        return self.share * self.fine.relative(self.difference)
+        return float(np.hypot(self.share * self.fine.relative(self.difference), self.stubborn))
+
+    @property
+    def stubborn(self) -> float:
+        """The error of cells that more features did not help: both solves may share it.
+
+        That happens at a re-entrant corner, whose error spreads over the whole domain.
+        """
+        solid = self.fine.system.setup.extent.solid
+        if solid is None or solid.dimension < 2:
+            return 0.0
+        stubborn = self.fine.indicators > _STUBBORN * self.coarse.indicators
+        return float(np.linalg.norm(self.fine.bounds[stubborn]))
+
+
+class _Progress:
+    """Stops a refinement that has not halved the predicted error in so many rounds."""
+
+    def __init__(self, patience: int) -> None:
+        self._patience, self._record, self._waited = patience, np.inf, 0
+
+    def note(self, fit: Fit, tol: float) -> None:
+        if fit.predicted < self._record / 2:
+            self._record, self._waited = fit.predicted, 0
+            return
+        self._waited += 1
+        if self._waited >= _ROUND_OFF_PATIENCE and fit.is_round_off:
+            raise Stuck("round-off in float64 allows no more on this problem: loosen tol")
+        if self._waited >= self._patience:
+            raise Stalled(
+                "refining no longer helps, so the solution is singular there, or the equations "
+                "and conditions contradict each other"
+            )
 
 
 class Adapter:
     """Solves slabs to a tolerance, learning from each check how far to trust the prediction."""
 
     def __init__(self) -> None:
-        self.trust = 0.2
+        self.trust = 0.1
         """The checked error over the predicted one."""
         self.best: Fit | None = None
         self.latest: Fit | None = None
 
     def solve(
-        self, slab: Slab, mesh: Mesh, start: Functions, tol: float, marching: bool = False
+        self, system: System, start: Functions, tol: float, patience: int = PATIENCE
     ) -> Checked:
-        """Refine from a mesh and a starting function until the checked error is below ``tol``."""
-        system = System(slab, mesh)
-        self.best, record, waited = None, np.inf, 0
+        """Refine from a system and a starting function until the checked error is below ``tol``."""
+        self.best, progress = None, _Progress(patience)
+        fit = self._fit(system, start, tol)
+        del system
         while True:
-            fit = converge(system, start, tol)
-            if _rescale(fit):
-                system, start = System(slab, system.mesh), fit.step.expansion
-                continue
-            self._note(fit, "solve")
-            start = fit.step.expansion
-            if self.trust * fit.predicted <= tol:
-                checked = self._check(fit, tol)
-                if missed_by(checked.fine):
-                    system, record = System(slab, system.mesh), np.inf
-                    continue
-                if checked.error <= tol and _is_settled(checked, tol):
-                    require_consistent(checked.fine, tol)
-                    return checked
-                start = checked.fine.step.expansion
+            fit = self._approach(fit, tol, progress)
+            checked = self._check(fit, tol)
+            start = checked.fine.step.expansion
+            if missed_by(checked.fine):
+                progress = _Progress(patience)
+                fit = self._fit(System(fit.system.slab, fit.system.mesh), start, tol)
+            elif checked.error <= tol and _is_settled(checked, tol):
+                require_consistent(checked.fine, tol)
+                return checked
+            elif can_climb(checked.fine):
+                fit = checked.fine
+            else:
                 del checked
-            record, waited = (
-                (fit.predicted, 0) if fit.predicted < record / 2 else (record, waited + 1)
-            )
-            if waited >= _PATIENCE:
-                raise Stuck("refining no longer helps")
-            goal = min(tol / self.trust, fit.predicted) / 2
-            system = System(slab, refined(fit, goal, marching), system)
+                fit = self._refine(fit, start, tol)
+
+    def sketch(self, system: System, start: Functions, tol: float) -> Fit:
+        """Refine until the predicted error is below ``tol``, with no check."""
+        return self._approach(self._fit(system, start, tol), tol, _Progress(PATIENCE))
+
+    def _approach(self, fit: Fit, tol: float, progress: _Progress) -> Fit:
+        while True:
+            progress.note(fit, tol)
+            if self.trust * fit.predicted <= tol:
+                return fit
+            fit = self._refine(fit, fit.step.expansion, tol)
+
+    def _refine(self, fit: Fit, start: Functions, tol: float) -> Fit:
+        goal = min(tol / self.trust, fit.predicted) / 2
+        return self._fit(System(fit.system.slab, refined(fit, goal), fit.system), start, tol)
+
+    def _fit(self, system: System, start: Functions, tol: float) -> Fit:
+        fit = converge(system, start, tol)
+        self._note(fit, "solve")
+        return fit
 
     def _check(self, coarse: Fit, tol: float) -> Checked:
         slab = coarse.system.slab
@@ -126,9 +174,3 @@ def _is_settled(checked: Checked, tol: float) -> bool:
     """
     growth = (checked.fine.sensitivities / checked.coarse.sensitivities).max()
     return bool(checked.fine.predicted <= 10 * tol and growth < 10)
-
-
-def _rescale(fit: Fit) -> bool:
-    """Bring the fields' scales in line with their sizes, and say if they were far off."""
-    slab = fit.system.slab
-    return False

@@ -6,7 +6,6 @@ import itertools
 
 import numpy as np
 
-from rfsolve.adaptive.element import DAMPING
 from rfsolve.adaptive.newton import Fit
 from rfsolve.adaptive.setup import Setup
 from rfsolve.arrays import Host
@@ -26,11 +25,10 @@ def require_determined(fit: Fit) -> None:
     field = int((fit.sensitivities / scales).argmax())
     if fit.sensitivities[field] < _FREE * scales[field]:
         return
-    mode, norm = system.softest_mode(field)
-    if DAMPING * norm < _DAMPED_SHARE * fit.sensitivities[field]:
+    if system.damping_influence[field] ** 0.5 < _DAMPED_SHARE * fit.sensitivities[field]:
         return
     name = setup.problem.unknowns[field].name
-    values = system.values(mode)[setup.fields[field]]
+    values = system.values(system.softest_mode(field))[setup.fields[field]]
     if np.ptp(values, axis=1).max() < 1e-3 * np.abs(values).max():
         cause = (
             f"any constant can be added to {name}; pin its value with rf.on(domain.at(point), ...)"

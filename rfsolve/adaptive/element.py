@@ -20,6 +20,9 @@ from rfsolve.symbolic.nodes import Jet, Symbol
 
 # On rows of unit norm. Ten times round-off: less lets noise in, and more costs the last digits.
 DAMPING = 3e-14
+# The weight of a condition that a cell cannot meet. At full weight, least squares bends the
+# equation for many cells around to hide a singularity, which measured 15 times the error.
+YIELDING = 0.1
 # Entries in one block of rows, which bounds the memory of assembly and the wait for Ctrl-C.
 _BLOCK_ENTRIES = 1 << 22
 # The error's norm is probed by so many random functionals a field, at so many points a cell.
@@ -122,12 +125,14 @@ class Element:
         setup, xp = self.slab.setup, self.slab.setup.backend.xp
         longest, row, pending = max(256, _BLOCK_ENTRIES // self.size), 0, []
         for relation, span in zip(self.slab.relations, self._spans, strict=True):
+            yielding = self.cell.is_singular and not relation.is_interior
+            weight = relation.weight * (YIELDING if yielding else 1.0)
             for start in range(span.start, span.stop, longest):
                 count = min(longest, span.stop - start)
                 own = factors[:, row : row + count]
                 matrix = self._matrix(self._plan, own, self.tables, slice(start, start + count))
                 norms = xp.sqrt(xp.sum(matrix * matrix, axis=0))
-                weights.append(relation.weight / xp.where(norms > 0, norms, 1.0))
+                weights.append(weight / xp.where(norms > 0, norms, 1.0))
                 matrix *= weights[-1]
                 pending.append(matrix)
                 row += count

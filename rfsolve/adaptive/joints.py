@@ -79,5 +79,5 @@ def _face_points(setup: Setup, contact: Contact) -> Host:
     degrees = np.maximum(
         *(c.degrees * np.sqrt(widths / (c.window.upper - c.window.lower)) for c in (below, above))
     )
-    placement = setup.collocation(np.ceil(degrees).astype(int).tolist())
+    placement = setup.collocation(np.ceil(degrees).astype(int).tolist(), spare=False)
     return setup.interior.nodes(placement, overlap.between(column, position, position)).points

@@ -14,7 +14,7 @@ from rfsolve.adaptive.newton import Diverged
 from rfsolve.adaptive.refine import SlabTooLong, for_next_slab
 from rfsolve.adaptive.setup import Setup, Slab, Stuck
 from rfsolve.adaptive.start import as_data
-from rfsolve.adaptive.system import field_sizes
+from rfsolve.adaptive.system import System, field_sizes
 from rfsolve.arrays import Host
 from rfsolve.geometry.partition import Window, chain
 from rfsolve.geometry.regions import Region
@@ -24,7 +24,7 @@ from rfsolve.symbolic import nodes
 from rfsolve.symbolic.nodes import TIME, Jet
 
 # Slabs shorter than this fraction of the span mean a blow-up.
-_SHORTEST = 1e-12
+_SHORTEST = 1e-15
 
 
 def can_march(setup: Setup) -> bool:
@@ -53,6 +53,15 @@ class _Held:
         return self.functions.windows()
 
 
+def _local_share(fraction: float) -> float:
+    """The share of the tolerance for a slab that is this fraction of the span.
+
+    Errors of many slabs add up, though more slowly than their number. Very short slabs cross a
+    singular instant, and most of their error soon decays; if it does not, the estimate sees it.
+    """
+    return max(fraction**0.5, 0.1, 0.1 * (1e-3 / fraction) ** 0.25)
+
+
 class March:
     """One pass from the first instant to the last, at one local tolerance."""
 
@@ -70,32 +79,30 @@ class March:
     def run(self, mesh: Mesh, start: Functions, tol: float) -> None:
         """March to the end."""
         span = length = self._last - self._first
-        shrink = 2.0
+        longest = np.inf
         while self.time < self._last:
             stop = self._stop(length)
             length = stop - self.time
             if length < _SHORTEST * span + 64 * np.spacing(abs(stop)):
                 raise Stuck(f"the solution blows up or is singular at t = {self.time:.6g}")
             slab = self._slab(stop)
-            # Errors of many slabs add up, though more slowly than their number.
-            local = tol * max(0.1, (length / span) ** 0.5) * (1 if length == span else 0.7)
+            local = tol * _local_share(length / span)
             try:
-                checked = self._adapter.solve(
-                    slab, retimed(mesh, self.time, stop), start, local, True
-                )
-            except (SlabTooLong, Diverged) as failure:
-                logger.debug("the slab from t = %g is too long at %.2g", self.time, length)
-                if isinstance(failure, SlabTooLong) and self._adapter.latest:
-                    mesh = self._adapter.latest.system.mesh
-                    if length == span:
-                        self._whole.least_sizes = self._adapter.latest.sizes / 2
-                length, shrink = length / shrink, min(1.5 * shrink, 8.0)
+                system = System(slab, retimed(mesh, self.time, stop))
+                checked = self._adapter.solve(system, start, local)
+            except SlabTooLong as failure:
+                if length == span and self._adapter.latest:
+                    self._whole.least_sizes = self._adapter.latest.sizes / 2
+                mesh, length, longest = failure.mesh, length / failure.factor, 1.0
+                continue
+            except Diverged:
+                length, longest = length / 3, 1.0
                 continue
             self._accept(checked, stop)
             start = _Held(checked.fine.step.expansion, stop)
             if stop < self._last:
                 mesh, stretch = for_next_slab(checked.coarse, local / self._adapter.trust)
-                length, shrink = length * (stretch if shrink == 2 else min(stretch, 1.0)), 2.0
+                length, longest = length * min(stretch, longest), np.inf
 
     def _stop(self, length: float) -> float:
         """The end of the next slab: no later than the data's next break, and leaving no sliver."""
@@ -121,6 +128,7 @@ class March:
             window=self._whole.window.between(0, self.time, stop),
             relations=relations,
             least_sizes=np.maximum(self._whole.least_sizes, self.sizes() if self._slabs else 0),
+            is_marching=True,
             handover=(self._last - stop) / (self._last - self._first),
             sentinels={},
         )

@@ -2,20 +2,25 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import TypeAlias
 
 import numpy as np
 
-from rfsolve.adaptive.setup import Setup
+from rfsolve.adaptive.setup import Setup, Stuck
 from rfsolve.geometry.partition import Divider, Split, Tree, Wall, Window, map_leaves
 from rfsolve.geometry.placement import MIDPOINTS
 from rfsolve.geometry.surfaces import Plane
 from rfsolve.geometry.sweep import Section
+from rfsolve.symbolic.nodes import TIME
 
 # A wall moves to a corner of the domain, or a jump in the data, if that leaves both sides at
 # least this fraction of the cell: singularities then sit at vertices, where they cost least.
 _SNAP_MARGIN = 0.12
+# Cells narrower than this many slacks of the boundary cannot be told from it.
+_NARROWEST = 4
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,6 +29,8 @@ class Cell:
 
     window: Window
     degrees: tuple[int, ...]
+    is_singular: bool = False
+    """Whether the solution is singular at one of the corners."""
 
 
 Mesh: TypeAlias = Tree[Cell]
@@ -39,48 +46,71 @@ def tight_window(setup: Setup) -> Window:
     window = setup.extent.box
     if setup.extent.solid and setup.is_swept:
         for axis in range(setup.extent.solid.dimension):
-            ends = section(setup, setup.extent.box).extent(axis)
-            assert ends is not None
+            ends = section(setup, setup.extent.box).stretches(axis).ravel()[[0, -1]]
             window = window.between(axis + setup.extent.has_time, *ends)
     return window
 
 
-def bisect(setup: Setup, cell: Cell, column: int) -> Mesh:
-    """Cut a cell across a column. A half with none of the domain is dropped."""
+def cut(setup: Setup, cell: Cell, fractions: Mapping[int, float]) -> Mesh:
+    """Cut a cell across some columns. A part with none of the domain is dropped."""
+    mesh: Mesh = cell
+    for column, fraction in fractions.items():
+        mesh = map_leaves(mesh, partial(_bisect, setup, column, fraction))
+    return mesh
+
+
+def _bisect(setup: Setup, column: int, fraction: float, cell: Cell) -> Mesh:
     start, stop = cell.window.lower[column], cell.window.upper[column]
-    axis, middle = setup.extent.axes[column], (start + stop) / 2
+    axis, extent = setup.extent.axes[column], setup.extent
+    slack = extent.solid.slack if extent.solid and axis != TIME else extent.time_slack
+    if stop - start < _NARROWEST * slack:
+        raise Stuck("a singularity needs cells too small for float64: loosen tol, or smooth it")
+    position = start + fraction * (stop - start)
     corners = (
-        setup.interior.patches[0].breaks if axis < 0 else section(setup, cell.window).corners(axis)
+        setup.interior.patches[0].breaks
+        if axis == TIME
+        else section(setup, cell.window).corners(axis)
     )
-    corners = corners[np.abs(corners - middle) < (0.5 - _SNAP_MARGIN) * (stop - start)]
-    position = corners[np.abs(corners - middle).argmin()] if len(corners) else middle
+    corners = corners[np.abs(corners - (start + stop) / 2) < (0.5 - _SNAP_MARGIN) * (stop - start)]
+    if len(corners):
+        position = corners[np.abs(corners - position).argmin()]
     return _divide(setup, cell, Wall(column, float(position)))
 
 
 def separate(setup: Setup, cell: Cell) -> Mesh:
-    """Give the parts of a cell on the two sides of a slot their own features, if it has one.
+    """Give each part of a cell its own features, if a wall or a slot keeps parts wholly apart.
 
-    One smooth function cannot follow a solution that jumps across the slot.
+    One smooth function cannot follow a solution that jumps across a slot.
     """
-    if setup.extent.solid is None:
-        return cell
-    for surface in section(setup, cell.window).cutters():
-        if surface in dict(cell.window.sides) or not isinstance(surface, Plane):
-            continue
-        whole = Plane(
-            surface.point, surface.normal, setup.extent.solid.lower, setup.extent.solid.upper
-        )
-        if not len(section(setup, cell.window).interface(whole, MIDPOINTS).weights):
-            parts = _divide(setup, cell, surface)
-            if isinstance(parts, Split):
-                return map_leaves(parts, lambda part: separate(setup, part))
+    for divider in _free_dividers(setup, cell.window):
+        if isinstance(parts := _divide(setup, cell, divider), Split):
+            return map_leaves(parts, partial(separate, setup))
     return cell
 
 
+def _free_dividers(setup: Setup, window: Window) -> Iterator[Divider]:
+    """Dividers that pass through no part of the domain in a window."""
+    solid = setup.extent.solid
+    if solid is None or not (cutters := (part := section(setup, window)).cutters()):
+        return
+    for axis in range(solid.dimension):
+        if len(stretches := part.stretches(axis)) > 1:
+            yield Wall(axis + setup.extent.has_time, float(stretches[0, 1] + stretches[1, 0]) / 2)
+    for surface in cutters:
+        if surface in dict(window.sides):
+            continue
+        whole = surface
+        if isinstance(surface, Plane):
+            whole = Plane(surface.point, surface.normal, solid.lower, solid.upper)
+        if not len(part.interface(whole, MIDPOINTS).weights):
+            yield surface
+
+
 def _divide(setup: Setup, cell: Cell, divider: Divider) -> Mesh:
-    halves = [replace(cell, window=half) for half in cell.window.halves(divider)]
-    kept = [half for half in halves if _is_occupied(setup, half.window)]
-    return Split(divider, *kept) if len(kept) == 2 else kept[0] if kept else cell
+    below, above = (replace(cell, window=half) for half in cell.window.halves(divider))
+    if not _is_occupied(setup, below.window):
+        return above
+    return Split(divider, below, above) if _is_occupied(setup, above.window) else below
 
 
 def _is_occupied(setup: Setup, window: Window) -> bool:

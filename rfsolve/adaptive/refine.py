@@ -7,18 +7,18 @@ the degree. Where a modest degree will do, the cell gets it; elsewhere it is cut
 from __future__ import annotations
 
 from dataclasses import replace
-from functools import cache
 from typing import NamedTuple
 
 import numpy as np
 
-from rfsolve.adaptive.mesh import Cell, Mesh, bisect, section, separate
+from rfsolve.adaptive.mesh import Cell, Mesh, cut, separate
 from rfsolve.adaptive.newton import Fit
 from rfsolve.adaptive.setup import Setup, Stuck
+from rfsolve.adaptive.singular import graded_towards, singular_corner
+from rfsolve.adaptive.spectrum import Decay, measure_decay
+from rfsolve.adaptive.system import System
 from rfsolve.arrays import Host
-from rfsolve.geometry.partition import Split, Wall, Window, leaves, map_leaves
-from rfsolve.results.expansion import JetPlan, Piece
-from rfsolve.symbolic.nodes import TIME
+from rfsolve.geometry.partition import Split, Wall, leaves, map_leaves
 
 
 class Degrees(NamedTuple):
@@ -37,16 +37,25 @@ DEGREES = {
     4: Degrees(4, 8, 10),
 }
 _LEAST_DEGREE = 4
-# Cells within this factor of the worst are refined; the residual of the rest may be its doing.
-_WORST_SHARE = 0.03
+# Cells within these factors of the worst get more features, or are cut; the residual of the rest
+# may be its doing.
+_RAISE_SHARE, _CUT_SHARE, _SINGULAR_SHARE = 0.01, 0.07, 0.1
+_NOISE_SHARE = 0.05
+# A cell that converges fast gets the highest degree even if it seems to need this much more.
+_BENEFIT_OF_DOUBT = 1.3
+# A slab is halved if time is at least this rough beside space. At a singular corner it shrinks
+# as the square of the cell's width, which is how diffusion scales.
+_TIME_SHARE, _SINGULAR_SHORTENING = 0.2, 16
 # A half needs about this fraction of the degree of the whole.
 _HALF_DEGREE = 0.65
-# Cells narrower than this many slacks of the boundary cannot be told from it.
-_NARROWEST = 4
 
 
 class SlabTooLong(Exception):
     """Time is the rough axis, and a marching slab is not cut in time."""
+
+    def __init__(self, mesh: Mesh, factor: float) -> None:
+        self.mesh, self.factor = mesh, factor
+        """The mesh as refined in space, and by how much to shorten the slab."""
 
 
 def limits(setup: Setup) -> Degrees:
@@ -64,37 +73,57 @@ def enriched(setup: Setup, mesh: Mesh) -> Mesh:
     return map_leaves(mesh, raised)
 
 
-def refined(fit: Fit, goal: float, marching: bool) -> Mesh:
+def can_climb(check: Fit) -> bool:
+    """Whether a check that failed is the best next mesh: a lone cell with degrees to spare."""
+    first, *others = check.system.elements
+    return not others and max(first.cell.degrees) <= limits(check.system.setup).alone
+
+
+def refined(fit: Fit, goal: float) -> Mesh:
     """A mesh whose predicted error should be below the goal, or on the way there."""
-    setup, errors = fit.system.setup, fit.indicators
-    allowed = _allowance(errors, goal)
-    most = limits(setup).alone if len(errors) == 1 else limits(setup).most
+    system, setup, errors = fit.system, fit.system.setup, fit.indicators
+    if not setup.is_swept:
+        return _widened(setup, system.elements[0].cell)
+    allowed, worst = _allowance(errors, goal), errors.max()
     changes: dict[Cell, Mesh] = {}
-    pieces = list(leaves(fit.step.expansion.tree))
-    for number in np.flatnonzero(
-        errors >= min(max(allowed, _WORST_SHARE * errors.max()), errors.max())
-    ):
-        cell = fit.system.elements[number].cell
-        if not setup.is_swept:
-            if cell.degrees[0] >= most:
-                raise Stuck("the features of one cell ran out: loosen tol")
-            return Cell(cell.window, tuple(p + 2 for p in cell.degrees))
+    pieces, share, shorten = list(leaves(fit.step.expansion.tree)), _RAISE_SHARE, 1
+    for number in np.argsort(-errors).tolist():
+        cell = system.elements[number].cell
+        if errors[number] < min(max(allowed, share * worst), worst):
+            break
+        if cell in changes:
+            continue
         if (parts := separate(setup, cell)) is not cell:
             changes[cell] = parts
             continue
-        wanted, tails = wanted_degrees(
-            fit, int(number), pieces[number], max(2.0, 2 * errors[number] / allowed)
-        )
-        # An axis far smoother than the roughest waits: its tail may be the other's noise.
-        wanted = np.where(
-            tails >= 0.02 * tails.max(), wanted, np.minimum(wanted, np.add(cell.degrees, 4))
-        )
-        rough = (wanted > most) & (tails >= 0.1 * tails.max())
-        if marching and rough[0] and errors[number] >= 0.3 * errors.max():
-            raise SlabTooLong
-        rough[0] &= not marching
-        changes[cell] = _changed(setup, cell, np.maximum(wanted, cell.degrees), rough, most)
-    return map_leaves(fit.system.mesh, lambda cell: changes.get(cell, cell))
+        decay, gain = measure_decay(fit, number, pieces[number]), 2 * errors[number] / allowed
+        wanted = decay.degrees_for(max(2.0, gain))
+        corner = singular_corner(fit, number)
+        if corner and (cell.is_singular or (wanted > decay.degrees + 2).any()):
+            changes |= graded_towards(system, cell, corner, limits(setup).first)
+            share = _SINGULAR_SHARE
+            if system.slab.is_marching and 0 in corner:
+                shorten = _SINGULAR_SHORTENING
+            continue
+        degrees, rough = _plan(system, decay, wanted)
+        if rough.any() and errors[number] < _CUT_SHARE * worst:
+            continue
+        if system.slab.is_marching and rough[0]:
+            rough[0] = False
+            if decay.tails[0] >= _TIME_SHARE * decay.tails.max():
+                shorten = max(shorten, 2)
+        cuts = dict.fromkeys(np.flatnonzero(rough).tolist(), 0.5)
+        changes[cell] = cut(setup, Cell(cell.window, _even(degrees)), cuts)
+    mesh = map_leaves(system.mesh, lambda cell: changes.get(cell, cell))
+    if shorten > 1:
+        raise SlabTooLong(mesh, shorten)
+    return mesh
+
+
+def _widened(setup: Setup, cell: Cell) -> Cell:
+    if cell.degrees[0] >= limits(setup).alone:
+        raise Stuck("the features of one cell ran out: loosen tol")
+    return replace(cell, degrees=tuple(p + 2 for p in cell.degrees))
 
 
 def _allowance(errors: Host, goal: float) -> float:
@@ -104,91 +133,26 @@ def _allowance(errors: Host, goal: float) -> float:
     return float(np.sqrt(levels.max()))
 
 
-def _changed(setup: Setup, cell: Cell, wanted: Host, rough: Host, most: int) -> Mesh:
-    now, first = np.array(cell.degrees), limits(setup).first
-    halved = np.clip(_HALF_DEGREE * np.minimum(wanted, now), first, most)
-    grown = np.minimum(np.minimum(wanted, 2 * now + 2), limits(setup).most if rough.any() else most)
-    mesh: Mesh = replace(cell, degrees=_even(np.where(rough, halved, grown)))
-    for column in np.flatnonzero(rough).tolist():
-        slack = (
-            setup.extent.time_slack
-            if setup.extent.axes[column] == TIME
-            else setup.extent.solid.slack
-        )
-        if (cell.window.upper - cell.window.lower)[column] < _NARROWEST * slack:
-            raise Stuck("a singularity needs cells too small for float64: loosen tol, or smooth it")
-        mesh = map_leaves(mesh, lambda part, column=column: bisect(setup, part, column))
-    return mesh
+def _plan(system: System, decay: Decay, wanted: Host) -> tuple[Host, Host]:
+    """The next degrees of a cell or its parts, and which columns to cut it across."""
+    limit, alone, now = limits(system.setup), len(system.elements) == 1, decay.degrees
+    most = limit.alone if alone else limit.most
+    # An axis far smoother than the roughest waits: its tail may be the other's noise.
+    tails = decay.tails / decay.tails.max()
+    reach = np.where(decay.is_slow | (now >= most), 1, _BENEFIT_OF_DOUBT) * most
+    rough = (wanted > reach) & (tails >= _NOISE_SHARE)
+    if rough.any():
+        rough |= decay.is_broken
+        halved = np.clip(_HALF_DEGREE * np.minimum(wanted, now + 8), limit.first, limit.most)
+        return np.where(rough, halved, np.minimum(now, limit.most)), rough
+    wanted = np.where(tails >= _NOISE_SHARE, wanted, np.minimum(wanted, now + 2))
+    return np.clip(
+        wanted, 0 if alone else now, np.maximum(now, np.minimum(2 * now + 2, most))
+    ), rough
 
 
 def _even(degrees: Host) -> tuple[int, ...]:
     return tuple((2 * np.ceil(np.maximum(degrees, _LEAST_DEGREE) / 2)).astype(int).tolist())
-
-
-def wanted_degrees(fit: Fit, number: int, piece: Piece, gain: float) -> tuple[Host, Host]:
-    """The degrees that would divide a cell's error by ``gain``, and each axis's present tail."""
-    degrees = fit.system.elements[number].cell.degrees
-    envelopes = _envelopes(fit, number, piece)
-    tails = np.array([envelope[p - 1] for envelope, p in zip(envelopes, degrees, strict=True)])
-    target, wanted = tails.max() / gain, []
-    for envelope, p in zip(envelopes, degrees, strict=True):
-        if envelope[p - 1] <= target:
-            wanted.append(1.0 + np.argmax(envelope <= target))
-        else:
-            rate = np.log(envelope[p // 2 - 1] / envelope[p - 1]) / (p - p // 2)
-            wanted.append(p + np.log(envelope[p - 1] / target) / max(rate, 1e-3))
-    return np.array(wanted), tails
-
-
-def _envelopes(fit: Fit, number: int, piece: Piece) -> list[Host]:
-    """For each axis, the greatest Chebyshev coefficient at or above each degree."""
-    system, setup, element = fit.system, fit.system.setup, fit.system.elements[number]
-    window, degrees = element.cell.window, element.cell.degrees
-    # Lines through the worst interior residual, and through a few points spread over the cell.
-    residuals = np.zeros(len(element.points))
-    residuals[element.row_points] = np.abs(fit.step.residuals[system.row_spans[number]])
-    inside = np.flatnonzero(element.shares)
-    chosen = [inside[residuals[inside].argmax()], *inside[(len(inside) * _SPREAD).astype(int)]]
-    lines = [
-        _chords(setup, window, element.points[chosen], c, p + 3) for c, p in enumerate(degrees)
-    ]
-    points = np.concatenate([line.reshape(-1, len(degrees)) for line in lines])
-    plan = JetPlan(system.plan.jets[: len(setup.symbols)])
-    values = piece.jets(plan, piece.tables(points), len(points))
-    values -= values.mean(axis=1, keepdims=True)
-    for members, size in zip(setup.fields, fit.sizes, strict=True):
-        values[members] /= size
-    envelopes, start = [], 0
-    for line in lines:
-        count = line.shape[1]
-        along = values[:, start : start + len(line) * count].reshape(-1, count)
-        spectrum = np.abs(along @ _chebyshev(count)[1]).max(axis=0, initial=0.0) + 1e-17
-        envelopes.append(np.maximum.accumulate(spectrum[::-1])[::-1])
-        start += len(line) * count
-    return envelopes
-
-
-_SPREAD = (np.arange(1, 6) * 0.618034) % 1
-
-
-@cache
-def _chebyshev(count: int) -> tuple[Host, Host]:
-    """Chebyshev nodes on [0, 1], and the matrix from values there to coefficients."""
-    angles = np.pi * (np.arange(count) + 0.5) / count
-    return (1 - np.cos(angles)) / 2, 2 / count * np.cos(np.outer(angles, np.arange(count)))
-
-
-def _chords(setup: Setup, window: Window, through: Host, column: int, count: int) -> Host:
-    """Nodes on the inside parts of lines along a column, as ``(chords, count, d)``."""
-    axis, timed = setup.extent.axes[column], setup.extent.has_time
-    if axis == TIME:
-        lines = np.arange(len(through))
-        starts, stops = (np.full(len(through), end[0]) for end in (window.lower, window.upper))
-    else:
-        lines, starts, stops = section(setup, window).chords(through[:, timed:], axis)
-    nodes = np.repeat(through[lines, None], count, axis=1)
-    nodes[..., column] = starts[:, None] + (stops - starts)[:, None] * _chebyshev(count)[0]
-    return nodes
 
 
 def for_next_slab(fit: Fit, goal: float) -> tuple[Mesh, float]:
@@ -197,7 +161,9 @@ def for_next_slab(fit: Fit, goal: float) -> tuple[Mesh, float]:
     most = limits(setup).most
     allowed = goal / np.sqrt(len(errors)) / 4
     wanted = {
-        element.cell: wanted_degrees(fit, number, piece, max(errors[number] / allowed, 1e-6))[0]
+        element.cell: measure_decay(fit, number, piece).degrees_for(
+            max(errors[number] / allowed, 1e-6)
+        )
         for number, (element, piece) in enumerate(
             zip(fit.system.elements, leaves(fit.step.expansion.tree), strict=True)
         )

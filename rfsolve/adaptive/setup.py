@@ -43,6 +43,7 @@ class Setup:
         self.steps = 0
         self._max_time, self._max_memory = max_time, max_memory
         self._features: dict[tuple[int, ...], Features] = {}
+        self._placements: dict[tuple[int, ...], Collocation] = {}
         self._skew = self.rng.uniform(0.03, 0.12)
 
         # Panels end at the data's jumps and kinks, so that even a thin layer gets nodes.
@@ -69,6 +70,11 @@ class Setup:
         """Whether space has few enough dimensions to be cut into cells."""
         return len(self.extent.axes) - self.extent.has_time <= MOST_SWEPT_DIMENSIONS
 
+    @property
+    def sudden_times(self) -> list[float]:
+        """The first instant, and those at which the data jump or kink."""
+        return [float(self.extent.box.lower[0]), *self.interior.patches[0].breaks.tolist()]
+
     def features(self, symbol: Symbol, degrees: tuple[int, ...]) -> Features:
         """A symbol's features on a cell; all cells of the same degrees share them."""
         own = tuple(degrees[self.extent.axes.index(axis)] for axis in symbol.axes)
@@ -76,11 +82,14 @@ class Setup:
             self._features[own] = draw_features(self.activation, own, self.rng, self.backend)
         return self._features[own]
 
-    def collocation(self, degrees: tuple[int, ...] | list[int]) -> Collocation:
-        """Nodes enough for features of these degrees."""
+    def collocation(self, degrees: tuple[int, ...] | list[int], spare: bool = True) -> Collocation:
+        """Nodes enough for features of these degrees, with some to spare for the residual."""
         if self.is_swept:
-            counts = node_counts(self.activation, degrees)
-            return Collocation(dict(zip(self.extent.axes, counts, strict=True)), self._skew)
+            counts = tuple(node_counts(self.activation, degrees, spare))
+            if counts not in self._placements:
+                by_axis = dict(zip(self.extent.axes, counts, strict=True))
+                self._placements[counts] = Collocation(by_axis, self._skew)
+            return self._placements[counts]
         cloud = Random(2 * feature_count(degrees), self.rng)
         return Collocation({}, self._skew, cloud)
 
@@ -113,6 +122,8 @@ class Slab:
     """The size of each symbol's variation, by which its features are multiplied."""
     least_sizes: Host
     """For each unknown, what is known from other times of the size that errors compare with."""
+    is_marching: bool = False
+    """Whether the slab is shortened, not cut, where time is the rough axis."""
     handover: float = 0.0
     """How much of the whole span follows, and inherits the error at the slab's end."""
     sentinels: dict[Region, Sample] = field(default_factory=dict)

@@ -7,14 +7,14 @@ from typing import Any
 import numpy as np
 
 from rfsolve.adaptive.adapt import Adapter
+from rfsolve.adaptive.continuation import solve_or_continue
 from rfsolve.adaptive.diagnosis import missing_condition, require_compatible
 from rfsolve.adaptive.march import March, can_march
 from rfsolve.adaptive.mesh import Cell, tight_window
 from rfsolve.adaptive.narrow import post_sentinels
-from rfsolve.adaptive.newton import Diverged
 from rfsolve.adaptive.refine import limits
 from rfsolve.adaptive.setup import Setup, Slab, Stuck
-from rfsolve.adaptive.start import by_continuation, starting_point
+from rfsolve.adaptive.start import starting_point
 from rfsolve.arrays import finite_number, whole_number
 from rfsolve.backend import Backend, get_backend
 from rfsolve.errors import ConvergenceError, ProblemError
@@ -114,10 +114,7 @@ class _Run:
     def at_once(self, tol: float) -> Solution:
         post_sentinels(self._slab)
         start = starting_point(self._slab, self._cell, self._guesses)
-        try:
-            checked = self._adapter.solve(self._slab, self._cell, start, tol)
-        except Diverged:
-            checked = by_continuation(self._adapter, self._slab, self._cell, start, tol)
+        checked = solve_or_continue(self._adapter, self._slab, self._cell, start, tol)
         return self._solution(checked.fine.step.expansion, checked.error)
 
     def march(self, tol: float) -> Solution:

@@ -1,4 +1,4 @@
-"""Where Newton's method starts, and continuation for when that is too far from the solution."""
+"""Where Newton's method starts."""
 
 from __future__ import annotations
 
@@ -7,9 +7,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from rfsolve.adaptive.adapt import Adapter, Checked
-from rfsolve.adaptive.mesh import Cell, Mesh
-from rfsolve.adaptive.newton import Diverged, converge
+from rfsolve.adaptive.mesh import Cell
+from rfsolve.adaptive.newton import converge
 from rfsolve.adaptive.setup import Slab
 from rfsolve.adaptive.system import System
 from rfsolve.arrays import Host
@@ -23,9 +22,6 @@ from rfsolve.symbolic.program import Program, by_axis, stack
 
 # How much flatness counts against the conditions in the default start.
 _FLATNESS = 1e-2
-# The path needs only to keep Newton's method on its branch.
-_PATH_TOLERANCE = 1e-3
-_SHORTEST_STRIDE = 1 / 200
 
 
 class Formulas:
@@ -80,40 +76,3 @@ def starting_point(slab: Slab, cell: Cell, guesses: Mapping[Symbol, Node]) -> Fu
                 Relation(setup.interior, slope, "flatness", _FLATNESS) for slope in slopes
             )
     return converge(System(replace(slab, relations=relations), cell), zero, 1.0).step.expansion
-
-
-def by_continuation(
-    adapter: Adapter, slab: Slab, mesh: Mesh, start: Functions, tol: float
-) -> Checked:
-    """Solve by turning on the nonlinearity in steps, from the equations' tangent at the start."""
-    setup = slab.setup
-    known = {symbol: as_data(start, symbol, setup.extent.axes) for symbol in setup.symbols}
-
-    def blended(relation: Relation, share: float) -> Relation:
-        if relation.is_linear:
-            return relation
-        anchors = {j: nodes.jet(known[j.payload.symbol], j.payload.axes) for j in relation.jets}
-        value, *factors = nodes.substitute([relation.residual, *relation.factors], anchors)
-        tangent = sum(
-            (f * (j - anchors[j]) for f, j in zip(factors, relation.jets, strict=True)), value
-        )
-        return Relation(
-            relation.region, share * relation.residual + (1 - share) * tangent, relation.label
-        )
-
-    reached, stride = -0.25, 0.25
-    while reached < 1:
-        share = min(1.0, max(0.0, reached + stride))
-        eased = replace(slab, relations=[blended(r, share) for r in slab.relations])
-        try:
-            checked = Adapter().solve(eased, mesh, start, max(tol, _PATH_TOLERANCE))
-        except Diverged as failure:
-            if (stride := (share - reached) / 3) < _SHORTEST_STRIDE:
-                raise Diverged(
-                    f"{failure}. Continuation found solutions only up to {reached:.0%} of the "
-                    "nonlinear terms, so there may be no solution; if there is one, give a guess"
-                ) from None
-            continue
-        reached, stride = share, 1.5 * stride
-        mesh, start = checked.coarse.system.mesh, checked.fine.step.expansion
-    return adapter.solve(slab, mesh, start, tol)

@@ -6,6 +6,7 @@ can start from any function, and every step is anchored at zero, which keeps coe
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -16,9 +17,9 @@ from rfsolve.adaptive.joints import Contact, Joint, contacts
 from rfsolve.adaptive.mesh import Cell, Mesh
 from rfsolve.adaptive.setup import Slab
 from rfsolve.arrays import Array, Host
-from rfsolve.geometry.partition import Split, leaves, map_leaves
+from rfsolve.geometry.partition import leaves, map_leaves
 from rfsolve.geometry.placement import Sample
-from rfsolve.linalg.tree import Block, Front, Link, Merge, Motion
+from rfsolve.linalg.tree import Block, Elimination, Link, Merge, Motion
 from rfsolve.results.expansion import Expansion, Functions, JetPlan
 from rfsolve.symbolic.nodes import Jet, Symbol
 
@@ -42,7 +43,7 @@ class Step:
     jets: Host
     residuals: Host
     jumps: Host
-    """The sum of the squared residuals of each joint."""
+    """The residuals of the joints' rows."""
 
 
 class System:
@@ -57,12 +58,11 @@ class System:
         self._probe: Link = (
             previous._probe if previous else Link(PROBES * len(self.setup.fields), 0)
         )
-        self._merges: dict[tuple[Front, ...], Merge] = previous._merges if previous else {}
+        self._merges: list[Merge] = list(previous._merges) if previous else []
         self._gather_elements({e.cell: e for e in previous.elements} if previous else {})
         self._join(previous._joints if previous else {})
         self.setup.require_memory(self._bytes())
         self._bind_rows()
-        self._root: Front | None = None
 
     def _gather_elements(self, old: dict[Cell, Element]) -> None:
         self.elements: list[Element] = []
@@ -137,60 +137,38 @@ class System:
 
     def factorise(self, factors: Host, staleness: float) -> None:
         """Factorise the cells whose rows are new, or have changed by more than a fraction."""
-        blocks: dict[Cell, Block] = {}
+        self._blocks: list[Block] = []
         for element, span, joints in zip(
             self.elements, self.row_spans, self._joints_of, strict=True
         ):
-            if element.factors is None or (
-                not self.is_linear and _drift(element, factors[:, span]) > staleness
-            ):
-                element.factorise(factors[:, span])
-            blocks[element.cell] = element.block(joints, self._probe)
-        self._blocks = list(blocks.values())
-        # Drop the stale fronts first, so that two trees are never held at once.
-        self._root, old, self._merges = None, self._merges, {}
-        alive: set[Front] = set(self._blocks)
-        for children, front in list(old.items()):
-            if alive.issuperset(children):
-                alive.add(front)
-            else:
-                del old[children]
-
-        def merged(*children: Front) -> Front:
-            self.setup.require_time()
-            self._merges[children] = old.get(children) or Merge(children)
-            return self._merges[children]
-
-        def reduced(mesh: Mesh) -> Front:
-            if isinstance(mesh, Split):
-                return merged(reduced(mesh.below), reduced(mesh.above))
-            return blocks[mesh]
-
-        self._root = reduced(self.mesh) if len(blocks) > 1 else merged(*blocks.values())
+            own = factors[:, span]
+            if element.factors is None or (not self.is_linear and _drift(element, own) > staleness):
+                element.factorise(own)
+            self._blocks.append(element.block(joints, self._probe))
+        self._tree = Elimination(self._blocks, self._merges, self.setup.require_time)
+        self._merges = self._tree.merges
         self.weights = np.concatenate([e.weights for e in self.elements])
         self._factors = np.hstack([e.factors for e in self.elements if e.factors is not None])
-        self._measure_influence(self._root.influence())
+        self._measure_influence(self._tree.influence())
 
     def _measure_influence(self, motion: Motion) -> None:
-        """The squared error of each field that unit residuals in a cell or a joint would cause."""
+        """The squared error of each field that a unit residual in each row would cause."""
         self._adjoint = motion
-        moves = self._fetch([motion.blocks[block] for block in self._blocks])
-        by_field = (moves**2).reshape(len(moves), -1, PROBES).sum(axis=2)
-        starts = np.cumsum([0] + [e.size for e in self.elements[:-1]])
-        self.cell_influence = np.add.reduceat(by_field, starts)
-        squares = self._by_joint(motion, moves.shape[1])
-        self.joint_influence = squares.reshape(len(squares), by_field.shape[1], PROBES).sum(axis=2)
+        damping, rows = zip(*(b.qr.rows_of(motion[b]) for b in self._blocks), strict=True)
 
-    def _fetch(self, arrays: list[Array]) -> Host:
-        return self.setup.backend.to_host(self.setup.backend.xp.concat(arrays, axis=0))
+        def by_field(moves: Host) -> Host:
+            return np.asarray((moves**2).reshape(-1, len(self.setup.fields), PROBES).sum(axis=2))
 
-    def _by_joint(self, motion: Motion, columns: int) -> Host:
-        if not self.joints:
-            return np.empty((0, columns))
-        order = {link: i for i, link in enumerate(k for links, _ in motion.links for k in links)}
-        starts = np.cumsum([0] + [link.size for link in order])[:-1]
-        squares = np.add.reduceat(self._fetch([rows for _, rows in motion.links]) ** 2, starts)
-        return np.asarray(squares[[order[joint] for joint in self.joints]])
+        self.influence = by_field(np.vstack([self._fetch(rows), self._joint_rows(motion)]))
+        """Rows by fields: the cells' rows, then the joints'."""
+        self.damping_influence = by_field(self._fetch(damping)).sum(axis=0)
+
+    def _fetch(self, arrays: Sequence[Array]) -> Host:
+        return self.setup.backend.to_host(self.setup.backend.xp.concat(list(arrays), axis=0))
+
+    def _joint_rows(self, motion: Motion) -> Host:
+        rows = [motion[joint] for joint in self.joints]
+        return self._fetch([*rows, motion[self._blocks[0]][:0, :]])
 
     def step(self, state: Linearisation) -> Step:
         """Solve the equations as linearised at a state, with the Jacobian last factorised."""
@@ -207,22 +185,20 @@ class System:
             expansion,
             jets,
             self.weights * (state.residuals + change),
-            self._by_joint(motion, 1)[:, 0],
+            self._joint_rows(motion)[:, 0],
         )
 
     def respond(self, targets: Host, offsets: dict[Symbol, float]) -> tuple[Expansion, Motion]:
         """The functions whose rows of the Jacobian best meet some targets."""
-        assert self._root is not None
         column = self.setup.backend.asarray((self.weights * targets)[:, None])
-        spans = zip(self._blocks, self.row_spans, strict=True)
-        coefficients, motion = self._root.solve({block: column[span, :] for block, span in spans})
-        return self._expansion([coefficients[block] for block in self._blocks], offsets), motion
+        coefficients, motion = self._tree.solve([column[span, :] for span in self.row_spans])
+        return self._expansion(coefficients, offsets), motion
 
-    def softest_mode(self, field: int) -> tuple[Expansion, float]:
-        """The functions that the rows hold least firmly, and their coefficients' norm."""
+    def softest_mode(self, field: int) -> Expansion:
+        """The functions that move a field most for the least residual."""
         column = slice(field * PROBES, field * PROBES + 1)
-        columns = [b.displacement(self._adjoint.blocks[b][:, column]) for b in self._blocks]
-        return self._expansion(columns, {}), float(np.linalg.norm(self._fetch(columns)))
+        moves = [b.displacement(self._adjoint[b][:, column]) for b in self._blocks]
+        return self._expansion(moves, {})
 
     def _expansion(self, columns: list[Array], offsets: dict[Symbol, float]) -> Expansion:
         pieces = {e.cell: e.piece(c, offsets) for e, c in zip(self.elements, columns, strict=True)}

@@ -51,6 +51,23 @@ class Placement(ABC):
         surface turns back, so that the cross-section shrinks like a square root.
         """
 
+    def line(self, axis: int) -> tuple[Host, Host]:
+        """The positions and weights on a line that is one panel of length 1."""
+        return self.fractions(axis, np.zeros(1, int), np.ones(1), False)[1:]
+
+    def grid(self, lower: Host, upper: Host) -> Sample:
+        """The nodes of a box that no surface cuts, which may be flat."""
+        points, weights = lower[None], np.ones(1)
+        for axis in np.flatnonzero(upper > lower).tolist():
+            (positions, parts), length = self.line(axis), upper[axis] - lower[axis]
+            points = np.repeat(points[:, None], len(parts), axis=1)
+            points[..., axis] += length * positions
+            points, weights = (
+                points.reshape(-1, len(lower)),
+                np.outer(weights, length * parts).ravel(),
+            )
+        return Sample(points, weights)
+
     @abstractmethod
     def cloud(self, dimension: int, share: int = 1) -> Host:
         """Points of the unit cube, past three dimensions; ``share`` such batches will be taken."""
@@ -102,6 +119,12 @@ class Collocation(Placement):
 
     def __init__(self, counts: Mapping[int, int], skew: float, cloud: Random | None = None) -> None:
         self._counts, self._skew, self._cloud = counts, skew, cloud
+        self._lines: dict[int, tuple[Host, Host]] = {}
+
+    def line(self, axis: int) -> tuple[Host, Host]:
+        if axis not in self._lines:
+            self._lines[axis] = super().line(axis)
+        return self._lines[axis]
 
     def fractions(
         self, axis: int, lines: Host, lengths: Host, rounded: bool

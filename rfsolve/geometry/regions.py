@@ -188,17 +188,28 @@ class Patch:
         return aligned and abs(face.lower[axis] - position) <= self.extent.solid.slack
 
     def _over_time(self, sample: Sample, placement: Placement, start: float, stop: float) -> Sample:
-        count = len(sample.weights)
-        if self.instant is not None or start == stop:
+        count, breaks = (
+            len(sample.weights),
+            self.breaks[(self.breaks > start) & (self.breaks < stop)],
+        )
+        if self.instant is not None or start == stop or not count:
             times = np.full(count, start if self.instant is None else self.instant)
+            return sample._replace(points=np.column_stack([times, sample.points]))
+        if placement.exact and not len(breaks):
+            position, weight = placement.line(TIME)
+            line = np.repeat(np.arange(count), len(weight))
+            times, weight = np.tile(
+                [start + (stop - start) * position, (stop - start) * weight], count
+            )
         else:
-            ends = np.r_[start, self.breaks[(self.breaks > start) & (self.breaks < stop)], stop]
+            ends = np.r_[start, breaks, stop]
             lines = np.repeat(np.arange(count), len(ends) - 1)
             starts, lengths = np.tile(ends[:-1], count), np.tile(np.diff(ends), count)
             panel, position, weight = placement.fractions(TIME, lines, lengths, False)
-            sample, times = sample.take(lines[panel]), starts[panel] + position * lengths[panel]
-            sample = sample._replace(weights=sample.weights * weight * lengths[panel])
-        return sample._replace(points=np.column_stack([times, sample.points]))
+            line, weight = lines[panel], weight * lengths[panel]
+            times = starts[panel] + position * lengths[panel]
+        points, weights, normals = sample.take(line)
+        return Sample(np.column_stack([times, points]), weights * weight, normals)
 
     def without(self, other: Patch) -> Patch:
         """This patch less another. Taking away something of lower dimension changes nothing."""

@@ -187,16 +187,16 @@ class ImplicitSolid(BoxSolid):
 
     def __init__(self, level: Node, lower: Host, upper: Host) -> None:
         super().__init__(lower, upper)
-        self._level = LevelSet(level, lower, upper)
+        self.level, self._zeros = level, LevelSet(level, lower, upper)
 
     def inside(self, points: Host) -> Host:
-        return np.asarray((super().distance(points) < 0) & (self._level.values(points) < 0))
+        return np.asarray((super().distance(points) < 0) & (self._zeros.values(points) < 0))
 
     def distance(self, points: Host) -> Host:
-        return np.asarray(np.maximum(super().distance(points), self._level.distance(points)))
+        return np.asarray(np.maximum(super().distance(points), self._zeros.distance(points)))
 
     def faces(self) -> list[Surface]:
-        return super().faces() + zero_surfaces(self._level.level, self.lower, self.upper)
+        return super().faces() + zero_surfaces(self.level, self.lower, self.upper)
 
 
 class Combination(Solid):

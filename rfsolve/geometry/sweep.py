@@ -51,13 +51,20 @@ class Section:
         if self.solid.dimension > MOST_SWEPT_DIMENSIONS:
             sample = Sample(*self.solid.scatter(placement.cloud))
             return sample.take(self._holds(sample.points) & self.window.holds(sample.points))
-        return self._sweep(self._free_axes()).nodes(placement)
+        sweep = self._sweep(self._free_axes())
+        if sweep.surfaces or self.mask or not placement.exact:
+            return sweep.nodes(placement)
+        sample = placement.grid(self.lower, self.upper)
+        return sample if self._holds(sample.points[:1])[0] else sample.take(slice(0))
 
-    def extent(self, axis: int) -> tuple[float, float] | None:
-        """The least and greatest position along an axis, or None if the section is empty."""
+    def stretches(self, axis: int) -> Host:
+        """The separate ranges along an axis that the section occupies, as rows (start, stop)."""
         order = sorted(self._free_axes(), key=lambda other: other != axis)
         _, starts, stops = self._sweep(order).panels(self.lower[None], 0, MIDPOINTS, prune=True)
-        return (float(starts.min()), float(stops.max())) if len(starts) else None
+        apart = starts[1:] - stops[:-1] > self.solid.slack
+        return np.column_stack(
+            [np.append(starts[:1], starts[1:][apart]), np.append(stops[:-1][apart], stops[-1:])]
+        )
 
     def corners(self, axis: int) -> Host:
         """The positions along an axis, between the walls, of corners and of faces across it."""

@@ -43,6 +43,15 @@ class DampedQR:
             projected, start = rotation.project(stacked), start + count
         return self.backend.solve_upper(self.triangle, projected)
 
+    def rows_of(self, moves: Array) -> tuple[Array, Array]:
+        """What the damping's rows and the matrix's rows make of ``R⁻¹ moves``."""
+        parts = [self.backend.zeros(0, moves.shape[1])]
+        for rotation, _ in reversed(self._rotations):
+            expanded = rotation.expand(moves)
+            moves = expanded[: self.size, :]
+            parts.append(expanded[self.size :, :])
+        return moves, self.backend.xp.concat(parts[::-1], axis=0)
+
 
 def _damping(backend: Backend, size: int, damping: float) -> Array:
     # Transposed, to be in the column-major order that LAPACK works on in place.

@@ -1,20 +1,22 @@
-"""The implicit step over a tree of blocks that are coupled by a few rows, the links.
+"""The implicit step for blocks that are coupled by a few rows, the links, solved up a tree.
 
 Each block is first solved alone by its damped QR. Moving it from there by ``R⁻¹ z`` costs
-``|z|²``, and changes its links' residuals by a matrix times ``z``. A front is a subtree reduced to
-that form. Merging fronts takes one QR, which settles the links that close between them and leaves
-no more directions than open link rows. This is the square-root form of Gaussian conditioning: it
-uses only orthogonal operations, and no matrix is larger than the links around one subtree.
+``|z|²``, and changes its links' residuals by a matrix times ``z``. A front is a set of blocks
+reduced to that form. Merging fronts takes one QR, which settles the links that close between them
+and leaves no more directions than open link rows. This is the square-root form of Gaussian
+conditioning: it is orthogonal throughout, and no matrix is larger than the links around one front.
 """
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import heapq
+import itertools
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from rfsolve.arrays import Array
+from rfsolve.arrays import Array, Host
 from rfsolve.backend import Backend
 from rfsolve.linalg.dense import DampedQR
 
@@ -23,50 +25,20 @@ from rfsolve.linalg.dense import DampedQR
 class Link:
     """``size`` rows that are sums over ``members`` blocks, and should be zero.
 
-    A link with no members never closes: it only observes, as ``Front.influence`` needs.
+    A link with no members never closes: it only observes, for ``Elimination.influence``.
     """
 
     size: int
     members: int
 
 
-@dataclass
-class Motion:
-    """What a pass down the tree finds: ``z`` for each block, and the residuals of the links."""
-
-    blocks: dict[Block, Array]
-    links: list[tuple[list[Link], Array]]
-
-
 class Front:
-    """A subtree, as its ``reach``: the open links' rows by the directions that it can move in."""
+    """Some blocks, as their ``reach``: the open links' rows by the directions of movement."""
 
     backend: Backend
     reach: Array
     open: dict[Link, int]
     """The open links, in the order of their rows, and how many members each has here."""
-
-    def solve(self, targets: dict[Block, Array]) -> tuple[dict[Block, Array], Motion]:
-        """The coefficients of each block that minimise all rows, links and damping together."""
-        alone = {block: block.qr.solve(target) for block, target in targets.items()}
-        settled: dict[Front, Array] = {}
-        columns = self._ascend(alone, settled).shape[1]
-        motion = Motion({}, [])
-        self._descend(self.backend.zeros(self.reach.shape[1], columns), settled, motion)
-        return {b: alone[b] + b.displacement(z) for b, z in motion.blocks.items()}, motion
-
-    def influence(self) -> Motion:
-        """How much each block's rows and each link move the observing link: the adjoint solve."""
-        motion = Motion({}, [])
-        self._descend(self.reach.T, {}, motion)
-        return motion
-
-    def _ascend(self, alone: dict[Block, Array], settled: dict[Front, Array]) -> Array:
-        """Settle the closed links, and return the residuals of the open ones."""
-        raise NotImplementedError
-
-    def _descend(self, move: Array, settled: dict[Front, Array], motion: Motion) -> None:
-        raise NotImplementedError
 
 
 class Block(Front):
@@ -81,12 +53,6 @@ class Block(Front):
         """The change of coefficients ``R⁻¹ z``."""
         return self.backend.solve_upper(self.qr.triangle, move)
 
-    def _ascend(self, alone: dict[Block, Array], settled: dict[Front, Array]) -> Array:
-        return self.backend.matmul(self.coupling.T, alone[self])
-
-    def _descend(self, move: Array, settled: dict[Front, Array], motion: Motion) -> None:
-        motion.blocks[self] = move
-
 
 class Merge(Front):
     """Fronts joined by the links that have all their members among them."""
@@ -94,55 +60,140 @@ class Merge(Front):
     def __init__(self, children: Sequence[Front]) -> None:
         self.children, self.backend = tuple(children), children[0].backend
         backend, xp = self.backend, self.backend.xp
-        seen: dict[Link, int] = {}
-        for child in children:
-            for link, count in child.open.items():
-                seen[link] = seen.get(link, 0) + count
-        self._closed = [link for link, count in seen.items() if count == link.members]
-        self.open = {link: count for link, count in seen.items() if count != link.members}
-        links = [*self._closed, *self.open]
-        self._rows = [backend.asarray(_rows_in(child, links)) for child in children]
-        self._settled = settled = sum(link.size for link in self._closed)
+        self.closed, self.open = _close(children)
+        self._rows = [backend.asarray(_rows_in(c, [*self.closed, *self.open])) for c in children]
+        self.rank = rank = sum(link.size for link in self.closed)
 
         # The closed rows' own residuals are further directions, each costing its square.
         parts = [self._gather(i, child.reach) for i, child in enumerate(children)]
-        slack = backend.zeros(parts[0].shape[0], settled)
-        slack[:settled, :] = backend.eye(settled)
-        self._rotation, triangle = backend.qr(xp.concat([*parts, slack], axis=1).T)
-        self._pivot = xp.asarray(triangle[:settled, :settled], copy=True)
-        self._spill = xp.asarray(triangle[:settled, settled:].T, copy=True)
-        self.reach = xp.asarray(triangle[settled:, settled:].T, copy=True)
+        slack = backend.zeros(parts[0].shape[0], rank)
+        slack[:rank, :] = backend.eye(rank)
+        self.rotation, triangle = backend.qr(xp.concat([*parts, slack], axis=1).T)
+        self._pivot = xp.asarray(triangle[:rank, :rank], copy=True)
+        self._spill = xp.asarray(triangle[:rank, rank:].T, copy=True)
+        self.reach = xp.asarray(triangle[rank:, rank:].T, copy=True)
 
     def _gather(self, child: int, rows: Array) -> Array:
         """A child's rows in this front's order, with zeros for the links that it lacks."""
         padded = self.backend.xp.concat([rows, self.backend.zeros(1, rows.shape[1])], axis=0)
         return self.backend.xp.take(padded, self._rows[child], axis=0)
 
-    def _ascend(self, alone: dict[Block, Array], settled: dict[Front, Array]) -> Array:
-        parts = (self._gather(i, c._ascend(alone, settled)) for i, c in enumerate(self.children))
-        residuals: Array = sum(parts)
-        if not self._settled:
-            return residuals
-        closed, still_open = residuals[: self._settled, :], residuals[self._settled :, :]
-        settled[self] = -self.backend.solve_upper(self._pivot, closed, transpose=True)
-        return still_open + self.backend.matmul(self._spill, settled[self])
-
-    def _descend(self, move: Array, settled: dict[Front, Array], motion: Motion) -> None:
-        own = settled[self] if self in settled else self.backend.zeros(self._settled, move.shape[1])
-        moves, start = self._rotation.expand(self.backend.xp.concat([own, move], axis=0)), 0
-        for child in self.children:
-            stop = start + child.reach.shape[1]
-            child._descend(moves[start:stop, :], settled, motion)
-            start = stop
-        if self._closed:
-            motion.links.append((self._closed, -moves[start:, :]))
+    def settle(self, residuals: Iterable[Array]) -> tuple[Array, Array]:
+        """From the children's residuals, the move that settles the closed links, and the rest."""
+        total: Array = sum(self._gather(i, part) for i, part in enumerate(residuals))
+        move, still_open = total[: self.rank, :], total[self.rank :, :]
+        if self.rank:
+            move = -self.backend.solve_upper(self._pivot, move, transpose=True)
+        return move, still_open + self.backend.matmul(self._spill, move)
 
 
-def _rows_in(front: Front, links: list[Link]) -> Array:
+def _close(fronts: Sequence[Front]) -> tuple[list[Link], dict[Link, int]]:
+    seen = dict(fronts[0].open)
+    for front in fronts[1:]:
+        for link, count in front.open.items():
+            seen[link] = seen.get(link, 0) + count
+    closed = [link for link, count in seen.items() if count == link.members]
+    return closed, {link: count for link, count in seen.items() if count != link.members}
+
+
+def _rows_in(front: Front, links: list[Link]) -> Host:
     """Where the rows of the links are in a front; one past its last for those that it lacks."""
-    ends = np.cumsum([link.size for link in front.open])
-    starts = {link: end - link.size for link, end in zip(front.open, ends.tolist(), strict=True)}
+    ends = list(itertools.accumulate(link.size for link in front.open))
+    starts = dict(zip(front.open, [0, *ends], strict=False))
     sizes = np.array([link.size for link in links])
     first = np.array([starts.get(link, ends[-1]) for link in links])
     rows = np.arange(sizes.sum()) + np.repeat(first - (np.cumsum(sizes) - sizes), sizes)
-    return np.minimum(rows, ends[-1])
+    return np.asarray(np.minimum(rows, ends[-1]))
+
+
+Motion = dict[Block | Link, Array]
+"""What a pass down the tree finds: ``z`` for each block, and minus the residual of each link."""
+
+
+class Elimination:
+    """The tree of merges over some blocks.
+
+    Those of the ``earlier`` merges whose blocks are all still there are kept. The rest is built
+    greedily, smallest front first, which suits graded meshes as well as even ones. ``pause`` is
+    called before each factorisation.
+    """
+
+    def __init__(
+        self, blocks: Sequence[Block], earlier: list[Merge], pause: Callable[[], None]
+    ) -> None:
+        self._blocks, self._backend, self._pause = blocks, blocks[0].backend, pause
+        self._tops: dict[Front, None] = dict.fromkeys(blocks)
+        self.merges: list[Merge] = []
+        for merge in earlier:
+            if all(child in self._tops for child in merge.children):
+                self._adopt(merge)
+        # So that two trees are never held at once.
+        earlier.clear()
+        self._merge_neighbours()
+        if len(self._tops) > 1 or not self.merges:
+            self._adopt(Merge(list(self._tops)))
+
+    def _adopt(self, merge: Merge) -> None:
+        for child in merge.children:
+            del self._tops[child]
+        self._tops[merge] = None
+        self.merges.append(merge)
+
+    def _merge_neighbours(self) -> None:
+        holders: dict[Link, Front] = {}
+        neighbours: dict[Front, dict[Front, int]] = {front: {} for front in self._tops}
+        for front in self._tops:
+            for link in front.open:
+                if link.members == 2 and (other := holders.setdefault(link, front)) is not front:
+                    shared = neighbours[front].get(other, 0) + link.size
+                    neighbours[front][other] = neighbours[other][front] = shared
+        queue: list[tuple[int, int, Front, Front]] = []
+        ticket = itertools.count()
+
+        def offer(front: Front) -> None:
+            for other, shared in neighbours[front].items():
+                left_open = front.reach.shape[0] + other.reach.shape[0] - 2 * shared
+                heapq.heappush(queue, (left_open, next(ticket), front, other))
+
+        for front in self._tops:
+            offer(front)
+        while queue:
+            *_, a, b = heapq.heappop(queue)
+            if a in self._tops and b in self._tops:
+                self._pause()
+                self._adopt(merge := Merge([a, b]))
+                neighbours[merge] = around = {}
+                for child in (a, b):
+                    for other, shared in neighbours.pop(child).items():
+                        if other in self._tops:
+                            del neighbours[other][child]
+                            around[other] = neighbours[other][merge] = around.get(other, 0) + shared
+                offer(merge)
+
+    def solve(self, targets: Sequence[Array]) -> tuple[list[Array], Motion]:
+        """The coefficients of each block that minimise all rows, links and damping together."""
+        alone = {b: b.qr.solve(target) for b, target in zip(self._blocks, targets, strict=True)}
+        residuals: dict[Front, Array] = {
+            block: self._backend.matmul(block.coupling.T, c) for block, c in alone.items()
+        }
+        settled = {}
+        for merge in self.merges:
+            settled[merge], residuals[merge] = merge.settle(map(residuals.pop, merge.children))
+        at_rest = self._backend.zeros(self.merges[-1].reach.shape[1], targets[0].shape[1])
+        motion = self._descend(at_rest, settled)
+        return [c + block.displacement(motion[block]) for block, c in alone.items()], motion
+
+    def influence(self) -> Motion:
+        """How much each block's rows and each link move the observing link: the adjoint solve."""
+        return self._descend(self.merges[-1].reach.T, {})
+
+    def _descend(self, move: Array, settled: dict[Merge, Array]) -> Motion:
+        found: dict[Front | Link, Array] = {self.merges[-1]: move}
+        for merge in reversed(self.merges):
+            own = settled[merge] if settled else self._backend.zeros(merge.rank, move.shape[1])
+            moves = merge.rotation.expand(self._backend.xp.concat([own, found.pop(merge)], axis=0))
+            start = 0
+            for part in (*merge.children, *merge.closed):
+                size = part.size if isinstance(part, Link) else part.reach.shape[1]
+                found[part], start = moves[start : start + size, :], start + size
+        return {part: rows for part, rows in found.items() if isinstance(part, Block | Link)}

@@ -160,7 +160,9 @@ class _LatticeTable:
             zip(features.frequencies, points.T, strict=True)
         ):
             # Collocation points share few positions along each axis.
-            positions, where = np.unique(column, return_inverse=True)
+            ordered = np.sort(column)
+            positions = ordered[np.append(True, ordered[1:] != ordered[:-1])]
+            where = np.searchsorted(positions, column)
             waves = xp.exp(backend.asarray(1j * frequencies[:, None] * positions))
             if axis:
                 waves = xp.concat([xp.conj(xp.flip(waves, axis=0)[:-1, :]), waves], axis=0)

@@ -44,12 +44,11 @@ def feature_count(degrees: Sequence[int]) -> int:
     return 2 * len(_lattice(degrees)) if len(degrees) else 1
 
 
-def node_counts(activation: str, degrees: Sequence[int]) -> list[int]:
+def node_counts(activation: str, degrees: Sequence[int], spare: bool) -> list[int]:
     """Collocation nodes along each axis that leave no combination of the features unseen."""
-    if activation == "sin":
-        return [p + 2 + (len(degrees) < 3) for p in degrees]
+    extra = 1 + spare * (2 if len(degrees) < 3 else 1)
     # Random directions span total degrees, which reach further along an axis than a lattice does.
-    return [p + p // 4 + 3 for p in degrees]
+    return [p + extra + (p // 4 if activation != "sin" else 0) for p in degrees]
 
 
 def spread(

@@ -77,7 +77,7 @@ class Problem:
         if axis == TIME:
             return float(extent.box.lower[0]), float(extent.box.upper[0])
         section = self.domain.interior.patches[0].section(extent.box)
-        start, stop = section.extent(axis) or (0.0, 0.0)
+        start, stop = section.stretches(axis).ravel()[[0, -1]].tolist()
         for here, there in ((start, stop), (stop, start)):
             try:
                 points = (

@@ -1,0 +1,67 @@
+"""Grading the mesh towards corners and edges where the solution is singular."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+
+from rfsolve.adaptive.mesh import Cell, Mesh, cut
+from rfsolve.adaptive.newton import Fit
+from rfsolve.adaptive.system import System
+from rfsolve.geometry.partition import map_leaves
+
+Corner = dict[int, float]
+"""A corner or an edge of a cell, as its position along two or more columns."""
+
+# A corner is singular if this share of the squared residual lies within this fraction of the cell
+# from it. An even residual has a sixteenth there.
+_SHARE, _NEAR = 0.45, 0.15
+# Cutting this close to it takes half the rounds of bisection, and leaves neighbours easy.
+_GRADING = 0.25
+
+
+def singular_corner(fit: Fit, number: int) -> Corner:
+    """The corner or edge of a cell where its residual gathers, if there is one."""
+    window = fit.system.elements[number].cell.window
+    points, squares = fit.residuals_in(number)
+    fractions = (points - window.lower) / (window.upper - window.lower)
+    corner: Corner = {}
+    near = np.ones(len(points), bool)
+    walls = np.stack([fractions < _NEAR, fractions > 1 - _NEAR])
+    shares = (walls * squares[:, None]).sum(axis=1)
+    for column in np.argsort(-shares.max(axis=0)).tolist():
+        side = int(shares[:, column].argmax())
+        if squares[near & walls[side, :, column]].sum() > _SHARE * squares.sum():
+            near &= walls[side, :, column]
+            corner[column] = float((window.lower, window.upper)[side][column])
+    if fit.system.slab.is_marching and corner.get(0) not in fit.system.setup.sudden_times:
+        # Away from the data's own jumps, a front is only passing through the corner.
+        corner.pop(0, None)
+    return corner if len(corner) > 1 else {}
+
+
+def graded_towards(system: System, cell: Cell, corner: Corner, degree: int) -> dict[Cell, Mesh]:
+    """Cut a cell near its corner, and so every other there that is not already much smaller."""
+    columns, position = list(corner), np.array(list(corner.values()))
+    others = [column for column in range(len(cell.degrees)) if column not in corner]
+
+    def touches(other: Cell) -> bool:
+        lower, upper = other.window.lower, other.window.upper
+        beside = np.minimum(upper, cell.window.upper) > np.maximum(lower, cell.window.lower)
+        at_corner = (lower[columns] == position) | (upper[columns] == position)
+        return bool(at_corner.all() and beside[others].all())
+
+    changes: dict[Cell, Mesh] = {}
+    for other in filter(touches, (element.cell for element in system.elements)):
+        lower, upper = other.window.lower, other.window.upper
+        wide = (upper - lower) > (cell.window.upper - cell.window.lower) / 2
+        fractions = {
+            column: _GRADING if lower[column] == at else 1 - _GRADING
+            for column, at in corner.items()
+            if wide[column] and not (system.slab.is_marching and column == 0)
+        }
+        degrees = tuple(degree if i in corner else p for i, p in enumerate(other.degrees))
+        parts = cut(system.setup, Cell(other.window, degrees), fractions)
+        changes[other] = map_leaves(parts, lambda part: replace(part, is_singular=touches(part)))
+    return changes

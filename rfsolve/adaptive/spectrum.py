@@ -1,0 +1,115 @@
+"""How fast a cell's solution converges along each axis, from its Chebyshev coefficients."""
+
+from __future__ import annotations
+
+from functools import cache
+from typing import NamedTuple
+
+import numpy as np
+
+from rfsolve.adaptive.mesh import section
+from rfsolve.adaptive.newton import Fit
+from rfsolve.adaptive.setup import Setup
+from rfsolve.arrays import Host
+from rfsolve.geometry.partition import Window
+from rfsolve.results.expansion import JetPlan, Piece
+from rfsolve.symbolic.nodes import TIME
+
+# Coefficients that fall by less than this a degree mean a singularity nearby. Those that fall
+# faster go on to fall faster still, by about the second factor.
+_SLOW_DECAY, _SPEEDUP = 0.5, 1.3
+# Fractions of a cell's list of points that lie evenly over it, whatever the grid.
+_SPREAD = (np.arange(1, 6) * 0.618034) % 1
+
+
+class Decay(NamedTuple):
+    """For each column: the degree, the coefficients' size there, their rate of decay, and all."""
+
+    degrees: Host
+    tails: Host
+    rates: Host
+    envelopes: list[Host]
+    is_broken: Host
+    """Whether a hole interrupts the lines, so that they show only part of the difficulty."""
+
+    @property
+    def is_slow(self) -> Host:
+        """Which columns converge too slowly for more features to pay."""
+        return self.rates < _SLOW_DECAY
+
+    def degrees_for(self, gain: float) -> Host:
+        """The degrees that would divide the cell's error by ``gain``, which may be below 1."""
+        target = self.tails.max() / gain
+        lowered = [1 + np.argmax(envelope <= target) for envelope in self.envelopes]
+        raised = self.degrees + np.log(self.tails / target) / self.rates
+        return np.where(self.tails <= target, lowered, raised)
+
+
+def measure_decay(fit: Fit, number: int, piece: Piece) -> Decay:
+    """The decay in one of a fit's cells."""
+    degrees = fit.system.elements[number].cell.degrees
+    envelopes, broken = _envelopes(fit, number, piece)
+    tails, rates = np.array([_tail(e, p) for e, p in zip(envelopes, degrees, strict=True)]).T
+    return Decay(np.array(degrees), tails, rates, envelopes, broken)
+
+
+def _tail(envelope: Host, degree: int) -> tuple[float, float]:
+    """The size of the coefficients at the top degree, and their logarithmic rate of decay."""
+
+    def rate(low: int, high: int) -> float:
+        return float(np.log(envelope[low] / envelope[high]) / (high - low))
+
+    late = 3 * degree // 4
+    if (early := rate(max(1, degree // 2 - 2), late)) < _SLOW_DECAY:
+        # A fit of a rough function falls off at its last degrees, though the function does not.
+        carried = envelope[late] * np.exp(-early * (degree - 1 - late))
+        return max(carried, envelope[degree - 1]), max(early, 1e-3)
+    return envelope[degree - 1], max(_SPEEDUP * rate(degree // 2 - 1, degree - 1), _SLOW_DECAY)
+
+
+def _envelopes(fit: Fit, number: int, piece: Piece) -> tuple[list[Host], Host]:
+    """For each axis, the greatest Chebyshev coefficient at or above each degree; and holes."""
+    system, setup, element = fit.system, fit.system.setup, fit.system.elements[number]
+    window, degrees = element.cell.window, element.cell.degrees
+    # Lines through the worst interior residual, and through a few points spread over the cell.
+    residuals = np.zeros(len(element.points))
+    residuals[element.row_points] = np.abs(fit.step.residuals[system.row_spans[number]])
+    inside = np.flatnonzero(element.shares)
+    chosen = [inside[residuals[inside].argmax()], *inside[(len(inside) * _SPREAD).astype(int)]]
+    lines = [
+        _chords(setup, window, element.points[chosen], c, p + 3) for c, p in enumerate(degrees)
+    ]
+    points = np.concatenate([line.reshape(-1, len(degrees)) for line in lines])
+    plan = JetPlan(system.plan.jets[: len(setup.symbols)])
+    values = piece.jets(plan, piece.tables(points), len(points))
+    values -= values.mean(axis=1, keepdims=True)
+    for members, size in zip(setup.fields, fit.sizes, strict=True):
+        values[members] /= size
+    envelopes, start = [], 0
+    for line in lines:
+        count = line.shape[1]
+        along = values[:, start : start + len(line) * count].reshape(-1, count)
+        spectrum = np.abs(along @ _chebyshev(count)[1]).max(axis=0, initial=0.0) + 1e-17
+        envelopes.append(np.maximum.accumulate(spectrum[::-1])[::-1])
+        start += len(line) * count
+    return envelopes, np.array([len(line) > len(chosen) for line in lines])
+
+
+@cache
+def _chebyshev(count: int) -> tuple[Host, Host]:
+    """Chebyshev nodes on [0, 1], and the matrix from values there to coefficients."""
+    angles = np.pi * (np.arange(count) + 0.5) / count
+    return (1 - np.cos(angles)) / 2, 2 / count * np.cos(np.outer(angles, np.arange(count)))
+
+
+def _chords(setup: Setup, window: Window, through: Host, column: int, count: int) -> Host:
+    """Nodes on the inside parts of lines along a column, as ``(chords, count, d)``."""
+    axis, timed = setup.extent.axes[column], setup.extent.has_time
+    if axis == TIME:
+        lines = np.arange(len(through))
+        starts, stops = (np.full(len(through), end[0]) for end in (window.lower, window.upper))
+    else:
+        lines, starts, stops = section(setup, window).chords(through[:, timed:], axis)
+    nodes = np.repeat(through[lines, None], count, axis=1)
+    nodes[..., column] = starts[:, None] + (stops - starts)[:, None] * _chebyshev(count)[0]
+    return nodes
