@@ -21,6 +21,8 @@ from rfsolve.models.jets import VALUE, Activated, Channels, Operator, channels_f
 # cache, while fixed features are only multiplied, and larger blocks hide more Python.
 _NETWORK_BLOCK, _FEATURE_BLOCK = 1 << 15, 1 << 21
 _FEWEST_POINTS = 256
+# The largest freed array that glibc takes as a sign of the memory that a program keeps reusing.
+_HEAP_HINT = 30 << 20
 
 
 class Layer(NamedTuple):
@@ -111,6 +113,9 @@ class TrainedLayers:
         inner = [part.ravel() for w, b, _ in layers for part in (w, b) if part is not None]
         self.initial = np.concatenate([*inner, outer])
         self.block_points = _block_points(layers, _NETWORK_BLOCK)
+        # Until it has freed one large array, glibc hands the temporaries of every pass back to
+        # the system, and faulting them in again doubles the time. This one is never touched.
+        np.empty(_HEAP_HINT, np.uint8)
 
     def bind(self, points: Host, operators: Sequence[Operator]) -> Callable[[Array], Pass]:
         """Put the points on the device."""
@@ -148,11 +153,16 @@ class _NetworkPass:
 
     def gradient(self, seeds: Array) -> Array:
         backend, xp = self._backend, self._backend.xp
-        return self._backward(
-            seeds,
-            lambda above, below: xp.reshape(backend.matmul(above, below.T), (-1,)),
-            lambda above: xp.sum(above, axis=1),
-        )
+
+        def summed(above: Array) -> Array:
+            return backend.matmul(above, ones)[:, 0]
+
+        def by_weights(above: Array, below: Array) -> Array:
+            above = above if above.shape[1] == below.shape[1] else summed(above)[:, None]
+            return xp.reshape(backend.matmul(above, below.T), (-1,))
+
+        ones = xp.ones_like(seeds[0, :, None])
+        return self._backward(seeds, by_weights, summed)
 
     def jacobian(self, seeds: Array) -> Array:
         xp, count = self._backend.xp, seeds.shape[1]
@@ -201,13 +211,11 @@ def _forward(
 
 
 def _inputs(points: Host, operators: Sequence[Operator], backend: Backend) -> Channels:
-    """The channels of the coordinates themselves."""
-    channels = {channel: np.zeros(points.shape[::-1]) for channel in channels_for(operators)}
-    channels[VALUE] += points.T
-    for channel, values in channels.items():
-        for derivative, coefficient in channel:
-            if len(derivative) == 1:
-                values[derivative] = coefficient
+    """The channels of the coordinates. Their derivatives are constant, so take one column."""
+    channels = {VALUE: np.ascontiguousarray(points.T)}
+    for channel in channels_for(operators)[1:]:
+        slopes = dict(channel)
+        channels[channel] = np.array([[slopes.get((i,), 0.0)] for i in range(points.shape[1])])
     return {channel: backend.asarray(values) for channel, values in channels.items()}
 
 
