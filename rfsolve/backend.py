@@ -139,7 +139,8 @@ class _NumPyBackend(Backend):
         if not is_complex and left.shape[0] == 1:
             return blas.dgemv(1.0, a, left[0], trans=flip_a)[None]
         gemm = blas.zgemm if is_complex else blas.dgemm
-        return gemm(1.0, a, b, trans_a=flip_a, trans_b=flip_b).T
+        product = np.empty((left.shape[0], right.shape[1]), complex if is_complex else float).T
+        return gemm(1.0, a, b, c=product, trans_a=flip_a, trans_b=flip_b, overwrite_c=True).T
 
     def solve_upper(self, triangle: Array, columns: Array, transpose: bool = False) -> Array:
         if columns.shape[1] == 1:

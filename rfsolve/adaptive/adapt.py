@@ -7,14 +7,15 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from rfsolve.adaptive.budget import Stuck
 from rfsolve.adaptive.diagnosis import require_consistent, require_determined
 from rfsolve.adaptive.narrow import missed_by
 from rfsolve.adaptive.newton import Fit, converge
 from rfsolve.adaptive.refine import can_climb, enriched, refined
-from rfsolve.adaptive.setup import Stuck
+from rfsolve.adaptive.scaling import rescale
 from rfsolve.adaptive.system import System
 from rfsolve.arrays import Host
-from rfsolve.results.expansion import Functions
+from rfsolve.results.expansion import Expansion, Functions
 
 logger = logging.getLogger("rfsolve")
 
@@ -22,6 +23,7 @@ logger = logging.getLogger("rfsolve")
 # errors, times this margin; but never as less or more of the difference than these bounds.
 _MARGIN, _LEAST_SHARE, _MOST_SHARE = 5.0, 0.03, 2.0
 _STUBBORN = 0.3
+_MOST_RESCALINGS = 4
 # Rounds of refinement without halving the predicted error, after which it has stalled.
 PATIENCE, _ROUND_OFF_PATIENCE = 10, 2
 
@@ -84,7 +86,8 @@ class Adapter:
     def __init__(self) -> None:
         self.trust = 0.1
         """The checked error over the predicted one."""
-        self.best: Fit | None = None
+        self.best: tuple[Expansion, float] | None = None
+        """The answer with the least predicted error for the present slab, and that error."""
         self.latest: Fit | None = None
 
     def solve(
@@ -127,12 +130,18 @@ class Adapter:
 
     def _fit(self, system: System, start: Functions, tol: float) -> Fit:
         fit = converge(system, start, tol)
+        for _ in range(_MOST_RESCALINGS):
+            if not rescale(fit):
+                break
+            fit = converge(System(system.slab, system.mesh), fit.step.expansion, tol)
         self._note(fit, "solve")
         return fit
 
     def _check(self, coarse: Fit, tol: float) -> Checked:
         slab = coarse.system.slab
-        system = System(slab, enriched(slab.setup, coarse.system.mesh))
+        system = System(slab, enriched(coarse))
+        if not slab.setup.budget.affords(2 * system.entries()):
+            coarse.system.release()
         fine = converge(system, coarse.step.expansion, tol, final=True)
         self._note(fine, "check")
         difference = fine.step.jets[: len(slab.setup.symbols)] - system.values(
@@ -150,12 +159,12 @@ class Adapter:
     def _note(self, fit: Fit, kind: str) -> None:
         require_determined(fit)
         self.latest = fit
-        if self.best is None or fit.predicted < self.best.predicted:
-            self.best = fit
+        if self.best is None or fit.predicted < self.best[1]:
+            self.best = fit.step.expansion, fit.predicted
         system = fit.system
         logger.debug(
             "%.3f s: %s with %d unknowns in %d cells, up to degrees %s: predicted %.1e, gain %.1e, step %d",
-            system.setup.seconds(),
+            system.setup.budget.seconds(),
             kind,
             fit.step.expansion.unknowns,
             len(system.elements),

@@ -9,7 +9,7 @@ import numpy as np
 
 from rfsolve.adaptive.adapt import PATIENCE, Adapter, Checked, Stalled
 from rfsolve.adaptive.element import YIELDING
-from rfsolve.adaptive.mesh import Cell, Mesh
+from rfsolve.adaptive.mesh import Mesh
 from rfsolve.adaptive.newton import Diverged
 from rfsolve.adaptive.setup import Slab
 from rfsolve.adaptive.start import as_data
@@ -33,10 +33,10 @@ _LAYER_PATIENCE, _THINNING = 3, 6.0
 
 
 def solve_or_continue(
-    adapter: Adapter, slab: Slab, cell: Cell, start: Functions, tol: float
+    adapter: Adapter, slab: Slab, mesh: Mesh, start: Functions, tol: float
 ) -> Checked:
     """Solve directly if that works; else by lowering the viscosity or raising the nonlinearity."""
-    system = System(slab, cell)
+    system = System(slab, mesh)
     excess = _peclet(system, start) / _EASY_PECLET
     try:
         return adapter.solve(system, start, tol, _LAYER_PATIENCE if excess > 3 else PATIENCE)
@@ -48,7 +48,7 @@ def solve_or_continue(
             path, stride = _more_linear(slab, start), 0.25
         else:
             raise
-    mesh, start = _follow(path, stride, slab, cell, start, max(tol, _PATH_TOLERANCE))
+    mesh, start = _follow(path, stride, slab, mesh, start, max(tol, _PATH_TOLERANCE))
     return adapter.solve(System(slab, mesh), start, tol)
 
 

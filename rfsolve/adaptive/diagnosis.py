@@ -11,8 +11,10 @@ from rfsolve.adaptive.setup import Setup
 from rfsolve.arrays import Host
 from rfsolve.errors import ProblemError
 from rfsolve.geometry.placement import Collocation, Sample
+from rfsolve.geometry.regions import Region
 from rfsolve.problem.rows import Relation, describe_point
-from rfsolve.symbolic.nodes import TIME
+from rfsolve.symbolic.nodes import TIME, UNKNOWN, ZERO
+from rfsolve.symbolic.program import by_axis, stack
 
 # A sensitivity above this, of which the damping holds a fair share, is a null space.
 _FREE, _DAMPED_SHARE = 1e9, 0.03
@@ -63,10 +65,12 @@ def require_compatible(setup: Setup) -> None:
         if set(a.jets) != set(b.jets):
             continue
         sample = a.region.overlap(b.region).nodes(pilot)
+        if not len(sample.weights):
+            continue
         (ra, fa), (rb, fb) = (_unit_rows(r, a, sample) for r in (a, b))
         cosines = (fa * fb).sum(axis=0)
         gaps = np.where(np.abs(cosines) > 1 - 1e-14, np.abs(ra - cosines * rb), 0.0)
-        if gaps.max(initial=0) > 1e-6 * np.abs([ra, rb]).max(initial=0) + 1e-14:
+        if gaps.max() > 1e-6 * np.abs([ra, rb]).max() + 1e-14:
             place = describe_point(setup.extent, sample.points[gaps.argmax()])
             raise ProblemError(f"the conditions {a} and {b} contradict each other at {place}")
 
@@ -78,4 +82,100 @@ def _unit_rows(relation: Relation, like: Relation, sample: Sample) -> tuple[Host
 
 
 def require_consistent(fit: Fit, tol: float) -> None:
-    pass
+    """Raise if a condition is still missed when the fields have converged.
+
+    Small cells let least squares give up a condition on derivatives, or at a point, at almost no
+    cost. So each is judged by its mean violation in the units of the whole domain. Data that
+    disagree only at a corner leave a mean of about the root of the tolerance at most.
+    """
+    system, setup = fit.system, fit.system.setup
+    state = system.linearise(fit.step.jets)
+    sizes = {
+        setup.symbols[i]: size
+        for own, size in zip(setup.fields, fit.sizes, strict=True)
+        for i in own
+    }
+    lengths = dict(
+        zip(setup.extent.axes, system.slab.window.upper - system.slab.window.lower, strict=True)
+    )
+    typical = np.array(
+        [[sizes[j.symbol] / np.prod([lengths[a] for a in j.axes])] for j in system.plan.jets]
+    )
+    means = system.plan.offsets(dict(zip(setup.symbols, system.means(state.jets), strict=True)))
+    terms = (
+        np.abs(state.factors) * (typical + np.abs(state.jets - means)[:, system.row_points])
+    ).sum(axis=0)
+    measures = np.concatenate([element.measures for element in system.elements])[system.row_points]
+    for number, relation in enumerate(system.slab.relations):
+        rows = np.flatnonzero(system.row_relations == number)
+        violations = np.abs(state.residuals[rows]) * measures[rows]
+        if (
+            not relation.is_interior
+            and violations.sum() > _violation(tol) * terms[rows] @ measures[rows]
+        ):
+            place = describe_point(
+                setup.extent, system.points[system.row_points[rows[violations.argmax()]]]
+            )
+            raise ProblemError(
+                f"the conditions contradict each other or the equations: {relation} cannot be "
+                f"met, most of all near {place}"
+            )
+
+
+def _violation(tol: float) -> float:
+    return float(min(0.2, 10 * tol**0.5))
+
+
+def require_covered(setup: Setup) -> None:
+    """Raise if part of the boundary has no condition, where a diffusive equation needs one.
+
+    The function that this leaves free may be too rough for the features to show it.
+    """
+    problem, extent = setup.problem, setup.extent
+    equations = [r for r in problem.relations if r.is_interior]
+    if len(equations) != 1 or len(setup.symbols) != 1 or not extent.solid or len(extent.axes) < 2:
+        return
+    patches = problem.open_boundary()
+    for relation in problem.relations:
+        lasting = [
+            p for p in relation.region.patches if p.kind == "boundary" or p.points is not None
+        ]
+        if extent.solid.dimension == 1 and any(p.points is not None for p in lasting):
+            return
+        patches = [
+            p
+            for p in Region(extent, patches, "").less(Region(extent, lasting, ""))
+            if p.mask is not ZERO
+        ]
+    sample = Region(extent, patches, "").nodes(Collocation(dict.fromkeys(extent.axes, 4), 0.1))
+    if len(sample.weights) and (needs := _is_diffusive(equations[0], sample)).any():
+        raise ProblemError(
+            "the solution is not unique, as the conditions leave it undetermined: the boundary has "
+            f"no condition near {describe_point(extent, sample.points[needs.argmax()])}; there is "
+            "no default, so state rf.dn(u) == 0 for an insulated side"
+        )
+
+
+def _is_diffusive(equation: Relation, sample: Sample) -> Host:
+    """At which points the second derivatives in space are the highest, and definite.
+
+    Where a coefficient vanishes or is infinite, as on an axis, the equation is its own condition.
+    """
+    axes, timed = [jet.payload.axes for jet in equation.jets], equation.region.extent.has_time
+    data = equation.program.data(by_axis(sample.points, timed))
+    factors = stack(equation.program(data, np.ones((len(axes), 1)))[1:], len(sample.weights))
+    size = sample.points.shape[1] - timed
+    symbol = np.zeros((len(sample.weights), size, size))
+    for along, factor in zip(axes, np.nan_to_num(factors), strict=True):
+        if len(along) == 2 and TIME not in along:
+            symbol[:, along[1], along[0]] = factor / len(set(along))
+    eigenvalues = np.linalg.eigvalsh(symbol)
+    definite = eigenvalues[:, 0] * eigenvalues[:, -1] > 1e-12 * np.abs(eigenvalues).max() ** 2
+    is_plain = equation.is_linear or not any(
+        f.traits & UNKNOWN
+        for f, along in zip(equation.factors, axes, strict=True)
+        if len(along) == 2
+    )
+    return np.asarray(
+        definite & np.isfinite(factors).all(axis=0) & (is_plain and max(map(len, axes)) == 2)
+    )

@@ -41,13 +41,23 @@ class Element:
         self.bases = {symbol: shared[symbol.axes] for symbol in setup.symbols}
         self.size = sum(basis.features.size for basis in self.bases.values())
         self._collocate()
+        self.weights = np.ones(len(self.row_points))
+        self.release()
+
+    def release(self) -> None:
+        """Forget the matrices."""
         self._tables: dict[Basis, Table] = {}
         self.factors: Host | None = None
         """The Jacobian's factors as they were factorised, jets by rows."""
-        self.weights = np.ones(len(self.row_points))
         self._qr: DampedQR | None = None
         self._block: Block | None = None
         self._coupled: tuple[list[Link], Array] = [], None
+
+    @property
+    def entries(self) -> int:
+        """How many numbers the factorisation and the tables hold; a lattice's tables are small."""
+        copies = 1 if self.slab.setup.activation == "sin" else 5
+        return self.size * (copies * len(self.row_points) + self.size)
 
     def _collocate(self) -> None:
         slab, setup, window = self.slab, self.slab.setup, self.cell.window
@@ -119,6 +129,7 @@ class Element:
         weights: list[Array] = []
         backend = self.slab.setup.backend
         self._qr = DampedQR(self._row_blocks(factors, weights), self.size, DAMPING, backend)
+        self.slab.setup.budget.hold(self._qr, self.entries)
         self.weights = backend.to_host(backend.xp.concat(weights)) if weights else np.empty(0)
 
     def _row_blocks(self, factors: Host, weights: list[Array]) -> Iterator[Array]:
@@ -137,7 +148,7 @@ class Element:
                 pending.append(matrix)
                 row += count
                 if row == len(self.row_points) or sum(m.shape[1] for m in pending) >= longest:
-                    setup.require_time()
+                    setup.budget.require()
                     yield xp.concat(pending, axis=1).T
                     pending = []
 
@@ -171,6 +182,7 @@ class Element:
             self._coupled, self._block = (links, self._coupling(joints)), None
         if self._block is None:
             self._block = Block(self._qr, *self._coupled)
+            self.slab.setup.budget.hold(self._block, 2 * self.size * self._block.reach.shape[0])
         return self._block
 
     def _coupling(self, joints: Sequence[Joint]) -> Array:

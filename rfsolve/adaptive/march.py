@@ -8,11 +8,12 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from rfsolve.adaptive.adapt import Adapter, Checked, logger
+from rfsolve.adaptive.budget import Stuck
 from rfsolve.adaptive.mesh import Mesh, retimed
 from rfsolve.adaptive.narrow import post_sentinels
 from rfsolve.adaptive.newton import Diverged
 from rfsolve.adaptive.refine import SlabTooLong, for_next_slab
-from rfsolve.adaptive.setup import Setup, Slab, Stuck
+from rfsolve.adaptive.setup import Setup, Slab
 from rfsolve.adaptive.start import as_data
 from rfsolve.adaptive.system import System, field_sizes
 from rfsolve.arrays import Host

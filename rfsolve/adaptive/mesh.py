@@ -9,7 +9,8 @@ from typing import TypeAlias
 
 import numpy as np
 
-from rfsolve.adaptive.setup import Setup, Stuck
+from rfsolve.adaptive.budget import Stuck
+from rfsolve.adaptive.setup import Setup
 from rfsolve.geometry.partition import Divider, Split, Tree, Wall, Window, map_leaves
 from rfsolve.geometry.placement import MIDPOINTS
 from rfsolve.geometry.surfaces import Plane

@@ -7,7 +7,7 @@ from functools import cached_property
 
 import numpy as np
 
-from rfsolve.adaptive.setup import Stuck
+from rfsolve.adaptive.budget import Stuck
 from rfsolve.adaptive.system import Linearisation, Step, System
 from rfsolve.arrays import Host
 from rfsolve.problem.rows import describe_point
@@ -141,8 +141,7 @@ def converge(system: System, start: Functions, accuracy: float, final: bool = Fa
             break
         contracting = found and length == 1 and defect < _CONTRACTION * last_defect
         staleness, last_defect = _STALENESS if contracting else 0.0, defect
-    hopeless = final or system.slab.is_marching
-    if not hopeless and _norm(system.weights * state.residuals, jumps) <= 3 * floor:
+    if not final and _norm(system.weights * state.residuals, jumps) <= 3 * floor:
         # The mesh is too coarse to tell whether there is a solution; refining it will.
         return fit
     raise Diverged(f"Newton's method did not converge in {fit.worst_place()}")

@@ -11,36 +11,42 @@ from typing import NamedTuple
 
 import numpy as np
 
+from rfsolve.adaptive.budget import Stuck
 from rfsolve.adaptive.mesh import Cell, Mesh, cut, separate
 from rfsolve.adaptive.newton import Fit
-from rfsolve.adaptive.setup import Setup, Stuck
+from rfsolve.adaptive.setup import Setup
 from rfsolve.adaptive.singular import graded_towards, singular_corner
 from rfsolve.adaptive.spectrum import Decay, measure_decay
 from rfsolve.adaptive.system import System
 from rfsolve.arrays import Host
 from rfsolve.geometry.partition import Split, Wall, leaves, map_leaves
+from rfsolve.models.sampling import feature_count
 
 
-class Degrees(NamedTuple):
-    """The degree to start from, and the most for one of many cells and for a lone cell."""
+class Limits(NamedTuple):
+    """The degree to start from; the most for one of many cells and for a lone one; the most
+    features for one of many cells, of which a lone one may have twice as many."""
 
     first: int
     most: int
     alone: int
+    features: int
 
 
 # By the number of axes. The limits are where cutting a cell becomes cheaper than its next degree.
-DEGREES = {
-    1: Degrees(16, 28, 36),
-    2: Degrees(12, 22, 32),
-    3: Degrees(8, 20, 20),
-    4: Degrees(4, 8, 10),
+_LIMITS = {
+    1: Limits(16, 28, 36, 100),
+    2: Limits(12, 22, 32, 500),
+    3: Limits(8, 24, 28, 2400),
+    4: Limits(6, 12, 14, 3000),
 }
+_HIGH_DIMENSIONS = Limits(6, 22, 22, 4000)
 _LEAST_DEGREE = 4
 # Cells within these factors of the worst get more features, or are cut; the residual of the rest
 # may be its doing.
 _RAISE_SHARE, _CUT_SHARE, _SINGULAR_SHARE = 0.01, 0.07, 0.1
-_NOISE_SHARE = 0.05
+# Beside the roughest axis's tail, one this small may be its noise, or can be left as it is.
+_NOISE_SHARE, _NEGLIGIBLE_SHARE = {False: 0.05, True: 0.15}, 0.003
 # A cell that converges fast gets the highest degree even if it seems to need this much more.
 _BENEFIT_OF_DOUBT = 1.3
 # A slab is halved if time is at least this rough beside space. At a singular corner it shrinks
@@ -58,25 +64,37 @@ class SlabTooLong(Exception):
         """The mesh as refined in space, and by how much to shorten the slab."""
 
 
-def limits(setup: Setup) -> Degrees:
-    """The degrees for this problem's number of axes."""
-    return DEGREES.get(len(setup.extent.axes), Degrees(6, 22, 22))
+def limits(setup: Setup) -> Limits:
+    """The limits for this problem's number of axes."""
+    return _LIMITS.get(len(setup.extent.axes), _HIGH_DIMENSIONS)
 
 
-def enriched(setup: Setup, mesh: Mesh) -> Mesh:
-    """The mesh of the check: every degree higher, so every feature and point is new."""
-    flat = len(setup.extent.axes) < 3
+def is_costly(setup: Setup) -> bool:
+    """Whether one step in degree along one axis is worth saving: the cost goes as its cube."""
+    return len(setup.extent.axes) > 2
 
-    def raised(cell: Cell) -> Cell:
-        return replace(cell, degrees=tuple(p + (4 if flat and p > 8 else 2) for p in cell.degrees))
 
-    return map_leaves(mesh, raised)
+def enriched(fit: Fit) -> Mesh:
+    """The mesh of the check: higher degrees, so that the features and the points are all new."""
+    setup, pieces = fit.system.setup, leaves(fit.step.expansion.tree)
+    cells = {}
+    for number, (element, piece) in enumerate(zip(fit.system.elements, pieces, strict=True)):
+        degrees = np.array(element.cell.degrees)
+        steps = np.where((degrees > 8) & (not is_costly(setup)), 4, 2)
+        if is_costly(setup) and setup.is_swept:
+            tails = measure_decay(fit, number, piece).tails
+            steps[tails < _NEGLIGIBLE_SHARE * tails.max()] = 0
+        cells[element.cell] = replace(element.cell, degrees=even(degrees + steps))
+    return map_leaves(fit.system.mesh, cells.__getitem__)
 
 
 def can_climb(check: Fit) -> bool:
     """Whether a check that failed is the best next mesh: a lone cell with degrees to spare."""
-    first, *others = check.system.elements
-    return not others and max(first.cell.degrees) <= limits(check.system.setup).alone
+    (first, *others), limit = check.system.elements, limits(check.system.setup)
+    degrees = first.cell.degrees
+    return (
+        not others and max(degrees) <= limit.alone and feature_count(degrees) <= 2 * limit.features
+    )
 
 
 def refined(fit: Fit, goal: float) -> Mesh:
@@ -113,7 +131,7 @@ def refined(fit: Fit, goal: float) -> Mesh:
             if decay.tails[0] >= _TIME_SHARE * decay.tails.max():
                 shorten = max(shorten, 2)
         cuts = dict.fromkeys(np.flatnonzero(rough).tolist(), 0.5)
-        changes[cell] = cut(setup, Cell(cell.window, _even(degrees)), cuts)
+        changes[cell] = cut(setup, Cell(cell.window, even(degrees)), cuts)
     mesh = map_leaves(system.mesh, lambda cell: changes.get(cell, cell))
     if shorten > 1:
         raise SlabTooLong(mesh, shorten)
@@ -140,18 +158,23 @@ def _plan(system: System, decay: Decay, wanted: Host) -> tuple[Host, Host]:
     # An axis far smoother than the roughest waits: its tail may be the other's noise.
     tails = decay.tails / decay.tails.max()
     reach = np.where(decay.is_slow | (now >= most), 1, _BENEFIT_OF_DOUBT) * most
-    rough = (wanted > reach) & (tails >= _NOISE_SHARE)
-    if rough.any():
-        rough |= decay.is_broken
-        halved = np.clip(_HALF_DEGREE * np.minimum(wanted, now + 8), limit.first, limit.most)
-        return np.where(rough, halved, np.minimum(now, limit.most)), rough
-    wanted = np.where(tails >= _NOISE_SHARE, wanted, np.minimum(wanted, now + 2))
-    return np.clip(
-        wanted, 0 if alone else now, np.maximum(now, np.minimum(2 * now + 2, most))
-    ), rough
+    costly = is_costly(system.setup)
+    waits = tails < _NOISE_SHARE[costly]
+    rough = (wanted > reach) & ~waits
+    wanted = np.where(waits, np.minimum(wanted, now + 2 * (not costly)), wanted)
+    raised = np.clip(wanted, 0 if alone else now, np.maximum(now, np.minimum(2 * now + 2, most)))
+    if not rough.any() and feature_count(even(raised)) > limit.features * (1 + alone):
+        rough[np.where(raised > now, raised, 0).argmax()] = True
+    if not rough.any():
+        return raised, rough
+    rough |= decay.is_broken
+    halved = np.clip(_HALF_DEGREE * np.minimum(wanted, now + 8), limit.first, limit.most)
+    halved = np.where(decay.is_slow & costly, limit.first, halved)
+    return np.where(rough, halved, np.minimum(now, limit.most)), rough
 
 
-def _even(degrees: Host) -> tuple[int, ...]:
+def even(degrees: Host) -> tuple[int, ...]:
+    """Round up to the degrees that features come in."""
     return tuple((2 * np.ceil(np.maximum(degrees, _LEAST_DEGREE) / 2)).astype(int).tolist())
 
 
@@ -175,7 +198,7 @@ def for_next_slab(fit: Fit, goal: float) -> tuple[Mesh, float]:
 
     def coarsened(mesh: Mesh) -> Mesh:
         if not isinstance(mesh, Split):
-            return replace(mesh, degrees=_even(np.minimum(wanted[mesh] + 1, most)))
+            return replace(mesh, degrees=even(np.minimum(wanted[mesh] + 1, most)))
         below, above, divider = mesh.below, mesh.above, mesh.divider
         if isinstance(below, Cell) and isinstance(above, Cell) and isinstance(divider, Wall):
             joined, column = np.maximum(wanted[below], wanted[above]) + 1, divider.column
@@ -191,7 +214,7 @@ def for_next_slab(fit: Fit, goal: float) -> tuple[Mesh, float]:
                 and joined[column] <= 0.85 * most
                 and below.window.sides == above.window.sides
             ):
-                return Cell(window, _even(np.minimum(joined, most)))
+                return Cell(window, even(np.minimum(joined, most)))
         return Split(divider, coarsened(below), coarsened(above))
 
     return coarsened(fit.system.mesh), stretch

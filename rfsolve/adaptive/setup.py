@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import time
 from dataclasses import dataclass, field
 
 import numpy as np
 
+from rfsolve.adaptive.budget import Budget
 from rfsolve.arrays import Host
 from rfsolve.backend import Backend
 from rfsolve.geometry.partition import Window
@@ -20,10 +20,6 @@ from rfsolve.problem.rows import Relation
 from rfsolve.symbolic.nodes import Symbol
 
 
-class Stuck(Exception):
-    """The solve cannot go on. The message says why, and what to change."""
-
-
 class Setup:
     """A problem with the choices and limits of one call of ``solve``."""
 
@@ -33,15 +29,13 @@ class Setup:
         backend: Backend,
         activation: str,
         seed: int,
-        max_time: float,
-        max_memory: float,
+        budget: Budget,
     ) -> None:
-        self.started = time.perf_counter()
         self.problem, self.backend, self.activation = problem, backend, activation
         self.extent, self.symbols = problem.domain.extent, problem.symbols
         self.rng = np.random.default_rng(seed)
         self.steps = 0
-        self._max_time, self._max_memory = max_time, max_memory
+        self.budget = budget
         self._features: dict[tuple[int, ...], Features] = {}
         self._placements: dict[tuple[int, ...], Collocation] = {}
         self._skew = self.rng.uniform(0.03, 0.12)
@@ -92,23 +86,6 @@ class Setup:
             return self._placements[counts]
         cloud = Random(2 * feature_count(degrees), self.rng)
         return Collocation({}, self._skew, cloud)
-
-    def seconds(self) -> float:
-        """The time since the solve began."""
-        return time.perf_counter() - self.started
-
-    def require_time(self, more: float = 0.0) -> None:
-        """Stop if time has run out, or would in ``more`` seconds."""
-        if self.seconds() + more > self._max_time:
-            raise Stuck(f"max_time = {self._max_time:g} s ran out: raise it, or loosen tol")
-
-    def require_memory(self, size: float) -> None:
-        """Stop if so many bytes are too many."""
-        if size > self._max_memory:
-            raise Stuck(
-                f"the next step needs {size:.3g} bytes, over max_memory = {self._max_memory:.3g}: "
-                "raise it, or loosen tol"
-            )
 
 
 @dataclass(eq=False)

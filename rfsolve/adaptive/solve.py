@@ -7,20 +7,23 @@ from typing import Any
 import numpy as np
 
 from rfsolve.adaptive.adapt import Adapter
+from rfsolve.adaptive.budget import Budget, Stuck
 from rfsolve.adaptive.continuation import solve_or_continue
-from rfsolve.adaptive.diagnosis import missing_condition, require_compatible
+from rfsolve.adaptive.diagnosis import missing_condition, require_compatible, require_covered
 from rfsolve.adaptive.march import March, can_march
-from rfsolve.adaptive.mesh import Cell, tight_window
+from rfsolve.adaptive.mesh import tight_window
 from rfsolve.adaptive.narrow import post_sentinels
-from rfsolve.adaptive.refine import limits
-from rfsolve.adaptive.setup import Setup, Slab, Stuck
+from rfsolve.adaptive.scaling import balanced_scales
+from rfsolve.adaptive.setup import Setup, Slab
 from rfsolve.adaptive.start import starting_point
+from rfsolve.adaptive.survey import first_cell, surveyed
+from rfsolve.adaptive.system import System
 from rfsolve.arrays import finite_number, whole_number
 from rfsolve.backend import Backend, get_backend
 from rfsolve.errors import ConvergenceError, ProblemError
 from rfsolve.models.activations import get_activation
 from rfsolve.problem.problem import Problem
-from rfsolve.results.expansion import Expansion
+from rfsolve.results.expansion import Expansion, Functions
 from rfsolve.results.solution import Solution, Stats
 from rfsolve.symbolic import nodes
 from rfsolve.symbolic.expression import as_expr
@@ -87,10 +90,13 @@ def solve(
         # Sines measured ahead of the others at every size and dimension tried.
         activation or "sin",
         whole_number(seed, "seed"),
-        _limit(max_time, "max_time", DEFAULT_MAX_TIME),
-        _limit(max_memory, "max_memory", DEFAULT_MAX_MEMORY),
+        Budget(
+            _limit(max_time, "max_time", DEFAULT_MAX_TIME),
+            _limit(max_memory, "max_memory", DEFAULT_MAX_MEMORY),
+        ),
     )
     require_compatible(setup)
+    require_covered(setup)
     run = _Run(setup, _guesses(problem, guess))
     try:
         with np.errstate(all="ignore"):
@@ -106,23 +112,32 @@ class _Run:
     def __init__(self, setup: Setup, guesses: dict[Symbol, Node]) -> None:
         self._setup, self._guesses, self._adapter = setup, guesses, Adapter()
         window = tight_window(setup)
-        scales, sizes = np.ones(len(setup.symbols)), np.zeros(len(setup.fields))
-        self._slab = Slab(setup, window, setup.relations, scales, sizes)
-        self._cell = Cell(window, (limits(setup).first,) * len(window.lower))
+        self._slab = Slab(
+            setup, window, setup.relations, np.ones(len(setup.symbols)), np.zeros(len(setup.fields))
+        )
+        self._cell = first_cell(setup, window)
         self._marches: list[March] = []
+
+    def _start(self) -> Functions:
+        start = starting_point(self._slab, self._cell, self._guesses)
+        if len(self._setup.fields) > 1:
+            self._slab.scales = balanced_scales(System(self._slab, self._cell), start)
+        return start
 
     def at_once(self, tol: float) -> Solution:
         post_sentinels(self._slab)
-        start = starting_point(self._slab, self._cell, self._guesses)
-        checked = solve_or_continue(self._adapter, self._slab, self._cell, start, tol)
+        start = self._start()
+        checked = solve_or_continue(
+            self._adapter, self._slab, surveyed(self._setup, self._cell), start, tol
+        )
         return self._solution(checked.fine.step.expansion, checked.error)
 
     def march(self, tol: float) -> Solution:
-        start, local = starting_point(self._slab, self._cell, self._guesses), tol
+        start, local = self._start(), tol
         for _ in range(_MOST_PASSES):
             march = March(self._slab, self._adapter)
             self._marches.append(march)
-            march.run(self._cell, start, local)
+            march.run(surveyed(self._setup, self._cell), start, local)
             if march.error() <= tol:
                 return self._solution(march.expansion(), march.error())
             local *= 0.3 * tol / march.error()
@@ -133,9 +148,13 @@ class _Run:
 
     def _solution(self, expansion: Expansion | None, error: float) -> Solution:
         assert expansion is not None
-        setup = self._setup
-        stats = Stats(len(expansion.windows()), expansion.unknowns, setup.steps, setup.seconds())
-        return Solution(setup.problem.domain, setup.problem.unknowns, expansion, stats, error)
+        setup, problem = self._setup, self._setup.problem
+        stats = Stats(
+            len(expansion.windows()), expansion.unknowns, setup.steps, setup.budget.seconds()
+        )
+        return Solution(
+            problem.domain, problem.unknowns, expansion, stats, error, problem.has_cutoff
+        )
 
     def failure(self, tol: float, stuck: Stuck) -> ConvergenceError:
         best, latest, solution = self._adapter.best, self._adapter.latest, None
@@ -145,8 +164,8 @@ class _Run:
             solution = self._solution(march.expansion(), march.error())
             reached = f"the error is about {march.error():.1e} up to t = {march.time:.6g}"
         elif best:
-            solution = self._solution(best.step.expansion, best.predicted)
-            reached = f"the error is about {best.predicted:.1e}"
+            solution = self._solution(*best)
+            reached = f"the error is about {best[1]:.1e}"
         place = f" The trouble is greatest in {latest.worst_place()}." if latest else ""
         hint = f" Note that {missing}." if (missing := missing_condition(self._setup)) else ""
         return ConvergenceError(

@@ -40,7 +40,7 @@ class Decay(NamedTuple):
     def degrees_for(self, gain: float) -> Host:
         """The degrees that would divide the cell's error by ``gain``, which may be below 1."""
         target = self.tails.max() / gain
-        lowered = [1 + np.argmax(envelope <= target) for envelope in self.envelopes]
+        lowered = [1 + np.argmax(e <= target) for e in self.envelopes]
         raised = self.degrees + np.log(self.tails / target) / self.rates
         return np.where(self.tails <= target, lowered, raised)
 
@@ -68,7 +68,7 @@ def _tail(envelope: Host, degree: int) -> tuple[float, float]:
 
 
 def _envelopes(fit: Fit, number: int, piece: Piece) -> tuple[list[Host], Host]:
-    """For each axis, the greatest Chebyshev coefficient at or above each degree; and holes."""
+    """The envelope along each column, and whether a hole interrupts its lines."""
     system, setup, element = fit.system, fit.system.setup, fit.system.elements[number]
     window, degrees = element.cell.window, element.cell.degrees
     # Lines through the worst interior residual, and through a few points spread over the cell.
@@ -77,7 +77,7 @@ def _envelopes(fit: Fit, number: int, piece: Piece) -> tuple[list[Host], Host]:
     inside = np.flatnonzero(element.shares)
     chosen = [inside[residuals[inside].argmax()], *inside[(len(inside) * _SPREAD).astype(int)]]
     lines = [
-        _chords(setup, window, element.points[chosen], c, p + 3) for c, p in enumerate(degrees)
+        chord_nodes(setup, window, element.points[chosen], c, p + 3) for c, p in enumerate(degrees)
     ]
     points = np.concatenate([line.reshape(-1, len(degrees)) for line in lines])
     plan = JetPlan(system.plan.jets[: len(setup.symbols)])
@@ -88,11 +88,15 @@ def _envelopes(fit: Fit, number: int, piece: Piece) -> tuple[list[Host], Host]:
     envelopes, start = [], 0
     for line in lines:
         count = line.shape[1]
-        along = values[:, start : start + len(line) * count].reshape(-1, count)
-        spectrum = np.abs(along @ _chebyshev(count)[1]).max(axis=0, initial=0.0) + 1e-17
-        envelopes.append(np.maximum.accumulate(spectrum[::-1])[::-1])
+        envelopes.append(envelope(values[:, start : start + len(line) * count], count))
         start += len(line) * count
     return envelopes, np.array([len(line) > len(chosen) for line in lines])
+
+
+def envelope(values: Host, count: int) -> Host:
+    """The greatest coefficient at or above each degree, of values on chords of ``count`` nodes."""
+    spectrum = np.abs(values.reshape(-1, count) @ _chebyshev(count)[1]).max(axis=0, initial=0.0)
+    return np.asarray(np.maximum.accumulate(spectrum[::-1])[::-1] + 1e-17 * spectrum.max() + 1e-300)
 
 
 @cache
@@ -102,7 +106,7 @@ def _chebyshev(count: int) -> tuple[Host, Host]:
     return (1 - np.cos(angles)) / 2, 2 / count * np.cos(np.outer(angles, np.arange(count)))
 
 
-def _chords(setup: Setup, window: Window, through: Host, column: int, count: int) -> Host:
+def chord_nodes(setup: Setup, window: Window, through: Host, column: int, count: int) -> Host:
     """Nodes on the inside parts of lines along a column, as ``(chords, count, d)``."""
     axis, timed = setup.extent.axes[column], setup.extent.has_time
     if axis == TIME:

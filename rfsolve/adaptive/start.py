@@ -66,13 +66,31 @@ def starting_point(slab: Slab, cell: Cell, guesses: Mapping[Symbol, Node]) -> Fu
         and not r.is_interior
         and not any(j.payload.symbol in guesses for j in r.jets)
     ]
+    anchored = {jet.payload.symbol for r in relations for jet in r.jets if not jet.payload.axes}
+    level = 0.0 if anchored.union(guesses).issuperset(setup.symbols) else _best_constant(slab)
     for symbol in setup.symbols:
+        value = nodes.jet(symbol)
         if symbol in guesses:
             label = f"the guess for {symbol.name}"
-            relations.append(Relation(setup.interior, nodes.jet(symbol) - guesses[symbol], label))
-        else:
-            slopes = (nodes.jet(symbol, (axis,)) for axis in symbol.axes)
-            relations += (
-                Relation(setup.interior, slope, "flatness", _FLATNESS) for slope in slopes
-            )
+            relations.append(Relation(setup.interior, value - guesses[symbol], label))
+            continue
+        flat = [nodes.jet(symbol, (axis,)) for axis in symbol.axes]
+        flat += [] if symbol in anchored else [value - level]
+        relations += (Relation(setup.interior, term, "flatness", _FLATNESS) for term in flat)
     return converge(System(replace(slab, relations=relations), cell), zero, 1.0).step.expansion
+
+
+def _best_constant(slab: Slab) -> float:
+    """The power of two that best meets the nonlinear relations, such as T⁴ = 300⁴; else zero."""
+    candidates = np.append(0.0, np.outer(2.0 ** np.arange(-40, 60), [1, -1]))
+    misfits = np.zeros(len(candidates))
+    pilot = slab.setup.collocation([1] * len(slab.window.lower))
+    for relation in slab.relations:
+        sample = relation.region.nodes(pilot, slab.window)
+        if not relation.is_linear and (count := min(len(sample.weights), 20)):
+            some = np.linspace(0, len(sample.weights) - 1, count).astype(int)
+            rows = relation.at(sample.take(np.tile(some, len(candidates))))
+            jets = [candidates.repeat(count) * (not jet.payload.axes) for jet in relation.jets]
+            squares = rows.linearise(jets)[0].reshape(-1, count) ** 2
+            misfits += np.log(np.nan_to_num(squares.mean(axis=1), nan=np.inf) + 1e-300)
+    return float(candidates[np.argmax(misfits <= misfits.min() + 1e-3)])

@@ -19,7 +19,7 @@ from rfsolve.adaptive.setup import Slab
 from rfsolve.arrays import Array, Host
 from rfsolve.geometry.partition import leaves, map_leaves
 from rfsolve.geometry.placement import Sample
-from rfsolve.linalg.tree import Block, Elimination, Link, Merge, Motion
+from rfsolve.linalg.tree import Block, Elimination, Front, Link, Merge, Motion
 from rfsolve.results.expansion import Expansion, Functions, JetPlan
 from rfsolve.symbolic.nodes import Jet, Symbol
 
@@ -58,16 +58,15 @@ class System:
         self._probe: Link = (
             previous._probe if previous else Link(PROBES * len(self.setup.fields), 0)
         )
-        self._merges: list[Merge] = list(previous._merges) if previous else []
+        self._merges: list[Merge] = previous._hand_over() if previous else []
         self._gather_elements({e.cell: e for e in previous.elements} if previous else {})
         self._join(previous._joints if previous else {})
-        self.setup.require_memory(self._bytes())
         self._bind_rows()
 
     def _gather_elements(self, old: dict[Cell, Element]) -> None:
         self.elements: list[Element] = []
         for cell in leaves(self.mesh):
-            self.setup.require_time()
+            self.setup.budget.require()
             self.elements.append(old.get(cell) or Element(self.slab, cell, self.plan))
         self.points = np.concatenate([e.points for e in self.elements])
         self.shares = np.concatenate([e.shares for e in self.elements])
@@ -97,13 +96,21 @@ class System:
             for cell in set(pair):
                 self._joints_of[cell].append(joint)
 
-    def _bytes(self) -> float:
-        """The factorisations, with room for the tree's fronts and for the check's other system."""
-        entries = sum(
-            e.size * (len(e.row_points) + e.size + 6 * sum(joint.size for joint in joints))
-            for e, joints in zip(self.elements, self._joints_of, strict=True)
-        )
-        return 8 * 1.5 * entries * (1 if self.setup.activation == "sin" else 3)
+    def entries(self) -> int:
+        """How many numbers the cells that are not yet factorised will hold."""
+        return sum(element.entries for element in self.elements if element.factors is None)
+
+    def release(self) -> None:
+        """Free the factorisations. They are made again if a later system needs them."""
+        for element in self.elements:
+            element.release()
+        self._merges, self._blocks = [], []
+        del self._tree, self._adjoint
+
+    def _hand_over(self) -> list[Merge]:
+        """Give up the merges, so that those which the next system cannot use are freed."""
+        merges, self._merges = self._merges, []
+        return merges
 
     def _bind_rows(self) -> None:
         normals = np.concatenate([e.normals for e in self.elements])
@@ -137,6 +144,7 @@ class System:
 
     def factorise(self, factors: Host, staleness: float) -> None:
         """Factorise the cells whose rows are new, or have changed by more than a fraction."""
+        self.setup.budget.require(self.entries())
         self._blocks: list[Block] = []
         for element, span, joints in zip(
             self.elements, self.row_spans, self._joints_of, strict=True
@@ -145,11 +153,17 @@ class System:
             if element.factors is None or (not self.is_linear and _drift(element, own) > staleness):
                 element.factorise(own)
             self._blocks.append(element.block(joints, self._probe))
-        self._tree = Elimination(self._blocks, self._merges, self.setup.require_time)
+        self._tree = Elimination(self._blocks, self._merges, self._merge)
         self._merges = self._tree.merges
         self.weights = np.concatenate([e.weights for e in self.elements])
         self._factors = np.hstack([e.factors for e in self.elements if e.factors is not None])
         self._measure_influence(self._tree.influence())
+
+    def _merge(self, fronts: Sequence[Front]) -> Merge:
+        # Forming it takes about three copies of what it keeps.
+        entries = Merge.entries(fronts)
+        self.setup.budget.require(3 * entries)
+        return self.setup.budget.hold(Merge(fronts), entries)
 
     def _measure_influence(self, motion: Motion) -> None:
         """The squared error of each field that a unit residual in each row would cause."""

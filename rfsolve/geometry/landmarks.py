@@ -16,7 +16,7 @@ from rfsolve.symbolic.nodes import Node
 from rfsolve.symbolic.program import Program, by_axis, stack
 
 # Newton starts along each free axis, for one cross-section in 2D or 3D and for a batch of them.
-_STARTS, _BATCH_STARTS = {2: 20, 3: 8}, 6
+_STARTS, _BATCH_STARTS = {2: 32, 3: 12}, 6
 _NEWTON_STEPS = 30
 # Directions closer than this are parallel.
 _PARALLEL = 1e-10
@@ -39,10 +39,16 @@ def landmarks(
     first = () if on is None else (on,)
     for subset, lower, upper in _subsets(first, [*surfaces, *walls], len(free), box, gap):
         marks: Host | None
-        if any(isinstance(surface, LevelSet) for surface in subset):
-            marks = _by_newton(subset, points, free, lower, upper)
-        else:
+        flat = {s.axis for s in subset if isinstance(s, Plane)} & set(free)
+        if not any(isinstance(surface, LevelSet) for surface in subset):
             marks = _in_closed_form(subset, points, free)
+        elif len(flat) + 1 == len(subset) == len(free):
+            (axis,) = set(free) - flat
+            marks = _along_line(subset, points, axis, box[0][axis], box[1][axis])
+        elif len(free) == points.shape[1] and not set(subset) & set(walls):
+            marks = _everywhere(subset, tuple(free))
+        else:
+            marks = _by_newton(subset, points, free, lower, upper)
         if marks is not None:
             within = np.asarray(((marks >= lower) & (marks <= upper)).all(axis=2, keepdims=True))
             found.append(np.where(within, marks, np.nan)[:, within.any(axis=(0, 2))])
@@ -101,6 +107,31 @@ def _in_closed_form(subset: Sequence[Surface], points: Host, free: Sequence[int]
     return np.asarray((origin + foot)[:, None] + reach[..., None] * direction)
 
 
+def _along_line(
+    subset: Sequence[Surface], points: Host, axis: int, start: float, stop: float
+) -> Host:
+    """Where a level set crosses the line that planes across all the other axes share."""
+    points = points.copy()
+    for plane in subset:
+        if isinstance(plane, Plane):
+            points[:, plane.axis] = plane.point[plane.axis]
+    (level,) = (s for s in subset if isinstance(s, LevelSet))
+    roots = level.crossings(points, axis, start, stop)
+    marks = np.repeat(points[:, None], roots.shape[1], axis=1)
+    marks[..., axis] = roots
+    return marks
+
+
+@lru_cache(maxsize=256)
+def _everywhere(subset: tuple[Surface, ...], free: tuple[int, ...]) -> Host:
+    """The landmarks that depend on no cell, found once for all of them."""
+    lower, upper = (
+        np.max([s.lower for s in subset], axis=0),
+        np.min([s.upper for s in subset], axis=0),
+    )
+    return _by_newton(subset, lower[None], free, lower, np.maximum(lower, upper))
+
+
 @lru_cache(maxsize=256)
 def _critical_system(levels: tuple[Node, ...], free: tuple[int, ...]) -> Program:
     """The equations of a landmark, then their Jacobian column by column."""
@@ -117,7 +148,7 @@ def _critical_system(levels: tuple[Node, ...], free: tuple[int, ...]) -> Program
 def _by_newton(
     subset: Sequence[Surface], points: Host, free: Sequence[int], lower: Host, upper: Host
 ) -> Host:
-    """Solve for landmarks from a grid of starts; a continuum of them yields some of its points."""
+    """Solve for landmarks from a grid of starts."""
     axes, q = list(free), len(free)
     program = _critical_system(tuple(s.level for s in subset), tuple(free))
     size = (upper - lower)[axes]
@@ -127,7 +158,7 @@ def _by_newton(
     marks = np.repeat(points, len(starts), axis=0)
     marks[:, axes] = np.tile(starts, (len(points), 1))
     found, active = np.zeros(len(marks), bool), np.arange(len(marks))
-    scale = size.max()
+    scale = size.max() or 1.0
     settled = 1e-13 + 1e-15 * np.abs([lower, upper]).max() / scale
     with np.errstate(all="ignore"):
         for _ in range(_NEWTON_STEPS):
@@ -136,13 +167,16 @@ def _by_newton(
             norms = np.linalg.norm(jacobian, axis=2, keepdims=True) + 1e-300
             jacobian, residual = jacobian / norms, values[:, :q, None] / norms
             error = np.abs(residual).max(axis=(1, 2))
-            found[active[error <= settled]] = True
-            going = (error > settled) & (error < 1e3)
-            if not (active := active[going]).size:
+            usable = error < 1e3
+            active, error = active[usable], error[usable]
+            transposed = jacobian[usable].transpose(0, 2, 1)
+            inverse = np.linalg.inv(transposed @ jacobian[usable] + 1e-14 * np.eye(q))
+            step = (inverse @ transposed @ residual[usable])[..., 0]
+            # A continuum of solutions that runs along the axis marks no place on it.
+            found[active[(error <= settled) & (inverse[:, 0, 0] < 1e13)]] = True
+            active, step = active[error > settled], step[error > settled]
+            if not active.size:
                 break
-            transposed = jacobian[going].transpose(0, 2, 1)
-            normal_matrix = transposed @ jacobian[going] + 1e-14 * np.eye(q)
-            step = np.linalg.solve(normal_matrix, transposed @ residual[going])[..., 0]
             step /= np.maximum(1, 4 * np.abs(step).max(axis=1, keepdims=True))
             marks[active[:, None], axes] -= scale * step
     marks[~found] = np.nan

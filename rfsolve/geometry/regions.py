@@ -267,11 +267,11 @@ class Region:
         return Region.nonempty(self.extent, patches, f"{self}.where({test})")
 
     def __or__(self, other: Region) -> Region:
-        extra = (patch for patch in self._sibling(other)._less(self) if not patch.is_empty())
+        extra = (patch for patch in self._sibling(other).less(self) if not patch.is_empty())
         return Region(self.extent, [*self.patches, *extra], f"({self} | {other})")
 
     def __sub__(self, other: Region) -> Region:
-        return Region.nonempty(self.extent, self._less(self._sibling(other)), f"({self} - {other})")
+        return Region.nonempty(self.extent, self.less(self._sibling(other)), f"({self} - {other})")
 
     def __and__(self, other: Region) -> Region:
         shared = self.overlap(self._sibling(other))
@@ -279,15 +279,16 @@ class Region:
 
     def overlap(self, other: Region) -> Region:
         """The part that is also in another region, which may be empty."""
-        outside = Region(self.extent, self._less(other), "")
-        return Region(self.extent, self._less(outside), f"({self} & {other})")
+        outside = Region(self.extent, self.less(other), "")
+        return Region(self.extent, self.less(outside), f"({self} & {other})")
 
     def _sibling(self, other: Any) -> Region:
         if not isinstance(other, Region):
             raise ProblemError(f"a region combines with regions, not {other!r}: see region.where")
         return other.on(self.extent)
 
-    def _less(self, other: Region) -> list[Patch]:
+    def less(self, other: Region) -> list[Patch]:
+        """The patches less another region's, which may leave some empty."""
         patches = list(self.patches)
         for removed in other.patches:
             patches = [patch.without(removed) for patch in patches]

@@ -204,9 +204,9 @@ def _roots(function: Callable[[Host, Host], Host], scan: Host) -> Host:
     fa, fb = values[line, column], values[line, column + 1]
     precision = 2 * EPSILON * np.abs(scan).max(initial=0.0)
     for _ in range(_ROOT_STEPS):
-        if np.all((np.abs(b - a) <= precision) | (fb == 0)):
-            break
         c = b - fb * (b - a) / np.where(fb == fa, 1.0, fb - fa)
+        if np.all(np.abs(c - b) <= precision):
+            break
         fc = function(line, c)
         crossed = (fc < 0) != (fb < 0)
         a, fa, b, fb = np.where(crossed, b, a), np.where(crossed, fb, fa / 2), c, fc

@@ -73,6 +73,13 @@ class Merge(Front):
         self._spill = xp.asarray(triangle[:rank, rank:].T, copy=True)
         self.reach = xp.asarray(triangle[rank:, rank:].T, copy=True)
 
+    @staticmethod
+    def entries(children: Sequence[Front]) -> int:
+        """How many numbers the merge of some fronts would hold."""
+        closed, still_open = (sum(link.size for link in links) for links in _close(children))
+        directions = sum(child.reach.shape[1] for child in children) + closed
+        return int((closed + still_open) * (directions + min(directions, closed + still_open)))
+
     def _gather(self, child: int, rows: Array) -> Array:
         """A child's rows in this front's order, with zeros for the links that it lacks."""
         padded = self.backend.xp.concat([rows, self.backend.zeros(1, rows.shape[1])], axis=0)
@@ -114,24 +121,27 @@ class Elimination:
     """The tree of merges over some blocks.
 
     Those of the ``earlier`` merges whose blocks are all still there are kept. The rest is built
-    greedily, smallest front first, which suits graded meshes as well as even ones. ``pause`` is
-    called before each factorisation.
+    greedily, smallest front first, which suits graded meshes as well as even ones. ``merge``
+    makes each one, which lets the caller count time and memory.
     """
 
     def __init__(
-        self, blocks: Sequence[Block], earlier: list[Merge], pause: Callable[[], None]
+        self,
+        blocks: Sequence[Block],
+        earlier: list[Merge],
+        merge: Callable[[Sequence[Front]], Merge] = Merge,
     ) -> None:
-        self._blocks, self._backend, self._pause = blocks, blocks[0].backend, pause
+        self._blocks, self._backend, self._merge = blocks, blocks[0].backend, merge
         self._tops: dict[Front, None] = dict.fromkeys(blocks)
         self.merges: list[Merge] = []
-        for merge in earlier:
-            if all(child in self._tops for child in merge.children):
-                self._adopt(merge)
+        for old in earlier:
+            if all(child in self._tops for child in old.children):
+                self._adopt(old)
         # So that two trees are never held at once.
         earlier.clear()
         self._merge_neighbours()
         if len(self._tops) > 1 or not self.merges:
-            self._adopt(Merge(list(self._tops)))
+            self._adopt(merge(list(self._tops)))
 
     def _adopt(self, merge: Merge) -> None:
         for child in merge.children:
@@ -160,8 +170,7 @@ class Elimination:
         while queue:
             *_, a, b = heapq.heappop(queue)
             if a in self._tops and b in self._tops:
-                self._pause()
-                self._adopt(merge := Merge([a, b]))
+                self._adopt(merge := self._merge([a, b]))
                 neighbours[merge] = around = {}
                 for child in (a, b):
                     for other, shared in neighbours.pop(child).items():

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from functools import cache
 from typing import Any
 
+import numpy as np
 from numpy.polynomial import Polynomial
 
 from rfsolve.arrays import Array
@@ -48,7 +49,13 @@ def _even_or_odd(polynomial: Polynomial, z: Array, square: Callable[[], Array]) 
 
 def tanh(z: Array, xp: Any) -> Profile:
     """The hyperbolic tangent."""
-    s = xp.tanh(z)
+    # Through exp, which NumPy vectorises on every processor. The absolute error is 2e-16, and
+    # an overflow gives exactly 1.
+    with np.errstate(over="ignore"):
+        s = xp.exp(2 * z)
+    s += 1
+    s = -2 / s
+    s += 1
     square = cache(lambda: s * s)
     return lambda order: _even_or_odd(tanh_polynomial(order), s, square) if order else s
 

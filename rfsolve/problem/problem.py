@@ -9,7 +9,7 @@ import numpy as np
 from rfsolve.errors import ProblemError
 from rfsolve.geometry.domains import Domain
 from rfsolve.geometry.placement import Quadrature
-from rfsolve.geometry.regions import Region, face_mask
+from rfsolve.geometry.regions import Patch, Region, face_mask
 from rfsolve.problem.items import Energy, On, Periodic, require_equation, require_no_normal
 from rfsolve.problem.rows import Relation
 from rfsolve.problem.unknowns import Field, Unknown
@@ -34,6 +34,10 @@ class Problem:
         self.domain = self._find_domain()
         for expression in expressions:
             _require_within(expression, self.domain)
+
+        graphs = nodes.walk(node for expression in expressions for node in expression.nodes)
+        self.has_cutoff = any(getattr(node.op, "__name__", "") == "cutoff" for node in graphs)
+        """Whether a field may be only a factor of the function that the user wants."""
 
         declared = (c for i in self.items if isinstance(i, Periodic) for c in i.coordinates)
         self.periods = {axis_of(c): self._period(c) for c in declared}
@@ -95,20 +99,27 @@ class Problem:
                 )
         return start, stop
 
-    def _region(self, part: Region | Domain | None) -> Region:
-        """A region of the domain, less the periodic faces unless it names them."""
-        region, solid = self.domain.region(part), self.domain.extent.solid
-        seams = [(axis, end) for axis, ends in self.periods.items() for end in ends if axis != TIME]
-        if solid is None or not seams or all(p.kind != "boundary" for p in region.patches):
-            return region
-        seam = ZERO
-        for axis, end in seams:
-            seam |= face_mask(solid, axis, end)
-        patches = [
+    def open_boundary(self) -> list[Patch]:
+        """The boundary less the periodic faces."""
+        return self._without_seams(self.domain.boundary)
+
+    def _without_seams(self, region: Region) -> list[Patch]:
+        seam, solid = ZERO, self.domain.extent.solid
+        for axis, ends in self.periods.items():
+            if solid and axis != TIME:
+                seam |= face_mask(solid, axis, ends[0]) | face_mask(solid, axis, ends[1])
+        return [
             replace(p, mask=p.mask & ~seam) if p.kind == "boundary" and not p.plane else p
             for p in region.patches
         ]
-        return Region.nonempty(region.extent, patches, f"{region} less the periodic faces")
+
+    def _region(self, part: Region | Domain | None) -> Region:
+        """A region of the domain, less the periodic faces unless it names them."""
+        region = self.domain.region(part)
+        if not self.periods or all(patch.kind != "boundary" for patch in region.patches):
+            return region
+        label = f"{region} less the periodic faces"
+        return Region.nonempty(region.extent, self._without_seams(region), label)
 
     def _relations(self, item: Any) -> Iterator[Relation]:
         if isinstance(item, Equation):

@@ -54,9 +54,10 @@ class Solution:
         functions: Functions,
         stats: Stats,
         error_estimate: float | None = None,
+        has_cutoff: bool = False,
     ) -> None:
         self.domain, self.functions, self.stats = domain, functions, stats
-        self.error_estimate = error_estimate
+        self.error_estimate, self._has_cutoff = error_estimate, has_cutoff
         self.unknowns = {unknown.name: unknown for unknown in unknowns}
         self._known = {
             symbol: Symbol(
@@ -78,6 +79,9 @@ class Solution:
         if len(fields) > 1:
             names = ", ".join(field.name for field in fields)
             raise ProblemError(f"say which of {names} is meant: solution[{fields[0].name!r}](...)")
+        if self._has_cutoff:
+            name = fields[0].name
+            raise ProblemError(f"the problem has a cutoff: say solution[cutoff * {name}](...)")
         return self[fields[0]](points, **coordinates)
 
     def __getitem__(self, key: Any) -> Any:

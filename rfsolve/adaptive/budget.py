@@ -1,0 +1,46 @@
+"""The limits on a solve's time and memory."""
+
+import time
+import weakref
+from typing import TypeVar
+
+Holder = TypeVar("Holder")
+
+
+class Stuck(Exception):
+    """The solve cannot go on. The message says why, and what to change."""
+
+
+class Budget:
+    """A clock, and a count of the bytes in matrices that are alive."""
+
+    def __init__(self, max_time: float, max_memory: float) -> None:
+        self._started, self._max_time, self._max_memory = time.perf_counter(), max_time, max_memory
+        self._held = 0.0
+
+    def seconds(self) -> float:
+        """The time since the solve began."""
+        return time.perf_counter() - self._started
+
+    def affords(self, entries: float) -> bool:
+        """Whether there is room for so many more float64 numbers."""
+        return self._held + 8 * entries <= self._max_memory
+
+    def require(self, entries: float = 0.0) -> None:
+        """Stop if time has run out, or if there is no room for so many more numbers."""
+        if self.seconds() > self._max_time:
+            raise Stuck(f"max_time = {self._max_time:g} s ran out: raise it, or loosen tol")
+        if not self.affords(entries):
+            raise Stuck(
+                f"the next step needs {self._held + 8 * entries:.3g} bytes, which is over "
+                f"max_memory = {self._max_memory:.3g}: raise it, or loosen tol"
+            )
+
+    def hold(self, holder: Holder, entries: float) -> Holder:
+        """Count so many numbers for as long as an object lives."""
+        self._add(8 * entries)
+        weakref.finalize(holder, self._add, -8 * entries).atexit = False
+        return holder
+
+    def _add(self, size: float) -> None:
+        self._held += size

@@ -1,0 +1,56 @@
+"""The scales of the fields relative to each other, so that their units need no care.
+
+Rows have unit norm, so a field that is scaled too small vanishes from the equations that it shares.
+"""
+
+import numpy as np
+
+from rfsolve.adaptive.newton import Fit
+from rfsolve.adaptive.system import System
+from rfsolve.arrays import Host
+from rfsolve.results.expansion import Functions
+
+# Scales that are out by less than this cost no digit that matters.
+_SLACK = 30.0
+# A field this much smaller than its equations' other terms counts as zero among them.
+NEGLIGIBLE_FIELD = 1e-9
+
+
+def balanced_scales(system: System, start: Functions) -> Host:
+    """Scales under which the fields weigh about the same in each equation that they share."""
+    weights = _weights(system, system.linearise(system.sample(start)).factors)
+    relations, fields = np.nonzero(weights > 0)
+    # Least squares in the logarithms, with one more unknown for the size of each relation.
+    design = np.hstack([np.eye(weights.shape[1])[fields], np.eye(len(weights))[relations]])
+    logarithms = np.linalg.lstsq(design, -np.log(weights[relations, fields]))[0]
+    return _by_symbol(system, np.exp(logarithms[: weights.shape[1]]))
+
+
+def rescale(fit: Fit) -> bool:
+    """Set the slab's scales to the fields' sizes if they are far out, and say whether they were."""
+    system = fit.system
+    if len(system.setup.fields) == 1:
+        return False
+    sizes = _by_symbol(system, fit.sizes)
+    ratios = sizes / system.slab.scales
+    # A field that is zero says nothing of its scale.
+    ratios[ratios < NEGLIGIBLE_FIELD * ratios.max()] = ratios.max()
+    if ratios.max() < _SLACK * ratios.min():
+        return False
+    system.slab.scales = system.slab.scales * ratios
+    return True
+
+
+def _weights(system: System, factors: Host) -> Host:
+    """The norm of each field's part of each relation's rows."""
+    norms = np.abs(factors) * (system.elements[0].magnitudes())[:, None]
+    owners = [jet.symbol.owner for jet in system.plan.jets]
+    weights = np.zeros((len(system.slab.relations), len(system.setup.fields)))
+    for field, unknown in enumerate(system.setup.problem.unknowns):
+        rows = norms[[owner is unknown for owner in owners]].sum(axis=0)
+        np.maximum.at(weights[:, field], system.row_relations, np.nan_to_num(rows))
+    return weights
+
+
+def _by_symbol(system: System, values: Host) -> Host:
+    return np.repeat(values, [len(members) for members in system.setup.fields])

@@ -1,0 +1,56 @@
+"""A first mesh from the sources alone, where solving on a hopeless one would cost too much."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from rfsolve.adaptive.mesh import Cell, Mesh, cut
+from rfsolve.adaptive.refine import even, is_costly, limits
+from rfsolve.adaptive.setup import Setup
+from rfsolve.adaptive.spectrum import chord_nodes, envelope
+from rfsolve.arrays import Host
+from rfsolve.geometry.partition import Window, map_leaves
+from rfsolve.geometry.placement import Sample
+
+# The sources are resolved only to two digits, since they may be rougher than the solution.
+_ACCURACY = 1e-2
+_NODES, _LINES = 72, 12
+# The degree that two digits may take, as a share of the most, and what is added for a first solve.
+_SHARE, _EXTRA = 0.55, 4
+
+
+def first_cell(setup: Setup, window: Window) -> Cell:
+    """The lone cell that a solve starts from."""
+    degrees = [limits(setup).first] * len(window.lower)
+    if setup.extent.has_time and is_costly(setup) and setup.is_swept:
+        degrees[0] -= 2
+    return Cell(window, tuple(degrees))
+
+
+def surveyed(setup: Setup, cell: Cell, scale: Host | None = None) -> Mesh:
+    """Cut a cell in space until its sources are resolved roughly; leave singular ones alone."""
+    if not (is_costly(setup) and setup.is_swept):
+        return cell
+    spectra = np.array([_spectra(setup, cell.window, c) for c in range(len(cell.degrees))])
+    scale = spectra.max(axis=(0, 2)) if scale is None else scale
+    needed = (spectra > _ACCURACY * scale[:, None]).sum(axis=2).max(axis=1, initial=0) - 1
+    needed[needed > _NODES - 10] = 0
+    needed[: setup.extent.has_time] = 0
+    if (rough := np.flatnonzero(needed > _SHARE * limits(setup).most)).size:
+        parts = cut(setup, cell, dict.fromkeys(rough.tolist(), 0.5))
+        return map_leaves(parts, lambda part: surveyed(setup, part, scale))
+    wanted = np.where(needed > cell.degrees, needed + _EXTRA, cell.degrees)
+    return Cell(cell.window, even(wanted))
+
+
+def _spectra(setup: Setup, window: Window, column: int) -> Host:
+    """The envelope of each interior equation's source along a column."""
+    inside = setup.interior.nodes(setup.collocation([4] * len(window.lower)), window).points
+    nodes = chord_nodes(setup, window, setup.rng.choice(inside, _LINES), column, _NODES)
+    sample = Sample(nodes.reshape(-1, len(window.lower)), np.empty(0))
+    sources = [
+        relation.at(sample).linearise(np.zeros((len(relation.jets), 1)))[0]
+        for relation in setup.relations
+        if relation.region is setup.interior
+    ]
+    return np.reshape([envelope(np.nan_to_num(source), _NODES) for source in sources], (-1, _NODES))
