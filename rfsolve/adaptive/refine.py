@@ -37,7 +37,7 @@ class Limits(NamedTuple):
 _LIMITS = {
     1: Limits(16, 28, 36, 100),
     2: Limits(12, 22, 32, 500),
-    3: Limits(8, 24, 28, 2400),
+    3: Limits(8, 24, 28, 3000),
     4: Limits(6, 12, 14, 3000),
 }
 _HIGH_DIMENSIONS = Limits(6, 22, 22, 4000)

@@ -23,7 +23,7 @@ _SPREAD = (np.arange(1, 6) * 0.618034) % 1
 
 
 class Decay(NamedTuple):
-    """For each column: the degree, the coefficients' size there, their rate of decay, and all."""
+    """For each column: the degree, the first coefficient left out, the rate of decay, and all."""
 
     degrees: Host
     tails: Host
@@ -40,7 +40,7 @@ class Decay(NamedTuple):
     def degrees_for(self, gain: float) -> Host:
         """The degrees that would divide the cell's error by ``gain``, which may be below 1."""
         target = self.tails.max() / gain
-        lowered = [1 + np.argmax(e <= target) for e in self.envelopes]
+        lowered = np.minimum(self.degrees, [(e > target).sum() - 1 for e in self.envelopes])
         raised = self.degrees + np.log(self.tails / target) / self.rates
         return np.where(self.tails <= target, lowered, raised)
 
@@ -50,7 +50,7 @@ def measure_decay(fit: Fit, number: int, piece: Piece) -> Decay:
     degrees = fit.system.elements[number].cell.degrees
     envelopes, broken = _envelopes(fit, number, piece)
     tails, rates = np.array([_tail(e, p) for e, p in zip(envelopes, degrees, strict=True)]).T
-    return Decay(np.array(degrees), tails, rates, envelopes, broken)
+    return Decay(np.array(degrees), tails * np.exp(-2 * rates), rates, envelopes, broken)
 
 
 def _tail(envelope: Host, degree: int) -> tuple[float, float]:
@@ -60,7 +60,9 @@ def _tail(envelope: Host, degree: int) -> tuple[float, float]:
         return float(np.log(envelope[low] / envelope[high]) / (high - low))
 
     late = 3 * degree // 4
-    if (early := rate(max(1, degree // 2 - 2), late)) < _SLOW_DECAY:
+    # A wave's coefficients are level up to its wavenumber, and only then fall.
+    early = max(rate(max(1, degree // 2 - 2), late), rate(late - 2, late) / _SPEEDUP)
+    if early < _SLOW_DECAY:
         # A fit of a rough function falls off at its last degrees, though the function does not.
         carried = envelope[late] * np.exp(-early * (degree - 1 - late))
         return max(carried, envelope[degree - 1]), max(early, 1e-3)

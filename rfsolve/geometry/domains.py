@@ -113,7 +113,7 @@ class Domain:
         """Which points are inside, or within 1e-9 diameters of the boundary."""
         given = read_points(points, self.extent.frame, self.extent.axes)
         found = self.extent.contains(given.array, given.precision)
-        return given.backend.asarray(found.reshape(given.shape))[()]
+        return given.answer(found)
 
     def region(self, part: Region | Domain | None) -> Region:
         """A ``region`` argument as a region of this domain; a shape means its part of it."""

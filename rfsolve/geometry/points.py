@@ -22,6 +22,11 @@ class Points(NamedTuple):
     """The relative rounding of the coordinates as they were given."""
     backend: Backend
 
+    def answer(self, values: Host, shape: tuple[int, ...] = ()) -> Any:
+        """Values for the points, each of some shape, in the form and on the device they came in."""
+        shaped = self.backend.asarray(values.reshape(self.shape + shape))
+        return shaped if shaped.ndim else shaped[()]
+
 
 def read_points(given: Any, frame: Frame, axes: tuple[int, ...]) -> Points:
     """Read an array with a column for each axis, or a mapping from coordinates or their names."""

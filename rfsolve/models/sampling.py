@@ -89,5 +89,5 @@ def _frequencies(degree: int) -> Host:
 
     The bandwidth is the widest that still reproduces low polynomials to about 1e-11.
     """
-    bandwidth = degree**2 / (40 + degree)
+    bandwidth = (degree - 1.5) ** 2 / (30 + degree)
     return np.asarray(bandwidth * np.sin(np.pi * np.arange(degree // 2 + 1) / (degree + 1)))

@@ -177,7 +177,7 @@ class Solved(Expr):
             inside = np.flatnonzero(extent.contains(block, given.precision))
             normals = extent.normals(block[inside]) if self.has(nodes.NORMAL) else None
             values[start + inside] = self.evaluate(block[inside], normals, given.precision).T
-        return given.backend.asarray(values.reshape(given.shape + self.shape))[()]
+        return given.answer(values, self.shape)
 
     def evaluate(self, points: Host, normals: Host | None = None, precision: float = 0.0) -> Host:
         """The entries at points of the domain, as ``(entries, n)``."""

@@ -43,6 +43,10 @@ class Symbol:
     """Maps coordinates by axis, and a derivative, to values."""
     token: int = field(default_factory=new_token, repr=False)
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        # The owner holds nodes that are looked up by this token, so it must come second.
+        return Symbol, (self.name, self.axes, None, None, self.token), vars(self)
+
 
 class Jet(NamedTuple):
     """A symbol's value or one of its partial derivatives."""

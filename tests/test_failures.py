@@ -1,0 +1,105 @@
+"""What cannot be solved ends in an error that names the cause, and never in an answer."""
+
+import sys
+
+import numpy as np
+import pytest
+from benchmarks.problems import ROWS, evolution, square
+from numpy import pi, sin
+
+import rfsolve as rf
+
+LINE, SQUARE, HOLE = rf.Interval(0, 1), square(0, 1), rf.Ball((0.4, 0.4), 1e-3)
+HOLED = SQUARE - HOLE
+(s,), (x, y) = LINE.coords, SQUARE.coords
+w, u, h = rf.Field("w", LINE), rf.Field("u", SQUARE), rf.Field("h", HOLED)
+STRIP, t, z, v = evolution(1, (0, 1))
+WALLS, ENDS = SQUARE.boundary, LINE.boundary
+
+ILL_POSED = {
+    "only Neumann": ("constant", rf.laplacian(u) == np.cos(pi * x), rf.on(WALLS, rf.dn(u) == 0)),
+    "only periodic": ("constant", w.diff(s, 2) == sin(2 * pi * s), rf.periodic(s)),
+    "no velocity": (
+        "initial velocity",
+        v.diff(t, 2) == v.diff(z, 2),
+        rf.on(STRIP.boundary, v == 0),
+        rf.on(STRIP.initial, v == sin(pi * z)),
+    ),
+    "no start": ("initial", v.diff(t) == v.diff(z, 2), rf.on(STRIP.boundary, v == 0)),
+    "one end": ("not unique", w.diff(s, 2) == 1, rf.on(LINE.face(x=0), w == 0)),
+    "a free side": ("no condition", rf.laplacian(u) == 0, rf.on(WALLS - SQUARE.face(x=1), u == x)),
+    "a free pinhole": ("no condition", rf.laplacian(h) == 0, rf.on(HOLED.boundary_of(SQUARE), h == x)),
+    "resonance": ("not unique", rf.laplacian(u) + 5 * pi**2 * u == 0, rf.on(WALLS, u == 0)),
+    "two values": ("contradict", rf.laplacian(u) == 0, rf.on(WALLS, u == 0), rf.on(SQUARE.face(x=0), u == 1)),
+    "too many": ("contradict", w.diff(s, 2) == 2, rf.on(ENDS, w == 0, w.diff(s) == 0)),
+    "both ends": ("contradict", w.diff(s) == 0, rf.on(ENDS, w == s)),
+    "a stray pin": ("contradict", w.diff(s, 2) == 0, rf.on(ENDS, w == s), rf.on(LINE.at(0.3), w == 1)),
+    "no solution": ("no solution", -w.diff(s, 2) == 4 * np.exp(w), rf.on(ENDS, w == 0)),
+    "NaN source": ("NaN", rf.laplacian(u) == np.sqrt(x + y - 0.02), rf.on(WALLS, u == 0)),
+    "NaN table": ("NaN", w.diff(s, 2) == rf.function(lambda s: np.where(abs(s - 0.6) < 0.003, np.nan, 1), s), rf.on(ENDS, w == 0)),
+    "an interface": ("interface", (rf.where(s < 0.5, 1, 9) * w.diff(s)).diff(s) == 0, rf.on(ENDS, w == s)),
+}  # fmt: skip
+
+
+@pytest.mark.parametrize("name", ILL_POSED)
+@pytest.mark.parametrize("tol", [1e-3, 1e-8])
+def test_ill_posed_problems(name, tol):
+    cause, *items = ILL_POSED[name]
+    with pytest.raises((rf.ProblemError, rf.ConvergenceError), match=cause):
+        rf.solve(rf.Problem(*items), tol=tol, max_time=3)
+
+
+@pytest.mark.parametrize(
+    ("build", "cause"),
+    [
+        (lambda: rf.Problem(), "needs an equation"),
+        (lambda: rf.Problem(u.diff(x)), "expected an equation"),
+        (lambda: rf.Problem(x == 1), "no unknown"),
+        (lambda: rf.Problem(u == 0, w == 0), "mixed domains"),
+        (lambda: rf.Problem(h == 0, rf.on(HOLE.boundary, h == 0)), "boundary_of"),
+        (lambda: rf.on(ENDS, u == 0), "mixed domains"),
+        (lambda: rf.Problem(u == rf.Field("u", SQUARE)), "named 'u'"),
+        (lambda: rf.Problem(rf.dn(u) == 0), "only on the boundary"),
+        (lambda: rf.Problem(u == 1j * x), "dtype=complex"),
+        (lambda: rf.Problem(w == 0, rf.periodic(s), rf.on(ENDS, w == 0)), "empty"),
+        (lambda: rf.Problem(rf.Field("d", HOLE) == 0, rf.periodic(HOLE.coords[0])), "flat faces"),
+        (lambda: rf.solve(rf.Problem(w == s), tol=1e-17), "float64"),
+        (lambda: rf.solve(rf.Problem(w == s), activation="relu"), "activation"),
+        (lambda: rf.solve(rf.Problem(w == s), backend="torch"), "backend"),
+        (lambda: rf.solve(rf.Problem(w == s), max_time=0), "max_time"),
+    ],
+)
+def test_mistakes_name_their_cause(build, cause):
+    with pytest.raises(rf.ProblemError, match=cause):
+        build()
+
+
+def test_a_missing_cupy_says_what_to_install(monkeypatch):
+    monkeypatch.setitem(sys.modules, "cupy", None)
+    with pytest.raises(ImportError, match="pip install 'cupy-cuda12x"):
+        rf.solve(rf.Problem(w == s), backend="cupy")
+
+
+def test_blow_up_says_when_and_keeps_the_rest():
+    (time,), f = (span := rf.Time(0, 2)).coords, rf.Field("f", span)
+    with pytest.raises(rf.ConvergenceError, match=r"blows up .* t = (1|0\.9999)") as caught:
+        rf.solve(rf.Problem(f.diff(time) == f**2, rf.on(span.initial, f == 1)))
+    np.testing.assert_allclose(caught.value.solution([0.5, 0.9, 1.5]), [2, 10, np.nan], rtol=1e-4)
+
+
+def test_running_out_of_memory_keeps_the_best():
+    case = ROWS["B4"].build()
+    with pytest.raises(rf.ConvergenceError, match=r"max_memory.* near x = ") as caught:
+        rf.solve(case.problem, tol=1e-9, max_memory=2e7)
+    assert case.error(caught.value.solution) < 0.02
+
+
+def test_running_out_of_time():
+    with pytest.raises(rf.ConvergenceError, match="max_time"):
+        rf.solve(ROWS["B12"].build().problem, max_time=1e-3)
+
+
+def test_round_off_is_named():
+    problem = rf.Problem(w.diff(s, 2) == sin(s), rf.on(ENDS, w == 1e7))
+    with pytest.raises(rf.ConvergenceError, match="round-off"):
+        rf.solve(problem, tol=1e-12)

@@ -1,0 +1,63 @@
+"""The implicit step, against NumPy's dense least squares."""
+
+import numpy as np
+import pytest
+
+from rfsolve.linalg.dense import DampedQR, implicit_step
+from rfsolve.linalg.tree import Block, Elimination, Link
+
+DAMPING = 0.05
+
+
+def damped_lstsq(matrix, target, anchor):
+    stacked = np.vstack([matrix, DAMPING * np.eye(len(anchor))])
+    return np.linalg.lstsq(stacked, np.r_[target, DAMPING * anchor])[0]
+
+
+@pytest.mark.parametrize("rows", [5, 90])
+def test_row_blocks_give_the_dense_step(backend, rows):
+    rng = np.random.default_rng(0)
+    matrix, target, anchor = rng.normal(size=(rows, 20)), rng.normal(size=rows), rng.normal(size=20)
+    parts = zip(np.array_split(matrix, 3), np.array_split(target, 3), strict=True)
+    blocks = [(backend.asarray(np.asfortranarray(a)), backend.asarray(b)) for a, b in parts]
+    for _ in range(2):  # The blocks must survive a step.
+        found = backend.to_host(implicit_step(blocks, DAMPING, backend.asarray(anchor), backend))
+        np.testing.assert_allclose(found, damped_lstsq(matrix, target, anchor), atol=1e-12)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_tree_gives_the_dense_step(backend, seed):
+    rng, count, size = np.random.default_rng(seed), 6, 8
+    members = [rng.choice(count, n, replace=False) for n in (1, 2, 2, 2, 2, 2, 2, 3)]
+    links = {Link(int(rng.integers(1, 5)), len(own)): own for own in members}
+    probe = Link(2, 0)
+    dense = {link: np.zeros((link.size, count, size)) for link in [*links, probe]}
+    for link, rows in dense.items():
+        own = links.get(link, np.arange(count))
+        rows[:, own] = rng.normal(size=(link.size, len(own), size))
+    matrices, targets = rng.normal(size=(count, 6, size)), rng.normal(size=(count, 6, 1))
+
+    def block(i):
+        own = [link for link in dense if dense[link][:, i].any()]
+        coupling = backend.asarray(np.vstack([dense[link][:, i] for link in own]).T)
+        return Block(
+            DampedQR([backend.asarray(matrices[i])], size, DAMPING, backend), own, coupling
+        )
+
+    blocks = [block(i) for i in range(count)]
+    earlier = Elimination(blocks, []).merges
+    matrices[0] += 1
+    blocks[0] = block(0)
+    tree = Elimination(blocks, earlier)
+
+    own_rows = np.einsum("irk,ij->irjk", matrices, np.eye(count)).reshape(-1, count * size)
+    whole = np.vstack([own_rows, *(dense[link].reshape(link.size, -1) for link in links)])
+    target = np.r_[targets.ravel(), np.zeros(len(whole) - targets.size)]
+    found = [backend.to_host(c) for c in tree.solve([backend.asarray(t) for t in targets])[0]]
+    expected = damped_lstsq(whole, target, np.zeros(count * size))
+    np.testing.assert_allclose(np.ravel(found), expected, atol=1e-10)
+
+    observed = dense[probe].reshape(2, -1)
+    covariance = np.linalg.inv(whole.T @ whole + DAMPING**2 * np.eye(count * size))
+    influence = sum((backend.to_host(part) ** 2).sum(axis=0) for part in tree.influence().values())
+    np.testing.assert_allclose(influence, np.diag(observed @ covariance @ observed.T), rtol=1e-9)

@@ -1,0 +1,224 @@
+"""`solve` meets its tolerance, measured against independent references."""
+
+import numpy as np
+import pytest
+from benchmarks.problems import ROWS, Case, manufactured, oscillator, square, value
+from benchmarks.random_problems import attempt
+from numpy import cos, exp, pi, sin
+from scipy.integrate import solve_bvp, solve_ivp
+from scipy.special import j0
+
+import rfsolve as rf
+
+SMOOTH = [name for name in ROWS if name.startswith("A")]
+
+
+def check(case, tol, **options):
+    solution = rf.solve(case.problem, tol=tol, max_time=15, **options)
+    assert solution.error_estimate <= tol
+    assert case.error(solution) <= tol
+    return solution
+
+
+@pytest.mark.parametrize("name", [*SMOOTH, "B1", "B3", "B8", "B9", "B13"])
+def test_standard_problems(name):
+    check(ROWS[name].build(), ROWS[name].tol)
+
+
+@pytest.mark.parametrize("name", ["B2", "B4", "B5", "B6", "B7", "B11"])
+def test_hard_problems_at_a_loose_tolerance(name):
+    check(ROWS[name].build(), 1e-4)
+
+
+@pytest.mark.parametrize("name", ["A1", "A2", "A4", "A6", "A11u"])
+@pytest.mark.parametrize("activation", ["tanh", "sigmoid", "arctan"])
+def test_activations(name, activation):
+    check(ROWS[name].build(), 1e-8, activation=activation)
+
+
+@pytest.mark.parametrize("seed", [1, 2, 3, 4, 8, 9, 11, 12, 15, 17, 20, 22])
+def test_random_problems(seed):
+    assert attempt(seed).error <= 1
+
+
+@pytest.mark.parametrize(("name", "activation"), [("A2", "tanh"), ("A5", None), ("B13", None)])
+def test_backends(name, activation, backend):
+    check(ROWS[name].build(), 1e-7, backend=backend, activation=activation)
+
+
+def test_marching_on_backends(backend):
+    assert check(oscillator(60), 1e-8, backend=backend).stats.cells > 1
+
+
+def test_the_seed_alone_decides_the_answer():
+    case, state = ROWS["A2"].build(), np.random.get_state()  # noqa: NPY002
+    points = case.problem.domain.sample(10)
+    first, again, other = (rf.solve(case.problem, seed=seed)(points) for seed in (3, 3, 4))
+    assert np.array_equal(first, again)
+    assert not np.array_equal(first, other)
+    assert np.array_equal(state[1], np.random.get_state()[1])  # noqa: NPY002
+
+
+def test_a_guess_selects_the_branch():
+    upper = rf.solve(ROWS["A11u"].build().problem, tol=1e-3)
+    solution = rf.solve(ROWS["A11"].build().problem, tol=1e-9, guess=upper)
+    assert ROWS["A11u"].build().error(solution) <= 1e-9
+
+
+def test_an_axis_needs_no_condition():
+    domain = rf.Box((0, 0), (1, 1), names=("r", "z"))
+    (r, z), u = domain.coords, rf.Field("u", domain)
+    problem = rf.Problem(
+        u.diff(r, 2) + u.diff(r) / r + u.diff(z, 2) == 0,
+        rf.on(domain.boundary - domain.face(r=0), u == j0(2 * r) * exp(2 * z)),
+    )
+    check(Case(problem, lambda r, z: j0(2 * r) * exp(2 * z)), 1e-8)
+
+
+def test_a_pinned_point_fixes_the_constant():
+    domain = square()
+    conditions = (domain.boundary, rf.dn), (domain.at((0.3, -1)), value)
+    check(manufactured(domain, rf.laplacian, lambda x, y: cos(x + 2 * y), *conditions), 1e-9)
+
+
+def test_near_a_resonance():
+    shift = pi**2 / 2 * (1 + 1e-5)
+    case = manufactured(
+        square(), lambda u: rf.laplacian(u) + shift * u, lambda x, y: 1 / (3 + x + y)
+    )
+    check(case, 1e-6)
+
+
+def test_a_crack():
+    domain = rf.Box((-1, 0), (1, 1))
+    (x, y), u = domain.coords, rf.Field("u", domain)
+
+    def exact(x, y):
+        return (x**2 + y**2) ** 0.25 * sin(np.arctan2(y, x) / 2)
+
+    free = domain.face(y=0).where(x < 0)
+    conditions = rf.on(free, rf.dn(u) == 0), rf.on(domain.boundary - free, u == exact(x, y))
+    check(Case(rf.Problem(rf.laplacian(u) == 0, conditions), exact), 1e-4)
+
+
+def test_a_slanted_slot():
+    def exact(x, y):
+        return np.arctan2(0.6 * x - 0.8 * y, -0.8 * x - 0.6 * y)
+
+    slot = rf.Polygon([(0.0006, -0.0008), (1.6006, 1.1992), (1.5994, 1.2008), (-0.0006, 0.0008)])
+    check(manufactured(rf.Ball((0, 0), 1) - rf.Ball((0, 0), 0.5) - slot, rf.laplacian, exact), 1e-6)
+
+
+@pytest.mark.parametrize("opaque", [False, True])
+def test_a_narrow_source_is_found(opaque):
+    from scipy.special import erf
+
+    width = 3e-4 if opaque else 1e-6
+    domain = rf.Interval(0, 1)
+    (x,), u = domain.coords, rf.Field("u", domain)
+
+    def bump(x):
+        return exp(-(((x - 0.3141) / width) ** 2)) / (width * pi**0.5)
+
+    def exact(x):
+        return sin(x) + ((x - 0.3141) * erf((x - 0.3141) / width) + width**2 * bump(x)) / 2
+
+    source = (rf.function(bump, x) if opaque else bump(x)) - sin(x)
+    check(
+        Case(rf.Problem(u.diff(x, 2) == source, rf.on(domain.boundary, u == exact(x))), exact), 1e-6
+    )
+
+
+def test_a_short_pulse_and_measured_data():
+    domain = rf.Time(0, 10)
+    (t,), y = domain.coords, rf.Field("y", domain)
+    times, rates = [0, 1.3, 4.1, 10], [0, 2, -1, 0]
+    table = rf.function(lambda t: np.interp(t, times, rates), t, breaks=times)
+    pulse = rf.where((t > 7) & (t < 7.00001), 1e5, 0)
+    solution = rf.solve(
+        rf.Problem(y.diff(t) == table + pulse, rf.on(domain.initial, y == 0)), tol=1e-9
+    )
+    assert solution(t=10) == pytest.approx(np.trapezoid(rates, times) + 1, abs=1e-8)
+
+
+def test_a_stiff_system():
+    domain = rf.Time(0, 2)
+    (t,), y = domain.coords, rf.Field("y", domain)
+    equation = 1e-3 * y.diff(t, 2) == (1 - y**2) * y.diff(t) - y
+    problem = rf.Problem(equation, rf.on(domain.initial, y == 2, y.diff(t) == 0))
+    reference = solve_ivp(
+        lambda t, z: [z[1], 1e3 * ((1 - z[0] ** 2) * z[1] - z[0])],
+        (0, 2), [2, 0], "DOP853", rtol=1e-12, atol=1e-12, dense_output=True,
+    )  # fmt: skip
+    check(Case(problem, lambda t: reference.sol(t)[0]), 1e-6)
+
+
+def test_chaos_amplifies_the_error_estimate():
+    domain = rf.Time(0, 14)
+    (t,), v = domain.coords, rf.Field("v", domain, shape=3)
+
+    def lorenz(t, v):
+        return 10 * (v[1] - v[0]), v[0] * (28 - v[2]) - v[1], v[0] * v[1] - 8 / 3 * v[2]
+
+    problem = rf.Problem(v.diff(t) == lorenz(t, v), rf.on(domain.initial, v == (-8, 7, 27)))
+    times = np.linspace(0, 14, 2000)
+    expected = solve_ivp(lorenz, (0, 14), [-8, 7, 27], "DOP853", times, rtol=3e-14, atol=1e-14).y.T
+    error = rf.solve(problem, tol=1e-4)(times) - expected
+    assert np.linalg.norm(error) <= 1e-4 * np.linalg.norm(expected - expected.mean(axis=0))
+
+
+def test_fields_in_different_units():
+    domain = square(0, 1e-3)
+    (x, y), v, p = domain.coords, rf.Field("v", domain, shape=2), rf.Field("p", domain)
+    stream = 1e-9 * sin(2e3 * x) * exp(1e3 * y)
+    velocity, pressure = rf.vector(stream.diff(y), -stream.diff(x)), 1e5 + 1e7 * cos(1e3 * (x - y))
+    problem = rf.Problem(
+        1e10 * rf.laplacian(v - velocity) == rf.grad(p - pressure),
+        rf.div(v) == 0,
+        rf.on(domain.boundary, v == velocity),
+        rf.on(domain.at((0, 0)), p == pressure),
+    )
+    solution, points = rf.solve(problem, tol=1e-8), domain.sample(1000)
+    for field, exact in ((v, velocity), (p, pressure)):
+        assert (
+            solution[field - exact](points).std()
+            <= 1e-8 * solution[exact](points).std(axis=0).max()
+        )
+
+
+def test_a_complex_field():
+    domain = rf.Time(0, 1) * rf.Interval(0, 2 * pi)
+    (t, x), h = domain.coords, rf.Field("h", domain, dtype=complex)
+    equation = 1j * h.diff(t) + h.diff(x, 2) / 2 + abs(h) ** 2 * h == 0
+    problem = rf.Problem(equation, rf.periodic(x), rf.on(domain.initial, h == exp(2j * x) / 2))
+    check(Case(problem, lambda t, x: exp(2j * x - 1.75j * t) / 2), 1e-7)
+
+
+def test_radiation_in_kelvin_needs_no_guess():
+    domain = rf.Interval(0, 0.1)
+    (x,), u = domain.coords, rf.Field("T", domain)
+    problem = rf.Problem(
+        -20 * u.diff(x, 2) == 1e5,
+        rf.on(domain.boundary, -20 * rf.dn(u) == 5.67e-8 * (u**4 - 300.0**4)),
+    )
+    surface = (5e3 / 5.67e-8 + 300.0**4) ** 0.25
+    check(Case(problem, lambda x: surface + 2500 * x * (0.1 - x)), 1e-9)
+
+
+def test_continuation_rescues_a_cold_start():
+    domain = rf.Interval(0, 1)
+    (x,), u = domain.coords, rf.Field("u", domain)
+    problem = rf.Problem(u.diff(x, 2) == 8 * np.sinh(8 * u), rf.on(domain.boundary, u == x))
+    grid = 1 - np.linspace(1, 0, 400) ** 3
+    reference = solve_bvp(
+        lambda x, z: [z[1], 8 * np.sinh(8 * z[0])], lambda a, b: [a[0], b[0] - 1],
+        grid, [grid**8, 8 * grid**7], tol=1e-8, max_nodes=10**5,
+    )  # fmt: skip
+    check(Case(problem, lambda x: reference.sol(x)[0]), 1e-7)
+
+
+@pytest.mark.parametrize("level", [0, 293.15])
+def test_a_constant_solution(level):
+    u = rf.Field("u", domain := rf.Ball((0, 0), 1))
+    solution = rf.solve(rf.Problem(rf.laplacian(u) == 0, rf.on(domain.boundary, u == level)))
+    np.testing.assert_allclose(solution(domain.sample(50)), level, rtol=1e-10)
