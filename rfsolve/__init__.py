@@ -1,13 +1,13 @@
 """Write a PDE as on a blackboard and get a checked, high-accuracy answer."""
 
-from rfsolve import theory
+import importlib
+from typing import TYPE_CHECKING, Any
+
 from rfsolve.adaptive.solve import solve
 from rfsolve.errors import ConvergenceError, ProblemError
-from rfsolve.geometry.cutoff import cutoff
 from rfsolve.geometry.domains import Domain
 from rfsolve.geometry.regions import Region
 from rfsolve.geometry.shapes import Ball, Box, Implicit, Interval, Polygon, Time
-from rfsolve.models.networks import Network, RandomFeatures
 from rfsolve.problem.items import minimize, on, periodic
 from rfsolve.problem.problem import Problem
 from rfsolve.problem.unknowns import Field, Parameter
@@ -24,11 +24,16 @@ from rfsolve.symbolic.calculus import (
     vector,
 )
 from rfsolve.symbolic.expression import Expr, where
-from rfsolve.training.flow import GradientFlow
-from rfsolve.training.implicit import GaussNewton, ImplicitGD
-from rfsolve.training.loss import Loss
-from rfsolve.training.optimizers import Adam, GradientDescent
-from rfsolve.training.run import Run, train
+
+if TYPE_CHECKING:
+    from rfsolve import theory
+    from rfsolve.geometry.cutoff import cutoff
+    from rfsolve.models.networks import Network, RandomFeatures
+    from rfsolve.training.flow import GradientFlow
+    from rfsolve.training.implicit import GaussNewton, ImplicitGD
+    from rfsolve.training.loss import Loss
+    from rfsolve.training.optimizers import Adam, GradientDescent
+    from rfsolve.training.run import Run, train
 
 __version__ = "0.1.0"
 
@@ -75,3 +80,30 @@ __all__ = [
     "vector",
     "where",
 ]
+
+# Loaded on first use, so that a script that only solves does not wait for them.
+_DEFERRED = {
+    "Adam": "training.optimizers",
+    "GaussNewton": "training.implicit",
+    "GradientDescent": "training.optimizers",
+    "GradientFlow": "training.flow",
+    "ImplicitGD": "training.implicit",
+    "Loss": "training.loss",
+    "Network": "models.networks",
+    "RandomFeatures": "models.networks",
+    "Run": "training.run",
+    "cutoff": "geometry.cutoff",
+    "theory": "theory",
+    "train": "training.run",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _DEFERRED:
+        raise AttributeError(f"module 'rfsolve' has no attribute {name!r}")
+    module = importlib.import_module(f"rfsolve.{_DEFERRED[name]}")
+    return module if name == _DEFERRED[name] else getattr(module, name)
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

@@ -24,15 +24,12 @@ class Case:
         return float(np.linalg.norm(solution[self.u](points) - truth) / np.linalg.norm(truth))
 
 
-def manufactured(name, domain, u, operator, formula, conditions=lambda u, exact: [u == exact]):
-    """``operator(u) == source`` with data from a formula that takes arrays and expressions."""
+def manufactured(name, domain, u, operator, formula, dirichlet=True) -> Case:
+    """``operator(u) == source``, with data from a formula that takes arrays and expressions."""
     exact = formula(*domain.coords)
-    items = [operator(u) == operator(exact)]
-    if equations := conditions(u, exact):
-        items.append(rf.on(domain.boundary, *equations))
-    if domain.extent.has_time:
-        items.append(rf.on(domain.initial, u == exact))
-    return Case(name, rf.Problem(items), u, lambda points: formula(*points.T))
+    conditions = [rf.on(domain.initial | domain.boundary, u == exact)] if dirichlet else []
+    problem = rf.Problem(operator(u) == operator(exact), conditions)
+    return Case(name, problem, u, lambda points: formula(*points.T))
 
 
 def burgers() -> Case:
@@ -90,7 +87,7 @@ def quasilinear(plateau: float | None = None) -> Case:
         rf.cutoff(disk, plateau) * rf.Field("v", disk),
         lambda u: -rf.div((1 + u**2) * rf.grad(u)) + u + u**3,
         lambda x, y: 1 - x**2 - y**2,
-        conditions=lambda u, exact: [],
+        dirichlet=False,
     )
 
 
@@ -127,7 +124,11 @@ def allen_cahn_energy(epsilon: float = 0.25) -> Case:
 
 
 def beam() -> Case:
-    """u_t + u_xxxx = f, clamped: linear and admissible, on a domain within Theorem 1's ball."""
+    """u_t + u_xxxx = f: linear, admissible, and on a domain within Theorem 1's ball.
+
+    The theorem allows one condition at each boundary point, which is too few for a fourth-order
+    equation. It speaks of the loss alone, and the error shows it.
+    """
     domain = rf.Time(0, 0.5) * rf.Interval(-0.7, 0.7)
     t, x = domain.coords
     return manufactured(
@@ -136,5 +137,4 @@ def beam() -> Case:
         rf.Field("u", domain),
         lambda u: u.diff(t) + u.diff(x, 4),
         lambda t, x: np.exp(-t) * np.sin(2 * x),
-        conditions=lambda u, exact: [u == exact, rf.dn(u) == rf.dn(exact)],
     )

@@ -60,6 +60,8 @@ def cutoff(domain: Domain, plateau: float | None = None) -> Expr:
     ``u = rf.cutoff(domain) * rf.Field("v", domain)`` then meets ``u == 0`` there exactly. With
     ``plateau``, between 0 and 1, it rises smoothly to exactly 1, and stays there wherever the
     plain cutoff exceeds that value, as in the paper's Section 4.3.
+
+    Derivatives are NaN exactly on a re-entrant corner, and on a face that parts of a union share.
     """
     if not isinstance(domain, Domain) or domain.extent.solid is None:
         raise ProblemError(f"a cutoff needs a domain with a boundary in space, not {domain!r}")

@@ -93,12 +93,9 @@ def not_monotone(loss: Loss, term: Term) -> str | None:
         candidates.append(-div(dot(slope, slope) ** (power / 2 - 1) * slope))
     for principal in candidates:
         if (rest := _remainder(trial, residual, principal.nodes[0])) is not None:
-            signs = [
-                (trial([rest], size) - trial([rest], 0.0)) * np.sign(trial(u.nodes, size))
-                / np.abs(trial([rest, *principal.nodes], size)).max()
-                for size in (*_SIZES, *-_SIZES)
-            ]  # fmt: skip
-            return None if np.min(signs) > -_AGREEMENT else "q u + h(u) lacks the sign of u"
+            sizes = (*_SIZES, *-_SIZES)
+            wrong = any(_opposes(trial, rest, principal.nodes[0], u.nodes[0], s) for s in sizes)
+            return "q u + h(u) lacks the sign of u" if wrong else None
     return "its derivatives are not those of either operator"
 
 
@@ -136,6 +133,13 @@ def _field(loss: Loss) -> Expr:
     (symbol,), roots = loss.problem.symbols, [term.stated.residual for term in loss.terms]
     value = nodes.jet(symbol) * (cutoff_over(roots, symbol) or 1)
     return Expr(value, loss.problem.domain.extent.frame)
+
+
+def _opposes(trial: Trial, rest: Node, principal: Node, u: Node, size: float) -> bool:
+    """Whether the part of ``rest`` that depends on u ever has the opposite sign."""
+    (value, cancelled, field), (data,) = trial([rest, principal, u], size), trial([rest], 0.0)
+    noise = _AGREEMENT * np.abs([cancelled, data]).max()
+    return bool((np.where(field > 0, value - data, data - value) < -noise).any())
 
 
 def _at_rest(u: Node, root: Node, loss: Loss) -> dict[Node, Node]:

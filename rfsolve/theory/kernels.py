@@ -63,6 +63,7 @@ class Drift:
 def ntk(loss: Loss, theta: Any = None) -> Kernels:
     """The kernels of a PINN loss at ``theta``, by default ``loss.theta0``."""
     scales, inside = _rows(loss)
+    _require_few(len(scales))
     rows = _jacobian(loss, loss.theta0 if theta is None else theta)
     inner, outer = (
         _products(rows[:, part]) for part in (~loss.layout.is_outer, loss.layout.is_outer)
@@ -73,13 +74,22 @@ def ntk(loss: Loss, theta: Any = None) -> Kernels:
 
 def ntk_drift(loss: Loss, theta: Any) -> Drift:
     """How far the kernels at ``theta`` are from those at ``loss.theta0``."""
-    start, now = ntk(loss), ntk(loss, theta)
+    inside = _rows(loss)[1]
+    before, after = (np.split(_jacobian(loss, at), [inside]) for at in (loss.theta0, theta))
+    return Drift(*map(_kernel_distance, before, after))
 
-    def distance(before: Host, after: Host) -> float:
-        gap, size = np.linalg.norm(after - before), np.linalg.norm(before)
-        return float(gap / size if size else math.inf if gap else 0.0)
 
-    return Drift(distance(start.interior, now.interior), distance(start.boundary, now.boundary))
+def _kernel_distance(before: Host, after: Host) -> float:
+    """The relative distance between the kernels of two Jacobians."""
+    if np.array_equal(before, after):
+        return 0.0
+    if len(before) > 2 * before.shape[1]:
+        # Rotating the rows of both changes no norm, and leaves only as many as there are columns.
+        before, after = np.hsplit(NUMPY.qr(np.hstack([before, after]))[1], 2)
+    _require_few(len(before))
+    kernel = _products(before)
+    gap, size = np.linalg.norm(_products(after) - kernel), np.linalg.norm(kernel)
+    return float(gap / size) if size else math.inf
 
 
 def limit_ntk(loss: Loss, nodes: int = 1 << 15) -> LimitKernels:
@@ -90,6 +100,7 @@ def limit_ntk(loss: Loss, nodes: int = 1 << 15) -> LimitKernels:
     """
     (scales, inside), count = _rows(loss), whole_number(nodes, "nodes", 256)
     _require_limit(loss)
+    _require_few(len(scales))
     grams, rough = (_expected(loss, size, len(scales)) for size in (count, count // 2))
     (rate, noise), (rough_rate, _) = (
         np.sum([gram.least_eigenvalue(scales) for gram in pair], axis=0) for pair in (grams, rough)
@@ -173,13 +184,15 @@ def _rows(loss: Loss) -> tuple[Host, int]:
         [np.repeat(block.scales, len(block.terms)) for block in blocks]
         for blocks in (loss.interior_blocks, loss.boundary_blocks)
     )
-    scales = np.concatenate(inside + outside)
-    if len(scales) > _MOST_ROWS:
+    return np.concatenate(inside + outside), sum(map(len, inside))
+
+
+def _require_few(rows: int) -> None:
+    if rows > _MOST_ROWS:
         raise ProblemError(
-            f"a kernel has an entry for each pair of residuals, and {len(scales)} are more than "
+            f"a kernel has an entry for each pair of residuals, and {rows} are more than "
             f"{_MOST_ROWS}: build the Loss with fewer points"
         )
-    return scales, sum(map(len, inside))
 
 
 def _jacobian(loss: Loss, theta: Any) -> Host:

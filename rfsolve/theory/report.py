@@ -41,6 +41,11 @@ class Theorem:
         """Whether no hypothesis fails; ``status`` says whether all could be checked."""
         return self.status != "fails"
 
+    def __str__(self) -> str:
+        verdicts = {"holds": "applies", "fails": "does not apply", "not checkable": "may apply"}
+        lines = [f"{verdicts[self.status]} ({self.conclusion})", *map(str, self.hypotheses)]
+        return "\n  ".join(lines)
+
 
 class Guarantees(Mapping[str, Theorem]):
     """The paper's theorems by name, such as ``"Theorem 3"``. It prints as a report."""
@@ -58,9 +63,4 @@ class Guarantees(Mapping[str, Theorem]):
         return len(self._theorems)
 
     def __repr__(self) -> str:
-        verdicts = {"holds": "applies", "fails": "does not apply", "not checkable": "may apply"}
-        lines = []
-        for name, theorem in self.items():
-            lines.append(f"{name} {verdicts[theorem.status]} ({theorem.conclusion})")
-            lines += [f"  {hypothesis}" for hypothesis in theorem.hypotheses]
-        return "\n".join(lines)
+        return "\n".join(f"{name} {theorem}" for name, theorem in self.items())

@@ -14,7 +14,7 @@ from rfsolve.geometry.regions import Region
 from rfsolve.models.networks import RandomFeatures
 from rfsolve.problem.rows import Relation
 from rfsolve.symbolic import nodes
-from rfsolve.training.blocks import Linearised
+from rfsolve.training.blocks import Linearised, blocks_of
 from rfsolve.training.loss import Loss, require_loss
 from rfsolve.training.points import Group, Placer
 from rfsolve.training.terms import Term
@@ -78,7 +78,7 @@ def coercivity(loss: Loss, region: Region | Domain | None = None) -> Coercivity:
         raise ProblemError("coercivity is defined for rf.RandomFeatures, whose features are fixed")
     domain = loss.problem.domain
     if region is None:
-        inside = not loss.boundary
+        inside = all(term.is_energy for _, terms in loss.boundary for term in terms)
     else:
         region = domain.region(region)
         inside = all(p.kind == "interior" and p.instant is None for p in region.patches)
@@ -99,7 +99,7 @@ def coercivity(loss: Loss, region: Region | Domain | None = None) -> Coercivity:
             )
             for s, own in sides
         ]
-    blocks = loss.blocks_of([group for group in groups if group.terms], 1.0)
+    blocks = blocks_of([group for group in groups if group.terms], 1.0, loss.layout)
     gram = Gram(loss.layout.size, loss.backend)
     gram.add(Linearised(block, loss.theta0).jacobian(block.scales) for block in blocks)
     least, noise = gram.least_eigenvalue()

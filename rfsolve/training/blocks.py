@@ -6,15 +6,16 @@ evaluated. Those go back to the model as seeds for its adjoint.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+import itertools
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from rfsolve.arrays import EPSILON, Array, Host
+from rfsolve.geometry.placement import concatenate
 from rfsolve.models.ansatz import Pass
 from rfsolve.symbolic.nodes import Symbol
-from rfsolve.symbolic.program import by_axis, stack
 from rfsolve.training.parameters import Layout
 from rfsolve.training.points import Group
 from rfsolve.training.terms import Reading, Seam
@@ -29,13 +30,36 @@ class _Probe(NamedTuple):
     run: Callable[[Array], Pass]
 
 
-class Block:
-    """Some terms at some points. A residual r adds ``strength * weight * r² / 2``."""
+def blocks_of(groups: Sequence[Group], strength: float, layout: Layout) -> list[Block]:
+    """The model bound to some points: large groups in parts, and small, like ones together."""
+    step, runs = layout.block_points, list[list[Group]]()
+    for sample, terms in groups:
+        for start in range(0, len(sample.points), step):
+            part = Group(sample.take(slice(start, start + step)), terms)
+            fits = runs and sum(len(g.sample.points) for g in (*runs[-1], part)) <= step
+            if not fits or _form(runs[-1][0]) != _form(part):
+                runs.append([])
+            runs[-1].append(part)
+    return [Block(run, strength, layout) for run in runs]
 
-    def __init__(self, group: Group, strength: float, layout: Layout) -> None:
-        self.sample, self.terms, self.layout = group.sample, group.terms, layout
+
+def _form(group: Group) -> list[tuple[bool, list[Reading]]]:
+    return [(term.is_energy, term.readings) for term in group.terms]
+
+
+class Block:
+    """Groups whose terms read the same from the model, which one pass of it then serves.
+
+    A residual r adds ``strength * weight * r² / 2`` to the loss.
+    """
+
+    def __init__(self, groups: Sequence[Group], strength: float, layout: Layout) -> None:
+        self.groups, self.terms, self.layout = groups, groups[0].terms, layout
+        self.sample = concatenate([group.sample for group in groups], len(layout.box.lower))
         self.scales = np.sqrt(strength * self.sample.weights)
-        self.rows = [term.relation.at(self.sample) for term in self.terms]
+        self.rows = [[term.relation.at(sample) for term in terms] for sample, terms in groups]
+        ends = itertools.accumulate((len(group.sample.points) for group in groups), initial=0)
+        self.spans = list(itertools.starmap(slice, itertools.pairwise(ends)))
         readings = list(dict.fromkeys(r for term in self.terms for r in term.readings))
         self.slots = [[readings.index(r) for r in term.readings] for term in self.terms]
         self.shape = len(readings), len(self.scales)
@@ -67,8 +91,10 @@ class Linearised:
             self._readings[probe.slots] += probe.sign * self._backend.to_host(done.values)
         self._values = np.empty((len(block.terms), block.shape[1]))
         self._factors = np.zeros((len(block.terms), *block.shape))
-        for i, (rows, slots) in enumerate(zip(block.rows, block.slots, strict=True)):
-            self._values[i], self._factors[i, slots] = rows.linearise(self._readings[slots])
+        for span, own in zip(block.spans, block.rows, strict=True):
+            for i, (rows, slots) in enumerate(zip(own, block.slots, strict=True)):
+                found = rows.linearise(self._readings[slots, span])
+                self._values[i, span], self._factors[i, slots, span] = found
         self._is_energy = np.array([[term.is_energy] for term in block.terms])
         # The derivative of the loss by each term's value at each point.
         self._slopes = np.where(
@@ -123,10 +149,13 @@ class Linearised:
 
     def _hessians(self, i: int) -> Host:
         """A term's second derivatives in its readings times its slope, point by point."""
-        term, sample, slots = self.block.terms[i], self.block.sample, self.block.slots[i]
-        program = term.second_derivatives
-        data = program.data(by_axis(sample.points, term.region.extent.has_time), sample.normals)
-        entries = stack(program(data, self._readings[slots]), len(sample.points))
+        block, slots = self.block, self.block.slots[i]
+        entries = np.hstack(
+            [
+                terms[i].second_derivatives(sample, self._readings[slots, span])
+                for (sample, terms), span in zip(block.groups, block.spans, strict=True)
+            ]
+        )
         return np.asarray((self._slopes[i] * entries).T.reshape(-1, len(slots), len(slots)))
 
     def _pull(self, seeds: Host) -> Array:

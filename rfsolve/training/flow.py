@@ -30,7 +30,7 @@ class GradientFlow(Builtin):
     """
 
     step_size: float
-    tol: float = 1e-7
+    tol: float = 1e-6
     _length: float | None = field(default=None, init=False, repr=False)
 
     def __post_init__(self) -> None:

@@ -15,7 +15,7 @@ from rfsolve.errors import ProblemError
 from rfsolve.models.networks import Model, Network, RandomFeatures
 from rfsolve.problem.problem import Problem
 from rfsolve.results.solution import Solution, Stats
-from rfsolve.training.blocks import Block, Linearised
+from rfsolve.training.blocks import Block, Linearised, blocks_of
 from rfsolve.training.parameters import Layout, Trained
 from rfsolve.training.points import Group, Placer, subsample
 from rfsolve.training.terms import terms_of
@@ -92,18 +92,9 @@ class Loss:
 
     def _assemble(self) -> None:
         inside, outside = (2 * self.penalty,) * 2 if self.is_ritz else (1.0, self.penalty)
-        self.interior_blocks = self.blocks_of(self.interior, inside)
-        self.boundary_blocks = self.blocks_of(self.boundary, outside)
+        self.interior_blocks = blocks_of(self.interior, inside, self.layout)
+        self.boundary_blocks = blocks_of(self.boundary, outside, self.layout)
         self._latest: Evaluation | None = None
-
-    def blocks_of(self, groups: Sequence[Group], strength: float) -> list[Block]:
-        """The model bound to some points, a few at a time."""
-        step = self.layout.block_points
-        return [
-            Block(Group(sample.take(slice(start, start + step)), terms), strength, self.layout)
-            for sample, terms in groups
-            for start in range(0, len(sample.points), step)
-        ]
 
     def stream(self, purpose: str) -> np.random.Generator:
         """Random numbers for one purpose, so that more points do not change the model."""
@@ -153,7 +144,9 @@ class Loss:
         """The fields at these parameters. Nothing checks them, so there is no error estimate."""
         problem, stats = self.problem, Stats(1, self.layout.size, steps, seconds)
         functions = Trained(self.layout, self.parameters(theta))
-        return Solution(problem.domain, problem.unknowns, functions, stats)
+        return Solution(
+            problem.domain, problem.unknowns, functions, stats, has_cutoff=problem.has_cutoff
+        )
 
     def batch(self, interior: int, boundary: int, rng: np.random.Generator) -> Loss:
         """The loss on so many of these points, drawn without repeats; its mean is this loss."""
@@ -242,4 +235,4 @@ def require_loss(loss: Any) -> Loss:
 
 
 def _batch_size(count: Any, groups: Sequence[Group]) -> int:
-    return whole_number(count, "a batch's number of points", least=bool(groups))
+    return whole_number(count, "a batch's number of points", least=1 if groups else 0)

@@ -4,7 +4,9 @@ from collections.abc import Iterator
 from functools import cached_property
 from typing import NamedTuple
 
+from rfsolve.arrays import Host
 from rfsolve.errors import ProblemError
+from rfsolve.geometry.placement import Sample
 from rfsolve.geometry.regions import Region
 from rfsolve.models.jets import Operator, plain
 from rfsolve.problem.items import Energy, On, Periodic
@@ -14,7 +16,7 @@ from rfsolve.symbolic import nodes
 from rfsolve.symbolic.derivatives import partial
 from rfsolve.symbolic.expression import Equation
 from rfsolve.symbolic.nodes import NONLOCAL, ZERO, Jet, Node, Symbol
-from rfsolve.symbolic.program import StagedProgram
+from rfsolve.symbolic.program import StagedProgram, by_axis, stack
 
 
 class Seam(NamedTuple):
@@ -59,9 +61,15 @@ class Term:
         """Where the term counts."""
         return self.stated.region
 
+    def second_derivatives(self, sample: Sample, readings: Host) -> Host:
+        """The Hessian in the readings, row by row, at each point."""
+        data = self._hessian.data(
+            by_axis(sample.points, self.region.extent.has_time), sample.normals
+        )
+        return stack(self._hessian(data, readings), len(sample.points))
+
     @cached_property
-    def second_derivatives(self) -> StagedProgram:
-        """Computes the Hessian in the readings, row by row."""
+    def _hessian(self) -> StagedProgram:
         jets, factors = self.relation.jets, self.relation.factors
         return StagedProgram([entry for jet in jets for entry in partial(factors, jet)], jets)
 
