@@ -13,6 +13,7 @@ from rfsolve.adaptive.narrow import missed_by
 from rfsolve.adaptive.newton import Fit, converge
 from rfsolve.adaptive.refine import can_climb, enriched, refined
 from rfsolve.adaptive.scaling import rescale
+from rfsolve.adaptive.spectrum import looks_resolved
 from rfsolve.adaptive.system import System
 from rfsolve.arrays import Host
 from rfsolve.results.expansion import Expansion, Functions
@@ -22,10 +23,13 @@ logger = logging.getLogger("rfsolve")
 # The check's error is taken as the difference of the two solves, times their ratio of predicted
 # errors, times this margin; but never as less or more of the difference than these bounds.
 _MARGIN, _LEAST_SHARE, _MOST_SHARE = 5.0, 0.03, 2.0
+# A cell whose indicator the check lowers by less than this is singular.
 _STUBBORN = 0.3
+_SOFTENING = 10.0
 _MOST_RESCALINGS = 4
 # Rounds of refinement without halving the predicted error, after which it has stalled.
-PATIENCE, _ROUND_OFF_PATIENCE = 10, 2
+PATIENCE = 14
+_ROUND_OFF = "round-off in float64 allows no more on this problem: loosen tol"
 
 
 class Stalled(Stuck):
@@ -48,6 +52,21 @@ class Checked:
         return float(np.hypot(self.share * self.fine.relative(self.difference), self.stubborn))
 
     @property
+    def is_softening(self) -> bool:
+        """Whether the sensitivity leaps with the degree, as when a free function comes in reach."""
+        return bool(
+            (self.fine.system.sensitivities > _SOFTENING * self.coarse.system.sensitivities).any()
+        )
+
+    def confirms(self, tol: float) -> bool:
+        """Whether the error is below a tolerance, and the solves' agreement can be believed.
+
+        They also agree on the best compromise between contradictory equations, which leaves a
+        residual, and on the least of many solutions.
+        """
+        return self.error <= tol and self.fine.predicted <= 3 * tol and not self.is_softening
+
+    @property
     def stubborn(self) -> float:
         """The error of cells that more features did not help: both solves may share it.
 
@@ -57,22 +76,29 @@ class Checked:
         if solid is None or solid.dimension < 2:
             return 0.0
         stubborn = self.fine.indicators > _STUBBORN * self.coarse.indicators
-        return float(np.linalg.norm(self.fine.bounds[stubborn]))
+        return 2 * float(np.linalg.norm(self.fine.bounds[stubborn]))
 
 
 class _Progress:
-    """Stops a refinement that has not halved the predicted error in so many rounds."""
+    """Stops a refinement that has not halved the error in so many rounds.
+
+    It goes by the sum of the cells' bounds, which spreading a defect over more cells cannot lower.
+    """
 
     def __init__(self, patience: int) -> None:
-        self._patience, self._record, self._waited = patience, np.inf, 0
+        self._patience, self._record, self._waited, self._cells = patience, np.inf, 0, 1
 
-    def note(self, fit: Fit, tol: float) -> None:
-        if fit.predicted < self._record / 2:
-            self._record, self._waited = fit.predicted, 0
+    def note(self, fit: Fit) -> None:
+        bound, cells = float(fit.bounds.sum()), len(fit.bounds)
+        spreading, self._cells = cells > 1.5 * self._cells, cells
+        if bound <= self._record / 2:
+            self._record, self._waited = bound, 0
             return
-        self._waited += 1
-        if self._waited >= _ROUND_OFF_PATIENCE and fit.is_round_off:
-            raise Stuck("round-off in float64 allows no more on this problem: loosen tol")
+        if self._waited and fit.is_round_off:
+            raise Stuck(_ROUND_OFF)
+        # A solution that has settled, or is smooth, while its residual stays is a compromise.
+        settled = fit.relative(fit.step.jets - fit.start) < 0.02 * min(bound, 1)
+        self._waited += 3 if settled or (spreading and looks_resolved(fit)) else 1
         if self._waited >= self._patience:
             raise Stalled(
                 "refining no longer helps, so the solution is singular there, or the equations "
@@ -104,10 +130,13 @@ class Adapter:
             if missed_by(checked.fine):
                 progress = _Progress(patience)
                 fit = self._fit(System(fit.system.slab, fit.system.mesh), start, tol)
-            elif checked.error <= tol and _is_settled(checked, tol):
+            elif checked.confirms(tol):
+                if checked.fine.rounding > tol:
+                    raise Stuck(_ROUND_OFF)
                 require_consistent(checked.fine, tol)
                 return checked
             elif can_climb(checked.fine):
+                progress = _Progress(patience) if checked.is_softening else progress
                 fit = checked.fine
             else:
                 del checked
@@ -119,7 +148,7 @@ class Adapter:
 
     def _approach(self, fit: Fit, tol: float, progress: _Progress) -> Fit:
         while True:
-            progress.note(fit, tol)
+            progress.note(fit)
             if self.trust * fit.predicted <= tol:
                 return fit
             fit = self._refine(fit, fit.step.expansion, tol)
@@ -170,16 +199,6 @@ class Adapter:
             len(system.elements),
             np.max([e.cell.degrees for e in system.elements], axis=0),
             fit.predicted,
-            fit.sensitivities.max(),
+            system.sensitivities.max(),
             system.setup.steps,
         )
-
-
-def _is_settled(checked: Checked, tol: float) -> bool:
-    """Whether the agreement of the two solves can be believed.
-
-    Two solves also agree on the best compromise between contradictory equations, which leaves a
-    residual; and on the least of many solutions, whose sensitivity grows with the degree.
-    """
-    growth = (checked.fine.sensitivities / checked.coarse.sensitivities).max()
-    return bool(checked.fine.predicted <= 10 * tol and growth < 10)

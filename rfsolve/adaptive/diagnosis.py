@@ -7,6 +7,7 @@ import itertools
 import numpy as np
 
 from rfsolve.adaptive.newton import Fit
+from rfsolve.adaptive.refine import SlabTooLong
 from rfsolve.adaptive.setup import Setup
 from rfsolve.arrays import Host
 from rfsolve.errors import ProblemError
@@ -16,19 +17,25 @@ from rfsolve.problem.rows import Relation, describe_point
 from rfsolve.symbolic.nodes import TIME, UNKNOWN, ZERO
 from rfsolve.symbolic.program import by_axis, stack
 
-# A sensitivity above this, of which the damping holds a fair share, is a null space.
-_FREE, _DAMPED_SHARE = 1e9, 0.03
+# A sensitivity above this, beyond what small cells explain, is a null space.
+_FREE = 1e9
+# On a longer part of the span, it may be only the growth of an unstable solution.
+_SHORT_SLAB = 1e-3
 
 
 def require_determined(fit: Fit) -> None:
     """Raise if the linearised equations leave some function free."""
     system, setup = fit.system, fit.system.setup
     scales = np.array([system.slab.scales[members].max() for members in setup.fields])
-    field = int((fit.sensitivities / scales).argmax())
-    if fit.sensitivities[field] < _FREE * scales[field]:
+    field = int((system.sensitivities / scales).argmax())
+    window, box = system.slab.window, setup.extent.box
+    narrowest = np.min([e.cell.window.upper - e.cell.window.lower for e in system.elements], axis=0)
+    allowance = ((window.upper - window.lower) / narrowest).max() ** max(setup.orders.values())
+    if system.sensitivities[field] < _FREE * scales[field] * allowance:
         return
-    if system.damping_influence[field] ** 0.5 < _DAMPED_SHARE * fit.sensitivities[field]:
-        return
+    is_long = (window.upper - window.lower)[0] > _SHORT_SLAB * (box.upper - box.lower)[0]
+    if system.slab.is_marching and is_long and not missing_condition(setup):
+        raise SlabTooLong(system.mesh, 4)
     name = setup.problem.unknowns[field].name
     values = system.values(system.softest_mode(field))[setup.fields[field]]
     if np.ptp(values, axis=1).max() < 1e-3 * np.abs(values).max():

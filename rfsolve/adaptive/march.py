@@ -9,10 +9,11 @@ import numpy as np
 
 from rfsolve.adaptive.adapt import Adapter, Checked, logger
 from rfsolve.adaptive.budget import Stuck
+from rfsolve.adaptive.coarsen import for_next_slab
 from rfsolve.adaptive.mesh import Mesh, retimed
 from rfsolve.adaptive.narrow import post_sentinels
 from rfsolve.adaptive.newton import Diverged
-from rfsolve.adaptive.refine import SlabTooLong, for_next_slab
+from rfsolve.adaptive.refine import SlabTooLong
 from rfsolve.adaptive.setup import Setup, Slab
 from rfsolve.adaptive.start import as_data
 from rfsolve.adaptive.system import System, field_sizes
@@ -26,6 +27,11 @@ from rfsolve.symbolic.nodes import TIME, Jet
 
 # Slabs shorter than this fraction of the span mean a blow-up.
 _SHORTEST = 1e-15
+# The share of the tolerance that slabs may use freely, until the errors that they leave fill it.
+_SPARE = 0.4
+# Past this relative error a pass is useless. If the last slab is then so many times larger than
+# the solution as a whole, that is a blow-up too.
+_LOST, _EXPLOSIVE = 0.3, 30.0
 
 
 def can_march(setup: Setup) -> bool:
@@ -73,21 +79,30 @@ class March:
         self._slabs: list[tuple[float, Expansion]] = []
         self._error: list[tuple[float, Expansion]] = []
         """The error of the last slab, as a sum of multiples of expansions."""
+        self._carried = 0.0
+        """Its relative size."""
         self._squared_errors = np.zeros(len(self._setup.fields))
         self._moments: list[tuple[float, Host, Host]] = []
         """For each slab its share of the domain, the symbols' means and the fields' variances."""
 
+    @property
+    def is_finished(self) -> bool:
+        """Whether the last instant was reached."""
+        return self.time >= self._last
+
     def run(self, mesh: Mesh, start: Functions, tol: float) -> None:
-        """March to the end."""
+        """March to the end, or until the errors carried along have swamped the solution."""
         span = length = self._last - self._first
         longest = np.inf
-        while self.time < self._last:
+        while not self.is_finished:
             stop = self._stop(length)
             length = stop - self.time
             if length < _SHORTEST * span + 64 * np.spacing(abs(stop)):
-                raise Stuck(f"the solution blows up or is singular at t = {self.time:.6g}")
+                raise self._blow_up()
             slab = self._slab(stop)
-            local = tol * _local_share(length / span)
+            local = tol * max(
+                _local_share(length / span), _SPARE * (1 - self._carried / (_SPARE * tol))
+            )
             try:
                 system = System(slab, retimed(mesh, self.time, stop))
                 checked = self._adapter.solve(system, start, local)
@@ -100,10 +115,17 @@ class March:
                 length, longest = length / 3, 1.0
                 continue
             self._accept(checked, stop)
+            if (self._squared_errors**0.5 > _LOST * slab.least_sizes.clip(self.sizes())).any():
+                if (checked.fine.sizes > _EXPLOSIVE * self.sizes()).any():
+                    raise self._blow_up()
+                return
             start = _Held(checked.fine.step.expansion, stop)
             if stop < self._last:
                 mesh, stretch = for_next_slab(checked.coarse, local / self._adapter.trust)
                 length, longest = length * min(stretch, longest), np.inf
+
+    def _blow_up(self) -> Stuck:
+        return Stuck(f"the solution blows up or is singular at t = {self.time:.6g}")
 
     def _stop(self, length: float) -> float:
         """The end of the next slab: no later than the data's next break, and leaving no sliver."""
@@ -150,7 +172,7 @@ class March:
             carried = system.respond(targets, {})[0]
             terms.append((1.0, carried))
             error = error + system.values(carried)
-        self._error = terms
+        self._error, self._carried = terms, checked.fine.relative(error)
         self._squared_errors += system.norms(error, system.shares) ** 2
         means = system.means(fine.jets)
         spread = system.norms(fine.jets[: len(means)] - means[:, None], system.shares) ** 2
@@ -179,5 +201,5 @@ class March:
         """The solution over the time so far."""
         if not self._slabs:
             return None
-        tree = chain([e.tree for _, e in self._slabs], [start for start, _ in self._slabs])
-        return Expansion(tree, until=self.time if self.time < self._last else None)
+        tree = chain([e.tree for _, e in self._slabs], [start for start, _ in self._slabs], 0)
+        return Expansion(tree, until=None if self.is_finished else self.time)

@@ -19,7 +19,7 @@ from rfsolve.symbolic.program import Program, by_axis, stack
 
 # Points in a scan of formulas, and in an audit of the residual where the data are opaque.
 _SCAN_POINTS, _AUDIT_POINTS = 1500, 40_000
-_MOST_ZOOMS = 12
+_ZOOM_POINTS, _MOST_ZOOMS = 600, 14
 # A bump's argument changes by about this much over its width.
 _BUMP_RANGE = 3.0
 # An audited residual so many times the greatest collocated one marks something missed.
@@ -72,19 +72,15 @@ def _depths(relations: Sequence[Relation]) -> list[Node]:
         if node.op is np.exp:
             depths.append(-nodes.call(np.real, argument))
         elif node.op.__name__ in _SATURATING:
-            depths.append(abs_of(argument))
+            depths.append(nodes.call(np.absolute, argument))
         elif node.op is np.divide or inverse:
-            depths.append(nodes.call(np.log, abs_of(argument)))
+            depths.append(nodes.call(np.log, nodes.call(np.absolute, argument)))
     return list(dict.fromkeys(depths))
-
-
-def abs_of(node: Node) -> Node:
-    return nodes.call(np.absolute, node)
 
 
 def _zoom(region: Region, whole: Window, scan: Sample, depth: Node) -> Sample:
     """The point where a depth is least; none if the bump is wide, or is a singularity."""
-    program, window, sample = Program([depth]), whole, scan
+    program, window, sample, count = Program([depth]), whole, scan, _SCAN_POINTS
     for zoom in range(_MOST_ZOOMS):
         values = stack(
             program(by_axis(sample.points, region.extent.has_time), sample.normals),
@@ -95,12 +91,12 @@ def _zoom(region: Region, whole: Window, scan: Sample, depth: Node) -> Sample:
         best = int(np.nanargmin(values))
         if np.mean(values <= values[best] + _BUMP_RANGE) > 0.1:
             return sample.take(slice(best, best + 1) if zoom else slice(0))
-        reach = (window.upper - window.lower) / 5
         center = sample.points[best]
+        reach = (window.upper - window.lower) * min(2.5 / count ** (1 / len(center)), 0.3)
         window = Window(
             np.maximum(center - reach, whole.lower), np.minimum(center + reach, whole.upper)
         )
-        sample = _scan(region, window, 12 ** len(center))
+        sample, count = _scan(region, window, _ZOOM_POINTS), _ZOOM_POINTS
     return scan.take(slice(0))
 
 

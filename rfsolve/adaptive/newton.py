@@ -9,7 +9,7 @@ import numpy as np
 
 from rfsolve.adaptive.budget import Stuck
 from rfsolve.adaptive.system import Linearisation, Step, System
-from rfsolve.arrays import Host
+from rfsolve.arrays import EPSILON, Host
 from rfsolve.problem.rows import describe_point
 from rfsolve.results.expansion import Functions
 
@@ -34,6 +34,8 @@ class Fit:
 
     system: System
     step: Step
+    start: Host
+    """The jets that the iteration began from."""
 
     @cached_property
     def sizes(self) -> Host:
@@ -87,17 +89,16 @@ class Fit:
         return float(np.linalg.norm(self.indicators))
 
     @property
-    def sensitivities(self) -> Host:
-        """Each field's error for unit noise in every row."""
-        system = self.system
-        return np.asarray(np.sqrt(system.influence.sum(axis=0) + system.damping_influence))
-
-    @property
     def is_round_off(self) -> bool:
         """Whether the residual is as small as float64 can make it."""
         values = self.step.jets[: len(self.system.slab.scales)]
         noise = _ROUND_OFF * (np.abs(values).max(axis=1) / self.system.slab.scales).max()
         return bool(np.abs(self.step.residuals).max() <= noise)
+
+    @property
+    def rounding(self) -> float:
+        """The relative error of merely writing the values in float64."""
+        return EPSILON * self.relative(self.step.jets)
 
     def relative(self, jets: Host) -> float:
         """The relative size of a change, in the worst field."""
@@ -117,7 +118,7 @@ def converge(system: System, start: Functions, accuracy: float, final: bool = Fa
 
     Unless the fit is ``final``, it is enough to get below the mesh's own error.
     """
-    state = system.linearise(system.sample(start))
+    state = system.linearise(initial := system.sample(start))
     if not _is_finite(state):
         raise Diverged("the equations are NaN or infinite at the start: give the field a guess")
     # A slab that takes many steps is better shortened.
@@ -125,13 +126,13 @@ def converge(system: System, start: Functions, accuracy: float, final: bool = Fa
     staleness, last_defect, jumps = _STALENESS, np.inf, np.zeros(1)
     for _ in range(steps):
         system.factorise(state.factors, staleness)
-        fit = Fit(system, system.step(state))
+        fit = Fit(system, system.step(state), initial)
         if system.is_linear:
             return fit
         reached = system.linearise(fit.step.jets)
         defect = _norm(system.weights * reached.residuals - fit.step.residuals)
         floor = _norm(fit.step.residuals, fit.step.jumps)
-        next_step = defect * (fit.sensitivities / fit.sizes).max()
+        next_step = defect * (system.sensitivities / fit.sizes).max()
         left = min(next_step, fit.relative(reached.jets - state.jets))
         if _is_finite(reached) and (left <= accuracy / 10 or defect <= _ENOUGH[final] * floor):
             return fit

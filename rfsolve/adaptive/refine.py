@@ -7,11 +7,11 @@ the degree. Where a modest degree will do, the cell gets it; elsewhere it is cut
 from __future__ import annotations
 
 from dataclasses import replace
-from typing import NamedTuple
 
 import numpy as np
 
 from rfsolve.adaptive.budget import Stuck
+from rfsolve.adaptive.degrees import HALF_DEGREE
 from rfsolve.adaptive.mesh import Cell, Mesh, cut, separate
 from rfsolve.adaptive.newton import Fit
 from rfsolve.adaptive.setup import Setup
@@ -19,29 +19,9 @@ from rfsolve.adaptive.singular import graded_towards, singular_corner
 from rfsolve.adaptive.spectrum import Decay, measure_decay
 from rfsolve.adaptive.system import System
 from rfsolve.arrays import Host
-from rfsolve.geometry.partition import Split, Wall, leaves, map_leaves
+from rfsolve.geometry.partition import leaves, map_leaves
 from rfsolve.models.sampling import feature_count
 
-
-class Limits(NamedTuple):
-    """The degree to start from; the most for one of many cells and for a lone one; the most
-    features for one of many cells, of which a lone one may have twice as many."""
-
-    first: int
-    most: int
-    alone: int
-    features: int
-
-
-# By the number of axes. The limits are where cutting a cell becomes cheaper than its next degree.
-_LIMITS = {
-    1: Limits(16, 28, 36, 100),
-    2: Limits(12, 22, 32, 500),
-    3: Limits(8, 24, 28, 3000),
-    4: Limits(6, 12, 14, 3000),
-}
-_HIGH_DIMENSIONS = Limits(6, 22, 22, 4000)
-_LEAST_DEGREE = 4
 # Cells within these factors of the worst get more features, or are cut; the residual of the rest
 # may be its doing.
 _RAISE_SHARE, _CUT_SHARE, _SINGULAR_SHARE = 0.01, 0.07, 0.1
@@ -50,10 +30,8 @@ _NOISE_SHARE, _NEGLIGIBLE_SHARE = {False: 0.05, True: 0.15}, 0.003
 # A cell that converges fast gets the highest degree even if it seems to need this much more.
 _BENEFIT_OF_DOUBT = 1.3
 # A slab is halved if time is at least this rough beside space. At a singular corner it shrinks
-# as the square of the cell's width, which is how diffusion scales.
-_TIME_SHARE, _SINGULAR_SHORTENING = 0.2, 16
-# A half needs about this fraction of the degree of the whole.
-_HALF_DEGREE = 0.65
+# faster than the cell's width, as diffusion does.
+_TIME_SHARE, _SINGULAR_SHORTENING = 0.2, 8
 
 
 class SlabTooLong(Exception):
@@ -64,36 +42,28 @@ class SlabTooLong(Exception):
         """The mesh as refined in space, and by how much to shorten the slab."""
 
 
-def limits(setup: Setup) -> Limits:
-    """The limits for this problem's number of axes."""
-    return _LIMITS.get(len(setup.extent.axes), _HIGH_DIMENSIONS)
-
-
-def is_costly(setup: Setup) -> bool:
-    """Whether one step in degree along one axis is worth saving: the cost goes as its cube."""
-    return len(setup.extent.axes) > 2
-
-
 def enriched(fit: Fit) -> Mesh:
     """The mesh of the check: higher degrees, so that the features and the points are all new."""
     setup, pieces = fit.system.setup, leaves(fit.step.expansion.tree)
     cells = {}
     for number, (element, piece) in enumerate(zip(fit.system.elements, pieces, strict=True)):
         degrees = np.array(element.cell.degrees)
-        steps = np.where((degrees > 8) & (not is_costly(setup)), 4, 2)
-        if is_costly(setup) and setup.is_swept:
+        steps = np.where((degrees > 8) & (not setup.limits.is_costly), 4, 2)
+        if setup.limits.is_costly:
             tails = measure_decay(fit, number, piece).tails
             steps[tails < _NEGLIGIBLE_SHARE * tails.max()] = 0
-        cells[element.cell] = replace(element.cell, degrees=even(degrees + steps))
+        cells[element.cell] = replace(element.cell, degrees=setup.limits.even(degrees + steps))
     return map_leaves(fit.system.mesh, cells.__getitem__)
 
 
 def can_climb(check: Fit) -> bool:
     """Whether a check that failed is the best next mesh: a lone cell with degrees to spare."""
-    (first, *others), limit = check.system.elements, limits(check.system.setup)
+    (first, *others), limit = check.system.elements, check.system.setup.limits
     degrees = first.cell.degrees
     return (
-        not others and max(degrees) <= limit.alone and feature_count(degrees) <= 2 * limit.features
+        not others
+        and max(degrees) <= limit.most_alone
+        and feature_count(degrees) <= 2 * limit.features
     )
 
 
@@ -118,7 +88,7 @@ def refined(fit: Fit, goal: float) -> Mesh:
         wanted = decay.degrees_for(max(2.0, gain))
         corner = singular_corner(fit, number)
         if corner and (cell.is_singular or (wanted > decay.degrees + 2).any()):
-            changes |= graded_towards(system, cell, corner, limits(setup).first)
+            changes |= graded_towards(system, cell, corner, setup.limits.first)
             share = _SINGULAR_SHARE
             if system.slab.is_marching and 0 in corner:
                 shorten = _SINGULAR_SHORTENING
@@ -131,7 +101,7 @@ def refined(fit: Fit, goal: float) -> Mesh:
             if decay.tails[0] >= _TIME_SHARE * decay.tails.max():
                 shorten = max(shorten, 2)
         cuts = dict.fromkeys(np.flatnonzero(rough).tolist(), 0.5)
-        changes[cell] = cut(setup, Cell(cell.window, even(degrees)), cuts)
+        changes[cell] = cut(setup, Cell(cell.window, setup.limits.even(degrees)), cuts)
     mesh = map_leaves(system.mesh, lambda cell: changes.get(cell, cell))
     if shorten > 1:
         raise SlabTooLong(mesh, shorten)
@@ -139,7 +109,7 @@ def refined(fit: Fit, goal: float) -> Mesh:
 
 
 def _widened(setup: Setup, cell: Cell) -> Cell:
-    if cell.degrees[0] >= limits(setup).alone:
+    if cell.degrees[0] >= setup.limits.most_alone:
         raise Stuck("the features of one cell ran out: loosen tol")
     return replace(cell, degrees=tuple(p + 2 for p in cell.degrees))
 
@@ -153,68 +123,21 @@ def _allowance(errors: Host, goal: float) -> float:
 
 def _plan(system: System, decay: Decay, wanted: Host) -> tuple[Host, Host]:
     """The next degrees of a cell or its parts, and which columns to cut it across."""
-    limit, alone, now = limits(system.setup), len(system.elements) == 1, decay.degrees
-    most = limit.alone if alone else limit.most
+    limit, alone, now = system.setup.limits, len(system.elements) == 1, decay.degrees
+    most = limit.most_alone if alone else limit.most
     # An axis far smoother than the roughest waits: its tail may be the other's noise.
     tails = decay.tails / decay.tails.max()
     reach = np.where(decay.is_slow | (now >= most), 1, _BENEFIT_OF_DOUBT) * most
-    costly = is_costly(system.setup)
+    costly = system.setup.limits.is_costly
     waits = tails < _NOISE_SHARE[costly]
     rough = (wanted > reach) & ~waits
     wanted = np.where(waits, np.minimum(wanted, now + 2 * (not costly)), wanted)
     raised = np.clip(wanted, 0 if alone else now, np.maximum(now, np.minimum(2 * now + 2, most)))
-    if not rough.any() and feature_count(even(raised)) > limit.features * (1 + alone):
+    if not rough.any() and feature_count(limit.even(raised)) > limit.features * (1 + alone):
         rough[np.where(raised > now, raised, 0).argmax()] = True
     if not rough.any():
         return raised, rough
     rough |= decay.is_broken
-    halved = np.clip(_HALF_DEGREE * np.minimum(wanted, now + 8), limit.first, limit.most)
+    halved = np.clip(HALF_DEGREE * np.minimum(wanted, now + 8), limit.first, limit.most)
     halved = np.where(decay.is_slow & costly, limit.first, halved)
     return np.where(rough, halved, np.minimum(now, limit.most)), rough
-
-
-def even(degrees: Host) -> tuple[int, ...]:
-    """Round up to the degrees that features come in."""
-    return tuple((2 * np.ceil(np.maximum(degrees, _LEAST_DEGREE) / 2)).astype(int).tolist())
-
-
-def for_next_slab(fit: Fit, goal: float) -> tuple[Mesh, float]:
-    """The mesh that this slab really needed, and by what factor the next may be longer."""
-    setup, errors = fit.system.setup, fit.indicators
-    most = limits(setup).most
-    allowed = goal / np.sqrt(len(errors)) / 4
-    wanted = {
-        element.cell: measure_decay(fit, number, piece).degrees_for(
-            max(errors[number] / allowed, 1e-6)
-        )
-        for number, (element, piece) in enumerate(
-            zip(fit.system.elements, leaves(fit.step.expansion.tree), strict=True)
-        )
-    }
-    in_time = max(degrees[0] for degrees in wanted.values())
-    stretch = float(np.clip((0.7 * most / in_time) ** 1.5, 0.5, 3.0))
-    for degrees in wanted.values():
-        degrees[0] *= stretch ** (2 / 3)
-
-    def coarsened(mesh: Mesh) -> Mesh:
-        if not isinstance(mesh, Split):
-            return replace(mesh, degrees=even(np.minimum(wanted[mesh] + 1, most)))
-        below, above, divider = mesh.below, mesh.above, mesh.divider
-        if isinstance(below, Cell) and isinstance(above, Cell) and isinstance(divider, Wall):
-            joined, column = np.maximum(wanted[below], wanted[above]) + 1, divider.column
-            joined[column] /= _HALF_DEGREE
-            window = below.window.between(
-                column, below.window.lower[column], above.window.upper[column]
-            )
-            aligned = np.array_equal(window.upper, above.window.upper) and np.array_equal(
-                np.delete(window.lower, column), np.delete(above.window.lower, column)
-            )
-            if (
-                aligned
-                and joined[column] <= 0.85 * most
-                and below.window.sides == above.window.sides
-            ):
-                return Cell(window, even(np.minimum(joined, most)))
-        return Split(divider, coarsened(below), coarsened(above))
-
-    return coarsened(fit.system.mesh), stretch

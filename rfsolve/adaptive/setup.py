@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from rfsolve.adaptive.budget import Budget
+from rfsolve.adaptive.degrees import degree_limits
 from rfsolve.arrays import Host
 from rfsolve.backend import Backend
 from rfsolve.geometry.partition import Window
@@ -30,10 +31,12 @@ class Setup:
         activation: str,
         seed: int,
         budget: Budget,
+        tol: float,
     ) -> None:
         self.problem, self.backend, self.activation = problem, backend, activation
         self.extent, self.symbols = problem.domain.extent, problem.symbols
         self.rng = np.random.default_rng(seed)
+        self.limits = degree_limits(len(self.extent.axes), self.is_swept, activation, tol)
         self.steps = 0
         self.budget = budget
         self._features: dict[tuple[int, ...], Features] = {}

@@ -94,6 +94,7 @@ def solve(
             _limit(max_time, "max_time", DEFAULT_MAX_TIME),
             _limit(max_memory, "max_memory", DEFAULT_MAX_MEMORY),
         ),
+        tol,
     )
     require_compatible(setup)
     require_covered(setup)
@@ -138,11 +139,12 @@ class _Run:
             march = March(self._slab, self._adapter)
             self._marches.append(march)
             march.run(surveyed(self._setup, self._cell), start, local)
-            if march.error() <= tol:
+            if march.is_finished and march.error() <= tol:
                 return self._solution(march.expansion(), march.error())
-            local *= 0.3 * tol / march.error()
-            self._slab.least_sizes = march.sizes()
-            if local < TIGHTEST_TOLERANCE:
+            last = local
+            local *= (0.3 if march.is_finished else 0.01) * tol / march.error()
+            self._slab.least_sizes, local = march.sizes(), max(local, TIGHTEST_TOLERANCE)
+            if last == TIGHTEST_TOLERANCE:
                 break
         raise Stuck("errors grow too fast in time for float64: loosen tol, or shorten the span")
 

@@ -11,13 +11,14 @@ from rfsolve.adaptive.mesh import section
 from rfsolve.adaptive.newton import Fit
 from rfsolve.adaptive.setup import Setup
 from rfsolve.arrays import Host
-from rfsolve.geometry.partition import Window
+from rfsolve.geometry.partition import Window, leaves
 from rfsolve.results.expansion import JetPlan, Piece
 from rfsolve.symbolic.nodes import TIME
 
 # Coefficients that fall by less than this a degree mean a singularity nearby. Those that fall
 # faster go on to fall faster still, by about the second factor.
 _SLOW_DECAY, _SPEEDUP = 0.5, 1.3
+_RESOLVED, _ABOVE_NOISE = 0.02, 5.0
 # Fractions of a cell's list of points that lie evenly over it, whatever the grid.
 _SPREAD = (np.arange(1, 6) * 0.618034) % 1
 
@@ -40,7 +41,7 @@ class Decay(NamedTuple):
     def degrees_for(self, gain: float) -> Host:
         """The degrees that would divide the cell's error by ``gain``, which may be below 1."""
         target = self.tails.max() / gain
-        lowered = np.minimum(self.degrees, [(e > target).sum() - 1 for e in self.envelopes])
+        lowered = np.clip([(e > target).sum() - 1 for e in self.envelopes], 1, self.degrees)
         raised = self.degrees + np.log(self.tails / target) / self.rates
         return np.where(self.tails <= target, lowered, raised)
 
@@ -49,8 +50,31 @@ def measure_decay(fit: Fit, number: int, piece: Piece) -> Decay:
     """The decay in one of a fit's cells."""
     degrees = fit.system.elements[number].cell.degrees
     envelopes, broken = _envelopes(fit, number, piece)
+    noise = _ABOVE_NOISE * max(e[p - 1] for e, p in zip(envelopes, degrees, strict=True))
+    clear = np.array([(e > noise).sum() - 1 for e in envelopes])
+    steady = clear >= 3 * np.array(degrees) // 4 - 1
+    # Where one axis converges steadily, another's level tail is that one's error, not its own.
+    # The error of random ridges is such a noise along every axis.
+    noisy = ~steady & steady.any() if fit.system.setup.activation == "sin" else clear.max() > 2
+    for column in np.flatnonzero(np.broadcast_to(noisy, len(degrees))).tolist():
+        envelopes[column] = _extrapolated(envelopes[column], max(int(clear[column]), 1))
     tails, rates = np.array([_tail(e, p) for e, p in zip(envelopes, degrees, strict=True)]).T
     return Decay(np.array(degrees), tails * np.exp(-2 * rates), rates, envelopes, broken)
+
+
+def _extrapolated(envelope: Host, last: int) -> Host:
+    """An envelope continued past a degree at the rate that it had before."""
+    rate = np.log(envelope[last // 2] / envelope[last + 1]) / (last + 1 - last // 2)
+    beyond = np.maximum(np.arange(len(envelope)) - last, 0)
+    continued = envelope[last] * np.exp(-max(rate, 1 / last) * beyond) + 1e-300
+    return np.where(beyond, np.minimum(envelope, continued), envelope)
+
+
+def looks_resolved(fit: Fit) -> bool:
+    """Whether the solution's coefficients fall well in the cell with the greatest error."""
+    number = int(fit.indicators.argmax())
+    decay = measure_decay(fit, number, list(leaves(fit.step.expansion.tree))[number])
+    return bool(decay.tails.max() < _RESOLVED * max(e[1] for e in decay.envelopes))
 
 
 def _tail(envelope: Host, degree: int) -> tuple[float, float]:

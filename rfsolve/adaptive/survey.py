@@ -5,7 +5,6 @@ from __future__ import annotations
 import numpy as np
 
 from rfsolve.adaptive.mesh import Cell, Mesh, cut
-from rfsolve.adaptive.refine import even, is_costly, limits
 from rfsolve.adaptive.setup import Setup
 from rfsolve.adaptive.spectrum import chord_nodes, envelope
 from rfsolve.arrays import Host
@@ -21,26 +20,26 @@ _SHARE, _EXTRA = 0.55, 4
 
 def first_cell(setup: Setup, window: Window) -> Cell:
     """The lone cell that a solve starts from."""
-    degrees = [limits(setup).first] * len(window.lower)
-    if setup.extent.has_time and is_costly(setup) and setup.is_swept:
+    degrees = [setup.limits.first] * len(window.lower)
+    if setup.extent.has_time and setup.limits.is_costly:
         degrees[0] -= 2
     return Cell(window, tuple(degrees))
 
 
 def surveyed(setup: Setup, cell: Cell, scale: Host | None = None) -> Mesh:
     """Cut a cell in space until its sources are resolved roughly; leave singular ones alone."""
-    if not (is_costly(setup) and setup.is_swept):
+    if not setup.limits.is_costly:
         return cell
     spectra = np.array([_spectra(setup, cell.window, c) for c in range(len(cell.degrees))])
     scale = spectra.max(axis=(0, 2)) if scale is None else scale
     needed = (spectra > _ACCURACY * scale[:, None]).sum(axis=2).max(axis=1, initial=0) - 1
     needed[needed > _NODES - 10] = 0
     needed[: setup.extent.has_time] = 0
-    if (rough := np.flatnonzero(needed > _SHARE * limits(setup).most)).size:
+    if (rough := np.flatnonzero(needed > _SHARE * setup.limits.most)).size:
         parts = cut(setup, cell, dict.fromkeys(rough.tolist(), 0.5))
         return map_leaves(parts, lambda part: surveyed(setup, part, scale))
     wanted = np.where(needed > cell.degrees, needed + _EXTRA, cell.degrees)
-    return Cell(cell.window, even(wanted))
+    return Cell(cell.window, setup.limits.even(wanted))
 
 
 def _spectra(setup: Setup, window: Window, column: int) -> Host:

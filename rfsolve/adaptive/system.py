@@ -175,7 +175,9 @@ class System:
 
         self.influence = by_field(np.vstack([self._fetch(rows), self._joint_rows(motion)]))
         """Rows by fields: the cells' rows, then the joints'."""
-        self.damping_influence = by_field(self._fetch(damping)).sum(axis=0)
+        total = self.influence.sum(axis=0) + by_field(self._fetch(damping)).sum(axis=0)
+        self.sensitivities = np.sqrt(total)
+        """Each field's error for unit noise in every row, the damping's included."""
 
     def _fetch(self, arrays: Sequence[Array]) -> Host:
         return self.setup.backend.to_host(self.setup.backend.xp.concat(list(arrays), axis=0))
@@ -241,7 +243,7 @@ class System:
 def field_sizes(deviations: Host, norms: Host) -> Host:
     """The deviations; for a constant field its size, and for a zero one the least number."""
     sizes = np.where(deviations > CONSTANT_FIELD * norms, deviations, norms)
-    return np.asarray(np.maximum(sizes, 1e-150))
+    return np.asarray(np.maximum(sizes, 1e-100))
 
 
 def _drift(element: Element, factors: Host) -> float:

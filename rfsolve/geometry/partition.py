@@ -117,10 +117,10 @@ def locate(tree: Tree[Leaf], points: Host) -> Iterator[tuple[Leaf, Host]]:
             yield node, index
 
 
-def chain(trees: Sequence[Tree[Leaf]], starts: Sequence[float]) -> Tree[Leaf]:
-    """A balanced tree of consecutive trees along the first column."""
+def chain(trees: Sequence[Tree[Leaf]], starts: Sequence[float], column: int) -> Tree[Leaf]:
+    """A balanced tree of trees that follow each other along a column."""
     if len(trees) == 1:
         return trees[0]
     half = len(trees) // 2
-    below, above = chain(trees[:half], starts[:half]), chain(trees[half:], starts[half:])
-    return Split(Wall(0, starts[half]), below, above)
+    below, above = (chain(trees[s], starts[s], column) for s in (slice(half), slice(half, None)))
+    return Split(Wall(column, starts[half]), below, above)

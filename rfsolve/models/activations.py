@@ -54,7 +54,8 @@ def tanh(z: Array, xp: Any) -> Profile:
     with np.errstate(over="ignore"):
         s = xp.exp(2 * z)
     s += 1
-    s = -2 / s
+    s **= -1
+    s *= -2
     s += 1
     square = cache(lambda: s * s)
     return lambda order: _even_or_odd(tanh_polynomial(order), s, square) if order else s

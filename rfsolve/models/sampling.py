@@ -16,8 +16,10 @@ from rfsolve.models.features import Features, LatticeFeatures
 MOST_LATTICE_DIMENSIONS = 4
 # Slopes relative to tanh's that put each activation's poles as far from the real axis.
 _STEEPNESS = {"tanh": 1.0, "sigmoid": 2.0, "arctan": 0.55, "sin": 6.0}
-# Hyperplanes fall up to twice as far out as the cube reaches: three digits better than inside only.
-_REACH = 2.0
+# Hyperplanes fall up to this many times as far out as the cube reaches: digits better than inside.
+_REACH = 1.5
+# An axis's slope goes as this power of its degree.
+_ANISOTROPY = 1.5
 
 
 def draw_features(
@@ -59,21 +61,25 @@ def spread(
     degrees: Sequence[int] | None = None,
 ) -> tuple[Host, Host]:
     """Weights and biases with random directions and hyperplanes in and around the cube."""
-    directions = rng.normal(size=(count, dimension))
+    directions, ranks = rng.normal(size=(count, dimension)), rng.permutation(count)
+    if dimension == 2:
+        # Golden angles spread the hyperplanes evenly, which measured half a digit better.
+        angles = np.pi * (3 - 5**0.5) * ranks + rng.uniform(0, 2 * np.pi)
+        directions = np.column_stack([np.cos(angles), np.sin(angles)])
     directions /= np.linalg.norm(directions, axis=1, keepdims=True)
     weights = _STEEPNESS[activation] * _slope(count, dimension) * directions
     if degrees is not None:
-        weights *= (np.array(degrees) / np.exp(np.log(degrees).mean())) ** 1.5
+        weights *= (np.array(degrees) / np.exp(np.log(degrees).mean())) ** _ANISOTROPY
     if activation == "sin":
         weights *= rng.random((count, 1)) ** (1 / dimension)
         return weights, rng.uniform(0, 2 * np.pi, count)
     reach = np.abs(weights).sum(axis=1) if dimension <= 3 else np.linalg.norm(weights, axis=1)
-    return weights, _REACH * reach * rng.permutation(np.linspace(-1, 1, count))
+    return weights, _REACH * reach * (ranks + 0.5) / count
 
 
 def _slope(count: int, dimension: int) -> float:
-    """The best tanh slope measured: 0.04 √m in two dimensions and 0.65 at m = 800 in three."""
-    return float({1: 0.06, 2: 0.04, 3: 0.07}.get(dimension, 0.08) * count ** (1 / dimension))
+    """The best tanh slopes measured, which grow with the features per axis."""
+    return float({1: 0.03, 2: 0.04, 3: 0.045}.get(dimension, 0.06) * count ** (1 / dimension))
 
 
 def _lattice(degrees: Sequence[int]) -> Host:

@@ -1,0 +1,110 @@
+"""From one slab to the next: lower the degrees that were not needed, merge cells, set the length."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from rfsolve.adaptive.degrees import HALF_DEGREE, Limits
+from rfsolve.adaptive.mesh import Cell, Mesh
+from rfsolve.adaptive.newton import Fit
+from rfsolve.adaptive.spectrum import measure_decay
+from rfsolve.arrays import Host
+from rfsolve.geometry.partition import Split, Tree, Wall, Window, chain, leaves, map_leaves
+
+# Shares of the highest degree that a slab aims at in time, and that a merged cell may need. What
+# is left lets the next slab be a little harder without being cut.
+_TIME_AIM, _MERGE_AIM = 0.8, 0.8
+# A slab is at most so many times longer than the last, and at least this fraction of it.
+_MOST_STRETCH, _LEAST_STRETCH = 3.0, 0.7
+
+
+class _Need(NamedTuple):
+    """A window and the degrees, not yet rounded, that it needed."""
+
+    window: Window
+    degrees: Host
+    is_singular: bool = False
+
+
+def for_next_slab(fit: Fit, goal: float) -> tuple[Mesh, float]:
+    """The mesh that this slab really needed, and by what factor the next may be longer."""
+    limits, errors = fit.system.setup.limits, fit.indicators
+    gains = np.maximum(errors * 4 * np.sqrt(len(errors)) / goal, 1e-8)
+    pieces = zip(fit.system.elements, leaves(fit.step.expansion.tree), strict=True)
+    needs = {
+        e.cell: _Need(
+            e.cell.window,
+            measure_decay(fit, i, piece).degrees_for(gains[i]) + 1,
+            e.cell.is_singular,
+        )
+        for i, (e, piece) in enumerate(pieces)
+    }
+    in_time = max(need.degrees[0] for need in needs.values())
+    stretch = float(
+        np.clip((_TIME_AIM * limits.most / in_time) ** 1.5, _LEAST_STRETCH, _MOST_STRETCH)
+    )
+    for need in needs.values():
+        need.degrees[0] *= _degree_factor(stretch)
+
+    def as_cell(need: _Need) -> Cell:
+        return Cell(
+            need.window, limits.even(np.minimum(need.degrees, limits.most)), need.is_singular
+        )
+
+    return map_leaves(
+        _merged(map_leaves(fit.system.mesh, needs.__getitem__), limits), as_cell
+    ), stretch
+
+
+def _degree_factor(widening: float) -> float:
+    return float(widening ** -np.log2(HALF_DEGREE))
+
+
+def _merged(tree: Tree[_Need], limits: Limits) -> Tree[_Need]:
+    """Merge neighbours in each row of subtrees across one column, and balance the row."""
+    if not isinstance(tree, Split):
+        return tree
+    if not isinstance(tree.divider, Wall):
+        return Split(tree.divider, _merged(tree.below, limits), _merged(tree.above, limits))
+    column = tree.divider.column
+    starts: list[float] = []
+    row: list[Tree[_Need]] = []
+    for start, subtree in _row(tree, column, -np.inf):
+        part = _merged(subtree, limits)
+        if row and (joined := _joined(row[-1], part, column, limits)):
+            row[-1] = joined
+        else:
+            starts.append(start)
+            row.append(part)
+    return chain(row, starts, column)
+
+
+def _row(tree: Tree[_Need], column: int, start: float) -> Iterator[tuple[float, Tree[_Need]]]:
+    if isinstance(tree, Split) and isinstance(tree.divider, Wall) and tree.divider.column == column:
+        yield from _row(tree.below, column, start)
+        yield from _row(tree.above, column, tree.divider.position)
+    else:
+        yield start, tree
+
+
+def _joined(a: Tree[_Need], b: Tree[_Need], column: int, limits: Limits) -> _Need | None:
+    if isinstance(a, Split) or isinstance(b, Split) or a.is_singular or b.is_singular:
+        return None
+    start, wall, stop = a.window.lower[column], a.window.upper[column], b.window.upper[column]
+    expected = a.window.between(column, wall, stop)
+    aligned = np.array_equal([expected.lower, expected.upper], [b.window.lower, b.window.upper])
+    if not aligned or a.window.sides != b.window.sides:
+        return None
+    degrees = np.maximum(a.degrees, b.degrees)
+    degrees[column] = max(
+        2 + (part.degrees[column] - 2) * _degree_factor((stop - start) / width)
+        for part, width in ((a, wall - start), (b, stop - wall))
+    )
+    return (
+        _Need(a.window.between(column, start, stop), degrees)
+        if degrees[column] <= _MERGE_AIM * limits.most
+        else None
+    )
