@@ -27,8 +27,6 @@ from rfsolve.symbolic.nodes import TIME, Jet
 
 # Slabs shorter than this fraction of the span mean a blow-up.
 _SHORTEST = 1e-15
-# The share of the tolerance that slabs may use freely, until the errors that they leave fill it.
-_SPARE = 0.4
 # Past this relative error a pass is useless. If the last slab is then so many times larger than
 # the solution as a whole, that is a blow-up too.
 _LOST, _EXPLOSIVE = 0.3, 30.0
@@ -66,7 +64,7 @@ def _local_share(fraction: float) -> float:
     Errors of many slabs add up, though more slowly than their number. Very short slabs cross a
     singular instant, and most of their error soon decays; if it does not, the estimate sees it.
     """
-    return max(fraction**0.5, 0.1, 0.1 * (1e-3 / fraction) ** 0.25)
+    return max(fraction**0.5, 0.1, 0.1 * (1e-4 / fraction) ** 0.25)
 
 
 class March:
@@ -79,8 +77,6 @@ class March:
         self._slabs: list[tuple[float, Expansion]] = []
         self._error: list[tuple[float, Expansion]] = []
         """The error of the last slab, as a sum of multiples of expansions."""
-        self._carried = 0.0
-        """Its relative size."""
         self._squared_errors = np.zeros(len(self._setup.fields))
         self._moments: list[tuple[float, Host, Host]] = []
         """For each slab its share of the domain, the symbols' means and the fields' variances."""
@@ -100,9 +96,7 @@ class March:
             if length < _SHORTEST * span + 64 * np.spacing(abs(stop)):
                 raise self._blow_up()
             slab = self._slab(stop)
-            local = tol * max(
-                _local_share(length / span), _SPARE * (1 - self._carried / (_SPARE * tol))
-            )
+            local = tol * _local_share(length / span)
             try:
                 system = System(slab, retimed(mesh, self.time, stop))
                 checked = self._adapter.solve(system, start, local)
@@ -172,7 +166,7 @@ class March:
             carried = system.respond(targets, {})[0]
             terms.append((1.0, carried))
             error = error + system.values(carried)
-        self._error, self._carried = terms, checked.fine.relative(error)
+        self._error = terms
         self._squared_errors += system.norms(error, system.shares) ** 2
         means = system.means(fine.jets)
         spread = system.norms(fine.jets[: len(means)] - means[:, None], system.shares) ** 2

@@ -25,6 +25,8 @@ from rfsolve.models.sampling import feature_count
 # Cells within these factors of the worst get more features, or are cut; the residual of the rest
 # may be its doing.
 _RAISE_SHARE, _CUT_SHARE, _SINGULAR_SHARE = 0.01, 0.07, 0.1
+# So may that of a cell whose tail is this small beside a worse neighbour's.
+_POLLUTED = 0.1
 # Beside the roughest axis's tail, one this small may be its noise, or can be left as it is.
 _NOISE_SHARE, _NEGLIGIBLE_SHARE = {False: 0.05, True: 0.15}, 0.003
 # A cell that converges fast gets the highest degree even if it seems to need this much more.
@@ -74,6 +76,7 @@ def refined(fit: Fit, goal: float) -> Mesh:
         return _widened(setup, system.elements[0].cell)
     allowed, worst = _allowance(errors, goal), errors.max()
     changes: dict[Cell, Mesh] = {}
+    tails = np.zeros(len(errors))
     pieces, share, shorten = list(leaves(fit.step.expansion.tree)), _RAISE_SHARE, 1
     for number in np.argsort(-errors).tolist():
         cell = system.elements[number].cell
@@ -85,6 +88,9 @@ def refined(fit: Fit, goal: float) -> Mesh:
             changes[cell] = parts
             continue
         decay, gain = measure_decay(fit, number, pieces[number]), 2 * errors[number] / allowed
+        tails[number], pairs = decay.tails.max(), system.joint_cells
+        if tails[number] < _POLLUTED * tails[pairs[(pairs == number).any(axis=1)]].max(initial=0):
+            continue
         wanted = decay.degrees_for(max(2.0, gain))
         corner = singular_corner(fit, number)
         if corner and (cell.is_singular or (wanted > decay.degrees + 2).any()):
