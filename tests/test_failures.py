@@ -28,17 +28,39 @@ ILL_POSED = {
     "no start": ("initial", v.diff(t) == v.diff(z, 2), rf.on(STRIP.boundary, v == 0)),
     "one end": ("not unique", w.diff(s, 2) == 1, rf.on(LINE.face(x=0), w == 0)),
     "a free side": ("no condition", rf.laplacian(u) == 0, rf.on(WALLS - SQUARE.face(x=1), u == x)),
-    "a free pinhole": ("no condition", rf.laplacian(h) == 0, rf.on(HOLED.boundary_of(SQUARE), h == x)),
+    "a free pinhole": (
+        "no condition",
+        rf.laplacian(h) == 0,
+        rf.on(HOLED.boundary_of(SQUARE), h == x),
+    ),
     "resonance": ("not unique", rf.laplacian(u) + 5 * pi**2 * u == 0, rf.on(WALLS, u == 0)),
-    "two values": ("contradict", rf.laplacian(u) == 0, rf.on(WALLS, u == 0), rf.on(SQUARE.face(x=0), u == 1)),
+    "two values": (
+        "contradict",
+        rf.laplacian(u) == 0,
+        rf.on(WALLS, u == 0),
+        rf.on(SQUARE.face(x=0), u == 1),
+    ),
     "too many": ("contradict", w.diff(s, 2) == 2, rf.on(ENDS, w == 0, w.diff(s) == 0)),
     "both ends": ("contradict", w.diff(s) == 0, rf.on(ENDS, w == s)),
-    "a stray pin": ("contradict", w.diff(s, 2) == 0, rf.on(ENDS, w == s), rf.on(LINE.at(0.3), w == 1)),
+    "a stray pin": (
+        "contradict",
+        w.diff(s, 2) == 0,
+        rf.on(ENDS, w == s),
+        rf.on(LINE.at(0.3), w == 1),
+    ),
     "no solution": ("no solution", -w.diff(s, 2) == 4 * np.exp(w), rf.on(ENDS, w == 0)),
     "NaN source": ("NaN", rf.laplacian(u) == np.sqrt(x + y - 0.02), rf.on(WALLS, u == 0)),
-    "NaN table": ("NaN", w.diff(s, 2) == rf.function(lambda s: np.where(abs(s - 0.6) < 0.003, np.nan, 1), s), rf.on(ENDS, w == 0)),
-    "an interface": ("interface", (rf.where(s < 0.5, 1, 9) * w.diff(s)).diff(s) == 0, rf.on(ENDS, w == s)),
-}  # fmt: skip
+    "NaN table": (
+        "NaN",
+        w.diff(s, 2) == rf.function(lambda s: np.where(abs(s - 0.6) < 0.003, np.nan, 1), s),
+        rf.on(ENDS, w == 0),
+    ),
+    "an interface": (
+        "interface",
+        (rf.where(s < 0.5, 1, 9) * w.diff(s)).diff(s) == 0,
+        rf.on(ENDS, w == s),
+    ),
+}
 
 
 @pytest.mark.parametrize("name", ILL_POSED)

@@ -23,19 +23,49 @@ SHAPES = {
     "L": (lambda: rf.Box((-1, -1), (1, 1)) - rf.Box((0, -1), (1, 0)), 3, 8, 1e-12),
     "touching": (lambda: square() | rf.Box((1, 0), (2, 0.5)), 1.5, 6, 1e-12),
     "overlapping": (lambda: square() | rf.Box((0.5, 0), (2, 1)), 2, 6, 1e-12),
-    "float32": (lambda: rf.Box((0, 0), (0.1, 1)) | rf.Box(np.float32([0.1, 0]), (1, 1)), 1, 4, 1e-12),
+    "float32": (
+        lambda: rf.Box((0, 0), (0.1, 1)) | rf.Box(np.float32([0.1, 0]), (1, 1)),
+        1,
+        4,
+        1e-12,
+    ),
     "pinhole": (lambda: square() - rf.Ball((0.3, 0.6), 1e-5), 1 - pi * 1e-10, 4 + 2e-5 * pi, 1e-12),
     "clockwise": (lambda: rf.Polygon([(0, 0), (0, 3), (4, 0), (0, 0)]), 6, 12, 1e-12),
     "needle": (lambda: rf.Polygon([(0, 0), (3, 4), (3, 4 + 1e-5)]), 1.5e-5, 10 + 1.8e-5, 1e-8),
     "far": (lambda: rf.Ball((1e6, -1e6), 0.5), pi / 4, pi, 1e-7),
-    "thin ring": (lambda: rf.Ball((9, 0), 1) - rf.Ball((9, 0), 0.999), 0.001999 * pi, 3.998 * pi, 1e-8),
-    "ellipse": (lambda: rf.Implicit(lambda x, y: x**2 / 4 + y**2 - 1, (-3, -3), (3, 3)), 2 * pi, 9.688448220547675, 1e-10),
-    "diamond": (lambda: rf.Implicit(lambda x, y: abs(x) + abs(y) - 1, (-1, -1), (1, 1)), 2, 32**0.5, 1e-12),
+    "thin ring": (
+        lambda: rf.Ball((9, 0), 1) - rf.Ball((9, 0), 0.999),
+        0.001999 * pi,
+        3.998 * pi,
+        1e-8,
+    ),
+    "ellipse": (
+        lambda: rf.Implicit(lambda x, y: x**2 / 4 + y**2 - 1, (-3, -3), (3, 3)),
+        2 * pi,
+        9.688448220547675,
+        1e-10,
+    ),
+    "diamond": (
+        lambda: rf.Implicit(lambda x, y: abs(x) + abs(y) - 1, (-1, -1), (1, 1)),
+        2,
+        32**0.5,
+        1e-12,
+    ),
     "star": (lambda: rf.Implicit(star, (-2, -2), (2, 2)), 1.02 * pi, None, 1e-3),
-    "bitten cube": (lambda: rf.Box((0, 0, 0), (1, 1, 1)) - rf.Ball((0, 0, 0), 0.5), 1 - pi / 48, 6 - pi / 16, 1e-12),
-    "lens": (lambda: rf.Ball((0, 0, 0), 1) & rf.Ball((0.6, 0.48, 0.64), 1), 5 * pi / 12, 2 * pi, 1e-9),
+    "bitten cube": (
+        lambda: rf.Box((0, 0, 0), (1, 1, 1)) - rf.Ball((0, 0, 0), 0.5),
+        1 - pi / 48,
+        6 - pi / 16,
+        1e-12,
+    ),
+    "lens": (
+        lambda: rf.Ball((0, 0, 0), 1) & rf.Ball((0.6, 0.48, 0.64), 1),
+        5 * pi / 12,
+        2 * pi,
+        1e-9,
+    ),
     "ball in 5D": (lambda: rf.Ball([0] * 5, 1), 8 * pi**2 / 15, 8 * pi**2 / 3, 1e-3),
-}  # fmt: skip
+}
 
 
 def rule(region):

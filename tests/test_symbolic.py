@@ -33,8 +33,11 @@ def oracle(formula):
 SAME_NAME = "sin cos tan sinh cosh tanh exp log sqrt cbrt"
 FUNCTIONS = {
     **{getattr(np, name): getattr(sympy, name) for name in SAME_NAME.split()},
-    **{getattr(np, f"arc{n}"): getattr(sympy, f"a{n}") for n in "sin cos tan sinh tanh".split()},
-    **{getattr(scipy.special, n): getattr(sympy, n) for n in "erf erfc erfi gamma".split()},
+    **{
+        getattr(np, f"arc{n}"): getattr(sympy, f"a{n}")
+        for n in ["sin", "cos", "tan", "sinh", "tanh"]
+    },
+    **{getattr(scipy.special, n): getattr(sympy, n) for n in ["erf", "erfc", "erfi", "gamma"]},
     np.log1p: lambda z: sympy.log(1 + z),
     np.expm1: lambda z: sympy.exp(z) - 1,
     np.exp2: lambda z: 2**z,

@@ -210,6 +210,5 @@ if __name__ == "__main__":
             f"{seed:5} {outcome.error:8.2g} {outcome.seconds:6.2f} s  {outcome.description[:260]}",
             flush=True,
         )
-    print(
-        f"{np.isnan(errors).sum()} raised, {np.greater(errors, 1).sum()} missed; worst {np.nanmax(errors):.2g}"
-    )
+    raised, missed = np.isnan(errors).sum(), np.greater(errors, 1).sum()
+    print(f"{raised} raised, {missed} missed; the worst error is {np.nanmax(errors):.2g} tol")

@@ -190,15 +190,8 @@ class Adapter:
         self.latest = fit
         if self.best is None or fit.predicted < self.best[1]:
             self.best = fit.step.expansion, fit.predicted
-        system = fit.system
+        cells = [element.cell.degrees for element in fit.system.elements]
         logger.debug(
-            "%.3f s: %s with %d unknowns in %d cells, up to degrees %s: predicted %.1e, gain %.1e, step %d",
-            system.setup.budget.seconds(),
-            kind,
-            fit.step.expansion.unknowns,
-            len(system.elements),
-            np.max([e.cell.degrees for e in system.elements], axis=0),
-            fit.predicted,
-            system.sensitivities.max(),
-            system.setup.steps,
+            "%.3f s: %s in %d cells, up to degrees %s: predicted error %.1e",
+            *(fit.system.setup.budget.seconds(), kind, len(cells), np.max(cells, 0), fit.predicted),
         )

@@ -1,4 +1,4 @@
-"""From one slab to the next: lower the degrees that were not needed, merge cells, set the length."""
+"""From one slab to the next: lower the spare degrees, merge cells, and set the length."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from rfsolve.adaptive.mesh import Cell, Mesh
 from rfsolve.adaptive.newton import Fit
 from rfsolve.adaptive.spectrum import measure_decay
 from rfsolve.arrays import Host
-from rfsolve.geometry.partition import Split, Tree, Wall, Window, chain, leaves, map_leaves
+from rfsolve.geometry.partition import Split, Tree, Wall, Window, chain, map_leaves
 
 # Shares of the highest degree that a slab aims at in time, and that a merged cell may need. What
 # is left lets the next slab be a little harder without being cut.
@@ -33,14 +33,11 @@ def for_next_slab(fit: Fit, goal: float) -> tuple[Mesh, float]:
     """The mesh that this slab really needed, and by what factor the next may be longer."""
     limits, errors = fit.system.setup.limits, fit.indicators
     gains = np.maximum(errors * 4 * np.sqrt(len(errors)) / goal, 1e-8)
-    pieces = zip(fit.system.elements, leaves(fit.step.expansion.tree), strict=True)
     needs = {
         e.cell: _Need(
-            e.cell.window,
-            measure_decay(fit, i, piece).degrees_for(gains[i]) + 1,
-            e.cell.is_singular,
+            e.cell.window, measure_decay(fit, i).degrees_for(gain) + 1, e.cell.is_singular
         )
-        for i, (e, piece) in enumerate(pieces)
+        for i, (e, gain) in enumerate(zip(fit.system.elements, gains, strict=True))
     }
     in_time = max(need.degrees[0] for need in needs.values())
     stretch = float(

@@ -156,7 +156,7 @@ class Element:
         self, plan: JetPlan, factors: Host, tables: Mapping[Basis, Table], points: slice
     ) -> Array:
         """Rows with these factors for the planned jets, as unknowns by rows."""
-        backend, used = self.slab.setup.backend, factors.any(axis=1)
+        backend, used = self.slab.setup.backend, np.asarray(factors.any(axis=1))
         parts = {}
         for symbol, rows, _ in plan.groups:
             if rows := [row for row in rows if used[row]]:

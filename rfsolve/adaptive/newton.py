@@ -10,8 +10,9 @@ import numpy as np
 from rfsolve.adaptive.budget import Stuck
 from rfsolve.adaptive.system import Linearisation, Step, System
 from rfsolve.arrays import EPSILON, Host
+from rfsolve.geometry.partition import leaves
 from rfsolve.problem.rows import describe_point
-from rfsolve.results.expansion import Functions
+from rfsolve.results.expansion import Functions, Piece
 
 _MOST_STEPS, _MOST_SLAB_STEPS = 40, 12
 _SHORTEST_STEP = 1 / 256
@@ -36,6 +37,11 @@ class Fit:
     step: Step
     start: Host
     """The jets that the iteration began from."""
+
+    @cached_property
+    def pieces(self) -> list[Piece]:
+        """The solution on each cell."""
+        return list(leaves(self.step.expansion.tree))
 
     @cached_property
     def sizes(self) -> Host:

@@ -19,7 +19,7 @@ from rfsolve.adaptive.singular import graded_towards, singular_corner
 from rfsolve.adaptive.spectrum import Decay, measure_decay
 from rfsolve.adaptive.system import System
 from rfsolve.arrays import Host
-from rfsolve.geometry.partition import leaves, map_leaves
+from rfsolve.geometry.partition import Split, map_leaves
 from rfsolve.models.sampling import feature_count
 
 # Cells within these factors of the worst get more features, or are cut; the residual of the rest
@@ -46,13 +46,12 @@ class SlabTooLong(Exception):
 
 def enriched(fit: Fit) -> Mesh:
     """The mesh of the check: higher degrees, so that the features and the points are all new."""
-    setup, pieces = fit.system.setup, leaves(fit.step.expansion.tree)
-    cells = {}
-    for number, (element, piece) in enumerate(zip(fit.system.elements, pieces, strict=True)):
+    setup, cells = fit.system.setup, {}
+    for number, element in enumerate(fit.system.elements):
         degrees = np.array(element.cell.degrees)
         steps = np.where((degrees > 8) & (not setup.limits.is_costly), 4, 2)
         if setup.limits.is_costly:
-            tails = measure_decay(fit, number, piece).tails
+            tails = measure_decay(fit, number).tails
             steps[tails < _NEGLIGIBLE_SHARE * tails.max()] = 0
         cells[element.cell] = replace(element.cell, degrees=setup.limits.even(degrees + steps))
     return map_leaves(fit.system.mesh, cells.__getitem__)
@@ -71,47 +70,57 @@ def can_climb(check: Fit) -> bool:
 
 def refined(fit: Fit, goal: float) -> Mesh:
     """A mesh whose predicted error should be below the goal, or on the way there."""
-    system, setup, errors = fit.system, fit.system.setup, fit.indicators
-    if not setup.is_swept:
-        return _widened(setup, system.elements[0].cell)
-    allowed, worst = _allowance(errors, goal), errors.max()
-    changes: dict[Cell, Mesh] = {}
-    tails = np.zeros(len(errors))
-    pieces, share, shorten = list(leaves(fit.step.expansion.tree)), _RAISE_SHARE, 1
+    system, errors = fit.system, fit.indicators
+    if not system.setup.is_swept:
+        return _widened(system.setup, system.elements[0].cell)
+    allowed, plan = _allowance(errors, goal), _Round(fit)
     for number in np.argsort(-errors).tolist():
-        cell = system.elements[number].cell
-        if errors[number] < min(max(allowed, share * worst), worst):
+        if plan.changes and errors[number] < max(allowed, plan.least_share * errors.max()):
             break
-        if cell in changes:
-            continue
-        if (parts := separate(setup, cell)) is not cell:
-            changes[cell] = parts
-            continue
-        decay, gain = measure_decay(fit, number, pieces[number]), 2 * errors[number] / allowed
-        tails[number], pairs = decay.tails.max(), system.joint_cells
-        if tails[number] < _POLLUTED * tails[pairs[(pairs == number).any(axis=1)]].max(initial=0):
-            continue
-        wanted = decay.degrees_for(max(2.0, gain))
-        corner = singular_corner(fit, number)
+        if system.elements[number].cell not in plan.changes:
+            plan.improve(number, max(2.0, 2 * errors[number] / allowed))
+    mesh = map_leaves(system.mesh, lambda cell: plan.changes.get(cell, cell))
+    if plan.shortening > 1:
+        raise SlabTooLong(mesh, plan.shortening)
+    return mesh
+
+
+class _Round:
+    """The changes of one round, decided from the worst cell down."""
+
+    def __init__(self, fit: Fit) -> None:
+        self._fit, self._tails = fit, np.zeros(len(fit.indicators))
+        self.changes: dict[Cell, Mesh] = {}
+        self.least_share, self.shortening = _RAISE_SHARE, 1
+
+    def improve(self, number: int, gain: float) -> None:
+        """Plan to divide a cell's error by ``gain``."""
+        fit, system, setup = self._fit, self._fit.system, self._fit.system.setup
+        cell, marching = system.elements[number].cell, system.slab.is_marching
+        if isinstance(parts := separate(setup, cell), Split):
+            self.changes[cell] = parts
+            return
+        decay = measure_decay(fit, number)
+        self._tails[number] = decay.tails.max()
+        around = system.joint_cells[(system.joint_cells == number).any(axis=1)]
+        if self._tails[number] < _POLLUTED * self._tails[around].max(initial=0):
+            return
+        wanted, corner = decay.degrees_for(gain), singular_corner(fit, number)
         if corner and (cell.is_singular or (wanted > decay.degrees + 2).any()):
-            changes |= graded_towards(system, cell, corner, setup.limits.first)
-            share = _SINGULAR_SHARE
-            if system.slab.is_marching and 0 in corner:
-                shorten = _SINGULAR_SHORTENING
-            continue
-        degrees, rough = _plan(system, decay, wanted)
-        if rough.any() and errors[number] < _CUT_SHARE * worst:
-            continue
-        if system.slab.is_marching and rough[0]:
+            self.changes |= graded_towards(system, cell, corner, setup.limits.first)
+            self.least_share = _SINGULAR_SHARE
+            if marching and 0 in corner:
+                self.shortening = _SINGULAR_SHORTENING
+            return
+        degrees, rough = _raise_or_cut(system, decay, wanted)
+        if rough.any() and fit.indicators[number] < _CUT_SHARE * fit.indicators.max():
+            return
+        if marching and rough[0]:
             rough[0] = False
             if decay.tails[0] >= _TIME_SHARE * decay.tails.max():
-                shorten = max(shorten, 2)
+                self.shortening = max(self.shortening, 2)
         cuts = dict.fromkeys(np.flatnonzero(rough).tolist(), 0.5)
-        changes[cell] = cut(setup, Cell(cell.window, setup.limits.even(degrees)), cuts)
-    mesh = map_leaves(system.mesh, lambda cell: changes.get(cell, cell))
-    if shorten > 1:
-        raise SlabTooLong(mesh, shorten)
-    return mesh
+        self.changes[cell] = cut(setup, Cell(cell.window, setup.limits.even(degrees)), cuts)
 
 
 def _widened(setup: Setup, cell: Cell) -> Cell:
@@ -127,14 +136,14 @@ def _allowance(errors: Host, goal: float) -> float:
     return float(np.sqrt(levels.max()))
 
 
-def _plan(system: System, decay: Decay, wanted: Host) -> tuple[Host, Host]:
+def _raise_or_cut(system: System, decay: Decay, wanted: Host) -> tuple[Host, Host]:
     """The next degrees of a cell or its parts, and which columns to cut it across."""
     limit, alone, now = system.setup.limits, len(system.elements) == 1, decay.degrees
     most = limit.most_alone if alone else limit.most
     # An axis far smoother than the roughest waits: its tail may be the other's noise.
     tails = decay.tails / decay.tails.max()
     reach = np.where(decay.is_slow | (now >= most), 1, _BENEFIT_OF_DOUBT) * most
-    costly = system.setup.limits.is_costly
+    costly = limit.is_costly
     waits = tails < _NOISE_SHARE[costly]
     rough = (wanted > reach) & ~waits
     wanted = np.where(waits, np.minimum(wanted, now + 2 * (not costly)), wanted)

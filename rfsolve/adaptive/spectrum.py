@@ -11,8 +11,8 @@ from rfsolve.adaptive.mesh import section
 from rfsolve.adaptive.newton import Fit
 from rfsolve.adaptive.setup import Setup
 from rfsolve.arrays import Host
-from rfsolve.geometry.partition import Window, leaves
-from rfsolve.results.expansion import JetPlan, Piece
+from rfsolve.geometry.partition import Window
+from rfsolve.results.expansion import JetPlan
 from rfsolve.symbolic.nodes import TIME
 
 # Coefficients that fall by less than this a degree mean a singularity nearby. Those that fall
@@ -43,13 +43,13 @@ class Decay(NamedTuple):
         target = self.tails.max() / gain
         lowered = np.clip([(e > target).sum() - 1 for e in self.envelopes], 1, self.degrees)
         raised = self.degrees + np.log(self.tails / target) / self.rates
-        return np.where(self.tails <= target, lowered, raised)
+        return np.asarray(np.where(self.tails <= target, lowered, raised))
 
 
-def measure_decay(fit: Fit, number: int, piece: Piece) -> Decay:
+def measure_decay(fit: Fit, number: int) -> Decay:
     """The decay in one of a fit's cells."""
     degrees = fit.system.elements[number].cell.degrees
-    envelopes, broken = _envelopes(fit, number, piece)
+    envelopes, broken = _envelopes(fit, number)
     noise = _ABOVE_NOISE * max(e[p - 1] for e, p in zip(envelopes, degrees, strict=True))
     clear = np.array([(e > noise).sum() - 1 for e in envelopes])
     steady = clear >= 3 * np.array(degrees) // 4 - 1
@@ -72,8 +72,7 @@ def _extrapolated(envelope: Host, last: int) -> Host:
 
 def looks_resolved(fit: Fit) -> bool:
     """Whether the solution's coefficients fall well in the cell with the greatest error."""
-    number = int(fit.indicators.argmax())
-    decay = measure_decay(fit, number, list(leaves(fit.step.expansion.tree))[number])
+    decay = measure_decay(fit, int(fit.indicators.argmax()))
     return bool(decay.tails.max() < _RESOLVED * max(e[1] for e in decay.envelopes))
 
 
@@ -93,7 +92,7 @@ def _tail(envelope: Host, degree: int) -> tuple[float, float]:
     return envelope[degree - 1], max(_SPEEDUP * rate(degree // 2 - 1, degree - 1), _SLOW_DECAY)
 
 
-def _envelopes(fit: Fit, number: int, piece: Piece) -> tuple[list[Host], Host]:
+def _envelopes(fit: Fit, number: int) -> tuple[list[Host], Host]:
     """The envelope along each column, and whether a hole interrupts its lines."""
     system, setup, element = fit.system, fit.system.setup, fit.system.elements[number]
     window, degrees = element.cell.window, element.cell.degrees
@@ -107,6 +106,7 @@ def _envelopes(fit: Fit, number: int, piece: Piece) -> tuple[list[Host], Host]:
     ]
     points = np.concatenate([line.reshape(-1, len(degrees)) for line in lines])
     plan = JetPlan(system.plan.jets[: len(setup.symbols)])
+    piece = fit.pieces[number]
     values = piece.jets(plan, piece.tables(points), len(points))
     values -= values.mean(axis=1, keepdims=True)
     for members, size in zip(setup.fields, fit.sizes, strict=True):

@@ -54,7 +54,7 @@ def as_data(functions: Functions, symbol: Symbol, all_axes: Axes) -> Symbol:
 
 
 def starting_point(slab: Slab, cell: Cell, guesses: Mapping[Symbol, Node]) -> Functions:
-    """The guesses, fitted by features; without one, the flattest function that meets the conditions."""
+    """The guesses, or where there are none, the flattest functions that meet the conditions."""
     setup = slab.setup
     zero = Formulas({}, slab.window, setup.extent.has_time)
     if all(relation.is_linear for relation in slab.relations):

@@ -59,6 +59,7 @@ class System:
             previous._probe if previous else Link(PROBES * len(self.setup.fields), 0)
         )
         self._merges: list[Merge] = previous._hand_over() if previous else []
+        self._blocks: list[Block] = []
         self._gather_elements({e.cell: e for e in previous.elements} if previous else {})
         self._join(previous._joints if previous else {})
         self._bind_rows()
@@ -145,7 +146,7 @@ class System:
     def factorise(self, factors: Host, staleness: float) -> None:
         """Factorise the cells whose rows are new, or have changed by more than a fraction."""
         self.setup.budget.require(self.entries())
-        self._blocks: list[Block] = []
+        self._blocks = []
         for element, span, joints in zip(
             self.elements, self.row_spans, self._joints_of, strict=True
         ):

@@ -171,7 +171,7 @@ class Elimination:
             *_, a, b = heapq.heappop(queue)
             if a in self._tops and b in self._tops:
                 self._adopt(merge := self._merge([a, b]))
-                neighbours[merge] = around = {}
+                around = neighbours.setdefault(merge, {})
                 for child in (a, b):
                     for other, shared in neighbours.pop(child).items():
                         if other in self._tops:
@@ -202,7 +202,8 @@ class Elimination:
             own = settled[merge] if settled else self._backend.zeros(merge.rank, move.shape[1])
             moves = merge.rotation.expand(self._backend.xp.concat([own, found.pop(merge)], axis=0))
             start = 0
-            for part in (*merge.children, *merge.closed):
+            parts: list[Front | Link] = [*merge.children, *merge.closed]
+            for part in parts:
                 size = part.size if isinstance(part, Link) else part.reach.shape[1]
                 found[part], start = moves[start : start + size, :], start + size
         return {part: rows for part, rows in found.items() if isinstance(part, Block | Link)}
