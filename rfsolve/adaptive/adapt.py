@@ -13,7 +13,7 @@ from rfsolve.adaptive.narrow import missed_by
 from rfsolve.adaptive.newton import Fit, converge
 from rfsolve.adaptive.refine import can_climb, enriched, refined
 from rfsolve.adaptive.scaling import rescale
-from rfsolve.adaptive.spectrum import looks_resolved
+from rfsolve.adaptive.spectrum import measure_decay
 from rfsolve.adaptive.system import System
 from rfsolve.arrays import Host
 from rfsolve.results.expansion import Expansion, Functions
@@ -86,19 +86,25 @@ class _Progress:
     """
 
     def __init__(self, patience: int) -> None:
-        self._patience, self._record, self._waited, self._cells = patience, np.inf, 0, 1
+        self._patience, self._record, self._waited, self._cells = patience, np.inf, 0.0, 1
 
     def note(self, fit: Fit) -> None:
         bound, cells = float(fit.bounds.sum()), len(fit.bounds)
-        spreading, self._cells = cells > 1.5 * self._cells, cells
+        spreading, self._cells = cells > 1.3 * self._cells + 1, cells
         if bound <= self._record / 2:
             self._record, self._waited = bound, 0
             return
         if self._waited and fit.is_round_off:
             raise Stuck(_ROUND_OFF)
-        # A solution that has settled, or is smooth, while its residual stays is a compromise.
-        settled = fit.relative(fit.step.jets - fit.start) < 0.02 * min(bound, 1)
-        self._waited += 3 if settled or (spreading and looks_resolved(fit)) else 1
+        if not spreading:
+            # Closing in on one place is cheap, and ends when its cells get too small.
+            self._waited += 0.3
+        else:
+            # A solution that has settled, or is smooth, while its residual stays is a compromise.
+            settled = fit.relative(fit.step.jets - fit.start) < 0.02 * min(bound, 1)
+            self._waited += (
+                3 if settled or measure_decay(fit, int(fit.indicators.argmax())).is_resolved else 1
+            )
         if self._waited >= self._patience:
             raise Stalled(
                 "refining no longer helps, so the solution is singular there, or the equations "

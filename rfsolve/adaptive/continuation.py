@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Callable
 from dataclasses import replace
+from functools import cache, partial
 
 import numpy as np
 
@@ -12,12 +14,15 @@ from rfsolve.adaptive.element import YIELDING
 from rfsolve.adaptive.mesh import Mesh
 from rfsolve.adaptive.newton import Diverged
 from rfsolve.adaptive.setup import Slab
+from rfsolve.adaptive.singular import graded_to_wall
 from rfsolve.adaptive.start import as_data
 from rfsolve.adaptive.system import System
+from rfsolve.arrays import Host
+from rfsolve.geometry.partition import map_leaves
 from rfsolve.problem.rows import Relation
 from rfsolve.results.expansion import Functions
 from rfsolve.symbolic import nodes
-from rfsolve.symbolic.nodes import Node
+from rfsolve.symbolic.nodes import Jet, Node
 
 Path = Callable[[Relation, float], Node]
 """A relation's residual at a position from 0, the easy problem, to 1, the real one."""
@@ -29,25 +34,34 @@ _SHORTEST_STRIDE = 1 / 200
 # hides between a wall and its nearest node, and its residual spreads over every cell.
 _EASY_PECLET = 100.0
 # Rounds without progress before a thin layer is suspected, and how much thinner each stage's is.
-_LAYER_PATIENCE, _THINNING = 3, 6.0
+_LAYER_PATIENCE, _THINNING = 3, 4.0
 
 
 def solve_or_continue(
     adapter: Adapter, slab: Slab, mesh: Mesh, start: Functions, tol: float
 ) -> Checked:
-    """Solve directly if that works; else by lowering the viscosity or raising the nonlinearity."""
+    """Solve directly if that works, or on cells that expect a layer at the outflow; else by
+    lowering the viscosity, or by raising the nonlinearity."""
     system = System(slab, mesh)
-    excess = _peclet(system, start) / _EASY_PECLET
+    rates = _layer_rates(system, start)
+    excess = float((np.abs(rates) * (slab.window.upper - slab.window.lower)).max()) / _EASY_PECLET
+    patience = _LAYER_PATIENCE if excess > 3 else PATIENCE
     try:
-        return adapter.solve(system, start, tol, _LAYER_PATIENCE if excess > 3 else PATIENCE)
+        return adapter.solve(system, start, tol, patience)
     except (Diverged, Stalled) as failure:
-        if excess > 1:
-            slab = replace(slab, relations=[_yielding(relation) for relation in slab.relations])
-            path, stride = _more_viscous(excess), np.log(_THINNING) / np.log(_THINNING * excess)
-        elif isinstance(failure, Diverged):
-            path, stride = _more_linear(slab, start), 0.25
-        else:
+        if excess <= 1 and isinstance(failure, Stalled):
             raise
+    path, stride = _more_linear(slab, start), 0.25
+    if excess > 1:
+        slab = replace(slab, relations=[_yielding(relation) for relation in slab.relations])
+        graded = mesh
+        for column, rate in enumerate(rates.tolist()):
+            graded = map_leaves(
+                graded, partial(graded_to_wall, slab.setup, column=column, rate=rate)
+            )
+        with contextlib.suppress(Diverged, Stalled):
+            return adapter.solve(System(slab, graded), start, tol, patience)
+        path, stride = _more_viscous(excess), np.log(_THINNING) / np.log(_THINNING * excess)
     mesh, start = _follow(path, stride, slab, mesh, start, max(tol, _PATH_TOLERANCE))
     return adapter.solve(System(slab, mesh), start, tol)
 
@@ -114,23 +128,21 @@ def _viscous_jets(relation: Relation) -> list[Node]:
     return highest if relation.is_interior and order > 1 else []
 
 
-def _peclet(system: System, start: Functions) -> float:
-    """The domain's size over the thinnest layer that the terms of one order lower can make."""
-    relations = [(i, r) for i, r in enumerate(system.slab.relations) if _viscous_jets(r)]
-    size = float((system.slab.window.upper - system.slab.window.lower).max())
-    factors, found = None, 0.0
-    for number, relation in relations:
-        highest = [jet.payload for jet in _viscous_jets(relation)]
-        own = {(jet.symbol, len(jet.axes) - 1) for jet in highest}
-        lower = [j.payload for j in relation.jets if (j.payload.symbol, len(j.payload.axes)) in own]
-        if lower:
-            if factors is None:
-                factors = np.abs(system.linearise(system.sample(start)).factors)
-            rows = system.row_relations == number
-            diffusion, drift = (
-                factors[[system.plan.jets.index(jet) for jet in jets]][:, rows].max(axis=0)
-                for jets in (highest, lower)
-            )
-            # A quantile, because 1/r on an axis is no layer.
-            found = max(found, float(np.quantile(size * drift / (diffusion + 1e-300), 0.7)))
-    return min(found, 1e12)
+def _layer_rates(system: System, start: Functions) -> Host:
+    """For each column, the exponent of the layers that the two highest derivatives along it make."""
+    rates, axes = np.zeros(system.points.shape[1]), system.setup.extent.axes
+    factors = cache(lambda: system.linearise(system.sample(start)).factors)
+    for number, relation in enumerate(system.slab.relations):
+        used, rows = [jet.payload for jet in relation.jets], system.row_relations == number
+        for highest in (jet.payload for jet in _viscous_jets(relation)):
+            lower = Jet(highest.symbol, highest.axes[1:])
+            if len(set(highest.axes)) == 1 and lower in used and rows.any():
+                diffusion, drift = (
+                    factors()[system.plan.jets.index(j), rows] for j in (highest, lower)
+                )
+                found = np.nan_to_num(-drift / diffusion, posinf=0, neginf=0)
+                # A quantile, because 1/r on an axis is no layer.
+                rate = found[np.argsort(np.abs(found))[int(0.7 * len(found))]]
+                column = axes.index(highest.axes[0])
+                rates[column] = max(rates[column], rate, key=abs)
+    return rates

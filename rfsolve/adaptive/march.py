@@ -16,7 +16,7 @@ from rfsolve.adaptive.newton import Diverged
 from rfsolve.adaptive.refine import SlabTooLong
 from rfsolve.adaptive.setup import Setup, Slab
 from rfsolve.adaptive.start import as_data
-from rfsolve.adaptive.system import System, field_sizes
+from rfsolve.adaptive.system import System
 from rfsolve.arrays import Host
 from rfsolve.geometry.partition import Window, chain
 from rfsolve.geometry.regions import Region
@@ -49,10 +49,10 @@ class _Held:
     instant: float
 
     def jets(self, wanted: Sequence[Jet], points: Host, inner: Host | None = None) -> Host:
-        frozen = points.copy()
-        frozen[:, 0] = self.instant
+        frozen, inner = points.copy(), (points if inner is None else inner).copy()
+        frozen[:, 0] = inner[:, 0] = self.instant
         lasting = np.array([[TIME not in jet.axes] for jet in wanted])
-        return np.asarray(self.functions.jets(wanted, frozen) * lasting)
+        return np.asarray(self.functions.jets(wanted, frozen, inner) * lasting)
 
     def windows(self) -> Sequence[Window]:
         return self.functions.windows()
@@ -184,7 +184,9 @@ class March:
             between = [squares[members].sum() for members in self._setup.fields]
             return np.asarray(np.sqrt((spreads.sum(axis=0) + between) / shares.sum()))
 
-        return field_sizes(by_field(shares @ (means - mean) ** 2), by_field(shares @ means**2))
+        return replace(self._whole, least_sizes=np.zeros(1)).sizes(
+            by_field(shares @ (means - mean) ** 2), by_field(shares @ means**2)
+        )
 
     def error(self) -> float:
         """The estimated relative error over the time so far."""

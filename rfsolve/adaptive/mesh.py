@@ -32,6 +32,8 @@ class Cell:
     degrees: tuple[int, ...]
     is_singular: bool = False
     """Whether the solution is singular at one of the corners."""
+    promised: float = np.inf
+    """If its degrees were just raised, the indicator that shows them to have helped."""
 
 
 Mesh: TypeAlias = Tree[Cell]

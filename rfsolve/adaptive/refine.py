@@ -15,7 +15,7 @@ from rfsolve.adaptive.degrees import HALF_DEGREE
 from rfsolve.adaptive.mesh import Cell, Mesh, cut, separate
 from rfsolve.adaptive.newton import Fit
 from rfsolve.adaptive.setup import Setup
-from rfsolve.adaptive.singular import graded_towards, singular_corner
+from rfsolve.adaptive.singular import graded_around, graded_towards, singular_corner, small_holes
 from rfsolve.adaptive.spectrum import Decay, measure_decay
 from rfsolve.adaptive.system import System
 from rfsolve.arrays import Host
@@ -31,6 +31,8 @@ _POLLUTED = 0.1
 _NOISE_SHARE, _NEGLIGIBLE_SHARE = {False: 0.05, True: 0.15}, 0.003
 # A cell that converges fast gets the highest degree even if it seems to need this much more.
 _BENEFIT_OF_DOUBT = 1.3
+# Higher degrees have helped if they leave less than this of the error.
+_HELPED = 0.7
 # A slab is halved if time is at least this rough beside space. At a singular corner it shrinks
 # faster than the cell's width, as diffusion does.
 _TIME_SHARE, _SINGULAR_SHORTENING = 0.2, 8
@@ -97,15 +99,18 @@ class _Round:
         """Plan to divide a cell's error by ``gain``."""
         fit, system, setup = self._fit, self._fit.system, self._fit.system.setup
         cell, marching = system.elements[number].cell, system.slab.is_marching
-        if isinstance(parts := separate(setup, cell), Split):
-            self.changes[cell] = parts
+        if isinstance(apart := separate(setup, cell), Split):
+            self.changes[cell] = apart
             return
         decay = measure_decay(fit, number)
         self._tails[number] = decay.tails.max()
         around = system.joint_cells[(system.joint_cells == number).any(axis=1)]
         if self._tails[number] < _POLLUTED * self._tails[around].max(initial=0):
             return
+        error = float(fit.indicators[number])
         wanted, corner = decay.degrees_for(gain), singular_corner(fit, number)
+        if error > cell.promised:
+            wanted[decay.tails >= _NOISE_SHARE[False] * decay.tails.max()] = np.inf
         if corner and (cell.is_singular or (wanted > decay.degrees + 2).any()):
             self.changes |= graded_towards(system, cell, corner, setup.limits.first)
             self.least_share = _SINGULAR_SHARE
@@ -113,14 +118,22 @@ class _Round:
                 self.shortening = _SINGULAR_SHORTENING
             return
         degrees, rough = _raise_or_cut(system, decay, wanted)
-        if rough.any() and fit.indicators[number] < _CUT_SHARE * fit.indicators.max():
+        if rough.any() and error < _CUT_SHARE * fit.indicators.max():
+            return
+        if rough.any() and (holes := small_holes(setup, cell)):
+            parts = {e.cell: graded_around(setup, e.cell, holes) for e in system.elements}
+            self.changes |= {old: new for old, new in parts.items() if new is not old}
+            self.least_share = 1.0
             return
         if marching and rough[0]:
             rough[0] = False
             if decay.tails[0] >= _TIME_SHARE * decay.tails.max():
                 self.shortening = max(self.shortening, 2)
         cuts = dict.fromkeys(np.flatnonzero(rough).tolist(), 0.5)
-        self.changes[cell] = cut(setup, Cell(cell.window, setup.limits.even(degrees)), cuts)
+        # A cell far from resolved may well get worse before it gets better.
+        promised = np.inf if cuts or not decay.is_resolved else _HELPED * error
+        changed = Cell(cell.window, setup.limits.even(degrees), promised=promised)
+        self.changes[cell] = cut(setup, changed, cuts)
 
 
 def _widened(setup: Setup, cell: Cell) -> Cell:
@@ -154,5 +167,7 @@ def _raise_or_cut(system: System, decay: Decay, wanted: Host) -> tuple[Host, Hos
         return raised, rough
     rough |= decay.is_broken
     halved = np.clip(HALF_DEGREE * np.minimum(wanted, now + 8), limit.first, limit.most)
-    halved = np.where(decay.is_slow & costly, limit.first, halved)
+    halved = np.where(
+        (decay.is_slow & (costly | (now >= most))) | np.isinf(wanted), limit.first, halved
+    )
     return np.where(rough, halved, np.minimum(now, limit.most)), rough

@@ -12,18 +12,17 @@ from rfsolve.results.expansion import Functions
 
 # Scales that are out by less than this cost no digit that matters.
 _SLACK = 30.0
-# A field this much smaller than its equations' other terms counts as zero among them.
-NEGLIGIBLE_FIELD = 1e-9
 
 
-def balanced_scales(system: System, start: Functions) -> Host:
-    """Scales under which the fields weigh about the same in each equation that they share."""
+def balance(system: System, start: Functions) -> None:
+    """Set the slab's scales so that the fields weigh about the same in equations they share."""
     weights = _weights(system, system.linearise(system.sample(start)).factors)
     relations, fields = np.nonzero(weights > 0)
     # Least squares in the logarithms, with one more unknown for the size of each relation.
     design = np.hstack([np.eye(weights.shape[1])[fields], np.eye(len(weights))[relations]])
     logarithms = np.linalg.lstsq(design, -np.log(weights[relations, fields]))[0]
-    return _by_symbol(system, np.exp(logarithms[: weights.shape[1]]))
+    system.slab.balance = np.exp(logarithms[: weights.shape[1]])
+    system.slab.scales = _by_symbol(system, system.slab.balance)
 
 
 def rescale(fit: Fit) -> bool:
@@ -33,8 +32,6 @@ def rescale(fit: Fit) -> bool:
         return False
     sizes = _by_symbol(system, fit.sizes)
     ratios = sizes / system.slab.scales
-    # A field that is zero says nothing of its scale.
-    ratios[ratios < NEGLIGIBLE_FIELD * ratios.max()] = ratios.max()
     if ratios.max() < _SLACK * ratios.min():
         return False
     system.slab.scales = system.slab.scales * ratios

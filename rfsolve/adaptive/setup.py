@@ -20,6 +20,13 @@ from rfsolve.problem.problem import Problem
 from rfsolve.problem.rows import Relation
 from rfsolve.symbolic.nodes import Symbol
 
+# A field whose deviation is below this fraction of its size is constant, as far as float64 can tell.
+_CONSTANT_FIELD = 1e-11
+# One that is this small beside the other terms of its equations is zero, but for their error.
+_ZERO_FIELD = 1e-7
+# The size of a solution that is exactly zero; its square must not underflow.
+_TINY = 1e-100
+
 
 class Setup:
     """A problem with the choices and limits of one call of ``solve``."""
@@ -108,3 +115,12 @@ class Slab:
     """How much of the whole span follows, and inherits the error at the slab's end."""
     sentinels: dict[Region, Sample] = field(default_factory=dict)
     """Points on narrow features of the data, which every mesh collocates."""
+    balance: Host | float = 1.0
+    """For each unknown, a size at which it weighs as much as the others in their equations."""
+
+    def sizes(self, deviations: Host, norms: Host) -> Host:
+        """What the fields' errors are relative to: their deviations, unless they have none."""
+        sizes = np.where(deviations > _CONSTANT_FIELD * norms, deviations, norms)
+        natural = self.balance * (sizes / self.balance).max()
+        sizes = np.where(sizes > _ZERO_FIELD * natural, sizes, natural)
+        return np.asarray(np.maximum(sizes, self.least_sizes) + _TINY)

@@ -1,4 +1,4 @@
-"""Grading the mesh towards corners and edges where the solution is singular."""
+"""Grading the mesh towards singular corners and edges, small holes and thin layers."""
 
 from __future__ import annotations
 
@@ -6,10 +6,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from rfsolve.adaptive.mesh import Cell, Mesh, cut
+from rfsolve.adaptive.mesh import Cell, Mesh, cut, section
 from rfsolve.adaptive.newton import Fit
+from rfsolve.adaptive.setup import Setup
 from rfsolve.adaptive.system import System
 from rfsolve.geometry.partition import map_leaves
+from rfsolve.geometry.surfaces import Plane, Surface
 
 Corner = dict[int, float]
 """A corner or an edge of a cell, as its position along two or more columns."""
@@ -19,6 +21,11 @@ Corner = dict[int, float]
 _SHARE, _NEAR = 0.45, 0.15
 # Cutting this close to it takes half the rounds of bisection, and leaves neighbours easy.
 _GRADING = 0.25
+# A hole is small below this fraction of a cell. Cells near one are at most so many times wider than
+# their distance from it.
+_SMALL_HOLE, _WIDEST = 0.1, 3.0
+# A cell of the first degree resolves so many e-foldings of a layer.
+_WIDE_LAYER = 20.0
 
 
 def singular_corner(fit: Fit, number: int) -> Corner:
@@ -65,3 +72,45 @@ def graded_towards(system: System, cell: Cell, corner: Corner, degree: int) -> d
         parts = cut(system.setup, Cell(other.window, degrees), fractions)
         changes[other] = map_leaves(parts, lambda part: replace(part, is_singular=touches(part)))
     return changes
+
+
+def small_holes(setup: Setup, cell: Cell) -> list[Surface]:
+    """The faces in a cell that are far smaller than it, which its lines and points barely see."""
+    if setup.extent.solid is None:
+        return []
+    space = section(setup, cell.window)
+    small = _SMALL_HOLE * (space.upper - space.lower)
+    return [
+        s for s in space.cutters() if not isinstance(s, Plane) and (s.upper - s.lower < small).all()
+    ]
+
+
+def graded_around(setup: Setup, cell: Cell, holes: list[Surface]) -> Mesh:
+    """Halve a cell until no part is much wider than its distance from the holes' far sides.
+
+    Least squares spreads a small hole's residual over the domain, so it cannot lead the way.
+    """
+    timed, space = setup.extent.has_time, cell.window.space(setup.extent.has_time)
+    centers = np.array([(hole.lower + hole.upper) / 2 for hole in holes])
+    distances = np.linalg.norm(np.clip(centers, space.lower, space.upper) - centers, axis=1)
+    reach = np.maximum(distances, [(hole.upper - hole.lower).max() / 2 for hole in holes]).min()
+    wide = np.flatnonzero(space.upper - space.lower > _WIDEST * reach) + timed
+    if not len(wide):
+        return cell
+    degrees = cell.degrees[:timed] + (setup.limits.first,) * len(space.lower)
+    parts = cut(setup, Cell(cell.window, degrees), dict.fromkeys(wide.tolist(), 0.5))
+    return map_leaves(parts, lambda part: graded_around(setup, part, holes))
+
+
+def graded_to_wall(setup: Setup, cell: Cell, column: int, rate: float) -> Mesh:
+    """Cut a cell towards the wall at which ``exp(rate * x)`` is a layer, until that is wide."""
+    width = (cell.window.upper - cell.window.lower)[column]
+    if abs(rate) * width < _WIDE_LAYER:
+        return cell
+    end = "upper" if rate > 0 else "lower"
+
+    def closer(part: Cell) -> Mesh:
+        at_wall = getattr(part.window, end)[column] == getattr(cell.window, end)[column]
+        return graded_to_wall(setup, part, column, rate) if at_wall else part
+
+    return map_leaves(cut(setup, cell, {column: 1 - _GRADING if rate > 0 else _GRADING}), closer)

@@ -13,7 +13,7 @@ from rfsolve.adaptive.diagnosis import missing_condition, require_compatible, re
 from rfsolve.adaptive.march import March, can_march
 from rfsolve.adaptive.mesh import tight_window
 from rfsolve.adaptive.narrow import post_sentinels
-from rfsolve.adaptive.scaling import balanced_scales
+from rfsolve.adaptive.scaling import balance
 from rfsolve.adaptive.setup import Setup, Slab
 from rfsolve.adaptive.start import starting_point
 from rfsolve.adaptive.survey import first_cell, surveyed
@@ -122,7 +122,7 @@ class _Run:
     def _start(self) -> Functions:
         start = starting_point(self._slab, self._cell, self._guesses)
         if len(self._setup.fields) > 1:
-            self._slab.scales = balanced_scales(System(self._slab, self._cell), start)
+            balance(System(self._slab, self._cell), start)
         return start
 
     def at_once(self, tol: float) -> Solution:

@@ -38,6 +38,11 @@ class Decay(NamedTuple):
         """Which columns converge too slowly for more features to pay."""
         return self.rates < _SLOW_DECAY
 
+    @property
+    def is_resolved(self) -> bool:
+        """Whether the coefficients have fallen well below their start."""
+        return bool(self.tails.max() < _RESOLVED * max(e[1] for e in self.envelopes))
+
     def degrees_for(self, gain: float) -> Host:
         """The degrees that would divide the cell's error by ``gain``, which may be below 1."""
         target = self.tails.max() / gain
@@ -68,12 +73,6 @@ def _extrapolated(envelope: Host, last: int) -> Host:
     beyond = np.maximum(np.arange(len(envelope)) - last, 0)
     continued = envelope[last] * np.exp(-max(rate, 1 / last) * beyond) + 1e-300
     return np.where(beyond, np.minimum(envelope, continued), envelope)
-
-
-def looks_resolved(fit: Fit) -> bool:
-    """Whether the solution's coefficients fall well in the cell with the greatest error."""
-    decay = measure_decay(fit, int(fit.indicators.argmax()))
-    return bool(decay.tails.max() < _RESOLVED * max(e[1] for e in decay.envelopes))
 
 
 def _tail(envelope: Host, degree: int) -> tuple[float, float]:

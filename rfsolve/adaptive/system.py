@@ -23,9 +23,6 @@ from rfsolve.linalg.tree import Block, Elimination, Front, Link, Merge, Motion
 from rfsolve.results.expansion import Expansion, Functions, JetPlan
 from rfsolve.symbolic.nodes import Jet, Symbol
 
-# A field whose deviation is below this fraction of its size is constant as far as float64 can tell.
-CONSTANT_FIELD = 1e-11
-
 
 class Linearisation(NamedTuple):
     """The rows' residuals and factors at some values of the jets."""
@@ -115,6 +112,9 @@ class System:
 
     def _bind_rows(self) -> None:
         normals = np.concatenate([e.normals for e in self.elements])
+        # A boundary may lie along a wall: its points belong to the cell behind them.
+        self._inner, solid = self.points.copy(), self.setup.extent.solid
+        self._inner[:, self.setup.extent.has_time :] -= 2 * (solid.gap if solid else 0) * normals
         self._rows = []
         for number, relation in enumerate(self.slab.relations):
             rows = np.flatnonzero(self.row_relations == number)
@@ -129,11 +129,11 @@ class System:
 
     def sample(self, functions: Functions) -> Host:
         """The jets of any functions at the points."""
-        return functions.jets(self.plan.jets, self.points)
+        return functions.jets(self.plan.jets, self.points, self._inner)
 
     def values(self, functions: Functions) -> Host:
         """The symbols' values alone."""
-        return functions.jets(self.plan.jets[: len(self.setup.symbols)], self.points)
+        return functions.jets(self.plan.jets[: len(self.setup.symbols)], self.points, self._inner)
 
     def linearise(self, jets: Host) -> Linearisation:
         """The residuals and factors of all rows."""
@@ -237,14 +237,7 @@ class System:
         """What each field's error is relative to: its deviation from its mean, as a rule."""
         values, weights = jets[: len(self.setup.symbols)], self.shares / self.shares.sum()
         deviations = self.norms(values - self.means(values)[:, None], weights)
-        sizes = field_sizes(deviations, self.norms(values, weights))
-        return np.asarray(np.maximum(sizes, self.slab.least_sizes))
-
-
-def field_sizes(deviations: Host, norms: Host) -> Host:
-    """The deviations; for a constant field its size, and for a zero one the least number."""
-    sizes = np.where(deviations > CONSTANT_FIELD * norms, deviations, norms)
-    return np.asarray(np.maximum(sizes, 1e-100))
+        return self.slab.sizes(deviations, self.norms(values, weights))
 
 
 def _drift(element: Element, factors: Host) -> float:

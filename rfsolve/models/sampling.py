@@ -79,7 +79,7 @@ def spread(
 
 def _slope(count: int, dimension: int) -> float:
     """The best tanh slopes measured, which grow with the features per axis."""
-    return float({1: 0.03, 2: 0.04, 3: 0.045}.get(dimension, 0.06) * count ** (1 / dimension))
+    return float({1: 0.03, 2: 0.04, 3: 0.045}.get(dimension, 0.03) * count ** (1 / dimension))
 
 
 def _lattice(degrees: Sequence[int]) -> Host:
