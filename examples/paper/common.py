@@ -58,7 +58,7 @@ def algorithm_1(step_size, inner_steps, inner_step_size) -> rf.ImplicitGD:
 
 def exact_flow(step_size, steps) -> rf.GradientFlow:
     """In one step, the flow over all the time that the paper's steps add up to."""
-    return rf.GradientFlow(2 * step_size * steps, tol=1e-3)
+    return rf.GradientFlow(2 * step_size * steps, tol=1e-4)
 
 
 def outcome(case, run) -> dict:

@@ -27,7 +27,7 @@ def main(options):
     rate, times = rows[0]["rate"], options.pick(np.linspace(0, 0.02, 3), np.linspace(0, 3, 13))
     for width in options.pick((1000,), (1000, 10_000), (1000, 10_000, 100_000)):
         loss = build(width, 6, 6)
-        run = rf.train(loss, rf.GradientFlow(times[1] / rate, tol=1e-3), len(times) - 1)
+        run = rf.train(loss, rf.GradientFlow(times[1] / rate, tol=1e-4), len(times) - 1)
         curves[width] = run.loss / run.loss[0]
         report(
             rows,

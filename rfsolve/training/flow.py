@@ -1,7 +1,8 @@
 """The gradient flow θ' = -∇J(θ) (the paper's Eq. 9), by a stiff integrator.
 
 Linearly implicit Euler steps are extrapolated to length zero. The order holds for any matrix in
-place of the Hessian, so the Gauss-Newton one serves, in the dual form where that is smaller.
+place of the Hessian, so it is no error that a network's own curvature is left out; it only makes
+the steps shorter.
 """
 
 from dataclasses import dataclass, field
@@ -26,11 +27,11 @@ class GradientFlow(Builtin):
     """The continuous flow, recorded every ``step_size`` of time.
 
     The integrator chooses its own steps in between, each with an estimated error of ``tol``
-    times the distance that it covers.
+    times the distance from the last record.
     """
 
     step_size: float
-    tol: float = 1e-6
+    tol: float = 1e-7
     _length: float | None = field(default=None, init=False, repr=False)
 
     def __post_init__(self) -> None:
@@ -39,11 +40,12 @@ class GradientFlow(Builtin):
     def update(self, loss: Loss, theta: Array) -> Array:
         """The parameters ``step_size`` of time later."""
         theta, left, curvature = loss.parameters(theta), self.step_size, None
+        origin = theta
         for _ in range(_MOST_STEPS):
-            curvature = curvature or Curvature(loss.at(theta))
+            curvature = curvature or Curvature(loss.at(theta), newton=True)
             self._length = self._length or 1 / max(curvature.trace, 1 / left)
             length = min(self._length, left)
-            moved, error, order = self._extrapolate(loss, theta, curvature, length)
+            moved, error, order = self._extrapolate(loss, origin, theta, curvature, length)
             factor = _SAFETY * error ** (-1 / order) if error else _GROW
             if error <= 1:
                 theta, left, curvature = theta + moved, left - length, None
@@ -61,7 +63,7 @@ class GradientFlow(Builtin):
         )
 
     def _extrapolate(
-        self, loss: Loss, theta: Array, curvature: Curvature, length: float
+        self, loss: Loss, origin: Array, theta: Array, curvature: Curvature, length: float
     ) -> tuple[Array, float, int]:
         """The move over one step, its error over what is allowed, and the order that it took."""
         xp, first = loss.backend.xp, loss.at(theta).gradient
@@ -77,7 +79,9 @@ class GradientFlow(Builtin):
             if previous:
                 noise = _ORDER**2 * EPSILON * norm(theta, xp)
                 gap = norm(row[-1] - row[-2], xp)
-                error = gap / (self.tol * norm(row[-1], xp) + noise) if gap else 0.0
+                error = (
+                    gap / (self.tol * norm(theta + row[-1] - origin, xp) + noise) if gap else 0.0
+                )
                 if error <= 1:
                     break
         return row[-1], error, count
