@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import logging
+import math
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -46,10 +48,20 @@ class Checked:
     difference: Host
     """The symbols' differences at the finer one's points."""
 
-    @property
+    @cached_property
     def error(self) -> float:
-        """The estimated relative error of the finer solve."""
-        return float(np.hypot(self.share * self.fine.relative(self.difference), self.stubborn))
+        """The estimated relative error of the finer solve.
+
+        Its own predicted error covers an axis whose degree the check did not raise.
+        """
+        measured = self.share * self.fine.relative(self.difference)
+        return max(math.hypot(measured, self.stubborn), self.fine.predicted)
+
+    @property
+    def multiple(self) -> float:
+        """The multiple of the difference that is as large as the error."""
+        distance = self.fine.relative(self.difference)
+        return self.error / distance if distance else 0.0
 
     @property
     def is_softening(self) -> bool:
@@ -59,12 +71,8 @@ class Checked:
         )
 
     def confirms(self, tol: float) -> bool:
-        """Whether the error is below a tolerance, and the solves' agreement can be believed.
-
-        They also agree on the best compromise between contradictory equations, which leaves a
-        residual, and on the least of many solutions.
-        """
-        return self.error <= tol and self.fine.predicted <= 3 * tol and not self.is_softening
+        """Whether the error is below a tolerance, and not only that of one of many solutions."""
+        return self.error <= tol and not self.is_softening
 
     @property
     def stubborn(self) -> float:
@@ -188,7 +196,7 @@ class Adapter:
         )
         if coarse.predicted > 1e-3 * tol:
             self.trust = float(np.clip(checked.error / coarse.predicted, 0.01, 1e4))
-        logger.debug("difference %.1e, so error %.1e", checked.error / checked.share, checked.error)
+        logger.debug("difference %.1e, so error %.1e", fine.relative(difference), checked.error)
         return checked
 
     def _note(self, fit: Fit, kind: str) -> None:

@@ -19,8 +19,6 @@ from rfsolve.symbolic.program import by_axis, stack
 
 # A sensitivity above this, beyond what small cells explain, is a null space.
 _FREE = 1e9
-# On a longer part of the span, it may be only the growth of an unstable solution.
-_SHORT_SLAB = 1e-3
 
 
 def require_determined(fit: Fit) -> None:
@@ -28,13 +26,13 @@ def require_determined(fit: Fit) -> None:
     system, setup = fit.system, fit.system.setup
     scales = np.array([system.slab.scales[members].max() for members in setup.fields])
     field = int((system.sensitivities / scales).argmax())
-    window, box = system.slab.window, setup.extent.box
+    window = system.slab.window
     narrowest = np.min([e.cell.window.upper - e.cell.window.lower for e in system.elements], axis=0)
     allowance = ((window.upper - window.lower) / narrowest).max() ** max(setup.orders.values())
     if system.sensitivities[field] < _FREE * scales[field] * allowance:
         return
-    is_long = (window.upper - window.lower)[0] > _SHORT_SLAB * (box.upper - box.lower)[0]
-    if system.slab.is_marching and is_long and not missing_condition(setup):
+    if system.slab.is_marching and not system.slab.is_brief and not missing_condition(setup):
+        # It may be only the growth of an unstable solution.
         raise SlabTooLong(system.mesh, 4)
     name = setup.problem.unknowns[field].name
     values = system.values(system.softest_mode(field))[setup.fields[field]]
@@ -93,9 +91,12 @@ def require_consistent(fit: Fit, tol: float) -> None:
 
     Small cells let least squares give up a condition on derivatives, or at a point, at almost no
     cost. So each is judged by its mean violation in the units of the whole domain. Data that
-    disagree only at a corner leave a mean of about the root of the tolerance at most.
+    disagree only at a corner leave a mean of about the root of the tolerance at most, unless the
+    slab is all corner.
     """
     system, setup = fit.system, fit.system.setup
+    if system.slab.is_brief:
+        return
     state = system.linearise(fit.step.jets)
     sizes = {
         setup.symbols[i]: size

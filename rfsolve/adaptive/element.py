@@ -25,6 +25,9 @@ DAMPING = 3e-14
 YIELDING = 0.1
 # Entries in one block of rows, which bounds the memory of assembly and the wait for Ctrl-C.
 _BLOCK_ENTRIES = 1 << 22
+# An error confined to a cell narrower than this fraction of the domain soon spreads thin, so later
+# slabs inherit less of it. Where it does not, the error carried along shows that.
+_FLEETING = 3e-3
 # The error's norm is probed by so many random functionals a field, at so many points a cell.
 PROBES, _PROBE_POINTS = 4, 32
 
@@ -89,11 +92,10 @@ class Element:
         self.gauge = self.shares.copy()
         """The weights of the norm of errors: the shares, and the end that later slabs inherit."""
         if slab.handover:
-            span = (setup.extent.box.upper - setup.extent.box.lower)[0]
-            ending = samples[-1].weights
-            self.gauge[len(self.gauge) - len(ending) :] = (
-                slab.handover * ending * span / setup.volume
-            )
+            sizes, ending = setup.extent.box.upper - setup.extent.box.lower, samples[-1].weights
+            lasting = ((window.upper - window.lower) / sizes / _FLEETING)[1:].min(initial=1.0)
+            ending = ending * slab.handover * lasting * sizes[0] / setup.volume
+            self.gauge[len(self.gauge) - len(ending) :] = ending
         self._spans = [spans[relation.region] for relation in slab.relations]
         self.row_points = np.concatenate([np.arange(s.start, s.stop) for s in self._spans])
         counts = [span.stop - span.start for span in self._spans]

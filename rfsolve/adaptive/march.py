@@ -27,6 +27,8 @@ from rfsolve.symbolic.nodes import TIME, Jet
 
 # Slabs shorter than this fraction of the span mean a blow-up.
 _SHORTEST = 1e-15
+# The least share of the tolerance for a slab; a pass that needs less is repeated.
+_LEAST_SHARE = 0.1
 # Past this relative error a pass is useless. If the last slab is then so many times larger than
 # the solution as a whole, that is a blow-up too.
 _LOST, _EXPLOSIVE = 0.3, 30.0
@@ -58,15 +60,6 @@ class _Held:
         return self.functions.windows()
 
 
-def _local_share(fraction: float) -> float:
-    """The share of the tolerance for a slab that is this fraction of the span.
-
-    Errors of many slabs add up, though more slowly than their number. Very short slabs cross a
-    singular instant, and most of their error soon decays; if it does not, the estimate sees it.
-    """
-    return max(fraction**0.5, 0.1, 0.1 * (1e-4 / fraction) ** 0.25)
-
-
 class March:
     """One pass from the first instant to the last, at one local tolerance."""
 
@@ -96,7 +89,8 @@ class March:
             if length < _SHORTEST * span + 64 * np.spacing(abs(stop)):
                 raise self._blow_up()
             slab = self._slab(stop)
-            local = tol * _local_share(length / span)
+            # Errors of many slabs add up, though more slowly than their number.
+            local = tol * max((length / span) ** 0.5, _LEAST_SHARE)
             try:
                 system = System(slab, retimed(mesh, self.time, stop))
                 checked = self._adapter.solve(system, start, local)
@@ -154,8 +148,11 @@ class March:
 
     def _accept(self, checked: Checked, stop: float) -> None:
         system, fine = checked.fine.system, checked.fine.step
-        error = checked.share * checked.difference
-        terms = [(checked.share, fine.expansion), (-checked.share, checked.coarse.step.expansion)]
+        error = checked.multiple * checked.difference
+        terms = [
+            (checked.multiple, fine.expansion),
+            (-checked.multiple, checked.coarse.step.expansion),
+        ]
         if self._error:
             # The last slab's error is a change of this one's initial values.
             targets = np.zeros(len(system.row_points))

@@ -25,12 +25,15 @@ from rfsolve.models.sampling import feature_count
 # Cells within these factors of the worst get more features, or are cut; the residual of the rest
 # may be its doing.
 _RAISE_SHARE, _CUT_SHARE, _SINGULAR_SHARE = 0.01, 0.07, 0.1
-# So may that of a cell whose tail is this small beside a worse neighbour's.
+# So may that of a cell whose tail is this small beside that of a neighbour that is cut.
 _POLLUTED = 0.1
 # Beside the roughest axis's tail, one this small may be its noise, or can be left as it is.
-_NOISE_SHARE, _NEGLIGIBLE_SHARE = {False: 0.05, True: 0.15}, 0.003
+_NOISE_SHARE, _NEGLIGIBLE_SHARE = 0.05, 0.003
 # A cell that converges fast gets the highest degree even if it seems to need this much more.
 _BENEFIT_OF_DOUBT = 1.3
+# Smooth functions' residuals gather at corners too; a singular one also decays more slowly than
+# this. By whether cells are costly, when a false alarm is.
+_SINGULAR_DECAY = {False: 1.0, True: 0.6}
 # Higher degrees have helped if they leave less than this of the error.
 _HELPED = 0.7
 # A slab is halved if time is at least this rough beside space. At a singular corner it shrinks
@@ -103,17 +106,17 @@ class _Round:
             self.changes[cell] = apart
             return
         decay = measure_decay(fit, number)
-        self._tails[number] = decay.tails.max()
         around = system.joint_cells[(system.joint_cells == number).any(axis=1)]
-        if self._tails[number] < _POLLUTED * self._tails[around].max(initial=0):
+        if decay.tails.max() < _POLLUTED * self._tails[around].max(initial=0):
             return
         error = float(fit.indicators[number])
         wanted, corner = decay.degrees_for(gain), singular_corner(fit, number)
         if error > cell.promised:
-            wanted[decay.tails >= _NOISE_SHARE[False] * decay.tails.max()] = np.inf
-        if corner and (cell.is_singular or (wanted > decay.degrees + 2).any()):
+            wanted[decay.tails >= _NOISE_SHARE * decay.tails.max()] = np.inf
+        slow = decay.rates[decay.tails.argmax()] < _SINGULAR_DECAY[setup.limits.is_costly]
+        if corner and (cell.is_singular or (slow and (wanted > decay.degrees + 2).any())):
             self.changes |= graded_towards(system, cell, corner, setup.limits.first)
-            self.least_share = _SINGULAR_SHARE
+            self.least_share, self._tails[number] = _SINGULAR_SHARE, decay.tails.max()
             if marching and 0 in corner:
                 self.shortening = _SINGULAR_SHORTENING
             return
@@ -129,6 +132,7 @@ class _Round:
             rough[0] = False
             if decay.tails[0] >= _TIME_SHARE * decay.tails.max():
                 self.shortening = max(self.shortening, 2)
+        self._tails[number] = decay.tails.max() * rough.any()
         cuts = dict.fromkeys(np.flatnonzero(rough).tolist(), 0.5)
         # A cell far from resolved may well get worse before it gets better.
         promised = np.inf if cuts or not decay.is_resolved else _HELPED * error
@@ -156,10 +160,11 @@ def _raise_or_cut(system: System, decay: Decay, wanted: Host) -> tuple[Host, Hos
     # An axis far smoother than the roughest waits: its tail may be the other's noise.
     tails = decay.tails / decay.tails.max()
     reach = np.where(decay.is_slow | (now >= most), 1, _BENEFIT_OF_DOUBT) * most
-    costly = limit.is_costly
-    waits = tails < _NOISE_SHARE[costly]
+    waits = tails < _NOISE_SHARE
     rough = (wanted > reach) & ~waits
-    wanted = np.where(waits, np.minimum(wanted, now + 2 * (not costly)), wanted)
+    wanted = np.where(
+        waits & (decay.is_slow | (wanted > most)), np.minimum(wanted, now + 2), wanted
+    )
     raised = np.clip(wanted, 0 if alone else now, np.maximum(now, np.minimum(2 * now + 2, most)))
     if not rough.any() and feature_count(limit.even(raised)) > limit.features * (1 + alone):
         rough[np.where(raised > now, raised, 0).argmax()] = True
@@ -168,6 +173,6 @@ def _raise_or_cut(system: System, decay: Decay, wanted: Host) -> tuple[Host, Hos
     rough |= decay.is_broken
     halved = np.clip(HALF_DEGREE * np.minimum(wanted, now + 8), limit.first, limit.most)
     halved = np.where(
-        (decay.is_slow & (costly | (now >= most))) | np.isinf(wanted), limit.first, halved
+        (decay.is_slow & (limit.is_costly | (now >= most))) | np.isinf(wanted), limit.first, halved
     )
     return np.where(rough, halved, np.minimum(now, limit.most)), rough

@@ -26,6 +26,7 @@ _CONSTANT_FIELD = 1e-11
 _ZERO_FIELD = 1e-7
 # The size of a solution that is exactly zero; its square must not underflow.
 _TINY = 1e-100
+_BRIEF = 1e-3
 
 
 class Setup:
@@ -117,6 +118,12 @@ class Slab:
     """Points on narrow features of the data, which every mesh collocates."""
     balance: Host | float = 1.0
     """For each unknown, a size at which it weighs as much as the others in their equations."""
+
+    @property
+    def is_brief(self) -> bool:
+        """Whether this is a tiny part of the time span, such as crosses a singular instant."""
+        length, span = ((box.upper - box.lower)[0] for box in (self.window, self.setup.extent.box))
+        return self.is_marching and bool(length < _BRIEF * span)
 
     def sizes(self, deviations: Host, norms: Host) -> Host:
         """What the fields' errors are relative to: their deviations, unless they have none."""

@@ -20,7 +20,7 @@ from rfsolve.symbolic.nodes import TIME
 _SLOW_DECAY, _SPEEDUP = 0.5, 1.3
 _RESOLVED, _ABOVE_NOISE = 0.02, 5.0
 # Fractions of a cell's list of points that lie evenly over it, whatever the grid.
-_SPREAD = (np.arange(1, 6) * 0.618034) % 1
+_SPREAD = (np.arange(1, 9) * 0.618034) % 1
 
 
 class Decay(NamedTuple):
@@ -63,7 +63,11 @@ def measure_decay(fit: Fit, number: int) -> Decay:
     noisy = ~steady & steady.any() if fit.system.setup.activation == "sin" else clear.max() > 2
     for column in np.flatnonzero(np.broadcast_to(noisy, len(degrees))).tolist():
         envelopes[column] = _extrapolated(envelopes[column], max(int(clear[column]), 1))
-    tails, rates = np.array([_tail(e, p) for e, p in zip(envelopes, degrees, strict=True)]).T
+    # Where cells are costly, a needless cut is worse than a higher degree that fails.
+    hopeful = fit.system.setup.limits.is_costly
+    tails, rates = np.array(
+        [_tail(e, p, hopeful) for e, p in zip(envelopes, degrees, strict=True)]
+    ).T
     return Decay(np.array(degrees), tails * np.exp(-2 * rates), rates, envelopes, broken)
 
 
@@ -75,7 +79,7 @@ def _extrapolated(envelope: Host, last: int) -> Host:
     return np.where(beyond, np.minimum(envelope, continued), envelope)
 
 
-def _tail(envelope: Host, degree: int) -> tuple[float, float]:
+def _tail(envelope: Host, degree: int, hopeful: bool) -> tuple[float, float]:
     """The size of the coefficients at the top degree, and their logarithmic rate of decay."""
 
     def rate(low: int, high: int) -> float:
@@ -84,6 +88,8 @@ def _tail(envelope: Host, degree: int) -> tuple[float, float]:
     late = 3 * degree // 4
     # A wave's coefficients are level up to its wavenumber, and only then fall.
     early = max(rate(max(1, degree // 2 - 2), late), rate(late - 2, late) / _SPEEDUP)
+    if hopeful:
+        early = max(early, rate(late - 1, degree - 1) / _SPEEDUP)
     if early < _SLOW_DECAY:
         # A fit of a rough function falls off at its last degrees, though the function does not.
         carried = envelope[late] * np.exp(-early * (degree - 1 - late))
