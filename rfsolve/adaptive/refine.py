@@ -28,7 +28,7 @@ _RAISE_SHARE, _CUT_SHARE, _SINGULAR_SHARE = 0.01, 0.07, 0.1
 # So may that of a cell whose tail is this small beside that of a neighbour that is cut.
 _POLLUTED = 0.1
 # Beside the roughest axis's tail, one this small may be its noise, or can be left as it is.
-_NOISE_SHARE, _NEGLIGIBLE_SHARE = 0.05, 0.003
+_NOISE_SHARE, _NEGLIGIBLE_SHARE = 0.05, 0.02
 # A cell that converges fast gets the highest degree even if it seems to need this much more.
 _BENEFIT_OF_DOUBT = 1.3
 # Smooth functions' residuals gather at corners too; a singular one also decays more slowly than
@@ -165,6 +165,8 @@ def _raise_or_cut(system: System, decay: Decay, wanted: Host) -> tuple[Host, Hos
     wanted = np.where(
         waits & (decay.is_slow | (wanted > most)), np.minimum(wanted, now + 2), wanted
     )
+    # Rounding a costly degree up by habit would double the work; the roughest still gets a step.
+    wanted = np.maximum(wanted - limit.is_costly, (now + 1) * (tails == 1))
     raised = np.clip(wanted, 0 if alone else now, np.maximum(now, np.minimum(2 * now + 2, most)))
     if not rough.any() and feature_count(limit.even(raised)) > limit.features * (1 + alone):
         rough[np.where(raised > now, raised, 0).argmax()] = True

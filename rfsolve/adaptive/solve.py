@@ -31,7 +31,7 @@ from rfsolve.symbolic.nodes import Node, Symbol
 
 TIGHTEST_TOLERANCE = 1e-14
 DEFAULT_MAX_TIME = 300.0
-DEFAULT_MAX_MEMORY = 8e9
+DEFAULT_MAX_MEMORY = 12e9
 # Passes through time, each tighter by what the last one missed.
 _MOST_PASSES = 4
 
@@ -63,7 +63,7 @@ def solve(
     seed
         The same seed gives the same answer.
     max_time, max_memory
-        Limits in seconds and bytes; by default 300 s and 8 GB.
+        Limits in seconds and bytes; by default 300 s and 12 GB.
     progress
         Reserved for a progress bar. Details go to the ``rfsolve`` logger.
 
