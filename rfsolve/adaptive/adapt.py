@@ -28,6 +28,8 @@ _MARGIN, _LEAST_SHARE, _MOST_SHARE = 5.0, 0.03, 2.0
 # A cell whose indicator the check lowers by less than this is singular.
 _STUBBORN = 0.3
 _SOFTENING = 10.0
+# A check with more matrix entries than this does not keep the first solve's for a next round.
+_LARGE = 2e7
 _MOST_RESCALINGS = 4
 # Rounds of refinement without halving the predicted error, after which it has stalled.
 PATIENCE = 14
@@ -183,7 +185,7 @@ class Adapter:
     def _check(self, coarse: Fit, tol: float) -> Checked:
         slab = coarse.system.slab
         system = System(slab, enriched(coarse))
-        if not slab.setup.budget.affords(2 * system.entries()):
+        if system.entries() > _LARGE or not slab.setup.budget.affords(2 * system.entries()):
             coarse.system.release()
         fine = converge(system, coarse.step.expansion, tol, final=True)
         self._note(fine, "check")

@@ -57,6 +57,8 @@ class System:
         )
         self._merges: list[Merge] = previous._hand_over() if previous else []
         self._blocks: list[Block] = []
+        self._tree: Elimination | None = None
+        self._adjoint: Motion = {}
         self._gather_elements({e.cell: e for e in previous.elements} if previous else {})
         self._join(previous._joints if previous else {})
         self._bind_rows()
@@ -102,12 +104,12 @@ class System:
         """Free the factorisations. They are made again if a later system needs them."""
         for element in self.elements:
             element.release()
-        self._merges, self._blocks = [], []
-        del self._tree, self._adjoint
+        self._hand_over()
 
     def _hand_over(self) -> list[Merge]:
-        """Give up the merges, so that those which the next system cannot use are freed."""
-        merges, self._merges = self._merges, []
+        """Give up the merges, so that those which the next factorisation cannot use are freed."""
+        merges, self._merges, self._blocks = self._merges, [], []
+        self._tree, self._adjoint = None, {}
         return merges
 
     def _bind_rows(self) -> None:
@@ -146,7 +148,7 @@ class System:
     def factorise(self, factors: Host, staleness: float) -> None:
         """Factorise the cells whose rows are new, or have changed by more than a fraction."""
         self.setup.budget.require(self.entries())
-        self._blocks = []
+        earlier = self._hand_over()
         for element, span, joints in zip(
             self.elements, self.row_spans, self._joints_of, strict=True
         ):
@@ -154,7 +156,7 @@ class System:
             if element.factors is None or (not self.is_linear and _drift(element, own) > staleness):
                 element.factorise(own)
             self._blocks.append(element.block(joints, self._probe))
-        self._tree = Elimination(self._blocks, self._merges, self._merge)
+        self._tree = Elimination(self._blocks, earlier, self._merge)
         self._merges = self._tree.merges
         self.weights = np.concatenate([e.weights for e in self.elements])
         self._factors = np.hstack([e.factors for e in self.elements if e.factors is not None])
@@ -207,6 +209,7 @@ class System:
 
     def respond(self, targets: Host, offsets: dict[Symbol, float]) -> tuple[Expansion, Motion]:
         """The functions whose rows of the Jacobian best meet some targets."""
+        assert self._tree is not None
         column = self.setup.backend.asarray((self.weights * targets)[:, None])
         coefficients, motion = self._tree.solve([column[span, :] for span in self.row_spans])
         return self._expansion(coefficients, offsets), motion

@@ -157,13 +157,15 @@ class Elimination:
                 if link.members == 2 and (other := holders.setdefault(link, front)) is not front:
                     shared = neighbours[front].get(other, 0) + link.size
                     neighbours[front][other] = neighbours[other][front] = shared
-        queue: list[tuple[int, int, Front, Front]] = []
+        queue: list[tuple[float, int, Front, Front]] = []
         ticket = itertools.count()
 
         def offer(front: Front) -> None:
             for other, shared in neighbours[front].items():
-                left_open = front.reach.shape[0] + other.reach.shape[0] - 2 * shared
-                heapq.heappush(queue, (left_open, next(ticket), front, other))
+                # Small results first, and of those the pairs that share most of a front.
+                sizes = front.reach.shape[0], other.reach.shape[0]
+                cost = (sum(sizes) - 2 * shared) * min(sizes) / shared
+                heapq.heappush(queue, (cost, next(ticket), front, other))
 
         for front in self._tops:
             offer(front)

@@ -6,7 +6,7 @@ handles them once. Axes are positions, not names: ``TIME``, then 0, 1, ... for s
 
 from __future__ import annotations
 
-import uuid
+import os
 import weakref
 from collections.abc import Callable, Container, Iterable, Mapping
 from dataclasses import dataclass, field
@@ -28,7 +28,7 @@ UNKNOWN, COMPLEX, NORMAL, PIECEWISE, NONLOCAL = 1, 2, 4, 8, 16
 
 def new_token() -> int:
     """An identity that survives pickling."""
-    return uuid.uuid4().int
+    return int.from_bytes(os.urandom(16))
 
 
 @dataclass(frozen=True)
