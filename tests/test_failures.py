@@ -55,6 +55,11 @@ ILL_POSED = {
         w.diff(s, 2) == rf.function(lambda s: np.where(abs(s - 0.6) < 0.003, np.nan, 1), s),
         rf.on(ENDS, w == 0),
     ),
+    "a moving interface": (
+        "interface",
+        (rf.where(w < 0.5, 1, 9) * w.diff(s)).diff(s) == 0,
+        rf.on(ENDS, w == s),
+    ),
     "an interface": (
         "interface",
         (rf.where(s < 0.5, 1, 9) * w.diff(s)).diff(s) == 0,

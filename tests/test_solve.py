@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from benchmarks.problems import ROWS, Case, manufactured, oscillator, square, value
+from benchmarks.problems import ROWS, Case, dirichlet, manufactured, oscillator, square, value
 from benchmarks.random_problems import attempt
 from numpy import cos, exp, pi, sin
 from scipy.integrate import solve_bvp, solve_ivp
@@ -222,3 +222,72 @@ def test_a_constant_solution(level):
     u = rf.Field("u", domain := rf.Ball((0, 0), 1))
     solution = rf.solve(rf.Problem(rf.laplacian(u) == 0, rf.on(domain.boundary, u == level)))
     np.testing.assert_allclose(solution(domain.sample(50)), level, rtol=1e-10)
+
+
+def test_a_high_power_is_a_narrow_bump():
+    domain = rf.Interval(0, 1)
+    (x,), u = domain.coords, rf.Field("u", domain)
+    problem = rf.Problem(u.diff(x) == cos(x - 0.3141) ** 1e7, rf.on(domain.face(x=0), u == 0))
+    assert rf.solve(problem)(x=1) == pytest.approx((2 * pi / 1e7) ** 0.5, rel=1e-5)
+
+
+def test_a_thin_outflow_layer():
+    domain = square(0, 1)
+    case = manufactured(
+        domain,
+        lambda u: u.diff(domain.coords[0]) - 1e-4 * rf.laplacian(u),
+        lambda x, y: (x - exp((x - 1) / 1e-4)) * cos(2 * y),
+    )
+    check(case, 1e-6)
+
+
+def test_a_layer_at_a_turning_point():
+    from scipy.special import erf
+
+    domain = rf.Interval(-1, 1)
+    (x,) = domain.coords
+    operator = lambda u: 1e-7 * u.diff(x, 2) + (x - 0.2) * u.diff(x)  # noqa: E731
+    check(dirichlet(domain, operator, lambda x: erf((x - 0.2) / 2e-7**0.5)), 1e-7)
+
+
+def test_a_small_hole():
+    domain = square() - rf.Ball((0.31, 0.17), 0.01)
+    check(
+        dirichlet(domain, rf.laplacian, lambda x, y: np.log((x - 0.31) ** 2 + (y - 0.17) ** 2)),
+        1e-4,
+    )
+
+
+def test_a_field_that_is_zero():
+    domain = square(0, 1)
+    v, p = rf.Field("v", domain, shape=2), rf.Field("p", domain)
+    problem = rf.Problem(
+        rf.grad(p) == rf.laplacian(v),
+        rf.div(v) == 0,
+        rf.on(domain.boundary, v == (domain.coords[1], 0)),
+        rf.on(domain.at((0, 0)), p == 0),
+    )
+    np.testing.assert_allclose(rf.solve(problem)[p](domain.sample(50)), 0, atol=1e-6)
+
+
+def test_a_parameter_fixed_by_a_spare_condition():
+    domain = rf.Interval(0, 1)
+    (x,), u, k = domain.coords, rf.Field("u", domain), rf.Parameter("k")
+    problem = rf.Problem(
+        u.diff(x, 2) == k * sin(60 * x),
+        rf.on(domain.boundary, u == 0),
+        rf.on(domain.at(0.5), u == 1),
+    )
+    assert rf.solve(problem, tol=1e-9)[k] == pytest.approx(3600 / (sin(60) / 2 - sin(30)), rel=1e-8)
+
+
+def test_a_field_on_one_factor():
+    domain = rf.Time(0, 1) * (rod := rf.Interval(0, 1))
+    (t, x), u, f = domain.coords, rf.Field("u", domain), rf.Field("f", rod)
+    known = t * sin(2 * x)
+    problem = rf.Problem(u.diff(t) == f, rf.on(domain.initial | domain.face(t=1), u == known))
+    assert rf.solve(problem, tol=1e-8)[f](t=0.3, x=0.4) == pytest.approx(sin(0.8), abs=1e-7)
+
+
+def test_five_dimensions():
+    check(manufactured(rf.Box([-1] * 5, [1] * 5), rf.laplacian, lambda *x: sum(x) ** 2 / 25), 1e-3)

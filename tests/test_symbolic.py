@@ -165,6 +165,7 @@ def test_repr_reads_like_the_formula():
         (lambda: np.interp(x, [0, 1], [0, 1]), "rf.function"),
         (lambda: u == (lambda s: s), "rf.function"),
         (lambda: rf.function(np.sin, x).diff(x), "cannot be differentiated"),
+        (lambda: (x % 0.5 * u).diff(x), "cannot be differentiated"),
         (lambda: rf.function(np.sin, u), "no unknown"),
         (lambda: rf.dn(u).diff(x), "only on the boundary"),
     ],

@@ -43,7 +43,7 @@ def _ripples(wavenumber):
 
 def scaling():
     print("| Wavenumber | Unknowns | Seconds | Error | GB |\n" + "|---" * 5 + "|")
-    for wavenumber in (30, 60, 100):
+    for wavenumber in (30, 60, 130):
         with ProcessPoolExecutor(1) as pool:
             unknowns, seconds, error, added = pool.submit(_ripples, wavenumber).result()
         print(f"| {wavenumber} | {unknowns} | {seconds:.3g} | {error:.0e} | {added / 1e9:.2f} |")

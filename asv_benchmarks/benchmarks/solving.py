@@ -50,7 +50,7 @@ class RandomProblems:
     timeout = 3600
 
     def setup_cache(self):
-        return np.array([random_problems.attempt(seed).error for seed in range(200)])
+        return np.array([random_problems.attempt(seed).error for seed in range(1000, 1200)])
 
     def track_worst_error(self, errors):
         return float(np.nanmax(errors))

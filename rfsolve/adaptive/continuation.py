@@ -9,7 +9,8 @@ from functools import cache, partial
 
 import numpy as np
 
-from rfsolve.adaptive.adapt import PATIENCE, Adapter, Checked, Stalled
+from rfsolve.adaptive.adapt import PATIENCE, Adapter, Stalled
+from rfsolve.adaptive.check import Checked
 from rfsolve.adaptive.element import YIELDING
 from rfsolve.adaptive.mesh import Mesh
 from rfsolve.adaptive.newton import Diverged
@@ -129,7 +130,7 @@ def _viscous_jets(relation: Relation) -> list[Node]:
 
 
 def _layer_rates(system: System, start: Functions) -> Host:
-    """For each column, the exponent of the layers that the two highest derivatives along it make."""
+    """For each column, the exponent of the layers that its two highest derivatives make."""
     rates, axes = np.zeros(system.points.shape[1]), system.setup.extent.axes
     factors = cache(lambda: system.linearise(system.sample(start)).factors)
     for number, relation in enumerate(system.slab.relations):

@@ -7,8 +7,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from rfsolve.adaptive.adapt import Adapter, Checked, logger
+from rfsolve.adaptive.adapt import Adapter, logger
 from rfsolve.adaptive.budget import Stuck
+from rfsolve.adaptive.check import Checked
 from rfsolve.adaptive.coarsen import for_next_slab
 from rfsolve.adaptive.mesh import Mesh, retimed
 from rfsolve.adaptive.narrow import post_sentinels

@@ -22,6 +22,8 @@ _SCAN_POINTS, _AUDIT_POINTS = 1500, 40_000
 _ZOOM_POINTS, _MOST_ZOOMS = 600, 14
 # A bump's argument changes by about this much over its width.
 _BUMP_RANGE = 3.0
+# A lower power makes no bump that the first cell misses.
+_HIGH_POWER = 20
 # An audited residual so many times the greatest collocated one marks something missed.
 _SURPRISE = 30.0
 _SATURATING = frozenset({"cosh", "tanh", "erf", "erfc", "expit", "arctan"})
@@ -66,15 +68,14 @@ def _depths(relations: Sequence[Relation]) -> list[Node]:
         argument = node.args[-1 if node.op is np.divide else 0] if node.args else node
         if not node.args or not argument.axes or argument.traits & UNKNOWN:
             continue
-        inverse = (
-            node.op is np.power and node.args[1].op == "constant" and node.args[1].payload.real < 0
-        )
+        constant = node.op is np.power and node.args[1].op == "constant"
+        exponent = node.args[1].payload.real if constant else -1 if node.op is np.divide else 0
         if node.op is np.exp:
             depths.append(-nodes.call(np.real, argument))
         elif node.op.__name__ in _SATURATING:
             depths.append(nodes.call(np.absolute, argument))
-        elif node.op is np.divide or inverse:
-            depths.append(nodes.call(np.log, nodes.call(np.absolute, argument)))
+        elif not 0 <= exponent < _HIGH_POWER:
+            depths.append(-exponent * nodes.call(np.log, nodes.call(np.absolute, argument)))
     return list(dict.fromkeys(depths))
 
 

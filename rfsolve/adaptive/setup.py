@@ -20,12 +20,13 @@ from rfsolve.problem.problem import Problem
 from rfsolve.problem.rows import Relation
 from rfsolve.symbolic.nodes import Symbol
 
-# A field whose deviation is below this fraction of its size is constant, as far as float64 can tell.
+# A field whose deviation is below this fraction of its size is constant to float64.
 _CONSTANT_FIELD = 1e-11
 # One that is this small beside the other terms of its equations is zero, but for their error.
 _ZERO_FIELD = 1e-7
 # The size of a solution that is exactly zero; its square must not underflow.
 _TINY = 1e-100
+# A slab shorter than this fraction of the span is not judged as a problem of its own.
 _BRIEF = 1e-3
 
 

@@ -87,7 +87,7 @@ def solve(
     setup = Setup(
         problem,
         get_backend(backend),
-        # Sines measured ahead of the others at every size and dimension tried.
+        # Sines measured as fast as the others or faster, on smooth and on sharp problems.
         activation or "sin",
         whole_number(seed, "seed"),
         Budget(

@@ -18,6 +18,7 @@ from rfsolve.symbolic.nodes import TIME
 # Coefficients that fall by less than this a degree mean a singularity nearby. Those that fall
 # faster go on to fall faster still, by about the second factor.
 _SLOW_DECAY, _SPEEDUP = 0.5, 1.3
+# A resolved tail is this far below the first coefficient; one this far above the tail is no noise.
 _RESOLVED, _ABOVE_NOISE = 0.02, 5.0
 # Fractions of a cell's list of points that lie evenly over it, whatever the grid.
 _SPREAD = (np.arange(1, 9) * 0.618034) % 1

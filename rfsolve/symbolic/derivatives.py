@@ -37,7 +37,7 @@ def _may_jump(node: Node, axis: int) -> bool:
     if not (node.traits & PIECEWISE and node.traits & UNKNOWN):
         return False
     tests = (n.args[0] for n in nodes.walk([node]) if n.op is np.where)
-    return any(axis in test.axes and not test.traits & UNKNOWN for test in tests)
+    return any(axis in test.axes for test in tests)
 
 
 def partial(roots: Sequence[Node], leaf: Node) -> list[Node]:

@@ -204,7 +204,7 @@ def call(op: Callable[..., Any], *operands: Operand, traits: int = 0) -> Node:
         traits &= ~COMPLEX
     elif op.__name__ in _ALWAYS_COMPLEX:
         traits |= COMPLEX
-    if op is np.where and not args[0].traits & UNKNOWN:
+    if op is np.where:
         traits |= PIECEWISE
     return make(op, args, traits=traits, axes=axes)
 

@@ -1,0 +1,84 @@
+"""The error estimate: a second solve, with new features at new points."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from rfsolve.adaptive.newton import Fit, converge
+from rfsolve.adaptive.refine import enriched
+from rfsolve.adaptive.system import System
+from rfsolve.arrays import Host
+
+# The finer solve's error is taken as the difference of the two, times their ratio of predicted
+# errors, times this margin; but never as less or more of the difference than these bounds.
+_MARGIN, _LEAST_SHARE, _MOST_SHARE = 5.0, 0.03, 2.0
+# A cell that keeps more than this of its indicator is singular. The true error at a re-entrant
+# corner measured up to this many times its bound.
+_STUBBORN, _CORNER_MARGIN = 0.3, 2.0
+# A well-posed problem's sensitivity grows two or three times with the check's degrees.
+_SOFTENING = 10.0
+# A check with more matrix entries than this does not keep the first solve's for a next round.
+_LARGE = 2e7
+
+
+def check(coarse: Fit, tol: float) -> Checked:
+    """Solve again on the same cells with higher degrees."""
+    system, expansion = System(coarse.system.slab, enriched(coarse)), coarse.step.expansion
+    if system.entries() > _LARGE or not system.setup.budget.affords(2 * system.entries()):
+        coarse.system.release()
+    fine = converge(system, expansion, tol, final=True)
+    values = system.values(expansion)
+    return Checked(coarse, fine, fine.step.jets[: len(values)] - values)
+
+
+@dataclass
+class Checked:
+    """Two solves, of which the finer is the answer."""
+
+    coarse: Fit
+    fine: Fit
+    difference: Host
+    """The symbols' differences at the finer one's points."""
+
+    @cached_property
+    def error(self) -> float:
+        """The estimated relative error of the finer solve.
+
+        Its own predicted error covers an axis whose degree the check did not raise.
+        """
+        coarse, fine = self.coarse.predicted, self.fine.predicted
+        share = np.clip(_MARGIN * fine / coarse if coarse else 1.0, _LEAST_SHARE, _MOST_SHARE)
+        measured = share * self.fine.relative(self.difference)
+        return max(math.hypot(measured, self._stubborn), fine)
+
+    @property
+    def multiple(self) -> float:
+        """The multiple of the difference that is as large as the error."""
+        distance = self.fine.relative(self.difference)
+        return self.error / distance if distance else 0.0
+
+    @property
+    def is_softening(self) -> bool:
+        """Whether the sensitivity leaps with the degree, as when a free function comes in reach."""
+        coarse, fine = self.coarse.system.sensitivities, self.fine.system.sensitivities
+        return bool((fine > _SOFTENING * coarse).any())
+
+    def confirms(self, tol: float) -> bool:
+        """Whether the error is below a tolerance, and not only that of one of many solutions."""
+        return self.error <= tol and not self.is_softening
+
+    @property
+    def _stubborn(self) -> float:
+        """The error of cells that more features did not help: both solves may share it.
+
+        That happens at a re-entrant corner, whose error spreads over the whole domain.
+        """
+        solid = self.fine.system.setup.extent.solid
+        if solid is None or solid.dimension < 2:
+            return 0.0
+        stubborn = self.fine.indicators > _STUBBORN * self.coarse.indicators
+        return _CORNER_MARGIN * float(np.linalg.norm(self.fine.bounds[stubborn]))
