@@ -16,9 +16,11 @@ from rfsolve.arrays import Host
 # The finer solve's error is taken as the difference of the two, times their ratio of predicted
 # errors, times this margin; but never as less or more of the difference than these bounds.
 _MARGIN, _LEAST_SHARE, _MOST_SHARE = 5.0, 0.03, 2.0
+# Nor is it less than this many predicted errors; the true one measured up to half of that.
+_OVER_PREDICTED = 3.0
 # A cell that keeps more than this of its indicator is singular. The true error at a re-entrant
-# corner measured up to this many times its bound.
-_STUBBORN, _CORNER_MARGIN = 0.3, 2.0
+# corner measured up to this many times its bound, and below this many times its indicator.
+_STUBBORN, _CORNER_MARGIN, _CORNER_MOST = 0.3, 2.0, 20.0
 # A well-posed problem's sensitivity grows two or three times with the check's degrees.
 _SOFTENING = 10.0
 # A check with more matrix entries than this does not keep the first solve's for a next round.
@@ -53,7 +55,7 @@ class Checked:
         coarse, fine = self.coarse.predicted, self.fine.predicted
         share = np.clip(_MARGIN * fine / coarse if coarse else 1.0, _LEAST_SHARE, _MOST_SHARE)
         measured = share * self.fine.relative(self.difference)
-        return max(math.hypot(measured, self._stubborn), fine)
+        return max(math.hypot(measured, self._stubborn), _OVER_PREDICTED * fine)
 
     @property
     def multiple(self) -> float:
@@ -81,4 +83,5 @@ class Checked:
         if solid is None or solid.dimension < 2:
             return 0.0
         stubborn = self.fine.indicators > _STUBBORN * self.coarse.indicators
-        return _CORNER_MARGIN * float(np.linalg.norm(self.fine.bounds[stubborn]))
+        errors = np.minimum(_CORNER_MARGIN * self.fine.bounds, _CORNER_MOST * self.fine.indicators)
+        return float(np.linalg.norm(errors[stubborn]))
