@@ -3,7 +3,6 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from rfsolve.adaptive.solve import solve
 from rfsolve.errors import ConvergenceError, ProblemError
 from rfsolve.geometry.domains import Domain
 from rfsolve.geometry.regions import Region
@@ -27,6 +26,7 @@ from rfsolve.symbolic.expression import Expr, where
 
 if TYPE_CHECKING:
     from rfsolve import theory
+    from rfsolve.adaptive.solve import solve
     from rfsolve.geometry.cutoff import cutoff
     from rfsolve.models.networks import Network, RandomFeatures
     from rfsolve.training.flow import GradientFlow
@@ -81,7 +81,7 @@ __all__ = [
     "where",
 ]
 
-# Loaded on first use, so that a script that only solves does not wait for them.
+# Loaded on first use, so that a script waits only for what it calls.
 _DEFERRED = {
     "Adam": "training.optimizers",
     "GaussNewton": "training.implicit",
@@ -93,6 +93,7 @@ _DEFERRED = {
     "RandomFeatures": "models.networks",
     "Run": "training.run",
     "cutoff": "geometry.cutoff",
+    "solve": "adaptive.solve",
     "theory": "theory",
     "train": "training.run",
 }

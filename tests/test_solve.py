@@ -36,6 +36,12 @@ def test_activations(name, activation):
     check(ROWS[name].build(), 1e-8, activation=activation)
 
 
+@pytest.mark.parametrize("name", ["A11", "A11u"])
+@pytest.mark.parametrize("seed", range(5))
+def test_few_tanh_features_suffice_for_any_seed(name, seed):
+    check(ROWS[name].build(), 1e-8, activation="tanh", seed=seed)
+
+
 @pytest.mark.parametrize("seed", [1, 2, 3, 4, 8, 9, 11, 12, 15, 17, 20, 22])
 def test_random_problems(seed):
     assert attempt(seed).error <= 1

@@ -17,7 +17,7 @@ MOST_LATTICE_DIMENSIONS = 4
 # Slopes relative to tanh's that put each activation's poles as far from the real axis.
 _STEEPNESS = {"tanh": 1.0, "sigmoid": 2.0, "arctan": 0.55, "sin": 6.0}
 # Hyperplanes fall up to this many times as far out as the cube reaches: digits better than inside.
-_REACH = 1.5
+_REACH, _REACH_IN_2D = 2.0, 1.5
 # An axis's slope goes as this power of its degree.
 _ANISOTROPY = 1.5
 
@@ -62,6 +62,8 @@ def spread(
 ) -> tuple[Host, Host]:
     """Weights and biases with random directions and hyperplanes in and around the cube."""
     directions, ranks = rng.normal(size=(count, dimension)), rng.permutation(count)
+    if dimension == 1:
+        directions = (-1.0) ** ranks[:, None]
     if dimension == 2:
         # Golden angles spread the hyperplanes evenly, which measured half a digit better.
         angles = np.pi * (3 - 5**0.5) * ranks + rng.uniform(0, 2 * np.pi)
@@ -74,12 +76,13 @@ def spread(
         weights *= rng.random((count, 1)) ** (1 / dimension)
         return weights, rng.uniform(0, 2 * np.pi, count)
     reach = np.abs(weights).sum(axis=1) if dimension <= 3 else np.linalg.norm(weights, axis=1)
-    return weights, _REACH * reach * (ranks + 0.5) / count
+    reach *= _REACH_IN_2D if dimension == 2 else _REACH
+    return weights, reach * (ranks + 0.5) / count
 
 
 def _slope(count: int, dimension: int) -> float:
     """The best tanh slopes measured, which grow with the features per axis."""
-    return float({1: 0.03, 2: 0.04, 3: 0.045}.get(dimension, 0.03) * count ** (1 / dimension))
+    return float({1: 0.027, 2: 0.04, 3: 0.037}.get(dimension, 0.03) * count ** (1 / dimension))
 
 
 def _lattice(degrees: Sequence[int]) -> Host:
