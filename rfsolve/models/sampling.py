@@ -63,7 +63,7 @@ def spread(
     """Weights and biases with random directions and hyperplanes in and around the cube."""
     directions, ranks = rng.normal(size=(count, dimension)), rng.permutation(count)
     if dimension == 1:
-        directions = (-1.0) ** ranks[:, None]
+        directions = np.where(ranks[:, None] % 2, -1.0, 1.0)
     if dimension == 2:
         # Golden angles spread the hyperplanes evenly, which measured half a digit better.
         angles = np.pi * (3 - 5**0.5) * ranks + rng.uniform(0, 2 * np.pi)
