@@ -21,8 +21,13 @@ _FORMULAS = {
 
 
 @functools.cache
+def activation_derivative(activation, order):
+    return sympy.lambdify(_Z, _FORMULAS[activation].diff(_Z, order))
+
+
+@functools.cache
 def _coefficient(activation, order):
-    return sympy.lambdify(_Z, _FORMULAS[activation].diff(_Z, order) / math.factorial(order))
+    return lambda z: activation_derivative(activation, order)(z) / math.factorial(order)
 
 
 def _multiply(left, right, degree):

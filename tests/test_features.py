@@ -2,22 +2,10 @@
 
 import numpy as np
 import pytest
-import sympy
+from network_oracle import activation_derivative
 
 from rfsolve.models.activations import ACTIVATIONS
 from rfsolve.models.sampling import draw_features, feature_count
-
-Z = sympy.Symbol("z")
-FORMULAS = {
-    "tanh": sympy.tanh(Z),
-    "sigmoid": 1 / (1 + sympy.exp(-Z)),
-    "arctan": sympy.atan(Z),
-    "sin": sympy.sin(Z),
-}
-
-
-def derivative(name, order):
-    return sympy.lambdify(Z, FORMULAS[name].diff(Z, order))
 
 
 @pytest.mark.parametrize("name", ACTIVATIONS)
@@ -25,7 +13,7 @@ def test_derivatives_of_every_order(name, backend):
     z = np.linspace(-6, 6, 41)
     profile = ACTIVATIONS[name](backend.asarray(z), backend.xp)
     for order in range(9):
-        expected = derivative(name, order)(z)
+        expected = activation_derivative(name, order)(z)
         found = backend.to_host(profile(order))
         np.testing.assert_allclose(found, expected, atol=1e-11 * np.abs(expected).max())
 
@@ -39,7 +27,10 @@ def test_operators_on_features(name, degrees, backend):
     points, terms = rng.uniform(-1, 1, (9, len(degrees))), ((), (0, last), (last, last), (0, 0, 0))
     z = points @ features.weights.T + features.biases
     each = features.gain * np.array(
-        [derivative(name, len(t))(z) * features.weights[:, list(t)].prod(axis=1) for t in terms]
+        [
+            activation_derivative(name, len(t))(z) * features.weights[:, list(t)].prod(axis=1)
+            for t in terms
+        ]
     )
     factors, coefficients = rng.normal(size=(len(terms), 9)), rng.normal(size=features.size)
 
