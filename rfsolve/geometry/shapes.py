@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from rfsolve import limits
 from rfsolve.arrays import Host, finite_array, finite_number
 from rfsolve.errors import ProblemError
 from rfsolve.geometry.domains import Domain
@@ -78,6 +79,7 @@ class Polygon(_Primitive):
             raise ProblemError(
                 f"a polygon needs three or more (x, y) rows, not shape {given.shape}"
             )
+        limits.VERTICES.require(len(given))
         edges = np.linalg.norm(np.roll(given, -1, axis=0) - given, axis=1)
         kept = np.flatnonzero(edges > PolygonSolid(given).gap)
         if len(kept) < 3:
@@ -116,6 +118,7 @@ def _point(value: Any, what: str) -> Host:
     point = finite_array(value, what)
     if point.size == 0 or point.size != max(point.shape, default=1):
         raise ProblemError(f"{what} must be one point, not an array of shape {point.shape}")
+    limits.DIMENSIONS.require(point.size)
     return point.ravel()
 
 

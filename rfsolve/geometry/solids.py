@@ -8,6 +8,7 @@ from functools import cache, cached_property
 
 import numpy as np
 
+from rfsolve import limits
 from rfsolve.arrays import EPSILON, Host
 from rfsolve.geometry.surfaces import LevelSet, Plane, Sphere, Surface, Surfaces
 from rfsolve.geometry.switches import zero_surfaces
@@ -28,6 +29,9 @@ _POLYGON_BLOCK = 1 << 18
 
 class Solid(ABC):
     """An open set within the box from ``lower`` to ``upper``."""
+
+    count, nesting = 1, 0
+    """How many primitives it is made of, and how deep its set operations go."""
 
     def __init__(self, lower: Host, upper: Host) -> None:
         self.lower, self.upper, self.dimension = lower, upper, len(lower)
@@ -200,11 +204,13 @@ class ImplicitSolid(BoxSolid):
 
 
 class Combination(Solid):
-    """A set operation on solids. Chains of one operation stay flat, so depth is not a limit."""
+    """A set operation on solids. Chains of one operation stay flat, however long."""
 
     def __init__(self, parts: list[Solid], lower: Host, upper: Host) -> None:
         super().__init__(lower, upper)
         self.parts = parts
+        self.count = limits.PARTS.require(sum(part.count for part in parts))
+        self.nesting = limits.NESTING.require(1 + max(part.nesting for part in parts))
 
     @classmethod
     def _chain(cls, first: Solid, second: Solid) -> list[Solid]:

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Collection
 from typing import Any, ClassVar
 
 import numpy as np
 
+from rfsolve import limits
 from rfsolve.arrays import Host, finite_number, real_array, whole_number
 from rfsolve.backend import Backend, to_host
 from rfsolve.errors import ProblemError
@@ -79,6 +81,8 @@ class Model:
 
     def draw(self, lower: Host, upper: Host, rng: np.random.Generator, backend: Backend) -> Ansatz:
         """One scalar function on a box, with its parameters at their first values."""
+        sizes = itertools.pairwise((len(lower), *self.widths))
+        limits.PARAMETERS.require(sum((inputs + 1) * units for inputs, units in sizes))
         layers = []
         for depth, units in enumerate(self.widths):
             weights, biases = self._draw_layer(depth, lower, upper, rng)

@@ -8,6 +8,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
+from rfsolve import limits
 from rfsolve.arrays import Host, whole_number
 from rfsolve.errors import ProblemError, UsageError
 from rfsolve.symbolic import nodes
@@ -74,7 +75,7 @@ class Expr:
             if isinstance(item, Expr):
                 axis, frame = axis_of(item), frame.join(item.frame)
                 order = 1 if isinstance(following, Expr) else whole_number(following, "an order")
-                for _ in range(order):
+                for _ in range(limits.ORDER.require(order)):
                     entries = differentiate(entries, axis)
             elif not isinstance(following, Expr):
                 raise ProblemError("in diff, each order follows its coordinate: u.diff(x, 2, y, 1)")
@@ -232,6 +233,7 @@ def as_expr(value: Any) -> Expr:
         value = value.tolist()
     if isinstance(value, list | tuple) and value:
         parts = [as_expr(part) for part in value]
+        limits.ENTRIES.require(sum(part.entries.size for part in parts))
         if len({part.shape for part in parts}) > 1:
             raise _mismatch("a vector's components", *parts)
         return Expr(np.stack([part.entries for part in parts]), join_frames(*parts))

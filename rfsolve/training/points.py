@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from rfsolve import limits
 from rfsolve.arrays import Host, whole_number
 from rfsolve.errors import ProblemError
 from rfsolve.geometry.domains import Domain
@@ -110,6 +111,7 @@ class Placer:
         taken = sum(len(sample.points) for _, sample in isolated)
         if count is None:
             count = taken + max(_DEFAULT_COUNT, len(extended)) * bool(extended)
+        limits.COORDINATES.require(count * len(box.lower))
         if count < taken + len(extended):
             raise ProblemError(
                 f"{region} needs at least {taken + len(extended)} {self.name} points"

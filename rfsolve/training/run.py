@@ -1,6 +1,7 @@
 """The training loop, and its record."""
 
 import dataclasses
+import logging
 import math
 import time
 from collections.abc import Callable
@@ -11,10 +12,13 @@ import numpy as np
 
 from rfsolve.arrays import Array, Host, finite_number, whole_number
 from rfsolve.errors import ProblemError
+from rfsolve.progress import report, showing
 from rfsolve.results.solution import Solution
 from rfsolve.training.lbfgs import norm
 from rfsolve.training.loss import Loss, require_loss
 from rfsolve.training.optimizers import Builtin, Optimizer
+
+logger = logging.getLogger("rfsolve")
 
 Status: TypeAlias = Literal["steps", "gtol", "callback", "diverged"]
 
@@ -48,13 +52,16 @@ def train(
     batch: tuple[int, int] | None = None,
     theta: Any = None,
     callback: Callable[[int, Array], Any] | None = None,
+    *,
+    progress: bool | None = None,
 ) -> Run:
     """Take ``steps`` steps from ``theta``, or from ``loss.theta0``.
 
     The run ends early if the gradient's norm falls below ``gtol``, if ``callback(step, theta)``
     returns True (it is also called at step 0), or if the loss is no longer finite, which is
     recorded and not raised. ``batch=(interior, boundary)`` takes each step on so many of the
-    points, drawn afresh; the histories are then those of the batches.
+    points, drawn afresh; the histories are then those of the batches. ``progress`` is as for
+    ``solve``.
     """
     _check(loss, optimizer, batch, callback)
     steps, gtol = whole_number(steps, "steps"), finite_number(gtol, "gtol")
@@ -65,20 +72,24 @@ def train(
         optimizer = dataclasses.replace(optimizer)  # type: ignore[type-var]
     rng, started, history = loss.stream("batches"), time.perf_counter(), []
     status: Status = "steps"
-    for step in range(steps + 1):
-        current = loss if batch is None else loss.batch(*batch, rng)
-        with np.errstate(all="ignore"):
-            here = current.at(theta)
-            slope = norm(here.gradient, xp)
-            history.append((here.value, slope, norm(theta, xp)))
-        stopped = callback is not None and callback(step, loss.parameters(theta))
-        diverged = not all(map(math.isfinite, history[-1]))
-        if diverged or stopped or slope < gtol:
-            status = "diverged" if diverged else "callback" if stopped else "gtol"
-            break
-        if step < steps:
+    with showing("train", progress):
+        for step in range(steps + 1):
+            current = loss if batch is None else loss.batch(*batch, rng)
             with np.errstate(all="ignore"):
-                theta = loss.parameters(optimizer.update(current, theta))
+                here = current.at(theta)
+                slope = norm(here.gradient, xp)
+                history.append((here.value, slope, norm(theta, xp)))
+            state = f"step {step}, loss {here.value:.3e}, gradient norm {slope:.1e}"
+            logger.debug(state)
+            report(state, done=step / max(steps, 1))
+            stopped = callback is not None and callback(step, loss.parameters(theta))
+            diverged = not all(map(math.isfinite, history[-1]))
+            if diverged or stopped or slope < gtol:
+                status = "diverged" if diverged else "callback" if stopped else "gtol"
+                break
+            if step < steps:
+                with np.errstate(all="ignore"):
+                    theta = loss.parameters(optimizer.update(current, theta))
     solution = loss.solution(theta, len(history) - 1, time.perf_counter() - started)
     losses, gradient_norms, parameter_norms = np.array(history).T.copy()
     return Run(theta, solution, losses, gradient_norms, parameter_norms, status)
