@@ -7,7 +7,9 @@ from rfsolve.errors import ConvergenceError, ProblemError
 from rfsolve.geometry.domains import Domain
 from rfsolve.geometry.regions import Region
 from rfsolve.geometry.shapes import Ball, Box, Implicit, Interval, Polygon, Time
+from rfsolve.problem.integrals import integral
 from rfsolve.problem.items import minimize, on, periodic
+from rfsolve.problem.observations import observe
 from rfsolve.problem.problem import Problem
 from rfsolve.problem.unknowns import Field, Parameter
 from rfsolve.results.solution import Solution
@@ -26,6 +28,7 @@ from rfsolve.symbolic.expression import Expr, where
 
 if TYPE_CHECKING:
     from rfsolve import theory
+    from rfsolve.adaptive.eigs import eigs
     from rfsolve.adaptive.solve import solve
     from rfsolve.geometry.cutoff import cutoff
     from rfsolve.models.networks import Network, RandomFeatures
@@ -66,11 +69,14 @@ __all__ = [
     "div",
     "dn",
     "dot",
+    "eigs",
     "function",
     "grad",
     "identity",
+    "integral",
     "laplacian",
     "minimize",
+    "observe",
     "on",
     "periodic",
     "solve",
@@ -93,6 +99,7 @@ _DEFERRED = {
     "RandomFeatures": "models.networks",
     "Run": "training.run",
     "cutoff": "geometry.cutoff",
+    "eigs": "adaptive.eigs",
     "solve": "adaptive.solve",
     "theory": "theory",
     "train": "training.run",

@@ -15,6 +15,13 @@ Host: TypeAlias = NDArray[Any]
 """A NumPy array."""
 
 EPSILON = float(np.finfo(np.float64).eps)
+# A function whose deviation is below this fraction of its norm is constant to float64.
+_CONSTANT = 1e-11
+
+
+def measured_against(deviations: Host, norms: Host) -> Host:
+    """What functions' errors are relative to: their deviations, unless they have none."""
+    return np.where(deviations > _CONSTANT * norms, deviations, norms)
 
 
 def real_array(value: Any, what: str) -> Host:

@@ -15,6 +15,7 @@ from rfsolve.adaptive.refine import can_climb, refined
 from rfsolve.adaptive.scaling import rescale
 from rfsolve.adaptive.spectrum import measure_decay
 from rfsolve.adaptive.system import System
+from rfsolve.progress import report
 from rfsolve.results.expansion import Expansion, Functions
 
 logger = logging.getLogger("rfsolve")
@@ -139,6 +140,7 @@ class Adapter:
         if self.best is None or fit.predicted < self.best[1]:
             self.best = fit.step.expansion, fit.predicted
         cells = [element.cell.degrees for element in fit.system.elements]
+        report(f"{len(cells)} cells, error about {self.trust * fit.predicted:.0e}")
         logger.debug(
             "%.3f s: %s in %d cells, up to degrees %s: predicted error %.1e",
             *(fit.system.setup.budget.seconds(), kind, len(cells), np.max(cells, 0), fit.predicted),

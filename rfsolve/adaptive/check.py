@@ -12,6 +12,7 @@ from rfsolve.adaptive.newton import Fit, converge
 from rfsolve.adaptive.refine import enriched
 from rfsolve.adaptive.system import System
 from rfsolve.arrays import Host
+from rfsolve.results.expansion import Expansion
 
 # The finer solve's error is taken as the difference of the two, times their ratio of predicted
 # errors, times this margin; but never as less or more of the difference than these bounds.
@@ -62,6 +63,12 @@ class Checked:
         """The multiple of the difference that is as large as the error."""
         distance = self.fine.relative(self.difference)
         return self.error / distance if distance else 0.0
+
+    @property
+    def error_terms(self) -> list[Expansion]:
+        """Functions whose sum stands for the error."""
+        fine, coarse = self.fine.step.expansion, self.coarse.step.expansion
+        return [fine.scaled(self.multiple), coarse.scaled(-self.multiple)]
 
     @property
     def is_softening(self) -> bool:

@@ -22,7 +22,8 @@ from rfsolve.arrays import Host
 from rfsolve.geometry.partition import Window, chain
 from rfsolve.geometry.regions import Region
 from rfsolve.problem.rows import Relation
-from rfsolve.results.expansion import Expansion, Functions
+from rfsolve.progress import report
+from rfsolve.results.expansion import Expansion, Functions, Sum
 from rfsolve.symbolic import nodes
 from rfsolve.symbolic.nodes import TIME, Jet
 
@@ -69,8 +70,8 @@ class March:
         self._first, self._last = float(whole.window.lower[0]), float(whole.window.upper[0])
         self.time = self._first
         self._slabs: list[tuple[float, Expansion]] = []
-        self._error: list[tuple[float, Expansion]] = []
-        """The error of the last slab, as a sum of multiples of expansions."""
+        self._errors: list[list[Expansion]] = []
+        """For each slab, functions whose sum is its error."""
         self._squared_errors = np.zeros(len(self._setup.fields))
         self._moments: list[tuple[float, Host, Host]] = []
         """For each slab its share of the domain, the symbols' means and the fields' variances."""
@@ -150,27 +151,24 @@ class March:
     def _accept(self, checked: Checked, stop: float) -> None:
         system, fine = checked.fine.system, checked.fine.step
         error = checked.multiple * checked.difference
-        terms = [
-            (checked.multiple, fine.expansion),
-            (-checked.multiple, checked.coarse.step.expansion),
-        ]
-        if self._error:
+        carried = fine.expansion.scaled(0.0)
+        if self._errors:
             # The last slab's error is a change of this one's initial values.
             targets = np.zeros(len(system.row_points))
             for number in range(len(self._whole.relations), len(system.slab.relations)):
                 rows, jet = system.row_relations == number, system.slab.relations[number].jets[0]
                 points = system.points[system.row_points[rows]]
-                targets[rows] = sum(k * e.jets([jet.payload], points)[0] for k, e in self._error)
+                targets[rows] = Sum(self._errors[-1]).jets([jet.payload], points)[0]
             carried = system.respond(targets, {})[0]
-            terms.append((1.0, carried))
             error = error + system.values(carried)
-        self._error = terms
+        self._errors.append([*checked.error_terms, carried])
         self._squared_errors += system.norms(error, system.shares) ** 2
         means = system.means(fine.jets)
         spread = system.norms(fine.jets[: len(means)] - means[:, None], system.shares) ** 2
         self._moments.append((system.shares.sum(), means, spread))
         self._slabs.append((self.time, fine.expansion))
         self._whole.scales, self.time = system.slab.scales, stop
+        report(done=(stop - self._first) / (self._last - self._first))
         logger.debug("reached t = %g with error %.1e", stop, self.error())
 
     def sizes(self) -> Host:
@@ -193,7 +191,12 @@ class March:
 
     def expansion(self) -> Expansion | None:
         """The solution over the time so far."""
-        if not self._slabs:
-            return None
-        tree = chain([e.tree for _, e in self._slabs], [start for start, _ in self._slabs], 0)
+        return self._chained([e for _, e in self._slabs]) if self._slabs else None
+
+    def error_terms(self) -> list[Expansion]:
+        """Functions whose sum stands for the error over the time so far."""
+        return [self._chained(terms) for terms in zip(*self._errors, strict=True)]
+
+    def _chained(self, parts: Sequence[Expansion]) -> Expansion:
+        tree = chain([part.tree for part in parts], [start for start, _ in self._slabs], 0)
         return Expansion(tree, until=None if self.is_finished else self.time)

@@ -8,7 +8,7 @@ import numpy as np
 
 from rfsolve.adaptive.budget import Budget
 from rfsolve.adaptive.degrees import degree_limits
-from rfsolve.arrays import Host
+from rfsolve.arrays import Host, measured_against
 from rfsolve.backend import Backend
 from rfsolve.geometry.partition import Window
 from rfsolve.geometry.placement import Collocation, Random, Sample
@@ -20,9 +20,7 @@ from rfsolve.problem.problem import Problem
 from rfsolve.problem.rows import Relation
 from rfsolve.symbolic.nodes import Symbol
 
-# A field whose deviation is below this fraction of its size is constant to float64.
-_CONSTANT_FIELD = 1e-11
-# One that is this small beside the other terms of its equations is zero, but for their error.
+# A field that is this small beside the other terms of its equations is zero, but for their error.
 _ZERO_FIELD = 1e-7
 # The size of a solution that is exactly zero; its square must not underflow.
 _TINY = 1e-100
@@ -128,7 +126,7 @@ class Slab:
 
     def sizes(self, deviations: Host, norms: Host) -> Host:
         """What the fields' errors are relative to: their deviations, unless they have none."""
-        sizes = np.where(deviations > _CONSTANT_FIELD * norms, deviations, norms)
+        sizes = measured_against(deviations, norms)
         natural = self.balance * (sizes / self.balance).max()
         sizes = np.where(sizes > _ZERO_FIELD * natural, sizes, natural)
         return np.asarray(np.maximum(sizes, self.least_sizes) + _TINY)

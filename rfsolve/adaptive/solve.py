@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -23,6 +24,7 @@ from rfsolve.backend import Backend, get_backend
 from rfsolve.errors import ConvergenceError, ProblemError
 from rfsolve.models.activations import get_activation
 from rfsolve.problem.problem import Problem
+from rfsolve.progress import showing
 from rfsolve.results.expansion import Expansion, Functions
 from rfsolve.results.solution import Solution, Stats
 from rfsolve.symbolic import nodes
@@ -65,7 +67,8 @@ def solve(
     max_time, max_memory
         Limits in seconds and bytes; by default 300 s and 12 GB.
     progress
-        Reserved for a progress bar. Details go to the ``rfsolve`` logger.
+        Whether to show a line of progress. None shows one after two seconds, if tqdm is installed
+        and a person is watching. Details go to the ``rfsolve`` logger.
 
     Raises
     ------
@@ -100,7 +103,7 @@ def solve(
     require_covered(setup)
     run = _Run(setup, _guesses(problem, guess))
     try:
-        with np.errstate(all="ignore"):
+        with np.errstate(all="ignore"), showing("solve", progress):
             return run.march(tol) if can_march(setup) else run.at_once(tol)
     except Stuck as stuck:
         failure = run.failure(tol, stuck)
@@ -131,7 +134,7 @@ class _Run:
         checked = solve_or_continue(
             self._adapter, self._slab, surveyed(self._setup, self._cell), start, tol
         )
-        return self._solution(checked.fine.step.expansion, checked.error)
+        return self._solution(checked.fine.step.expansion, checked.error, checked.error_terms)
 
     def march(self, tol: float) -> Solution:
         start, local = self._start(), tol
@@ -140,7 +143,7 @@ class _Run:
             self._marches.append(march)
             march.run(surveyed(self._setup, self._cell), start, local)
             if march.is_finished and march.error() <= tol:
-                return self._solution(march.expansion(), march.error())
+                return self._solution(march.expansion(), march.error(), march.error_terms())
             last = local
             local *= (0.3 if march.is_finished else 0.01) * tol / march.error()
             self._slab.least_sizes, local = march.sizes(), max(local, TIGHTEST_TOLERANCE)
@@ -148,14 +151,22 @@ class _Run:
                 break
         raise Stuck("errors grow too fast in time for float64: loosen tol, or shorten the span")
 
-    def _solution(self, expansion: Expansion | None, error: float) -> Solution:
+    def _solution(
+        self, expansion: Expansion | None, error: float, errors: Sequence[Expansion] = ()
+    ) -> Solution:
         assert expansion is not None
         setup, problem = self._setup, self._setup.problem
         stats = Stats(
             len(expansion.windows()), expansion.unknowns, setup.steps, setup.budget.seconds()
         )
         return Solution(
-            problem.domain, problem.unknowns, expansion, stats, error, problem.has_cutoff
+            problem.domain,
+            problem.stated_unknowns,
+            expansion,
+            stats,
+            error,
+            problem.has_cutoff,
+            errors,
         )
 
     def failure(self, tol: float, stuck: Stuck) -> ConvergenceError:
@@ -199,6 +210,8 @@ def _guesses(problem: Problem, earlier: Solution | None) -> dict[Symbol, Node]:
 
 
 def _require_supported(problem: Problem) -> None:
+    if problem.totals or problem.measurements:
+        raise ProblemError("solve does not take rf.integral or rf.observe yet")
     if problem.energies:
         raise ProblemError("solve does not take rf.minimize yet: state the Euler-Lagrange equation")
     for relation in problem.relations:

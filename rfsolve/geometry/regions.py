@@ -9,6 +9,7 @@ from typing import Any, Literal
 
 import numpy as np
 
+from rfsolve import limits
 from rfsolve.arrays import EPSILON, Host, whole_number
 from rfsolve.errors import ProblemError
 from rfsolve.geometry.partition import Window
@@ -33,7 +34,8 @@ _SAMPLING_ROUNDS = 200
 class Extent:
     """A solid, a span of time, or their product. Points have time in their first column."""
 
-    solid: Solid | None
+    solid: Solid | None = field(compare=False)
+    """The frame identifies it, so a pickled copy of an extent equals the original."""
     span: tuple[float, float] | None
     frame: Frame
 
@@ -82,6 +84,13 @@ class Extent:
         moved = points.copy()
         moved[edge, self.has_time :] = self.solid.nudge(space[edge], rounding)[0]
         return moved
+
+    def aside(self, points: Host) -> Host:
+        """The points, moved by a hair in a direction that no surface has."""
+        assert self.solid is not None
+        direction = 1 / np.sqrt(np.pi + np.arange(self.solid.dimension))
+        step = self.solid.slack * direction / np.linalg.norm(direction)
+        return np.asarray(points + np.append(np.zeros(int(self.has_time)), step))
 
     def normals(self, points: Host) -> Host:
         """Outward unit normals at points of the boundary, and NaN at others."""
@@ -318,6 +327,7 @@ class Region:
     def sample(self, n: int, seed: int = 0) -> Host:
         """An ``(n, d)`` array of points drawn uniformly by measure."""
         count = whole_number(n, "the number of points")
+        limits.COORDINATES.require(count * len(self.extent.axes))
         return self.draw(count, np.random.default_rng(seed)).points
 
     def draw(self, count: int, rng: np.random.Generator) -> Sample:

@@ -6,31 +6,41 @@ from typing import Any
 
 import numpy as np
 
+from rfsolve import limits
 from rfsolve.errors import ProblemError
 from rfsolve.geometry.domains import Domain
 from rfsolve.geometry.placement import Quadrature
 from rfsolve.geometry.regions import Patch, Region, face_mask
+from rfsolve.problem.integrals import (
+    Integral,
+    IntegralValues,
+    integral_jets,
+    known_integral,
+    unknowns_in,
+    widest_domain,
+)
 from rfsolve.problem.items import Energy, On, Periodic, require_equation, require_no_normal
+from rfsolve.problem.observations import Measurement, Observation
 from rfsolve.problem.rows import Relation
-from rfsolve.problem.unknowns import Field, Unknown
+from rfsolve.problem.unknowns import Field, Mean, Unknown
 from rfsolve.symbolic import nodes
 from rfsolve.symbolic.expression import Equation, Expr, axis_of
-from rfsolve.symbolic.nodes import TIME, ZERO, Symbol
+from rfsolve.symbolic.nodes import ONE, TIME, ZERO, Node, Symbol
 
 
 class Problem:
     """Equations and conditions, in any order.
 
     A bare ``lhs == rhs`` holds in the interior. The other items come from ``rf.on``,
-    ``rf.periodic`` and ``rf.minimize``; lists of items are unpacked.
+    ``rf.periodic``, ``rf.minimize`` and ``rf.observe``; lists of items are unpacked.
     """
 
     def __init__(self, *items: Any) -> None:
         self.items = list(_flatten(items))
         expressions = [e for item in self.items for e in _expressions(item)]
-        jets = nodes.unknown_jets(node for e in expressions for node in e.nodes)
-        self.unknowns: list[Unknown] = list(dict.fromkeys(j.payload.symbol.owner for j in jets))
-        self.symbols: list[Symbol] = [s for unknown in self.unknowns for s in unknown.symbols]
+        self.unknowns: list[Unknown] = unknowns_in(n for e in expressions for n in e.nodes)
+        """Those stated, then the auxiliary ones."""
+        limits.COMPONENTS.require(len(self.symbols))
         self.domain = self._find_domain()
         for expression in expressions:
             _require_within(expression, self.domain)
@@ -42,15 +52,34 @@ class Problem:
         declared = (c for i in self.items if isinstance(i, Periodic) for c in i.coordinates)
         self.periods = {axis_of(c): self._period(c) for c in declared}
         """The two ends of each periodic axis."""
+        self.totals: list[Relation] = []
+        """Relations that hold only when integrated over space; each defines a Mean."""
+        self._integrals: dict[Integral, tuple[float, Symbol]] = {}
         self.relations = [relation for item in self.items for relation in self._relations(item)]
         self.energies = [
-            (item.density.nodes[0], self._region(item.region))
+            (self._localised(item.density.nodes[0]), self._region(item.region))
             for item in self.items
             if isinstance(item, Energy)
         ]
+        self.measurements = [
+            Measurement(self.domain.extent, item, self._localised(quantity), values, noise)
+            for item in self.items
+            if isinstance(item, Observation)
+            for quantity, values, noise in item.parts()
+        ]
+
+    @property
+    def symbols(self) -> list[Symbol]:
+        """The real scalar functions that are solved for."""
+        return [symbol for unknown in self.unknowns for symbol in unknown.symbols]
+
+    @property
+    def stated_unknowns(self) -> list[Unknown]:
+        """The Fields and Parameters."""
+        return [unknown for unknown in self.unknowns if not unknown.is_auxiliary]
 
     def __repr__(self) -> str:
-        unknowns = ", ".join(unknown.name for unknown in self.unknowns)
+        unknowns = ", ".join(unknown.name for unknown in self.stated_unknowns)
         return "\n  ".join([f"Problem for {unknowns} on {self.domain}", *map(repr, self.items)])
 
     def order(self, symbol: Symbol, axis: int) -> int:
@@ -62,11 +91,9 @@ class Problem:
         names = [unknown.name for unknown in self.unknowns]
         if repeated := [name for name in names if names.count(name) > 1]:
             raise ProblemError(f"two different unknowns are named {repeated[0]!r}")
-        fields = [unknown for unknown in self.unknowns if isinstance(unknown, Field)]
-        if not fields:
+        if (domain := widest_domain(self.unknowns)) is None:
             raise ProblemError("a Problem needs an equation for an rf.Field")
-        domain = max((field.domain for field in fields), key=lambda d: len(d.extent.axes))
-        for field in fields:
+        for field in (unknown for unknown in self.unknowns if isinstance(unknown, Field)):
             own, whole = field.domain.extent, domain.extent
             if own.solid not in (None, whole.solid) or own.frame.clock not in (
                 None,
@@ -124,11 +151,47 @@ class Problem:
     def _relations(self, item: Any) -> Iterator[Relation]:
         if isinstance(item, Equation):
             require_no_normal(item.residual, "the interior")
-            yield from _split(item, self.domain.interior, str(item))
+            yield from self._split(item, self.domain.interior, str(item))
         elif isinstance(item, On):
             region = self._region(item.region)
             for equation in item.equations:
-                yield from _split(equation, region, f"{equation} on {item.region}")
+                yield from self._split(equation, region, f"{equation} on {item.region}")
+
+    def _split(self, equation: Equation, region: Region, label: str) -> Iterator[Relation]:
+        """The real and imaginary part of each component, but for those that say 0 == 0."""
+        entries = map(self._localised, equation.residual.nodes)
+        parts = (nodes.call(part, entry) for entry in entries for part in (np.real, np.imag))
+        for residual in dict.fromkeys(parts):
+            if residual is ZERO:
+                continue
+            relation = Relation(region, residual, label)
+            if all(factor is ZERO for factor in relation.factors):
+                advice = ": use dtype=complex" if equation.residual.has(nodes.COMPLEX) else ""
+                raise ProblemError(
+                    f"a part of {label} has no unknown that could satisfy it{advice}"
+                )
+            yield relation
+
+    def _localised(self, graph: Node) -> Node:
+        """A graph with each integral as data, or as a multiple of an unknown mean."""
+        local = {}
+        for jet in integral_jets([graph]):
+            symbol, axes = jet.payload
+            if symbol.owner not in self._integrals:
+                self._integrals[symbol.owner] = self._stand_in(symbol)
+            factor, stand_in = self._integrals[symbol.owner]
+            local[jet] = factor * nodes.jet(stand_in, axes)
+        return nodes.substitute([graph], local)[0] if local else graph
+
+    def _stand_in(self, symbol: Symbol) -> tuple[float, Symbol]:
+        density, extent = self._localised(symbol.owner.density), self.domain.extent
+        region = symbol.owner.region_in(self.domain)
+        if not density.traits & nodes.UNKNOWN:
+            return 1.0, known_integral(symbol, density, region, [extent.box])
+        mean = Mean(symbol.name, symbol.axes)
+        self.unknowns.append(mean)
+        self.totals.append(Relation(region, density - mean.nodes[0], symbol.name))
+        return IntegralValues(ONE, region, (extent.box,))({}, ()), mean.symbols[0]
 
 
 def _flatten(items: Any) -> Iterator[Any]:
@@ -136,16 +199,18 @@ def _flatten(items: Any) -> Iterator[Any]:
         if isinstance(item, list | tuple):
             yield from _flatten(item)
         else:
-            if not isinstance(item, On | Periodic | Energy):
+            if not isinstance(item, On | Periodic | Energy | Observation):
                 require_equation(item)
             yield item
 
 
-def _expressions(item: Equation | On | Periodic | Energy) -> list[Expr]:
+def _expressions(item: Equation | On | Periodic | Energy | Observation) -> list[Expr]:
     if isinstance(item, On):
         return [equation.residual for equation in item.equations]
     if isinstance(item, Periodic):
         return list(item.coordinates)
+    if isinstance(item, Observation):
+        return [item.expression]
     return [item.density if isinstance(item, Energy) else item.residual]
 
 
@@ -153,16 +218,3 @@ def _require_within(expression: Expr, domain: Domain) -> None:
     domain.extent.frame.join(expression.frame)
     if any(not node.axes <= set(domain.extent.axes) for node in expression.nodes):
         raise ProblemError(f"mixed domains: {expression} uses a coordinate that {domain} lacks")
-
-
-def _split(equation: Equation, region: Region, label: str) -> Iterator[Relation]:
-    """The real and imaginary part of each component, but for those that say 0 == 0."""
-    entries = equation.residual.nodes
-    for residual in dict.fromkeys(nodes.call(p, e) for e in entries for p in (np.real, np.imag)):
-        if residual is ZERO:
-            continue
-        relation = Relation(region, residual, label)
-        if all(factor is ZERO for factor in relation.factors):
-            advice = ": use dtype=complex" if equation.residual.has(nodes.COMPLEX) else ""
-            raise ProblemError(f"a part of {label} has no unknown that could satisfy it{advice}")
-        yield relation

@@ -1,20 +1,24 @@
 """What a problem is solved for."""
 
+import math
 from typing import Any
 
 import numpy as np
 
+from rfsolve import limits
 from rfsolve.arrays import whole_number
 from rfsolve.errors import ProblemError
 from rfsolve.geometry.domains import Domain
 from rfsolve.symbolic import nodes
 from rfsolve.symbolic.expression import Expr, as_expr
 from rfsolve.symbolic.frame import NOWHERE
-from rfsolve.symbolic.nodes import Node, Symbol
+from rfsolve.symbolic.nodes import Axes, Node, Symbol
 
 
 class Unknown(Expr):
     """A named expression made of real scalar symbols: one an entry, or two if it is complex."""
+
+    is_auxiliary = False
 
     def __init__(
         self, name: str, domain: Domain | None, shape: tuple[int, ...], dtype: Any, guess: Any
@@ -22,7 +26,8 @@ class Unknown(Expr):
         if not isinstance(name, str) or not name:
             raise ProblemError('an unknown takes its name first, as in rf.Field("u", domain)')
         self.name, self.domain, self.is_complex = name, domain, np.dtype(dtype).kind == "c"
-        axes = domain.extent.axes if domain else ()
+        limits.COMPONENTS.require(math.prod(shape) * (1 + self.is_complex))
+        axes = self._axes()
         labels = [name + "".join(f"[{i}]" for i in index) for index in np.ndindex(shape)]
         forms = ("real({})", "imag({})") if self.is_complex else ("{}",)
         self.symbols = [Symbol(form.format(n), axes, self) for n in labels for form in forms]
@@ -35,6 +40,9 @@ class Unknown(Expr):
         if self.guess is not None:
             frame.join(self.guess.frame)
             self.by_symbol(self.guess)
+
+    def _axes(self) -> Axes:
+        return self.domain.extent.axes if self.domain else ()
 
     def by_symbol(self, data: Expr) -> dict[Symbol, Node]:
         """Data that stand in for this unknown, as a real graph for each of its symbols."""
@@ -73,3 +81,22 @@ class Parameter(Unknown):
 
     def __init__(self, name: str, guess: Any = 1.0) -> None:
         super().__init__(name, None, (), complex if np.iscomplexobj(guess) else float, guess)
+
+
+class Auxiliary(Unknown):
+    """A real scalar that the solver adds: the mean behind an integral, or a multiplier."""
+
+    is_auxiliary = True
+
+    def __init__(self, name: str, axes: Axes) -> None:
+        self._own_axes = axes
+        super().__init__(name, None, (), float, None)
+
+    def _axes(self) -> Axes:
+        return self._own_axes
+
+
+class Mean(Auxiliary):
+    """The mean of a density over a region."""
+
+    is_nonlocal = True

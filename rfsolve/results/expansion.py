@@ -9,7 +9,7 @@ from typing import Protocol
 import numpy as np
 
 from rfsolve.arrays import Array, Host
-from rfsolve.geometry.partition import Tree, Window, leaves, locate
+from rfsolve.geometry.partition import Tree, Window, leaves, locate, map_leaves
 from rfsolve.models.features import Derivatives, Features, Table
 from rfsolve.symbolic.nodes import Axes, Jet, Symbol
 
@@ -35,7 +35,7 @@ class Basis:
     """Features on [-1, 1]^k, mapped onto some axes of a cell."""
 
     def __init__(self, features: Features, window: Window, axes: Axes, all_axes: Axes) -> None:
-        self.features, self._axes = features, axes
+        self.features, self.window, self._axes = features, window, axes
         self._columns = [all_axes.index(axis) for axis in axes]
         self._center = (window.lower + window.upper)[self._columns] / 2
         self._half = (window.upper - window.lower)[self._columns] / 2
@@ -117,7 +117,7 @@ class Expansion:
     """Pieces on a tree of cells. An unfinished march has values only ``until`` some time."""
 
     def __init__(self, tree: Tree[Piece], until: float | None = None) -> None:
-        self.tree, self._until = tree, until
+        self.tree, self.until = tree, until
 
     def jets(self, wanted: Sequence[Jet], points: Host, inner: Host | None = None) -> Host:
         """Derivatives at ``(n, d)`` points, as ``(jets, n)``."""
@@ -127,9 +127,19 @@ class Expansion:
             for start in range(0, len(index), step):
                 block = index[start : start + step]
                 values[:, block] = piece.jets(plan, piece.tables(points[block]), len(block))
-        if self._until is not None:
-            values[:, points[:, 0] > self._until] = np.nan
+        if self.until is not None:
+            values[:, points[:, 0] > self.until] = np.nan
         return values
+
+    def scaled(self, factor: float) -> Expansion:
+        """A multiple of the functions."""
+
+        def multiple(piece: Piece) -> Piece:
+            coefficients = {symbol: factor * c for symbol, c in piece.coefficients.items()}
+            offsets = {symbol: factor * offset for symbol, offset in piece.offsets.items()}
+            return Piece(piece.window, piece.bases, coefficients, offsets)
+
+        return Expansion(map_leaves(self.tree, multiple), self.until)
 
     def windows(self) -> list[Window]:
         """The cells."""
@@ -139,3 +149,16 @@ class Expansion:
     def unknowns(self) -> int:
         """The number of coefficients."""
         return sum(b.features.size for piece in leaves(self.tree) for b in piece.bases.values())
+
+
+@dataclass(frozen=True)
+class Sum:
+    """The sum of some functions, on the windows of the first."""
+
+    terms: Sequence[Functions]
+
+    def jets(self, wanted: Sequence[Jet], points: Host, inner: Host | None = None) -> Host:
+        return np.asarray(sum(term.jets(wanted, points, inner) for term in self.terms))
+
+    def windows(self) -> Sequence[Window]:
+        return self.terms[0].windows()

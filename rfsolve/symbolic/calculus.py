@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from rfsolve import limits
 from rfsolve.arrays import Host, finite_array, whole_number
 from rfsolve.errors import ProblemError
 from rfsolve.symbolic import nodes
@@ -22,7 +23,9 @@ def vector(*components: Any) -> Expr:
 
 def identity(size: int) -> Expr:
     """The identity matrix."""
-    return as_expr(np.eye(whole_number(size, "the size of an identity", 1)))
+    rows = whole_number(size, "the size of an identity", 1)
+    limits.ENTRIES.require(rows**2)
+    return as_expr(np.eye(rows))
 
 
 def trace(matrix: Any) -> Expr:
@@ -76,6 +79,7 @@ def dn(expression: Any) -> Expr:
 def _gradient(e: Expr, rigid_normal: bool = False) -> Host:
     if not e.frame.names:
         raise ProblemError(f"{e} has no space coordinates to differentiate along")
+    limits.ENTRIES.require(e.entries.size * len(e.frame.names))
     parts = [_along(e.entries, axis, rigid_normal) for axis in range(len(e.frame.names))]
     return np.stack(parts, axis=-1)
 

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
 
+from rfsolve import limits
 from rfsolve.errors import ProblemError
 from rfsolve.symbolic import nodes
 from rfsolve.symbolic.nodes import COMPLEX, ONE, PIECEWISE, UNKNOWN, ZERO, Node, call
@@ -28,13 +29,13 @@ def differentiate(roots: Sequence[Node], axis: int, rigid_normal: bool = False) 
 
     derivatives = _propagate(roots, lambda node: axis in node.axes, of_leaf)
     return [
-        call(nodes.across, derivative, root) if _may_jump(root, axis) else derivative
+        call(nodes.across, derivative, root, axis) if _may_jump(root, axis) else derivative
         for root, derivative in zip(roots, derivatives, strict=True)
     ]
 
 
 def _may_jump(node: Node, axis: int) -> bool:
-    if not (node.traits & PIECEWISE and node.traits & UNKNOWN):
+    if not node.traits & PIECEWISE:
         return False
     tests = (n.args[0] for n in nodes.walk([node]) if n.op is np.where)
     return any(axis in test.axes for test in tests)
@@ -68,7 +69,9 @@ def _propagate(
 ) -> list[Node]:
     """Forward-mode differentiation of a graph, given the derivatives of its leaves."""
     found: dict[Node, Node] = {}
-    for node in nodes.walk(roots, _Constants(varies)):
+    order = nodes.walk(roots, _Constants(varies))
+    limits.OPERATIONS.require(len(order))
+    for node in order:
         if node.op is np.where:
             found[node] = call(np.where, node.args[0], *(found.get(a, ZERO) for a in node.args[1:]))
         elif node.args:

@@ -7,6 +7,7 @@ handles them once. Axes are positions, not names: ``TIME``, then 0, 1, ... for s
 from __future__ import annotations
 
 import os
+import threading
 import weakref
 from collections.abc import Callable, Container, Iterable, Mapping
 from dataclasses import dataclass, field
@@ -14,6 +15,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
+from rfsolve import limits
 from rfsolve.arrays import Host
 from rfsolve.errors import ProblemError
 
@@ -61,13 +63,14 @@ class Node:
     ``op`` is a callable on arrays, or for a leaf its kind, with the details in ``payload``.
     """
 
-    __slots__ = ("__weakref__", "args", "axes", "op", "payload", "traits")
+    __slots__ = ("__weakref__", "args", "axes", "depth", "op", "payload", "traits")
 
     op: Any
     args: tuple[Node, ...]
     payload: Any
     traits: int
     axes: frozenset[int]
+    depth: int
 
     def __reduce__(self) -> tuple[Any, ...]:
         # A flat list, because pickle would recurse once for each term of a long sum.
@@ -123,6 +126,8 @@ _ALWAYS_COMPLEX = frozenset({"hankel1", "hankel2", "wofz"})
 
 # Keys hold ids, not nodes, so that the table keeps nothing alive.
 _interned: weakref.WeakValueDictionary[tuple[Any, ...], Node] = weakref.WeakValueDictionary()
+# The table's setdefault is not atomic, and two threads must never get twins.
+_interning = threading.Lock()
 
 
 def make(
@@ -136,7 +141,9 @@ def make(
         node = Node()
         node.op, node.args, node.payload = op, args, payload
         node.traits, node.axes = traits, frozenset(axes)
-        node = _interned.setdefault(key, node)
+        node.depth = limits.DEPTH.require(1 + max([a.depth for a in args])) if args else 0
+        with _interning:
+            node = _interned.setdefault(key, node)
     return node
 
 
@@ -169,7 +176,8 @@ def jet(symbol: Symbol, axes: Axes = ()) -> Node:
     """A symbol's value or derivative."""
     if not set(axes) <= set(symbol.axes):
         return ZERO
-    traits = 0 if symbol.values else UNKNOWN
+    limits.ORDER.require(len(axes))
+    traits = 0 if symbol.values else UNKNOWN | NONLOCAL * hasattr(symbol.owner, "is_nonlocal")
     return make("jet", (), Jet(symbol, tuple(sorted(axes))), traits, symbol.axes)
 
 
@@ -181,8 +189,8 @@ def damped_product(left: Any, right: Any) -> Any:
     return np.where((left == 0) | (right == 0), 0.0, left * right)
 
 
-def across(derivative: Any, quantity: Any) -> Any:
-    """Marks the derivative of a quantity that may jump across a material interface."""
+def across(derivative: Any, quantity: Any, axis: Any) -> Any:
+    """Marks the derivative, along an axis, of a quantity that may jump across an interface."""
     return derivative
 
 
@@ -262,6 +270,14 @@ def substitute(roots: Iterable[Node], replacements: Mapping[Node, Node]) -> list
         own = node.traits & COMPLEX * (not any(a.traits & COMPLEX for a in node.args))
         new[node] = node if args == node.args else call(node.op, *args, traits=own)
     return [new[root] for root in roots]
+
+
+def fixed_tests(roots: Iterable[Node]) -> list[Node]:
+    """The conditions of ``where`` that depend on the position and on no unknown or normal."""
+    tests = (node.args[0] for node in walk(roots) if node.op is np.where)
+    return [
+        t for t in dict.fromkeys(tests) if t.axes - {TIME} and not t.traits & (UNKNOWN | NORMAL)
+    ]
 
 
 def unknown_jets(roots: Iterable[Node]) -> list[Node]:

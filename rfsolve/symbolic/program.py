@@ -27,7 +27,7 @@ class Program:
         slot = {node: i for i, node in enumerate([*inputs, *order])}
         last_use = {arg: node for node in order for arg in node.args}
         kept = set(outputs)
-        self.outputs = list(outputs)
+        self.outputs, self._inputs = list(outputs), list(inputs)
         self._results = [slot[node] for node in outputs]
         self._steps = [
             (
@@ -37,6 +37,10 @@ class Program:
             )
             for node in order
         ]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # Each step's node would be pickled with its whole graph, which is quadratic.
+        return Program, (self.outputs, self._inputs)
 
     def __call__(
         self,

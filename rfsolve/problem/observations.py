@@ -1,0 +1,122 @@
+"""Measurements, which a solution is fitted to."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from rfsolve.arrays import Host, real_array
+from rfsolve.backend import to_host
+from rfsolve.errors import ProblemError
+from rfsolve.geometry.points import read_points
+from rfsolve.geometry.regions import Extent, Patch, Region
+from rfsolve.problem.integrals import unknowns_in, widest_domain
+from rfsolve.problem.rows import Relation, describe_point
+from rfsolve.symbolic import nodes
+from rfsolve.symbolic.expression import Expr, as_expr
+from rfsolve.symbolic.nodes import COMPLEX, NORMAL, Node
+
+
+@dataclass(frozen=True, eq=False)
+class Observation:
+    """Values of an expression at points of an extent, with a row for each point."""
+
+    expression: Expr
+    extent: Extent
+    points: Host
+    values: Host
+    noise: Host | None
+
+    def __repr__(self) -> str:
+        return f"{len(self.points)} observations of {self.expression}"
+
+    def parts(self) -> Iterator[tuple[Node, Host, Host | None]]:
+        """Each real quantity that was measured, with its values and their noise."""
+        for column, entry in enumerate(self.expression.nodes):
+            noise = None if self.noise is None else self.noise[:, column]
+            for part in (np.real, np.imag) if entry.traits & COMPLEX else (np.real,):
+                yield nodes.call(part, entry), part(self.values[:, column]), noise
+
+
+class Measurement(Relation):
+    """One real quantity of an observation. Its residual is to be near the ``values``, not zero."""
+
+    def __init__(
+        self, extent: Extent, source: Observation, quantity: Node, values: Host, noise: Host | None
+    ) -> None:
+        # Along an axis that the quantity lacks, any position will do.
+        self.points = np.tile(extent.somewhere, (len(values), 1))
+        self.points[:, [extent.axes.index(axis) for axis in source.extent.axes]] = source.points
+        self.values, self.noise = values, noise
+        region = Region(extent, [Patch(extent, "points", points=self.points)], str(source))
+        super().__init__(region, quantity, f"the {source}")
+
+
+def observe(expression: Any, points: Any, values: Any, noise: Any = None) -> Observation:
+    """Fit the solution to measurements of any expression.
+
+    ``values`` has an entry for each point, with components on its last axis. ``noise`` is their
+    standard deviation: one number, one for each component, or one for each value. Without it, the
+    noise is estimated from the misfit.
+    """
+    e = as_expr(expression)
+    if (domain := widest_domain(unknowns_in(e.nodes))) is None:
+        raise ProblemError(f"rf.observe takes an expression of an rf.Field first, unlike {e}")
+    extent = _observed_extent(e, domain.extent, points)
+    given = read_points(points, extent.frame, extent.axes)
+    if not len(given.array):
+        raise ProblemError(f"there are no observations of {e}")
+    if (outside := ~extent.contains(given.array, given.precision)).any():
+        place = describe_point(extent, given.array[outside][0])
+        raise ProblemError(f"the observation of {e} at {place} is outside {domain}")
+    if e.has(NORMAL) and np.isnan(extent.normals(given.array)).any():
+        raise ProblemError(f"{e} has a normal, so it can be observed only on the boundary")
+
+    values = to_host(values)
+    is_complex = e.has(COMPLEX) and np.iscomplexobj(values)
+    if np.ma.is_masked(values):
+        raise ProblemError(f"the observed values of {e} are masked: leave out the missing ones")
+    values = np.array(values if is_complex else real_array(values, f"the observed values of {e}"))
+    shape = (*given.shape, *e.shape)
+    if values.squeeze().shape not in (_squeezed(shape), _squeezed((len(given.array), *e.shape))):
+        raise ProblemError(f"the observed values of {e} need shape {shape}, not {values.shape}")
+    if not np.isfinite(values).all():
+        raise ProblemError(f"the observed values of {e} have NaN or infinity: leave those out")
+    rows = (len(given.array), e.entries.size)
+    spread = None if noise is None else _noise(noise, shape, given.shape).reshape(rows)
+    inside = np.clip(given.array, extent.box.lower, extent.box.upper)
+    return Observation(e, extent, inside, values.reshape(rows), spread)
+
+
+def _observed_extent(e: Expr, extent: Extent, points: Any) -> Extent:
+    """Time alone for what depends on nothing else, such as a total, if the points are times."""
+    if extent.solid is None or any(node.axes != {nodes.TIME} for node in e.nodes):
+        return extent
+    if isinstance(points, Mapping):
+        are_times = len(points) == 1
+    else:
+        are_times = np.ndim(points) < 2 or np.shape(points)[-1] == 1
+    return Extent(None, extent.span, extent.frame) if are_times else extent
+
+
+def _squeezed(shape: tuple[int, ...]) -> tuple[int, ...]:
+    return tuple(size for size in shape if size != 1)
+
+
+def _noise(noise: Any, shape: tuple[int, ...], of_points: tuple[int, ...]) -> Host:
+    spread = real_array(to_host(noise), "noise")
+    if not (np.isfinite(spread) & (spread > 0)).all():
+        raise ProblemError("noise is a positive standard deviation; leave it out for exact data")
+    components = shape[len(of_points) :]
+    if spread.size == np.prod(shape):
+        return spread.reshape(shape).copy()
+    if spread.size > 1 and spread.shape != components:
+        if spread.size != np.prod(of_points):
+            raise ProblemError(
+                f"noise of shape {spread.shape} does not fit values of shape {shape}"
+            )
+        spread = spread.reshape(of_points + (1,) * len(components))
+    return np.broadcast_to(spread.squeeze() if spread.size == 1 else spread, shape).copy()
