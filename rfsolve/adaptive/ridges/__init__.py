@@ -1,0 +1,1 @@
+"""Solving past three space dimensions, with sparse products along axes and learned directions."""

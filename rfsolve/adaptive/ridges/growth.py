@@ -1,0 +1,102 @@
+"""Choosing the next terms: those that a fit found significant, and their likely neighbours."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Mapping, Sequence
+
+import numpy as np
+
+from rfsolve.adaptive.newton import Fit
+from rfsolve.adaptive.ridges import terms
+from rfsolve.adaptive.ridges.defects import Defect
+from rfsolve.adaptive.ridges.products import Products
+from rfsolve.adaptive.ridges.setup import RidgeSetup
+from rfsolve.adaptive.ridges.terms import Term
+from rfsolve.arrays import Host
+from rfsolve.geometry.partition import leaves
+from rfsolve.results.expansion import Basis
+from rfsolve.symbolic.nodes import Symbol
+
+# Solves for the residuals with random signs, whose scatter is the noise in the coefficients.
+_RESAMPLINGS = 12
+# A coefficient or a correlation is significant at this many times its noise.
+SIGNIFICANT = 3.0
+# The most candidates that are screened in one round, and at once.
+_MOST_SCREENED, _SCREENED_AT_ONCE = 24_000, 2000
+
+
+def coefficients_and_noise(fit: Fit) -> dict[Symbol, tuple[Host, Host]]:
+    """Each symbol's coefficients, and how far the residual would scatter them were it noise."""
+    system, setup = fit.system, fit.system.setup
+    count, fetch = len(system.weights), setup.backend.to_host
+    freedom = max(count - system.elements[0].size, 1)
+    residuals = fit.step.residuals / system.weights * np.sqrt(count / freedom)
+    draws = []
+    for _ in range(_RESAMPLINGS):
+        expansion, _ = system.respond(residuals * setup.rng.choice([-1.0, 1.0], count), {})
+        draws += [piece.coefficients for piece in leaves(expansion.tree)]
+    return {
+        symbol: (fetch(own), np.sqrt(np.mean([fetch(draw[symbol]) ** 2 for draw in draws], axis=0)))
+        for symbol, own in fit.pieces[0].coefficients.items()
+    }
+
+
+def supported(live: Mapping[Term, float], directions: Iterable[int]) -> list[Term]:
+    """The new terms with a live one beneath them along every direction, the likeliest first."""
+    present = terms.closure([(), *live])
+    singles = {term[0][0] for term in present if len(term) == 1}
+    along, likely = [i for i in directions if i in singles], dict[Term, float]()
+    # A product's coefficient is about that of its parent times that of its new factor.
+    factor = {(i, step): live.get(((i, step),), 0.0) for i in along for step in (1, 2)}
+    for parent in sorted(live, key=live.__getitem__, reverse=True):
+        for (i, step), size in factor.items():
+            term = terms.raised(parent, i, step)
+            if term not in likely and term not in present and terms.is_supported(term, present):
+                likely[term] = live[parent] * size
+        if len(likely) > _MOST_SCREENED:
+            break
+    return sorted(likely, key=likely.__getitem__, reverse=True)
+
+
+def screened(
+    setup: RidgeSetup,
+    defects: Sequence[Defect],
+    parents: Iterable[Term],
+    present: set[Term],
+    frame: Host,
+) -> tuple[list[Term], float]:
+    """The parents' new neighbours that correlate with some residual, the strongest first.
+
+    Also how many would do so by chance.
+    """
+    candidates: set[Term] = set()
+    for parent in parents:
+        candidates.update(terms.neighbours(parent, range(sum(frame.shape))))
+        if len(candidates) > _MOST_SCREENED + len(present):
+            break
+    ordered, scores = sorted(candidates - present, key=len), dict[Term, float]()
+    for start in range(0, len(ordered), _SCREENED_AT_ONCE):
+        setup.budget.require()
+        features = setup.products(ordered[start : start + _SCREENED_AT_ONCE], frame)
+        best = np.max([_correlations(setup, features, defect) for defect in defects], axis=0)
+        scores.update(zip(features.terms, best.tolist(), strict=True))
+    strong = [term for term, score in scores.items() if score > SIGNIFICANT]
+    by_chance = len(scores) * len(defects) * math.erfc(SIGNIFICANT / 2**0.5)
+    return sorted(strong, key=scores.__getitem__, reverse=True), by_chance
+
+
+def _correlations(setup: RidgeSetup, features: Products, defect: Defect) -> Host:
+    """Each feature's correlation with a residual, over its noise, for the symbol that it suits."""
+    extent, xp, scores = setup.extent, setup.backend.xp, np.zeros(features.size)
+    basis = Basis(features, extent.box, extent.axes, extent.axes)
+    table, weighted = basis.at(defect.sample.points), defect.factors * defect.residuals
+    weighted /= np.abs(weighted).max()
+    for symbol in dict.fromkeys(jet.symbol for jet in defect.jets):
+        rows = [row for row, jet in enumerate(defect.jets) if jet.symbol is symbol]
+        matrix = basis.matrix(table, tuple(defect.jets[row].axes for row in rows), weighted[rows])
+        sums, squares = (
+            setup.backend.to_host(xp.sum(m, axis=1)) for m in (matrix, matrix * matrix)
+        )
+        scores = np.fmax(scores, np.abs(sums) / np.sqrt(squares))
+    return scores

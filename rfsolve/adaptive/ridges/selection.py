@@ -1,0 +1,208 @@
+"""The terms and the learned directions in use, and how each fit changes them."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import scipy.linalg
+
+from rfsolve.adaptive.newton import Fit
+from rfsolve.adaptive.ridges import growth, terms
+from rfsolve.adaptive.ridges.defects import Defect
+from rfsolve.adaptive.ridges.directions import GRADIENT_POINTS, standing_out
+from rfsolve.adaptive.ridges.setup import RidgeSetup
+from rfsolve.adaptive.ridges.tangents import WithTangents
+from rfsolve.adaptive.ridges.terms import Term
+from rfsolve.arrays import EPSILON, Host
+from rfsolve.models.features import Features
+from rfsolve.symbolic.nodes import Axes, Symbol
+
+# Enough for every pair of 100 axes. A step then takes about 1e12 operations.
+MOST_TERMS = 6000
+_MOST_DEGREE = 60
+# So few terms cost less than the rest of a round does.
+_FEW_TERMS, _FEW_PER_AXIS = 300, 6
+# Likely terms are tried unscreened if they are no more than this many times the present ones.
+_LIKELY_ROOM = 4
+# Terms along single axes in the first round, and their highest degree.
+_FIRST_SINGLES, _FIRST_SINGLE_DEGREE = 600, 8
+# The first total degree along learned directions and time, by their number; 4 for more.
+_FIRST_DEGREES = {1: 12, 2: 10, 3: 6}
+# A direction turns if that is this many times its noise, and by no more than this angle.
+_SIGNIFICANT_TURN, _GREATEST_TURN = 1.6, 0.3
+
+
+class _Profile(NamedTuple):
+    """The part of a symbol that varies along learned directions, in units of ``size``."""
+
+    symbol: Symbol
+    size: float
+    amplitudes: dict[Term, float]
+
+
+class Selection:
+    """Directions are numbered as the columns of points are, and then as the rows of ``frame``."""
+
+    def __init__(self, setup: RidgeSetup, may_learn: bool) -> None:
+        self._setup, self._may_learn = setup, may_learn
+        self._size, self._first = len(setup.extent.axes), int(setup.extent.has_time)
+        self.frame = np.empty((0, self._size))
+        self._base = {term for i in range(self._size) for term in terms.dense([i], 2, 2)}
+        """Never pruned: their neighbours are the pairs, which no single term betrays."""
+        top = int(np.clip(_FIRST_SINGLES // self._size, 2, _FIRST_SINGLE_DEGREE))
+        self.terms = {term for i in range(self._size) for term in terms.dense([i], top, top)}
+        self._live: dict[Term, float] = {}
+        """The significant terms of the last fit, and their relative amplitudes."""
+        self._shared: set[Term] = set()
+        """Terms along axes and ridges overlap, so some are insignificant singly, yet large."""
+        self._profile: _Profile | None = None
+        self.is_turning = False
+        """Whether the features last adopted have tangents, which no answer may."""
+
+    @property
+    def _ridge(self) -> list[int]:
+        """Time and the learned directions."""
+        return [*range(self._first), *range(self._size, self._size + len(self.frame))]
+
+    def adopt(self, turning: bool) -> None:
+        """Give the setup its features; if ``turning``, with the tangents of the last fit."""
+        setup = self._setup
+        every = dict.fromkeys([setup.extent.axes, *(symbol.axes for symbol in setup.symbols)])
+        used = self._independent()
+        self._products = {axes: setup.products(used, self.frame, axes) for axes in every}
+        features: dict[Axes, Features] = dict(self._products)
+        leading = self._products[setup.extent.axes]
+        self.is_turning = turning and self._profile is not None
+        if turning and self._profile:
+            fixed = np.vstack([np.eye(self._size)[: self._first], self.frame])
+            self._across = np.linalg.svd(fixed)[2][len(fixed) :]
+            profile = setup.products(self._profile.amplitudes, self.frame)
+            amplitudes = np.array([self._profile.amplitudes[term] for term in profile.terms])
+            coefficients = setup.backend.asarray(amplitudes / profile.gains)
+            features[setup.extent.axes] = WithTangents(leading, profile, coefficients, self._across)
+        setup.adopt(features, leading)
+
+    def _independent(self) -> set[Term]:
+        """The terms, less one axis for each learned direction wherever all axes enter linearly.
+
+        Such a set has the learned directions in its span, so amplitudes would be arbitrary.
+        """
+        used, space = set(self.terms), range(self._first, self._size)
+        if len(self.frame):
+            pivots = scipy.linalg.qr(self.frame, mode="r", pivoting=True)[1][: len(self.frame)]
+            for term in self.terms:
+                rest = tuple(pair for pair in term if pair != (self._first, 1))
+                is_ridge = rest != term and not any(i in space for i, _ in rest)
+                if is_ridge and all(terms.raised(rest, i, 1) in self.terms for i in space):
+                    used -= {terms.raised(rest, i, 1) for i in pivots.tolist()}
+                    used |= {terms.raised(rest, i, 1) for i in self._ridge[self._first :]}
+        return used
+
+    def learn(self, fit: Fit, threshold: float) -> None:
+        """Note which terms stand so many times above their noise, and turn the directions."""
+        setup, found = self._setup, growth.coefficients_and_noise(fit)
+        if self.is_turning and self._profile:
+            count, size = self._products[setup.extent.axes].size, self._profile.size
+            self._turn(*(values[count:] / size for values in found[self._profile.symbol]))
+        self._live, self._shared, profiles = {}, set(), []
+        sizes = np.repeat(fit.sizes, [len(members) for members in setup.fields]).tolist()
+        for symbol, size in zip(setup.symbols, sizes, strict=True):
+            own = self._products[symbol.axes]
+            names = setup.directions(symbol.axes, len(own.frame))
+            named = [tuple((names[i], p) for i, p in term) for term in own.terms]
+            amplitudes, noise = (values[: own.size] * own.gains / size for values in found[symbol])
+            for k in np.flatnonzero(np.abs(amplitudes) > threshold * noise + EPSILON).tolist():
+                self._live[named[k]] = max(self._live.get(named[k], 0.0), abs(amplitudes[k]))
+            if len(self.frame):
+                self._shared.update(itertools.compress(named, np.abs(amplitudes) > fit.predicted))
+            pairs = zip(named, amplitudes.tolist(), strict=True)
+            ridges = {term: value for term, value in pairs if term and term[-1][0] >= self._size}
+            if ridges and symbol.axes == setup.extent.axes:
+                # Amplitudes that cancel may be huge, and tangents must not be.
+                scale = max(1.0, *map(abs, ridges.values()))
+                ridges = {term: value / scale for term, value in ridges.items()}
+                profiles.append(_Profile(symbol, size * scale, ridges))
+        self._profile = max(profiles, key=self._strength, default=None)
+
+    def _strength(self, profile: _Profile) -> float:
+        return sum(value**2 for term, value in profile.amplitudes.items() if term in self._live)
+
+    def _turn(self, turns: Host, noise: Host) -> None:
+        turns, noise = turns.reshape(len(self.frame), -1), noise.reshape(len(self.frame), -1)
+        angles, scatter = (np.linalg.norm(v, axis=1, keepdims=True) for v in (turns, noise))
+        limited = turns * np.minimum(1, _GREATEST_TURN / angles)
+        turned = (
+            self.frame + np.where(angles > _SIGNIFICANT_TURN * scatter, limited, 0) @ self._across
+        )
+        # The nearest orthonormal frame, so that each direction keeps its profile.
+        left, _, right = np.linalg.svd(turned[:, self._first :], full_matrices=False)
+        self.frame = np.pad(left @ right, [(0, 0), (self._first, 0)])
+
+    def look(self, defects: Sequence[Defect]) -> bool:
+        """Add terms along whatever the residuals vary along; say whether any are new."""
+        count, doubt = len(self.terms), 0.0
+        # Conditions first: they hold no derivatives to magnify one ridge over another.
+        for defect in sorted(defects, key=lambda defect: defect.relation.is_interior):
+            few = defect.thinned(GRADIENT_POINTS)
+            if not (found := standing_out(few, self.frame[:, self._first :], doubt)):
+                continue
+            axes, oblique = [self._first + axis for axis in found.axes], found.oblique
+            self.terms |= terms.dense(axes, 2, 8)
+            if len(oblique) and self._may_learn:
+                self.frame = np.vstack([self.frame, np.pad(oblique, [(0, 0), (self._first, 0)])])
+                self._profile, total = None, _FIRST_DEGREES.get(len(self._ridge), 4)
+                # Products of axes that only stood in for the ridges would hide their turning.
+                self.terms = {t for t in self.terms if self._is_kept_beside_ridges(t, axes)}
+                self._base |= terms.dense(self._ridge, 2, 2)
+                self.terms |= terms.dense(self._ridge, total, total)
+                self.terms |= terms.dense([*self._ridge, *axes], 2, 3)
+                count, doubt = 0, max(doubt, 1 / found.gap)
+        return len(self.terms) > count
+
+    def _is_kept_beside_ridges(self, term: Term, axes: list[int]) -> bool:
+        spatial = [i for i, _ in term if self._first <= i < self._size]
+        return len(spatial) < 2 or set(spatial) <= set(axes)
+
+    def grow(self, stalls: int) -> None:
+        """Keep the live terms and add their likely neighbours, after ``stalls`` poor rounds."""
+        earlier, self.terms = self.terms, terms.closure([*self._live, *self._base, *self._shared])
+        room = max(_FEW_TERMS, len(self.terms))
+        # An oscillation may show in no coefficient until the degree reaches it.
+        doubted = [term for term in sorted(earlier) if stalls > 1 or (stalls and len(term) == 1)]
+        self._add(deeper := terms.deeper([*self._strongest(), *doubted]))
+        if len(self.terms) < _FEW_TERMS + _FEW_PER_AXIS * self._size:
+            self._add(terms.deeper(deeper))
+        if len(likely := self._likely()) <= _LIKELY_ROOM * room:
+            self._add(likely)
+
+    def widen(self, defects: Sequence[Defect], is_urgent: bool) -> None:
+        """Search the residuals for terms and directions that no live term leads to."""
+        parents = [*sorted(self._base), *self._strongest()]
+        strong, by_chance = growth.screened(self._setup, defects, parents, self.terms, self.frame)
+        self._add(strong[: 2 * max(_FEW_TERMS, len(self.terms))])
+        is_chance = len(strong) < 2 * by_chance
+        if (is_chance or is_urgent) and not self.look(defects) and is_chance and is_urgent:
+            # The error may be spread over so many terms that none stands out.
+            self._add(self._likely())
+
+    def _strongest(self) -> list[Term]:
+        return sorted(self._live, key=self._live.__getitem__, reverse=True)
+
+    def _likely(self) -> list[Term]:
+        """Products of live terms. Beside ridges, those of axes would only stand in for them."""
+        if not len(self.frame):
+            return growth.supported(self._live, range(self._size))
+        ridge, candidates = self._ridge, dict.fromkeys(self._base, 0.0) | self._live
+        within = {term: a for term, a in candidates.items() if all(i in ridge for i, _ in term)}
+        return growth.supported(within, ridge)
+
+    def _add(self, new: Sequence[Term]) -> None:
+        """Add as many as fit, with the terms beneath them."""
+        for term in new:
+            if len(self.terms) >= MOST_TERMS:
+                return
+            if term not in self.terms and terms.degree(term) <= _MOST_DEGREE:
+                self.terms.update(terms.beneath(term))
