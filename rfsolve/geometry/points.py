@@ -10,7 +10,6 @@ from rfsolve.backend import Backend, backend_of, to_host
 from rfsolve.errors import ProblemError
 from rfsolve.symbolic.expression import axis_of
 from rfsolve.symbolic.frame import Frame
-from rfsolve.symbolic.nodes import TIME
 
 
 class Points(NamedTuple):
@@ -30,7 +29,7 @@ class Points(NamedTuple):
 
 def read_points(given: Any, frame: Frame, axes: tuple[int, ...]) -> Points:
     """Read an array with a column for each axis, or a mapping from coordinates or their names."""
-    names = [frame.time_name if axis == TIME else frame.names[axis] for axis in axes]
+    names = list(map(frame.labels.__getitem__, axes))
     expected = f"points need the coordinates ({', '.join(names)})"
     if not isinstance(given, Mapping):
         sources = [given]
@@ -60,4 +59,4 @@ def _name(key: Any, frame: Frame) -> str:
         return key
     axis = axis_of(key)
     frame.join(key.frame)
-    return frame.time_name if axis == TIME else frame.names[axis]
+    return frame.labels[axis]

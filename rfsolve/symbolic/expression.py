@@ -11,7 +11,7 @@ import numpy as np
 from rfsolve import limits
 from rfsolve.arrays import Host, whole_number
 from rfsolve.errors import ProblemError, UsageError
-from rfsolve.symbolic import nodes
+from rfsolve.symbolic import latex, nodes
 from rfsolve.symbolic.derivatives import differentiate
 from rfsolve.symbolic.frame import NOWHERE, Frame
 from rfsolve.symbolic.nodes import UNKNOWN, ZERO, Node, call
@@ -26,7 +26,7 @@ def _operators(op: np.ufunc) -> tuple[Callable[[Expr, Any], Expr], Callable[[Exp
     return (lambda a, b: apply(op, a, b)), (lambda a, b: apply(op, b, a))
 
 
-class Expr:
+class Expr(latex.Typeset):
     """A function of coordinates and unknowns. NumPy's operators and ufuncs build new ones."""
 
     def __init__(self, entries: Any, frame: Frame = NOWHERE) -> None:
@@ -160,10 +160,16 @@ class Expr:
     def __repr__(self) -> str:
         if self.shape:
             return f"[{', '.join(map(repr, self))}]"
-        return render(self.entries.item(), self.frame.names, self.frame.time_name)
+        return render(self.entries.item(), self.frame.labels)
+
+    def latex(self) -> str:
+        """The expression as LaTeX, without delimiters."""
+        if not self.shape:
+            return latex.render(self.entries.item(), self.frame.labels)
+        return latex.matrix([[e.latex() for e in (row if row.shape else [row])] for row in self])
 
 
-class Condition:
+class Condition(latex.Typeset):
     """A comparison of scalar expressions. Combine conditions with ``&``, ``|`` and ``~``."""
 
     def __init__(self, node: Node, frame: Frame = NOWHERE) -> None:
@@ -201,10 +207,14 @@ class Condition:
     __rmul__ = __mul__
 
     def __repr__(self) -> str:
-        return render(self.node, self.frame.names, self.frame.time_name)
+        return render(self.node, self.frame.labels)
+
+    def latex(self) -> str:
+        """The comparison as LaTeX, without delimiters."""
+        return latex.render(self.node, self.frame.labels)
 
 
-class Equation:
+class Equation(latex.Typeset):
     """``lhs == rhs``. A scalar on one side stands for each component of the other."""
 
     def __init__(self, lhs: Any, rhs: Any) -> None:
@@ -222,6 +232,10 @@ class Equation:
     def __repr__(self) -> str:
         return f"{self.lhs} == {self.rhs}"
 
+    def latex(self) -> str:
+        """The equation as LaTeX, without delimiters."""
+        return f"{self.lhs.latex()} = {self.rhs.latex()}"
+
 
 def as_expr(value: Any) -> Expr:
     """Convert a number, a nested sequence or a comparison (as 0 or 1) to an expression."""
@@ -230,10 +244,11 @@ def as_expr(value: Any) -> Expr:
     if isinstance(value, Condition):
         return where(value, 1, 0)
     if isinstance(value, np.ndarray | np.generic):
+        limits.ENTRIES.require(value.size)
         value = value.tolist()
     if isinstance(value, list | tuple) and value:
+        limits.ENTRIES.require(len(value) * as_expr(value[0]).entries.size)
         parts = [as_expr(part) for part in value]
-        limits.ENTRIES.require(sum(part.entries.size for part in parts))
         if len({part.shape for part in parts}) > 1:
             raise _mismatch("a vector's components", *parts)
         return Expr(np.stack([part.entries for part in parts]), join_frames(*parts))

@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from rfsolve.errors import ProblemError
+from rfsolve.symbolic.nodes import TIME
 
 
 @dataclass(frozen=True)
@@ -18,6 +19,16 @@ class Frame:
     shapes: frozenset[int] = frozenset()
     clock: int | None = None
     time_name: str = "t"
+
+    @property
+    def labels(self) -> dict[int, str]:
+        """The name of each axis."""
+        return {TIME: self.time_name, **dict(enumerate(self.names))}
+
+    @property
+    def unowned(self) -> Frame:
+        """The same names, in a frame that joins any domain's of as many dimensions."""
+        return Frame(self.names, time_name=self.time_name)
 
     def join(self, other: Frame) -> Frame:
         """The frame of an expression that uses both, which must not be of different domains."""
