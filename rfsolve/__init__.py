@@ -3,7 +3,7 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from rfsolve.errors import ConvergenceError, ProblemError
+from rfsolve.errors import ConvergenceError, FormatError, ProblemError
 from rfsolve.geometry.domains import Domain
 from rfsolve.geometry.regions import Region
 from rfsolve.geometry.shapes import Ball, Box, Implicit, Interval, Polygon, Time
@@ -32,6 +32,7 @@ if TYPE_CHECKING:
     from rfsolve.adaptive.solve import solve
     from rfsolve.geometry.cutoff import cutoff
     from rfsolve.models.networks import Network, RandomFeatures
+    from rfsolve.storage.solutions import load
     from rfsolve.training.flow import GradientFlow
     from rfsolve.training.implicit import GaussNewton, ImplicitGD
     from rfsolve.training.loss import Loss
@@ -48,6 +49,7 @@ __all__ = [
     "Domain",
     "Expr",
     "Field",
+    "FormatError",
     "GaussNewton",
     "GradientDescent",
     "GradientFlow",
@@ -75,6 +77,7 @@ __all__ = [
     "identity",
     "integral",
     "laplacian",
+    "load",
     "minimize",
     "observe",
     "on",
@@ -100,6 +103,7 @@ _DEFERRED = {
     "Run": "training.run",
     "cutoff": "geometry.cutoff",
     "eigs": "adaptive.eigs",
+    "load": "storage.solutions",
     "solve": "adaptive.solve",
     "theory": "theory",
     "train": "training.run",

@@ -11,6 +11,10 @@ class UsageError(ProblemError, TypeError):
     """A symbolic object was used where Python or NumPy needs a number or a truth value."""
 
 
+class FormatError(ProblemError):
+    """A file is not a whole saved solution of a format that this release reads."""
+
+
 class ConvergenceError(RuntimeError):
     """The tolerance was not met. ``solution`` is the best answer found, or None."""
 

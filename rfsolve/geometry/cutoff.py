@@ -21,7 +21,6 @@ from rfsolve.geometry.domains import Domain
 from rfsolve.geometry.placement import Quadrature, Sample
 from rfsolve.geometry.regions import Extent, Patch
 from rfsolve.geometry.solids import Solid
-from rfsolve.geometry.surfaces import Plane
 from rfsolve.symbolic import nodes
 from rfsolve.symbolic.expression import Expr
 from rfsolve.symbolic.frame import NOWHERE
@@ -99,7 +98,7 @@ def _factors(solid: Solid) -> list[Node]:
     if isinstance(solid, solids.BallSolid):
         return [-solid.faces()[0].level / solid.radius**2]
     if isinstance(solid, solids.PolygonSolid):
-        return _polygon(np.array([face.point for face in solid.faces() if isinstance(face, Plane)]))
+        return _polygon(solid.vertices)
     half, walls = (solid.upper - solid.lower) / 2, []
     for axis in range(solid.dimension):
         x = nodes.coordinate(axis)

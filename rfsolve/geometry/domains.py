@@ -115,6 +115,12 @@ class Domain:
         found = self.extent.contains(given.array, given.precision)
         return given.answer(found)
 
+    def plot(self, ax: Any = None) -> Any:
+        """Draw the domain with Matplotlib, and return the figure."""
+        from rfsolve.viewing.conditions import plot_regions
+
+        return plot_regions(self, [(str(self), self.boundary)] if self.extent.solid else [], ax)
+
     def region(self, part: Region | Domain | None) -> Region:
         """A ``region`` argument as a region of this domain; a shape means its part of it."""
         if isinstance(part, Region):

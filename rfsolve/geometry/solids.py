@@ -134,14 +134,14 @@ class PolygonSolid(Solid):
 
     def __init__(self, vertices: Host) -> None:
         super().__init__(vertices.min(axis=0), vertices.max(axis=0))
-        self._starts, self._ends = vertices, np.roll(vertices, -1, axis=0)
+        self.vertices, self._ends = vertices, np.roll(vertices, -1, axis=0)
 
     def _blockwise(self, function: Callable[[Host, Host], Host], points: Host) -> Host:
-        blocks = np.array_split(points, 1 + len(points) * len(self._starts) // _POLYGON_BLOCK)
+        blocks = np.array_split(points, 1 + len(points) * len(self.vertices) // _POLYGON_BLOCK)
         return np.concatenate([function(block[:, :1], block[:, 1:]) for block in blocks])
 
     def inside(self, points: Host) -> Host:
-        (x0, y0), (x1, y1) = self._starts.T, self._ends.T
+        (x0, y0), (x1, y1) = self.vertices.T, self._ends.T
 
         def odd_crossings(x: Host, y: Host) -> Host:
             to_the_right = ((x1 - x0) * (y - y0) > (x - x0) * (y1 - y0)) == (y1 > y0)
@@ -150,7 +150,7 @@ class PolygonSolid(Solid):
         return self._blockwise(odd_crossings, points)
 
     def distance(self, points: Host) -> Host:
-        (x0, y0), (dx, dy) = self._starts.T, (self._ends - self._starts).T
+        (x0, y0), (dx, dy) = self.vertices.T, (self._ends - self.vertices).T
 
         def to_edges(x: Host, y: Host) -> Host:
             along = np.clip(((x - x0) * dx + (y - y0) * dy) / (dx**2 + dy**2), 0, 1)
@@ -162,12 +162,12 @@ class PolygonSolid(Solid):
     def faces(self) -> list[Surface]:
         return [
             Plane(a, np.array([b[1] - a[1], a[0] - b[0]]), np.minimum(a, b), np.maximum(a, b))
-            for a, b in zip(self._starts, self._ends, strict=True)
+            for a, b in zip(self.vertices, self._ends, strict=True)
         ]
 
     def crossing_edges(self) -> tuple[int, int] | None:
         """Two edges that cross, touch or fold back on each other, if there are any."""
-        starts, ends = (z @ [1, 1j] for z in (self._starts - self.lower, self._ends - self.lower))
+        starts, ends = (z @ [1, 1j] for z in (self.vertices - self.lower, self._ends - self.lower))
         for i, (a, b) in enumerate(zip(starts, ends, strict=True)):
             # With this edge turned onto [0, length] of the real axis, the others from p to q.
             length = abs(b - a)
@@ -298,15 +298,15 @@ class Membership:
     """A test on a solid as an operation of the graph: being in it, or on its boundary."""
 
     def __init__(self, solid: Solid, name: str, boundary_slack: float | None = None) -> None:
-        self._solid, self._slack, self.__name__ = solid, boundary_slack, name
+        self.solid, self._slack, self.__name__ = solid, boundary_slack, name
 
     @property
     def surfaces(self) -> Surfaces:
         """Where the answer changes."""
-        return self._solid.surfaces
+        return self.solid.surfaces
 
     def __call__(self, *coordinates: Host) -> Host:
         points = np.column_stack(np.broadcast_arrays(*coordinates))
         if self._slack is None:
-            return self._solid.distance(points) <= self._solid.gap
-        return np.asarray(np.abs(self._solid.distance(points)) <= self._slack)
+            return self.solid.distance(points) <= self.solid.gap
+        return np.asarray(np.abs(self.solid.distance(points)) <= self._slack)

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -59,6 +59,9 @@ class Ansatz(Protocol):
     def bind(self, points: Host, operators: Sequence[Operator]) -> Callable[[Array], Pass]:
         """Do the work that depends only on the points; the result takes the parameters."""
 
+    def fixed_at(self, theta: Host) -> FixedLayers:
+        """The function at these parameters, with ``initial`` as its outer weights."""
+
 
 class FixedLayers:
     """Random features: only the outer weights are parameters, so the function is linear in them."""
@@ -73,6 +76,10 @@ class FixedLayers:
     def bind(self, points: Host, operators: Sequence[Operator]) -> Callable[[Array], Pass]:
         """Tabulate the features."""
         return partial(_LinearPass, self._tabulate(points, operators), self._backend)
+
+    def fixed_at(self, theta: Host) -> FixedLayers:
+        """The same layers under other outer weights."""
+        return FixedLayers(self.activation, self.layers, theta, self._backend)
 
     def _tabulate(self, points: Host, operators: Sequence[Operator]) -> list[Array]:
         backend, (weights, biases, gain) = self._backend, self.layers[0]
@@ -121,16 +128,24 @@ class TrainedLayers:
         """Put the points on the device."""
         return partial(self._run, _inputs(points, operators, self._backend), operators)
 
-    def _run(self, inputs: Channels, operators: Sequence[Operator], theta: Array) -> Pass:
+    def fixed_at(self, theta: Host) -> FixedLayers:
+        """The layers and outer weights that these parameters hold."""
+        return FixedLayers(self.activation, *self._unflatten(theta, np), self._backend)
+
+    def _unflatten(self, theta: Array, xp: Any) -> tuple[list[Layer], Array]:
         layers, start = [], 0
         for shaped, biases, gain in self.layers:
             middle = start + shaped.size
             stop = middle + (0 if biases is None else len(biases))
-            weights = self._backend.xp.reshape(theta[start:middle], shaped.shape)
+            weights = xp.reshape(theta[start:middle], shaped.shape)
             layers.append(Layer(weights, None if biases is None else theta[middle:stop], gain))
             start = stop
+        return layers, theta[start:]
+
+    def _run(self, inputs: Channels, operators: Sequence[Operator], theta: Array) -> Pass:
+        layers, outer = self._unflatten(theta, self._backend.xp)
         hidden = list(_forward(self.activation, layers, inputs, self._backend))
-        readout = Layer(theta[None, start:], None, 1.0)
+        readout = Layer(outer[None, :], None, 1.0)
         return _NetworkPass([*layers, readout], inputs, hidden, operators, self._backend)
 
 

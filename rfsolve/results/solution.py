@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -13,20 +13,20 @@ from rfsolve.errors import ProblemError
 from rfsolve.geometry.domains import Domain
 from rfsolve.geometry.integration import integrate
 from rfsolve.geometry.placement import Quadrature, Sample, concatenate
-from rfsolve.geometry.points import read_points
-from rfsolve.geometry.regions import Extent, Region
-from rfsolve.problem.integrals import at_instant, integral_jets, known_integral
+from rfsolve.geometry.regions import Region
+from rfsolve.problem.integrals import at_instant
 from rfsolve.problem.items import require_no_normal
 from rfsolve.problem.unknowns import Parameter, Unknown
 from rfsolve.results.expansion import Functions, Sum
+from rfsolve.results.solved import Binding, Solved
 from rfsolve.symbolic import nodes
 from rfsolve.symbolic.expression import Expr, as_expr
-from rfsolve.symbolic.frame import Frame
-from rfsolve.symbolic.nodes import Axes, Jet, Symbol
-from rfsolve.symbolic.program import Program, by_axis, stack
 
-# Points evaluated at once, which bounds the memory of an expression's intermediate values.
-_BLOCK_POINTS = 1 << 17
+if TYPE_CHECKING:
+    from pathlib import Path
+
+    from rfsolve.files import PathLike
+
 # Integrals are taken to a tenth of the solution's error, within these bounds.
 _INTEGRAL_TOLERANCES = 1e-12, 1e-8
 # Gauss nodes along each axis of a cell for the norm of an error, by the number of axes.
@@ -52,6 +52,8 @@ class Solution:
     ``error_estimate`` is the estimated error of the worst field, as ``tol`` defines it.
     """
 
+    _binder = Binding
+
     def __init__(
         self,
         domain: Domain,
@@ -68,37 +70,59 @@ class Solution:
         self.standard_errors = dict(standard_errors or {})
         """For each Parameter that observations were fitted with, by name."""
         self.domain, self.functions, self.stats = domain, functions, stats
-        self.error_estimate, self._has_cutoff = error_estimate, has_cutoff
+        self.error_estimate, self.has_cutoff = error_estimate, has_cutoff
         self.unknowns = {unknown.name: unknown for unknown in unknowns}
-        self._known = {
-            symbol: Symbol(
-                symbol.name, symbol.axes, values=_Known(functions, domain.extent, symbol)
-            )
-            for unknown in unknowns
-            for symbol in unknown.symbols
-        }
+        tolerance = float(np.clip((error_estimate or 1.0) / 10, *_INTEGRAL_TOLERANCES))
+        self._binding = self._binder(domain, unknowns, functions, tolerance)
 
     def __repr__(self) -> str:
         error = "" if self.error_estimate is None else f", error {self.error_estimate:.1e}"
-        stats = self.stats
-        cost = f"{stats.unknowns} unknowns in {stats.cells} cells, {stats.seconds:.2g} s"
-        return f"<Solution for {', '.join(self.unknowns)} on {self.domain}{error}; {cost}>"
+        stats, unknowns = self.stats, ", ".join(map(self._summary, self.unknowns.values()))
+        cells = f"{stats.cells} cell{'s' * (stats.cells != 1)}"
+        cost = f"{stats.unknowns} unknowns in {cells}, {stats.seconds:.3g} s"
+        return f"<Solution for {unknowns} on {self.domain}{error}; {cost}>"
+
+    def _summary(self, unknown: Unknown) -> str:
+        if not isinstance(unknown, Parameter):
+            return unknown.name
+        spread = self.standard_errors.get(unknown.name)
+        return f"{unknown} = {self[unknown]:.8g}" + ("" if spread is None else f" ± {spread:.2g}")
+
+    @property
+    def fields(self) -> list[Unknown]:
+        """The unknown functions. Under a cutoff they are only factors of the answer: it raises."""
+        fields = [u for u in self.unknowns.values() if not isinstance(u, Parameter)]
+        if self.has_cutoff:
+            name = fields[0].name
+            raise ProblemError(
+                f"the problem has a cutoff: name the product, as in solution[cutoff * {name}](...)"
+            )
+        return fields
 
     def __call__(self, points: Any = None, /, **coordinates: Any) -> Any:
         """The only field at an ``(n, d)`` array, a mapping or keywords; NaN outside the domain."""
-        fields = [u for u in self.unknowns.values() if not isinstance(u, Parameter)]
-        if len(fields) > 1:
+        field, *others = fields = self.fields
+        if others:
             names = ", ".join(field.name for field in fields)
-            raise ProblemError(f"say which of {names} is meant: solution[{fields[0].name!r}](...)")
-        if self._has_cutoff:
-            name = fields[0].name
-            raise ProblemError(f"the problem has a cutoff: say solution[cutoff * {name}](...)")
-        return self[fields[0]](points, **coordinates)
+            raise ProblemError(f"say which of {names} is meant: solution[{field.name!r}](...)")
+        return self.solved(field)(points, **coordinates)
+
+    def solved(self, expression: Any) -> Solved:
+        """An expression, or the unknown of a name, with the solution put in."""
+        return Solved(self._binding, self._expression(expression))
+
+    def perturbed(self, expression: Any) -> Solved:
+        """An expression of the solution plus its estimated error."""
+        if not self.errors:
+            raise ProblemError("this solution has no error estimate: only rf.solve's answers do")
+        functions, tolerance = Sum([self.functions, *self.errors]), _INTEGRAL_TOLERANCES[0]
+        binding = replace(self._binding, functions=functions, integral_tolerance=tolerance)
+        return Solved(binding, self._expression(expression))
 
     def __getitem__(self, key: Any) -> Any:
         """An expression with the solution put in, which is callable and is data elsewhere."""
         expression = self._expression(key)
-        solved = Solved(self, expression)
+        solved = self.solved(expression)
         if isinstance(expression, Parameter):
             return solved.evaluate(self.domain.extent.box.lower[None]).item()
         return solved
@@ -107,8 +131,8 @@ class Solution:
         self, expression: Any, region: Region | Domain | None = None, t: Any = None
     ) -> Any:
         """The integral of an expression over space, or a region of it, at the time ``t``."""
-        solved = Solved(self, self._expression(expression))
-        part = self.domain.region(region).cut_at(solved.nodes)
+        solved = self.solved(expression)
+        part = self._binding.region(region).cut_at(solved.nodes)
         if any(patch.kind != "boundary" for patch in part.patches):
             require_no_normal(solved, part)
         if np.ndim(t):
@@ -121,12 +145,8 @@ class Solution:
         def integrand(sample: Sample) -> Host:
             return solved.evaluate(sample.points, sample.normals)
 
-        total = integrate(integrand, part, windows, self._integral_tolerance).reshape(solved.shape)
-        return total if solved.shape else total.item()
-
-    @property
-    def _integral_tolerance(self) -> float:
-        return float(np.clip((self.error_estimate or 1.0) / 10, *_INTEGRAL_TOLERANCES))
+        total = integrate(integrand, part, windows, self._binding.integral_tolerance)
+        return total.reshape(solved.shape) if solved.shape else total.item()
 
     def error_of(self, expression: Any, region: Region | Domain | None = None) -> float:
         """The estimated error of any expression, as ``tol`` defines it.
@@ -134,18 +154,14 @@ class Solution:
         It is taken over a region: by default the interior, or for an expression with a normal the
         boundary. For a number, such as ``rf.integral(flux, face)``, it is the relative error.
         """
-        if not self.errors:
-            raise ProblemError("this solution has no error estimate: only rf.solve's answers do")
-        e, extent = self._expression(expression), self.domain.extent
-        by_default = self.domain.boundary if e.has(nodes.NORMAL) else self.domain.interior
-        part = self.domain.region(by_default if region is None else region)
+        other, extent = self.perturbed(expression), self.domain.extent
+        by_default = self.domain.boundary if other.has(nodes.NORMAL) else self.domain.interior
+        part = self._binding.region(by_default if region is None else region)
         rule = Quadrature(_NORM_NODES.get(len(extent.axes), 6))
         samples = [part.nodes(rule, window) for window in self.functions.windows()]
         sample = concatenate(samples, len(extent.axes))
-        shifted = Sum([self.functions, *self.errors])
-        other = Solution(self.domain, [*self.unknowns.values()], shifted, self.stats, EPSILON)
         values, others = (
-            Solved(s, e).evaluate(sample.points, sample.normals) for s in (self, other)
+            e.evaluate(sample.points, sample.normals) for e in (self.solved(expression), other)
         )
         shares = sample.weights / sample.weights.sum()
 
@@ -162,13 +178,60 @@ class Solution:
         unknown = self._expression(parameter)
         if not isinstance(unknown, Parameter):
             raise ProblemError(f"stderr takes a Parameter or its name, not {unknown}")
-        self.as_data(unknown)
+        self._binding.own(unknown.symbols[0])
         if unknown.name not in self.standard_errors:
             raise ProblemError(
                 f"{unknown} has no standard error: that needs rf.observe, with its noise given or "
                 "with more observations than unknowns; error_of gives the solver's own error"
             )
         return self.standard_errors[unknown.name]
+
+    # Pictures and files sit above solutions, and load on first use.
+
+    def plot(
+        self, e: Any = None, *, ax: Any = None, style: Mapping[str, Any] | None = None, **at: Any
+    ) -> Any:
+        """Draw the fields, or an expression, with Matplotlib, and return the figure.
+
+        Keywords fix coordinates, as in ``t=[0, 0.5, 1], z=0``. One free coordinate gives curves,
+        and two a map. With more, time gives four snapshots and space is sliced in the middle.
+        ``ax`` is the Axes, or one for each panel; ``style`` goes to ``plot`` or ``tripcolor``.
+        """
+        from rfsolve.viewing import fields, quantities
+
+        return fields.Picture(self, quantities.values_of(self, e), at, ax, style).draw()
+
+    def plot_cells(self, e: Any = None, *, ax: Any = None, **at: Any) -> Any:
+        """As ``plot``, with the outlines of the cells that the solver chose."""
+        from rfsolve.viewing import fields, quantities
+
+        return fields.Picture(self, quantities.values_of(self, e), at, ax, cells=True).draw()
+
+    def plot_error(self, e: Any = None, *, ax: Any = None, **at: Any) -> Any:
+        """As ``plot_cells``, for the size of the estimated error, in the quantity's own units."""
+        from rfsolve.viewing import fields, quantities
+
+        errors = quantities.errors_of(self, e)
+        return fields.Picture(self, errors, at, ax, cells=True, is_error=True).draw()
+
+    def export(
+        self, path: PathLike, e: Any = None, *, resolution: int | None = None, **at: Any
+    ) -> Path:
+        """Write the fields, or ``{name: expression}``, for ParaView; return the file to open.
+
+        ``u.vtu`` gets cells that fit the boundary, ``resolution`` or more along each axis. In a
+        time domain it holds the last of the instants ``t`` (21 by default), and ``u.pvd`` lists
+        the series. Other keywords fix coordinates, as in ``plot``.
+        """
+        from rfsolve.viewing.export import export
+
+        return export(self, path, e, resolution, at)
+
+    def save(self, path: PathLike) -> None:
+        """Write one file of plain arrays and JSON for ``rf.load``, whole or not at all."""
+        from rfsolve.storage.solutions import save
+
+        save(self, path)
 
     def _at_time(self, region: Region, t: Any) -> tuple[Region, float]:
         extent, instants = self.domain.extent, {patch.instant for patch in region.patches}
@@ -188,101 +251,7 @@ class Solution:
                 raise ProblemError(f"no unknown is named {key!r}, only {', '.join(self.unknowns)}")
             return self.unknowns[key]
         expression = as_expr(key)
-        self.domain.extent.frame.join(expression.frame)
+        self._binding.frame.join(expression.frame)
         if any(not node.axes <= set(self.domain.extent.axes) for node in expression.nodes):
             raise ProblemError(f"mixed domains: {key} uses a coordinate that {self.domain} lacks")
         return expression
-
-    def as_data(self, expression: Expr) -> list[nodes.Node]:
-        """An expression's graphs, with each unknown replaced by its solved function."""
-        expression = self.with_integrals(expression)
-        jets = nodes.unknown_jets(expression.nodes)
-        if strangers := [j.payload.symbol for j in jets if j.payload.symbol not in self._known]:
-            raise ProblemError(f"{strangers[0].name} is not an unknown of the problem solved")
-        known = {j: nodes.jet(self._known[j.payload.symbol], j.payload.axes) for j in jets}
-        return nodes.substitute(expression.nodes, known)
-
-    def with_integrals(self, expression: Expr) -> Expr:
-        """An expression with each ``rf.integral`` in it as data."""
-        known = {}
-        for jet in integral_jets(expression.nodes):
-            symbol, axes = jet.payload
-            (density,) = self.as_data(Expr(symbol.owner.density))
-            region, windows = symbol.owner.region_in(self.domain), self.functions.windows()
-            data = known_integral(symbol, density, region, windows, self._integral_tolerance)
-            known[jet] = nodes.jet(data, axes)
-        if not known:
-            return expression
-        entries = np.array(nodes.substitute(expression.nodes, known), dtype=object)
-        return Expr(entries.reshape(expression.shape), expression.frame)
-
-
-class Solved(Expr):
-    """An expression of a solution: call it at points, or use it as data on any domain within."""
-
-    def __init__(self, solution: Solution, expression: Expr) -> None:
-        self._functions, self._extent = solution.functions, solution.domain.extent
-        expression = solution.with_integrals(expression)
-        entries = np.array(solution.as_data(expression), dtype=object).reshape(expression.shape)
-        frame = self._extent.frame
-        super().__init__(entries, Frame(frame.names, time_name=frame.time_name))
-        jets = nodes.unknown_jets(expression.nodes)
-        tests = nodes.fixed_tests(expression.nodes) if jets else []
-        self._jets, self._tests = [j.payload for j in jets], Program(tests)
-        self._program = Program(expression.nodes, [*jets, *tests])
-
-    def __call__(self, points: Any = None, /, **coordinates: Any) -> Any:
-        """Values at the points, with components on the last axes; NaN outside the domain."""
-        if (points is None) == (not coordinates):
-            raise ProblemError("give points either as one array or mapping, or as keywords")
-        extent = self._extent
-        given = read_points(coordinates or points, extent.frame, extent.axes)
-        dtype = complex if self.has(nodes.COMPLEX) else float
-        values = np.full((len(given.array), self.entries.size), np.nan, dtype)
-        for start in range(0, len(values), _BLOCK_POINTS):
-            block = given.array[start : start + _BLOCK_POINTS]
-            inside = np.flatnonzero(extent.contains(block, given.precision))
-            normals = extent.normals(block[inside]) if self.has(nodes.NORMAL) else None
-            values[start + inside] = self.evaluate(block[inside], normals, given.precision).T
-        return given.answer(values, self.shape)
-
-    def evaluate(self, points: Host, normals: Host | None = None, precision: float = 0.0) -> Host:
-        """The entries at points of the domain, as ``(entries, n)``."""
-        inputs, extent = [], self._extent
-        if self._jets:
-            inner = extent.inward(points, precision)
-            if self._tests.outputs:
-                # On an interface, the material and the field must come from the same side.
-                inner = extent.aside(inner)
-            jets = self._functions.jets(self._jets, points, inner)
-            inputs = [*jets, *self._tests(by_axis(inner, extent.has_time))]
-        return stack(self._program(by_axis(points, extent.has_time), normals, inputs), len(points))
-
-
-@dataclass(frozen=True, eq=False)
-class _Known:
-    """A solved symbol as data."""
-
-    functions: Functions
-    extent: Extent
-    symbol: Symbol
-
-    def __call__(self, coordinates: Mapping[int, Host], axes: Axes) -> Host:
-        extent = self.extent
-        # A symbol on one factor of the domain is the same at any position along the other.
-        anywhere = (
-            extent.somewhere if len(self.symbol.axes) < len(extent.axes) else extent.box.lower
-        )
-        columns = [
-            coordinates[axis]
-            if axis in self.symbol.axes
-            else np.broadcast_to(default, np.shape(next(iter(coordinates.values()))))
-            for axis, default in zip(extent.axes, anywhere, strict=True)
-        ]
-        points = np.column_stack(np.broadcast_arrays(*columns))
-        values, inside = np.full(len(points), np.nan), extent.contains(points)
-        wanted = [Jet(self.symbol, axes)]
-        values[inside] = self.functions.jets(wanted, points[inside], extent.inward(points[inside]))[
-            0
-        ]
-        return values

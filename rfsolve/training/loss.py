@@ -16,7 +16,7 @@ from rfsolve.models.networks import Model, Network, RandomFeatures
 from rfsolve.problem.problem import Problem
 from rfsolve.results.solution import Solution, Stats
 from rfsolve.training.blocks import Block, Linearised, blocks_of
-from rfsolve.training.parameters import Layout, Trained
+from rfsolve.training.parameters import Layout
 from rfsolve.training.points import Group, Placer, subsample
 from rfsolve.training.terms import terms_of
 
@@ -143,7 +143,7 @@ class Loss:
     def solution(self, theta: Any, steps: int = 0, seconds: float = 0.0) -> Solution:
         """The fields at these parameters. Nothing checks them, so there is no error estimate."""
         problem, stats = self.problem, Stats(1, self.layout.size, steps, seconds)
-        functions = Trained(self.layout, self.parameters(theta))
+        functions = self.layout.trained(self.parameters(theta))
         return Solution(
             problem.domain, problem.unknowns, functions, stats, has_cutoff=problem.has_cutoff
         )

@@ -1,6 +1,8 @@
 """One model for each real scalar unknown, with all their parameters in one flat vector."""
 
-from collections.abc import Callable, Sequence
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -13,7 +15,7 @@ from rfsolve.models.jets import Operator, plain
 from rfsolve.models.networks import Model, constant
 from rfsolve.problem.problem import Problem
 from rfsolve.results.expansion import JetPlan
-from rfsolve.symbolic.nodes import Jet, Symbol
+from rfsolve.symbolic.nodes import Axes, Jet, Symbol
 from rfsolve.training.terms import derivative_of
 
 
@@ -24,12 +26,13 @@ class Layout:
         self, problem: Problem, model: Model, rng: np.random.Generator, backend: Backend
     ) -> None:
         self.backend, self.box = backend, problem.domain.extent.box
+        self._axes = problem.domain.extent.axes
         self.models: dict[Symbol, Ansatz] = {}
         self.slices: dict[Symbol, slice] = {}
         self._columns: dict[Symbol, list[int]] = {}
         self.size = 0
         for symbol in problem.symbols:
-            columns = [problem.domain.extent.axes.index(axis) for axis in symbol.axes]
+            columns = [self._axes.index(axis) for axis in symbol.axes]
             if columns:
                 ansatz = model.draw(self.box.lower[columns], self.box.upper[columns], rng, backend)
             else:
@@ -60,26 +63,35 @@ class Layout:
         """A symbol's model at points of the domain; the result takes its own parameters."""
         return self.models[symbol].bind(points[:, self._columns[symbol]], operators)
 
+    def trained(self, theta: Array) -> Trained:
+        """The models at given parameters."""
+        models = {s: (model, theta[self.slices[s]]) for s, model in self.models.items()}
+        return Trained(models, self.box, self._axes, self.backend)
+
 
 @dataclass(frozen=True, eq=False)
 class Trained:
-    """The models at given parameters: what the Solution of a loss wraps."""
+    """Each symbol's model with its parameters: what the Solution of a loss wraps."""
 
-    layout: Layout
-    theta: Array
+    models: Mapping[Symbol, tuple[Ansatz, Array]]
+    box: Window
+    axes: Axes
+    backend: Backend
 
     def jets(self, wanted: Sequence[Jet], points: Host, inner: Host | None = None) -> Host:
         """Derivatives at ``(n, d)`` points, as ``(jets, n)``."""
-        layout, values = self.layout, np.empty((len(wanted), len(points)))
+        values = np.empty((len(wanted), len(points)))
         for symbol, rows, _ in JetPlan(wanted).groups:
             operators = [plain(derivative_of(wanted[row])) for row in rows]
-            own = self.theta[layout.slices[symbol]]
-            for start in range(0, len(points), layout.block_points):
-                block = slice(start, start + layout.block_points)
-                found = layout.bind(symbol, points[block], operators)(own).values
-                values[rows, block] = layout.backend.to_host(found)
+            model, theta = self.models[symbol]
+            own = points[:, [self.axes.index(axis) for axis in symbol.axes]]
+            for start in range(0, len(points), model.block_points):
+                block = slice(start, start + model.block_points)
+                values[rows, block] = self.backend.to_host(
+                    model.bind(own[block], operators)(theta).values
+                )
         return values
 
     def windows(self) -> list[Window]:
         """A model is smooth on the whole box."""
-        return [self.layout.box]
+        return [self.box]

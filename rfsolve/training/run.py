@@ -43,6 +43,13 @@ class Run:
         end = f"loss {self.loss[-1]:.3g}, gradient norm {self.gradient_norm[-1]:.3g}"
         return f"<Run of {stats.steps} steps in {stats.seconds:.2g} s ({self.status}): {end}>"
 
+    def plot(self, ax: Any = None) -> Any:
+        """Draw the three histories with Matplotlib, and return the figure."""
+        from rfsolve.viewing.histories import plot_histories
+
+        norms = {"gradient norm": self.gradient_norm, "parameter norm": self.parameter_norm}
+        return plot_histories({"loss": self.loss, **norms}, ax)
+
 
 def train(
     loss: Loss,

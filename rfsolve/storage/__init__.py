@@ -1,0 +1,1 @@
+"""Saving and loading solutions. The format is described in docs/format.md."""

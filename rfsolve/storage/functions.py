@@ -1,0 +1,131 @@
+"""How the functions of a solution are stored: by their formulas' numbers, not as objects."""
+
+import math
+from collections.abc import Iterator
+from functools import partial
+from typing import Any
+
+from rfsolve import limits
+from rfsolve.arrays import Host
+from rfsolve.backend import Backend
+from rfsolve.geometry.partition import Split, Tree, Window
+from rfsolve.models.activations import get_activation
+from rfsolve.models.ansatz import FixedLayers, Layer
+from rfsolve.models.features import Features, LatticeFeatures
+from rfsolve.results.expansion import Basis, Expansion, Piece
+from rfsolve.storage.records import Kind, attributes
+from rfsolve.symbolic.nodes import TIME, Axes, Symbol
+from rfsolve.training.parameters import Trained
+
+
+def function_kinds(backend: Backend) -> list[Kind]:
+    """The kinds of functions, which are built on a backend."""
+    ridges = attributes("activation", "weights", "biases", "gain")
+    lattice = attributes("frequencies", "indices", "gain")
+    return [
+        Kind("ridges", Features, ridges, partial(_ridges, backend)),
+        Kind("lattice", LatticeFeatures, lattice, partial(_lattice, backend)),
+        Kind("cell", Piece, _describe_cell, _cell),
+        Kind("cells", Expansion, _describe_cells, _cells),
+        Kind("networks", Trained, _describe_networks, partial(_networks, backend)),
+    ]
+
+
+def _ridges(
+    backend: Backend, activation: str, weights: Host, biases: Host, gain: float
+) -> tuple[Features, float]:
+    """The features, and the factor for their coefficients."""
+    get_activation(activation)
+    _require_shape(biases, len(weights))
+    return Features(activation, weights, biases, backend, gain), 1.0
+
+
+def _lattice(
+    backend: Backend, frequencies: list[Host], indices: Host, gain: float
+) -> tuple[Features, float]:
+    """As for ridges. A lattice chooses its own gain, which a later release may change."""
+    limits.PARAMETERS.require(math.prod(2 * len(along) - 1 for along in frequencies))
+    features = LatticeFeatures(frequencies, indices, backend)
+    return features, gain / features.gain
+
+
+def _describe_cell(piece: Piece) -> dict[str, Any]:
+    terms = [
+        (
+            symbol,
+            basis.window,
+            basis.features,
+            basis.features.backend.to_host(piece.coefficients[symbol]),
+            piece.offsets.get(symbol, 0.0),
+        )
+        for symbol, basis in piece.bases.items()
+        if not symbol.owner.is_auxiliary
+    ]
+    return {"window": piece.window, "terms": terms}
+
+
+def _cell(window: Window, terms: list[Any]) -> Piece:
+    shared: dict[tuple[Any, ...], Basis] = {}
+    bases, coefficients, offsets = {}, {}, {}
+    axes = _axes(window, [symbol for symbol, *_ in terms])
+    for symbol, box, (features, factor), values, offset in terms:
+        _require_shape(features.weights, len(values), len(symbol.axes))
+        key = features, box, symbol.axes
+        if key not in shared:
+            shared[key] = Basis(features, box, symbol.axes, axes)
+        bases[symbol], offsets[symbol] = shared[key], float(offset)
+        coefficients[symbol] = features.backend.asarray(factor * values)
+    return Piece(window, bases, coefficients, offsets)
+
+
+def _describe_cells(expansion: Expansion) -> dict[str, Any]:
+    return {"tree": list(_in_prefix_order(expansion.tree)), "until": expansion.until}
+
+
+def _in_prefix_order(tree: Tree[Piece]) -> Iterator[Any]:
+    pending = [tree]
+    while pending:
+        node = pending.pop()
+        if isinstance(node, Split):
+            pending += node.above, node.below
+        yield node.divider if isinstance(node, Split) else node
+
+
+def _cells(tree: list[Any], until: float | None) -> Expansion:
+    stack: list[Tree[Piece]] = []
+    for item in reversed(tree):
+        stack.append(item if isinstance(item, Piece) else Split(item, stack.pop(), stack.pop()))
+    (root,) = stack
+    return Expansion(root, until)
+
+
+def _describe_networks(trained: Trained) -> dict[str, Any]:
+    networks = []
+    for symbol, (model, theta) in trained.models.items():
+        fixed = model.fixed_at(trained.backend.to_host(theta))
+        networks.append((symbol, fixed.activation, fixed.layers, fixed.initial))
+    return {"window": trained.box, "networks": networks}
+
+
+def _networks(backend: Backend, window: Window, networks: list[Any]) -> Trained:
+    models = {}
+    for symbol, activation, stored, outer in networks:
+        get_activation(activation)
+        layers, inputs = [Layer(*layer) for layer in stored], len(symbol.axes)
+        for layer in layers:
+            _require_shape(layer.weights, len(layer.weights), inputs)
+            inputs = len(layer.weights)
+        _require_shape(outer, inputs)
+        models[symbol] = FixedLayers(activation, layers, outer, backend), backend.asarray(outer)
+    return Trained(models, window, _axes(window, list(models)), backend)
+
+
+def _axes(window: Window, symbols: list[Symbol]) -> Axes:
+    """The axes of the columns. A domain has time only if one of its fields does."""
+    first = TIME if any(TIME in symbol.axes for symbol in symbols) else 0
+    return tuple(range(first, first + len(window.lower)))
+
+
+def _require_shape(array: Host, *shape: int) -> None:
+    if array.shape != shape:
+        raise ValueError(f"an array has shape {array.shape}, not {shape}")

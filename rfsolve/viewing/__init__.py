@@ -1,0 +1,1 @@
+"""Pictures through Matplotlib and files for ParaView, both drawn on simplices."""
