@@ -60,11 +60,6 @@ ILL_POSED = {
         (rf.where(w < 0.5, 1, 9) * w.diff(s)).diff(s) == 0,
         rf.on(ENDS, w == s),
     ),
-    "an interface": (
-        "interface",
-        (rf.where(s < 0.5, 1, 9) * w.diff(s)).diff(s) == 0,
-        rf.on(ENDS, w == s),
-    ),
 }
 
 

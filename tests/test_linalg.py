@@ -53,7 +53,7 @@ def test_a_tree_gives_the_dense_step(backend, seed):
     own_rows = np.einsum("irk,ij->irjk", matrices, np.eye(count)).reshape(-1, count * size)
     whole = np.vstack([own_rows, *(dense[link].reshape(link.size, -1) for link in links)])
     target = np.r_[targets.ravel(), np.zeros(len(whole) - targets.size)]
-    found = [backend.to_host(c) for c in tree.solve([backend.asarray(t) for t in targets])[0]]
+    found = [backend.to_host(c) for c in tree.solve([backend.asarray(t) for t in targets], {})[0]]
     expected = damped_lstsq(whole, target, np.zeros(count * size))
     np.testing.assert_allclose(np.ravel(found), expected, atol=1e-10)
 

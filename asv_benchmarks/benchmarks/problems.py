@@ -26,7 +26,12 @@ class Case:
         else:
             points = self.problem.domain.sample(20_000, seed=12345)
             values = self.exact(*points.T)
-        return float(np.sqrt(np.mean(np.abs(solution(points) - values) ** 2)) / np.std(values))
+        return relative_error(solution(points), values)
+
+
+def relative_error(found, values):
+    """The L2 error of values at uniform points, relative to their deviation from their mean."""
+    return float(np.linalg.norm(found - values) / np.linalg.norm(values - values.mean(axis=0)))
 
 
 @dataclass

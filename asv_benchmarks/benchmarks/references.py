@@ -3,6 +3,8 @@
 from functools import cache
 
 import numpy as np
+from scipy.integrate import solve_bvp, solve_ivp
+from scipy.optimize import least_squares
 
 
 def cole_hopf(viscosity):
@@ -91,3 +93,74 @@ def four_holes(terms=24):
     data = np.r_[np.ones(len(walls)), np.zeros(len(rims))]
     weights = np.linalg.lstsq(basis(np.r_[walls, rims]), data, rcond=1e-13)[0]
     return lambda x, y: basis(x + 1j * y) @ weights
+
+
+@cache
+def schroedinger(modes=8192, steps=4000, snapshots=20):
+    """``i h_t + h_xx / 2 + |h|² h = 0`` from 2 sech x, by Strang splitting and extrapolation."""
+    x = np.linspace(-5, 5, modes, endpoint=False)
+    wavenumbers = 2 * np.pi * np.fft.fftfreq(modes, 10 / modes)
+
+    def march(count):
+        dt, h, kept = np.pi / 2 / count, 2 / np.cosh(x) + 0j, []
+        drift = np.exp(-0.5j * dt * wavenumbers**2)
+        for step in range(1, count + 1):
+            h = np.fft.ifft(drift * np.fft.fft(h * np.exp(0.5j * dt * np.abs(h) ** 2)))
+            h *= np.exp(0.5j * dt * np.abs(h) ** 2)
+            if step % (count // snapshots) == count // snapshots // 2:
+                kept.append(h)
+        return np.concatenate(kept)
+
+    times = np.pi / 2 * (np.arange(snapshots) + 0.5) / snapshots
+    points = np.column_stack([times.repeat(modes), np.tile(x, snapshots)])
+    return points, (4 * march(2 * steps) - march(steps)) / 3
+
+
+def lorenz(u, sigma, rho, beta):
+    return sigma * (u[1] - u[0]), u[0] * (rho - u[2]) - u[1], u[0] * u[1] - beta * u[2]
+
+
+def _lorenz_path(times, parameters):
+    path = solve_ivp(
+        lambda t, u: lorenz(u, *parameters),
+        (0, 3),
+        (-8, 7, 27),
+        "DOP853",
+        times,
+        rtol=1e-12,
+        atol=1e-12,
+    )
+    return path.y.T
+
+
+@cache
+def lorenz_samples():
+    times = np.linspace(0.03, 3, 100)
+    return times, _lorenz_path(times, (10, 15, 8 / 3))
+
+
+def lorenz_fit(samples):
+    """The parameters that fit samples best, by shooting from the true ones."""
+    times = lorenz_samples()[0]
+    fit = least_squares(
+        lambda p: (_lorenz_path(times, p) - samples).ravel(),
+        (10, 15, 8 / 3),
+        "3-point",
+        xtol=1e-12,
+        ftol=1e-15,
+    )
+    return dict(zip(("sigma", "rho", "beta"), fit.x, strict=True))
+
+
+def reaction(rate):
+    """The solution of ``0.01 u'' - rate u = sin 2 pi x`` with zero ends, by collocation."""
+    x = np.linspace(0, 1, 400)
+    found = solve_bvp(
+        lambda x, u: [u[1], 100 * (rate(x) * u[0] + np.sin(2 * np.pi * x))],
+        lambda a, b: [a[0], b[0]],
+        x,
+        np.zeros((2, len(x))),
+        tol=1e-8,
+        max_nodes=100_000,
+    )
+    return lambda x: found.sol(x)[0]

@@ -20,8 +20,6 @@ from rfsolve.results.expansion import Expansion, Functions
 
 logger = logging.getLogger("rfsolve")
 
-# Each brings the scales closer by as much as one solve can tell.
-_MOST_RESCALINGS = 4
 # Rounds of refinement without halving the error, after which it has stalled. A round that closes
 # in on one place counts for less, and one that looks like a contradiction for more.
 PATIENCE, _LOCAL_ROUND, _SUSPECT_ROUND = 14, 0.3, 3
@@ -69,11 +67,16 @@ class _Progress:
 class Adapter:
     """Solves slabs to a tolerance, learning from each check how far to trust the prediction."""
 
+    # Each brings the scales closer by as much as one solve can tell.
+    most_retunings = 4
+
     def __init__(self) -> None:
         self.trust = _FIRST_TRUST
         self.best: tuple[Expansion, float] | None = None
         """The answer with the least predicted error for the present slab, and that error."""
         self.latest: Fit | None = None
+        self.unseen = 0.0
+        """An error that the last check found, and that no prediction shows."""
 
     def solve(
         self, system: System, start: Functions, tol: float, patience: int = PATIENCE
@@ -116,17 +119,29 @@ class Adapter:
         goal = min(tol / self.trust, fit.predicted) / 2
         return self._fit(System(fit.system.slab, refined(fit, goal), fit.system), start, tol)
 
+    def converge(self, system: System, start: Functions, tol: float, final: bool = False) -> Fit:
+        """The solution on one mesh."""
+        return converge(system, start, tol, final)
+
+    def verify(self, coarse: Fit, tol: float) -> Checked:
+        """A second solve, to compare with."""
+        return check(coarse, tol, self.converge)
+
+    def retune(self, fit: Fit, tol: float) -> bool:
+        """Correct the slab's weights if a fit shows them to be far out, and say whether it did."""
+        return rescale(fit.system, fit.step.jets)
+
     def _fit(self, system: System, start: Functions, tol: float) -> Fit:
-        fit = converge(system, start, tol)
-        for _ in range(_MOST_RESCALINGS):
-            if not rescale(fit):
+        fit = self.converge(system, start, tol)
+        for _ in range(self.most_retunings):
+            if not self.retune(fit, tol):
                 break
-            fit = converge(System(system.slab, system.mesh), fit.step.expansion, tol)
+            fit = self.converge(System(system.slab, system.mesh), fit.step.expansion, tol)
         self._note(fit, "solve")
         return fit
 
     def _check(self, coarse: Fit, tol: float) -> Checked:
-        checked = check(coarse, tol)
+        checked = self.verify(coarse, tol)
         self._note(checked.fine, "check")
         # Far below the tolerance, both errors are only round-off.
         if coarse.predicted > 1e-3 * tol:
@@ -137,8 +152,8 @@ class Adapter:
     def _note(self, fit: Fit, kind: str) -> None:
         require_determined(fit)
         self.latest = fit
-        if self.best is None or fit.predicted < self.best[1]:
-            self.best = fit.step.expansion, fit.predicted
+        if self.best is None or fit.predicted + self.unseen < self.best[1]:
+            self.best = fit.step.expansion, fit.predicted + self.unseen
         cells = [element.cell.degrees for element in fit.system.elements]
         report(f"{len(cells)} cells, error about {self.trust * fit.predicted:.0e}")
         logger.debug(

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -28,12 +29,12 @@ _SOFTENING = 10.0
 _LARGE = 2e7
 
 
-def check(coarse: Fit, tol: float) -> Checked:
+def check(coarse: Fit, tol: float, solver: Callable[..., Fit] = converge) -> Checked:
     """Solve again on the same cells with higher degrees."""
     system, expansion = System(coarse.system.slab, enriched(coarse)), coarse.step.expansion
     if system.entries() > _LARGE or not system.setup.budget.affords(2 * system.entries()):
         coarse.system.release()
-    fine = converge(system, expansion, tol, final=True)
+    fine = solver(system, expansion, tol, final=True)
     values = system.values(expansion)
     return Checked(coarse, fine, fine.step.jets[: len(values)] - values)
 
@@ -56,7 +57,16 @@ class Checked:
         coarse, fine = self.coarse.predicted, self.fine.predicted
         share = np.clip(_MARGIN * fine / coarse if coarse else 1.0, _LEAST_SHARE, _MOST_SHARE)
         measured = share * self.fine.relative(self.difference)
-        return max(math.hypot(measured, self._stubborn), _OVER_PREDICTED * fine)
+        return max(math.hypot(measured, self._stubborn), _OVER_PREDICTED * fine) + self.fine.bias
+
+    @property
+    def differences(self) -> Host:
+        """The relative difference of the two solves in each cell."""
+        system = self.fine.system
+        sizes = np.repeat(self.fine.sizes, [len(members) for members in system.setup.fields])
+        squares = ((self.difference / sizes[:, None]) ** 2).sum(axis=0) * system.gauge
+        starts = np.cumsum([0] + [len(element.points) for element in system.elements[:-1]])
+        return np.asarray(np.sqrt(np.add.reduceat(squares, starts)))
 
     @property
     def multiple(self) -> float:

@@ -93,7 +93,7 @@ def _joined(a: Tree[_Need], b: Tree[_Need], column: int, limits: Limits) -> _Nee
     start, wall, stop = a.window.lower[column], a.window.upper[column], b.window.upper[column]
     expected = a.window.between(column, wall, stop)
     aligned = np.array_equal([expected.lower, expected.upper], [b.window.lower, b.window.upper])
-    if not aligned or a.window.sides != b.window.sides:
+    if not aligned or (a.window.sides, a.window.zone) != (b.window.sides, b.window.zone):
         return None
     degrees = np.maximum(a.degrees, b.degrees)
     degrees[column] = max(

@@ -14,22 +14,37 @@ from rfsolve.errors import ProblemError
 from rfsolve.geometry.placement import Collocation, Sample
 from rfsolve.geometry.regions import Region
 from rfsolve.problem.rows import Relation, describe_point
+from rfsolve.problem.unknowns import Parameter, Unknown
 from rfsolve.symbolic.nodes import TIME, UNKNOWN, ZERO
 from rfsolve.symbolic.program import by_axis, stack
 
 # A sensitivity above this, beyond what small cells explain, is a null space.
 _FREE = 1e9
+# A Parameter that data of seven digits would leave wholly uncertain is not determined by them.
+_UNSEEN = 1e7
 
 
-def require_determined(fit: Fit) -> None:
+class FreeMultiplier(ProblemError):
+    """A constant can be added to an auxiliary unknown, as to the pressure in a closed flow."""
+
+    def __init__(self, unknown: Unknown) -> None:
+        super().__init__(f"{unknown} is not determined: a constraint is redundant or degenerate")
+        self.symbol = unknown.symbols[0]
+
+
+def require_determined(fit: Fit, is_final: bool = False) -> None:
     """Raise if the linearised equations leave some function free."""
     system, setup = fit.system, fit.system.setup
     scales = np.array([system.slab.scales[members].max() for members in setup.fields])
-    field = int((system.sensitivities / scales).argmax())
+    looseness = system.slab.pull * system.sensitivities / scales
+    field = int(looseness.argmax())
     window = system.slab.window
     narrowest = np.min([e.cell.window.upper - e.cell.window.lower for e in system.elements], axis=0)
     allowance = ((window.upper - window.lower) / narrowest).max() ** max(setup.orders.values())
-    if system.sensitivities[field] < _FREE * scales[field] * allowance:
+    is_free = looseness[field] >= _FREE * allowance
+    if is_free or is_final:
+        _require_fixed_parameters(fit, looseness, 1e-3 * looseness[field] if is_free else _UNSEEN)
+    if not is_free:
         return
     if system.slab.is_marching and not system.slab.is_brief and not missing_condition(setup):
         # It may be only the growth of an unstable solution.
@@ -37,6 +52,8 @@ def require_determined(fit: Fit) -> None:
     name = setup.problem.unknowns[field].name
     values = system.values(system.softest_mode(field))[setup.fields[field]]
     if np.ptp(values, axis=1).max() < 1e-3 * np.abs(values).max():
+        if setup.is_auxiliary[field]:
+            raise FreeMultiplier(setup.problem.unknowns[field])
         cause = (
             f"any constant can be added to {name}; pin its value with rf.on(domain.at(point), ...)"
         )
@@ -46,16 +63,35 @@ def require_determined(fit: Fit) -> None:
             f"{name} is free to change, most near {place}; a boundary condition is missing "
             "there, or the problem is at a resonance"
         )
+    if system.slab.objective:
+        cause = f"the observations do not fix {name}; add a condition, or a regulariser on it"
     raise ProblemError(
         f"the solution is not unique, as the conditions leave it undetermined: {cause}"
     )
+
+
+def _require_fixed_parameters(fit: Fit, looseness: Host, most: float) -> None:
+    setup = fit.system.setup
+    pairs = zip(setup.problem.unknowns, looseness.tolist(), strict=True)
+    free = [u.name for u, own in pairs if isinstance(u, Parameter) and own > most]
+    if free:
+        source = "observations" if fit.system.slab.objective else "conditions"
+        cause = (
+            "nothing that they say depends on it"
+            if len(free) == 1
+            else "only a combination matters"
+        )
+        raise ProblemError(
+            f"the solution is not unique, as the {source} cannot determine {' and '.join(free)} "
+            f"({cause}): give it a value, or add {source}"
+        )
 
 
 def missing_condition(setup: Setup) -> str:
     """What is wrong with the count of initial conditions, if anything."""
     needed = sum(setup.orders.get((symbol, TIME), 0) for symbol in setup.symbols)
     given = sum(any(p.instants() for p in r.region.patches) for r in setup.relations)
-    if given >= needed or TIME in setup.problem.periods:
+    if given >= needed or TIME in setup.problem.periods or setup.problem.measurements:
         return ""
     second = given and any(setup.orders.get((symbol, TIME), 0) > 1 for symbol in setup.symbols)
     advice = "give the initial velocity too" if second else "give each field's initial value"
@@ -113,7 +149,7 @@ def require_consistent(fit: Fit, tol: float) -> None:
     terms = (
         np.abs(state.factors) * (typical + np.abs(state.jets - means)[:, system.row_points])
     ).sum(axis=0)
-    measures = np.concatenate([element.measures for element in system.elements])[system.row_points]
+    measures = np.concatenate([e.measures[e.row_points] for e in system.elements])
     for number, relation in enumerate(system.slab.relations):
         rows = np.flatnonzero(system.row_relations == number)
         violations = np.abs(state.residuals[rows]) * measures[rows]
@@ -140,7 +176,7 @@ def require_covered(setup: Setup) -> None:
     The function that this leaves free may be too rough for the features to show it.
     """
     problem, extent = setup.problem, setup.extent
-    equations = [r for r in problem.relations if r.is_interior]
+    equations = [r for r in problem.relations if r.is_interior and not problem.measurements]
     if len(equations) != 1 or len(setup.symbols) != 1 or not extent.solid or len(extent.axes) < 2:
         return
     patches = problem.open_boundary()

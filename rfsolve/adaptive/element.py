@@ -8,6 +8,7 @@ import numpy as np
 
 from rfsolve.adaptive.joints import Joint
 from rfsolve.adaptive.mesh import Cell
+from rfsolve.adaptive.objective import objective_rows
 from rfsolve.adaptive.setup import Slab
 from rfsolve.arrays import Array, Host
 from rfsolve.geometry.placement import Sample, concatenate
@@ -15,6 +16,7 @@ from rfsolve.geometry.regions import Region
 from rfsolve.linalg.dense import DampedQR
 from rfsolve.linalg.tree import Block, Link
 from rfsolve.models.features import Table
+from rfsolve.problem.rows import Relation
 from rfsolve.results.expansion import Basis, JetPlan, Piece
 from rfsolve.symbolic.nodes import Jet, Symbol
 
@@ -55,6 +57,7 @@ class Element:
         self._qr: DampedQR | None = None
         self._block: Block | None = None
         self._coupled: tuple[list[Link], Array] = [], None
+        self._tied: list[Array] = []
 
     @property
     def entries(self) -> int:
@@ -76,6 +79,17 @@ class Element:
             start = sum(len(s.weights) for s in samples)
             spans[region] = slice(start, start + len(sample.weights))
             samples.append(sample)
+        self._spans = [spans[relation.region] for relation in slab.relations]
+        self._fixed_weights: dict[Relation, Host] = {}
+        self.targets = np.zeros(sum(span.stop - span.start for span in self._spans))
+        """What each row's residual should be: zero, but for measurements."""
+        for relation, weight in slab.objective.items():
+            sample, targets = objective_rows(slab, relation, self.cell)
+            start = sum(len(s.weights) for s in samples)
+            self._spans.append(slice(start, start + len(targets)))
+            self._fixed_weights[relation] = weight * sample.weights
+            self.targets = np.append(self.targets, targets)
+            samples.append(sample)
         if slab.handover:
             samples.append(
                 setup.interior.nodes(placement, window.between(0, *window.upper[[0, 0]]))
@@ -96,7 +110,6 @@ class Element:
             lasting = ((window.upper - window.lower) / sizes / _FLEETING)[1:].min(initial=1.0)
             ending = ending * slab.handover * lasting * sizes[0] / setup.volume
             self.gauge[len(self.gauge) - len(ending) :] = ending
-        self._spans = [spans[relation.region] for relation in slab.relations]
         self.row_points = np.concatenate([np.arange(s.start, s.stop) for s in self._spans])
         counts = [span.stop - span.start for span in self._spans]
         self.row_relations = np.repeat(np.arange(len(counts)), counts)
@@ -105,8 +118,12 @@ class Element:
     def tables(self) -> dict[Basis, Table]:
         """Each distinct basis at the points."""
         if not self._tables:
-            self._tables = {basis: basis.at(self.points) for basis in set(self.bases.values())}
+            self._tables = self.tables_at(self.points)
         return self._tables
+
+    def tables_at(self, points: Host) -> dict[Basis, Table]:
+        """Each distinct basis at any points."""
+        return {basis: basis.at(points) for basis in set(self.bases.values())}
 
     def piece(self, coefficients: Array, offsets: Mapping[Symbol, float]) -> Piece:
         """The functions that a column of coefficients stands for."""
@@ -137,15 +154,19 @@ class Element:
     def _row_blocks(self, factors: Host, weights: list[Array]) -> Iterator[Array]:
         setup, xp = self.slab.setup, self.slab.setup.backend.xp
         longest, row, pending = max(256, _BLOCK_ENTRIES // self.size), 0, []
-        for relation, span in zip(self.slab.relations, self._spans, strict=True):
+        relations = [*self.slab.relations, *self.slab.objective]
+        for relation, span in zip(relations, self._spans, strict=True):
             yielding = self.cell.is_singular and not relation.is_interior
             weight = relation.weight * (YIELDING if yielding else 1.0)
             for start in range(span.start, span.stop, longest):
                 count = min(longest, span.stop - start)
                 own = factors[:, row : row + count]
                 matrix = self._matrix(self._plan, own, self.tables, slice(start, start + count))
-                norms = xp.sqrt(xp.sum(matrix * matrix, axis=0))
-                weights.append(weight / xp.where(norms > 0, norms, 1.0))
+                if (fixed := self._fixed_weights.get(relation)) is None:
+                    norms = xp.sqrt(xp.sum(matrix * matrix, axis=0))
+                    weights.append(weight / xp.where(norms > 0, norms, 1.0))
+                else:
+                    weights.append(setup.backend.asarray(fixed[start - span.start :][:count]))
                 matrix *= weights[-1]
                 pending.append(matrix)
                 row += count
@@ -153,6 +174,21 @@ class Element:
                     setup.budget.require()
                     yield xp.concat(pending, axis=1).T
                     pending = []
+
+    def fitted(self, coefficients: Array) -> Array:
+        """The weighted rows, as factorised, times columns of coefficients."""
+        assert self._qr is not None
+        return self._qr.times(coefficients)
+
+    def summed_rows(self, factors: Host, tables: Mapping[Basis, Table], count: int) -> Array:
+        """So many rows, each the sum over every ``count``-th point, as unknowns by rows."""
+        xp, total = self.slab.setup.backend.xp, 0.0
+        step = count * max(1, _BLOCK_ENTRIES // (self.size * count))
+        for start in range(0, factors.shape[1], step):
+            points = slice(start, min(start + step, factors.shape[1]))
+            matrix = self._matrix(self._plan, factors[:, points], tables, points)
+            total += xp.sum(xp.reshape(matrix, (self.size, -1, count)), axis=1)
+        return total
 
     def _matrix(
         self, plan: JetPlan, factors: Host, tables: Mapping[Basis, Table], points: slice
@@ -176,14 +212,18 @@ class Element:
     def _scale(self, symbol: Symbol) -> float:
         return float(self.slab.scales[self.slab.setup.symbols.index(symbol)])
 
-    def block(self, joints: Sequence[Joint], probe: Link) -> Block:
-        """The factorised rows with their coupling to the joints and the probe."""
+    def block(self, joints: Sequence[Joint], ties: Mapping[Link, Array], probe: Link) -> Block:
+        """The factorised rows with their coupling to the joints, the probe and some ties."""
         assert self._qr is not None
         links: list[Link] = [*joints, probe]
         if links != self._coupled[0]:
             self._coupled, self._block = (links, self._coupling(joints)), None
+        if list(map(id, ties.values())) != list(map(id, self._tied)):
+            self._tied, self._block = list(ties.values()), None
         if self._block is None:
-            self._block = Block(self._qr, *self._coupled)
+            parts, xp = [self._coupled[1], *self._tied], self.slab.setup.backend.xp
+            coupling = xp.concat(parts, axis=1) if ties else parts[0]
+            self._block = Block(self._qr, [*links, *ties], coupling)
             self.slab.setup.budget.hold(self._block, 2 * self.size * self._block.reach.shape[0])
         return self._block
 
@@ -208,8 +248,7 @@ class Element:
         factors = np.zeros((len(plan.jets), len(points)))
         terms = np.repeat([plan.jets.index(jet) for jet, _, _ in runs], counts)
         factors[terms, np.arange(len(points))] = np.repeat([w for _, _, w in runs], counts)
-        tables = {basis: basis.at(points) for basis in set(self.bases.values())}
-        matrix = self._matrix(plan, factors, tables, slice(None))
+        matrix = self._matrix(plan, factors, self.tables_at(points), slice(None))
 
         columns: dict[Link, Array] = {}
         start = 0
@@ -218,9 +257,14 @@ class Element:
             start += joint.size
         signs = np.zeros((len(setup.symbols), _PROBE_POINTS, len(setup.fields), PROBES))
         for field, members in enumerate(setup.fields):
-            signs[members, :, field] = setup.rng.choice(
-                [-1.0, 1.0], (len(members), _PROBE_POINTS, PROBES)
-            )
+            if setup.varies[field]:
+                shape = len(members), _PROBE_POINTS, PROBES
+                signs[members, :, field] = setup.rng.choice([-1.0, 1.0], shape)
+                continue
+            # A number is probed exactly, since its standard error comes from this.
+            for part, member in enumerate(members):
+                share = np.sqrt(len(members) * total / _PROBE_POINTS)
+                signs[member, :, field, part :: len(members)] = share
         mixing = backend.asarray(signs.reshape(len(points) - start, -1) / np.sqrt(PROBES))
         return backend.xp.concat(
             [*columns.values(), backend.matmul(matrix[:, start:], mixing)], axis=1

@@ -9,23 +9,31 @@ import numpy as np
 
 from rfsolve.adaptive.mesh import Cell
 from rfsolve.adaptive.setup import Setup
-from rfsolve.arrays import Host
 from rfsolve.geometry.partition import Window
+from rfsolve.geometry.placement import Sample
+from rfsolve.geometry.surfaces import Surface
 from rfsolve.linalg.tree import Link
 from rfsolve.results.expansion import Basis
 from rfsolve.symbolic.nodes import TIME, Jet, Symbol
 
 
 class Contact(NamedTuple):
-    """Two cells whose walls across a column touch, or are the two ends of a period."""
+    """Two cells that meet at a surface, or at walls across a column: maybe a period's two ends."""
 
     below: Cell
     above: Cell
-    column: int
+    divider: int | Surface
+
+    @property
+    def is_interface(self) -> bool:
+        """Whether the equations may jump here."""
+        return self.below.window.zone != self.above.window.zone
 
 
 def contacts(setup: Setup, cells: Sequence[Cell]) -> Iterator[Contact]:
-    """The pairs of cells whose boxes share part of a wall."""
+    """The pairs of cells whose boxes share part of a wall, or overlap across an interface."""
+    if len(cells) == 1 and not setup.problem.periods:
+        return
     lower, upper = (np.array([getattr(c.window, end) for c in cells]) for end in ("lower", "upper"))
     for column, axis in enumerate(setup.extent.axes):
         starts = lower[:, column]
@@ -38,7 +46,17 @@ def contacts(setup: Setup, cells: Sequence[Cell]) -> Iterator[Contact]:
         shared = np.minimum(upper[below], upper[above]) > np.maximum(lower[below], lower[above])
         shared[:, column] = True
         for i, j in np.c_[below, above][shared.all(axis=1)].tolist():
-            yield Contact(cells[i], cells[j], column)
+            contact = Contact(cells[i], cells[j], column)
+            if axis != TIME or not contact.is_interface:
+                yield contact
+    for i, cell in enumerate(cells):
+        if cell.window.sides:
+            overlapping = (np.minimum(upper[i], upper) > np.maximum(lower[i], lower)).all(axis=1)
+            for other in (cells[j] for j in np.flatnonzero(overlapping).tolist()):
+                pairs = zip(cell.window.sides, other.window.sides, strict=False)
+                surface, is_above = next((own for own, its in pairs if own != its), (0, True))
+                if not is_above and cell.window.zone != other.window.zone:
+                    yield Contact(cell, other, surface)
 
 
 class Joint(Link):
@@ -48,13 +66,11 @@ class Joint(Link):
         self, setup: Setup, contact: Contact, bases: tuple[Mapping[Symbol, Basis], ...]
     ) -> None:
         below, above, column = contact
+        assert isinstance(column, int)
         axis = setup.extent.axes[column]
         self.cells = below, above
-        points = _face_points(setup, contact)
-        self.points = points, points.copy()
+        self.points = tuple(sample.points for sample in face_sample(setup, contact))
         """The points as each of the two cells sees them."""
-        self.points[0][:, column] = below.window.upper[column]
-        self.points[1][:, column] = above.window.lower[column]
         # A symbol that does not vary along the axis must simply agree.
         self.jets = [
             Jet(symbol, (axis,) * order)
@@ -63,21 +79,37 @@ class Joint(Link):
         ]
         norms = [[side[j.symbol].magnitudes((j.axes,))[0] for side in bases] for j in self.jets]
         self.weights = 1 / np.linalg.norm(np.reshape(norms, (-1, 2)), axis=1)
-        super().__init__(len(self.jets) * len(points), 1 if below is above else 2)
+        super().__init__(len(self.jets) * len(self.points[0]), 1 if below is above else 2)
 
 
-def _face_points(setup: Setup, contact: Contact) -> Host:
-    (below, above, column), solid = contact, setup.extent.solid
+def face_sample(setup: Setup, contact: Contact) -> tuple[Sample, Sample]:
+    """The points of a contact as the cells below and above see them, with outward normals."""
+    (below, above, divider), extent = contact, setup.extent
     a, b = below.window, above.window
-    position = a.upper[column]
-    if solid and position != b.lower[column] and setup.extent.axes[column] != TIME:
-        # A periodic face is on the boundary: take the domain's section just inside it.
-        position -= 16 * solid.gap
-    overlap = Window(np.maximum(a.lower, b.lower), np.minimum(a.upper, b.upper), a.sides + b.sides)
+    sides = tuple(side for side in a.sides + b.sides if side[0] is not divider)
+    overlap = Window(np.maximum(a.lower, b.lower), np.minimum(a.upper, b.upper), sides)
     # A part of a wall needs nodes in proportion to the root of its share.
     widths = np.maximum(overlap.upper - overlap.lower, 0)
     degrees = np.maximum(
         *(c.degrees * np.sqrt(widths / (c.window.upper - c.window.lower)) for c in (below, above))
     )
     placement = setup.collocation(np.ceil(degrees).astype(int).tolist(), spare=False)
-    return setup.interior.nodes(placement, overlap.between(column, position, position)).points
+    if isinstance(divider, Surface):
+        points, weights, normals = setup.interior.patches[0].interface(divider, placement, overlap)
+        assert normals is not None
+        return Sample(points, weights, normals), Sample(points, weights, -normals)
+    position = a.upper[divider]
+    if extent.solid and position != b.lower[divider] and extent.axes[divider] != TIME:
+        # A periodic face is on the boundary: take the domain's section just inside it.
+        position -= 16 * extent.solid.gap
+    points, weights, _ = setup.interior.nodes(
+        placement, overlap.between(divider, position, position)
+    )
+    normals, opposite = np.zeros_like(points), points.copy()
+    points[:, divider], opposite[:, divider], normals[:, divider] = (
+        a.upper[divider],
+        b.lower[divider],
+        1,
+    )
+    normals = normals[:, extent.has_time :]
+    return Sample(points, weights, normals), Sample(opposite, weights, -normals)

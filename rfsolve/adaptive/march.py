@@ -39,7 +39,12 @@ _LOST, _EXPLOSIVE = 0.3, 30.0
 def can_march(setup: Setup) -> bool:
     """Whether the problem is one of initial values, so that no time depends on a later one."""
     span = setup.extent.span
-    if span is None or TIME in setup.problem.periods or not setup.is_swept:
+    if (
+        span is None
+        or TIME in setup.problem.periods
+        or not setup.is_swept
+        or setup.problem.measurements
+    ):
         return False
     instants = {t for r in setup.relations for patch in r.region.patches for t in patch.instants()}
     return instants == {span[0]} and all(TIME in symbol.axes for symbol in setup.symbols)
@@ -159,7 +164,7 @@ class March:
                 rows, jet = system.row_relations == number, system.slab.relations[number].jets[0]
                 points = system.points[system.row_points[rows]]
                 targets[rows] = Sum(self._errors[-1]).jets([jet.payload], points)[0]
-            carried = system.respond(targets, {})[0]
+            carried = system.respond(system.weighted(targets), {})[0]
             error = error + system.values(carried)
         self._errors.append([*checked.error_terms, carried])
         self._squared_errors += system.norms(error, system.shares) ** 2

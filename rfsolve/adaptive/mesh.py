@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
@@ -22,6 +23,8 @@ from rfsolve.symbolic.nodes import TIME
 _SNAP_MARGIN = 0.12
 # Cells narrower than this many slacks of the boundary cannot be told from it.
 _NARROWEST = 4
+# The box of an inclusion is wider by this fraction, so that its walls do not touch the interface.
+_PADDING = 0.02
 
 
 @dataclass(frozen=True, eq=False)
@@ -78,6 +81,60 @@ def _bisect(setup: Setup, column: int, fraction: float, cell: Cell) -> Mesh:
     if len(corners):
         position = corners[np.abs(corners - position).argmin()]
     return _divide(setup, cell, Wall(column, float(position)))
+
+
+def zoned(setup: Setup, cell: Cell) -> Mesh:
+    """Divide a cell along the interfaces, so that the equations are smooth in each part."""
+    if not setup.materials.surfaces:
+        return cell
+    numbers = itertools.count()
+    return map_leaves(
+        _along_interfaces(setup, cell),
+        lambda part: replace(part, window=replace(part.window, zone=next(numbers))),
+    )
+
+
+def _along_interfaces(setup: Setup, cell: Cell) -> Mesh:
+    window, timed = cell.window, setup.extent.has_time
+    space, used = window.space(timed), dict(window.sides)
+    inset = 4 * setup.extent.solid.gap if setup.extent.solid else 0.0
+    surfaces = [
+        s
+        for s in setup.materials.surfaces
+        if s not in used
+        and (s.lower < space.upper - inset).all()
+        and (s.upper > space.lower + inset).all()
+    ]
+    walls = sorted(
+        Wall(s.axis + timed, float(s.point[s.axis]))
+        for s in surfaces
+        if isinstance(s, Plane) and s.axis is not None
+    )
+    # Walls first, since they leave whole boxes; from the middle, which keeps the tree shallow.
+    dividers: list[Divider] = [*walls[len(walls) // 2 :], *walls[: len(walls) // 2]]
+    dividers += (s for s in surfaces if not isinstance(s, Plane) or s.axis is None)
+    for divider in dividers:
+        setup.budget.require()
+        if isinstance(parts := _divide(setup, cell, divider), Split):
+            if not isinstance(divider, Wall):
+                parts = map_leaves(parts, partial(_fitted, setup))
+            return map_leaves(parts, partial(_along_interfaces, setup))
+    return cell
+
+
+def _fitted(setup: Setup, cell: Cell) -> Mesh:
+    """Boxes close around the parts of a cell, which an inclusion may fill only a little of."""
+    window, timed = cell.window, setup.extent.has_time
+    for column in range(timed, len(window.lower)):
+        stretches = section(setup, window).stretches(column - timed)
+        if len(stretches) > 1:
+            wall = Wall(column, float(stretches[0, 1] + stretches[1, 0]) / 2)
+            return map_leaves(_divide(setup, cell, wall), partial(_fitted, setup))
+        start, stop = stretches[0] + _PADDING * np.ptp(stretches) * np.array([-1, 1])
+        window = window.between(
+            column, max(start, window.lower[column]), min(stop, window.upper[column])
+        )
+    return replace(cell, window=window)
 
 
 def separate(setup: Setup, cell: Cell) -> Mesh:

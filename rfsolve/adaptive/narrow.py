@@ -105,8 +105,8 @@ def missed_by(fit: Fit) -> bool:
     """Audit a fit's residual at many points where the data are opaque, and post the surprises."""
     system, slab, found = fit.system, fit.system.slab, False
     for number, relation in enumerate(slab.relations):
-        rows = system.row_relations == number
-        if not rows.any() or not any(
+        rows = np.flatnonzero(system.row_relations == number)
+        if not len(rows) or not any(
             isinstance(n.op, HostFunction) for n in nodes.walk([relation.residual])
         ):
             continue

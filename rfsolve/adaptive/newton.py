@@ -37,6 +37,8 @@ class Fit:
     step: Step
     start: Host
     """The jets that the iteration began from."""
+    bias: float = 0.0
+    """The relative error that observations cause by bending the equations."""
 
     @cached_property
     def pieces(self) -> list[Piece]:
@@ -50,17 +52,25 @@ class Fit:
 
     @cached_property
     def _rows(self) -> tuple[Host, Host]:
-        """The squared residual and influence of each row of the cells, then of the joints."""
-        residuals = np.concatenate([self.step.residuals, self.step.jumps])
-        return residuals**2, (self.system.influence / self.sizes**2).max(axis=1)
+        """The squared residual and influence of each row of the cells, then of the links."""
+        squares = np.concatenate([self.step.residuals, self.step.jumps]) ** 2
+        influence = (self.system.influence / self.sizes**2).max(axis=1)
+        if self.system.slab.objective:
+            # A misfit to measurements is no error of the solver's.
+            fitted = np.flatnonzero(self.system.is_objective)
+            squares[fitted] = influence[fitted] = 0.0
+        return squares, influence
 
     def _by_cell(self, values: Host) -> Host:
-        """Sum over each cell's rows; a joint's count half for each side."""
+        """Sum over each cell's rows, and its equal share of its links'."""
         system, count = self.system, len(self.system.elements)
-        own, shared = np.split(values, [len(system.row_cells)])
-        sides = np.repeat(system.joint_cells, [joint.size for joint in system.joints], axis=0)
-        halves = np.bincount(sides.ravel(), np.repeat(shared / 2, 2), count)
-        return np.asarray(halves + np.bincount(system.row_cells, own, count))
+        sums = np.bincount(system.row_cells, values[: len(system.row_cells)], count)
+        if links := system.links:
+            sides = [len(link.cells) for link in links]
+            shares = np.add.reduceat(values, [link.rows.start for link in links]) / sides
+            cells = [cell for link in links for cell in link.cells]
+            sums += np.bincount(cells, shares.repeat(sides), count)
+        return sums
 
     @cached_property
     def indicators(self) -> Host:
@@ -75,18 +85,19 @@ class Fit:
         return np.asarray(np.sqrt(self._by_cell(residuals) * self._by_cell(influence)))
 
     def residuals_in(self, number: int) -> tuple[Host, Host]:
-        """The points and squared residuals of a cell's rows and of its joints'."""
+        """The points and squared residuals of a cell's rows and of its faces'."""
         system, element = self.system, self.system.elements[number]
         points, squares = (
             [element.points[element.row_points]],
             [self._rows[0][system.row_spans[number]]],
         )
-        starts = np.cumsum([len(system.row_cells)] + [joint.size for joint in system.joints])
-        for index, side in np.argwhere(system.joint_cells == number).tolist():
-            joint = system.joints[index]
-            points.append(joint.points[side])
-            rows = self._rows[0][starts[index] : starts[index + 1]]
-            squares.append(rows.reshape(len(joint.jets), -1).sum(axis=0))
+        for link in (link for link in system.links if number in link.cells):
+            rows = self._rows[0][link.rows]
+            for cell, seen in zip(link.cells, link.points, strict=True):
+                # An integral's residual has no place.
+                if cell == number and len(seen) <= len(rows):
+                    points.append(seen)
+                    squares.append(rows.reshape(-1, len(seen)).sum(axis=0))
         return np.concatenate(points), np.concatenate(squares)
 
     @property
@@ -114,9 +125,9 @@ class Fit:
         """The equation and point with the greatest residual in the cell that matters most."""
         system = self.system
         span = system.row_spans[int(self.indicators.argmax())]
-        row = span.start + int(np.abs(self.step.residuals[span]).argmax())
+        row = span.start + int(self._rows[0][span].argmax())
         point = describe_point(system.setup.extent, system.points[system.row_points[row]])
-        return f"{system.slab.relations[system.row_relations[row]]}, near {point}"
+        return f"{system.relations[system.row_relations[row]]}, near {point}"
 
 
 def converge(system: System, start: Functions, accuracy: float, final: bool = False) -> Fit:
@@ -125,7 +136,7 @@ def converge(system: System, start: Functions, accuracy: float, final: bool = Fa
     Unless the fit is ``final``, it is enough to get below the mesh's own error.
     """
     state = system.linearise(initial := system.sample(start))
-    if not _is_finite(state):
+    if not is_finite(state):
         raise Diverged("the equations are NaN or infinite at the start: give the field a guess")
     # A slab that takes many steps is better shortened.
     steps = _MOST_SLAB_STEPS if system.slab.is_marching else _MOST_STEPS
@@ -136,11 +147,11 @@ def converge(system: System, start: Functions, accuracy: float, final: bool = Fa
         if system.is_linear:
             return fit
         reached = system.linearise(fit.step.jets)
-        defect = _norm(system.weights * reached.residuals - fit.step.residuals)
-        floor = _norm(fit.step.residuals, fit.step.jumps)
+        defect = norm(system.weighted(reached.residuals) - fit.step.residuals)
+        floor = norm(fit.step.residuals, fit.step.jumps)
         next_step = defect * (system.sensitivities / fit.sizes).max()
         left = min(next_step, fit.relative(reached.jets - state.jets))
-        if _is_finite(reached) and (left <= accuracy / 10 or defect <= _ENOUGH[final] * floor):
+        if is_finite(reached) and (left <= accuracy / 10 or defect <= _ENOUGH[final] * floor):
             return fit
         if found := _search(fit, state, jumps, reached):
             length, state, jumps = found
@@ -148,7 +159,7 @@ def converge(system: System, start: Functions, accuracy: float, final: bool = Fa
             break
         contracting = found and length == 1 and defect < _CONTRACTION * last_defect
         staleness, last_defect = _STALENESS if contracting else 0.0, defect
-    if not final and _norm(system.weights * state.residuals, jumps) <= 3 * floor:
+    if not final and norm(system.weighted(state.residuals), jumps) <= 3 * floor:
         # The mesh is too coarse to tell whether there is a solution; refining it will.
         return fit
     raise Diverged(f"Newton's method did not converge in {fit.worst_place()}")
@@ -159,22 +170,24 @@ def _search(
 ) -> tuple[float, Linearisation, Host] | None:
     """Halve a step until it lowers the residual: its length, and the state and jumps there."""
     system, step, length = fit.system, fit.step, 1.0
-    before = _norm(system.weights * state.residuals, jumps)
-    floor = _norm(step.residuals, step.jumps)
+    before = norm(system.weighted(state.residuals), jumps)
+    floor = norm(step.residuals, step.jumps)
     while length >= _SHORTEST_STEP:
         trial_jumps = jumps + length * (step.jumps - jumps)
-        after = _norm(system.weights * trial.residuals, trial_jumps)
+        after = norm(system.weighted(trial.residuals), trial_jumps)
         # A start from a finer mesh may be better than this one can do.
-        if _is_finite(trial) and after <= max((1 - length / 10) * before, 1.5 * floor):
+        if is_finite(trial) and after <= max((1 - length / 10) * before, 1.5 * floor):
             return length, trial, trial_jumps
         length /= 2
         trial = system.linearise(state.jets + length * (step.jets - state.jets))
     return None
 
 
-def _norm(*parts: Host) -> float:
+def norm(*parts: Host) -> float:
+    """The norm of some vectors taken as one."""
     return float(np.sqrt(sum((part**2).sum() for part in parts)))
 
 
-def _is_finite(state: Linearisation) -> bool:
+def is_finite(state: Linearisation) -> bool:
+    """Whether no row is NaN or infinite."""
     return bool(np.isfinite(state.residuals).all() and np.isfinite(state.factors).all())

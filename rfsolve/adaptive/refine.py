@@ -106,7 +106,7 @@ class _Round:
             self.changes[cell] = apart
             return
         decay = measure_decay(fit, number)
-        around = system.joint_cells[(system.joint_cells == number).any(axis=1)]
+        around = system.neighbours[(system.neighbours == number).any(axis=1)]
         if decay.tails.max() < _POLLUTED * self._tails[around].max(initial=0):
             return
         error = float(fit.indicators[number])

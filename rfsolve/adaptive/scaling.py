@@ -5,33 +5,39 @@ Rows have unit norm, so a field that is scaled too small vanishes from the equat
 
 import numpy as np
 
-from rfsolve.adaptive.newton import Fit
 from rfsolve.adaptive.system import System
 from rfsolve.arrays import Host
 from rfsolve.results.expansion import Functions
 
 # Scales that are out by less than this cost no digit that matters.
 _SLACK = 30.0
+# A typical field turns by so many radians across its domain.
+_WAVENUMBER = 3.0
 
 
 def balance(system: System, start: Functions) -> None:
     """Set the slab's scales so that the fields weigh about the same in equations they share."""
-    weights = _weights(system, system.linearise(system.sample(start)).factors)
+    system.slab.balance = _balanced(system, system.linearise(system.sample(start)).factors)
+    system.slab.scales = _by_symbol(system, system.slab.balance)
+
+
+def _balanced(system: System, factors: Host) -> Host:
+    weights = _weights(system, factors)
     relations, fields = np.nonzero(weights > 0)
     # Least squares in the logarithms, with one more unknown for the size of each relation.
     design = np.hstack([np.eye(weights.shape[1])[fields], np.eye(len(weights))[relations]])
     logarithms = np.linalg.lstsq(design, -np.log(weights[relations, fields]))[0]
-    system.slab.balance = np.exp(logarithms[: weights.shape[1]])
-    system.slab.scales = _by_symbol(system, system.slab.balance)
+    return np.asarray(np.exp(logarithms[: weights.shape[1]]))
 
 
-def rescale(fit: Fit) -> bool:
+def rescale(system: System, jets: Host) -> bool:
     """Set the slab's scales to the fields' sizes if they are far out, and say whether they were."""
-    system = fit.system
     if len(system.setup.fields) == 1:
         return False
-    sizes = _by_symbol(system, fit.sizes)
-    ratios = sizes / system.slab.scales
+    if not system.is_linear and not system.slab.is_marching:
+        # A Parameter may have moved by many orders, and with it what counts as zero.
+        system.slab.balance = _balanced(system, system.linearise(jets).factors)
+    ratios = _by_symbol(system, system.sizes(jets)) / system.slab.scales
     if ratios.max() < _SLACK * ratios.min():
         return False
     system.slab.scales = system.slab.scales * ratios
@@ -40,9 +46,13 @@ def rescale(fit: Fit) -> bool:
 
 def _weights(system: System, factors: Host) -> Host:
     """The norm of each field's part of each relation's rows."""
-    norms = np.abs(factors) * (system.elements[0].magnitudes())[:, None]
+    # In the unit of the whole slab, whatever the scales and the cells are now.
+    window, axes = system.slab.window, system.setup.extent.axes
+    rates = dict(zip(axes, _WAVENUMBER / (window.upper - window.lower), strict=True))
+    magnitudes = [np.prod([rates[axis] for axis in jet.axes]) for jet in system.plan.jets]
+    norms = np.abs(factors) * np.array(magnitudes)[:, None]
     owners = [jet.symbol.owner for jet in system.plan.jets]
-    weights = np.zeros((len(system.slab.relations), len(system.setup.fields)))
+    weights = np.zeros((len(system.relations), len(system.setup.fields)))
     for field, unknown in enumerate(system.setup.problem.unknowns):
         rows = norms[[owner is unknown for owner in owners]].sum(axis=0)
         np.maximum.at(weights[:, field], system.row_relations, np.nan_to_num(rows))

@@ -8,10 +8,11 @@ import numpy as np
 
 from rfsolve.adaptive.budget import Budget
 from rfsolve.adaptive.degrees import degree_limits
+from rfsolve.adaptive.materials import Materials
 from rfsolve.arrays import Host, measured_against
 from rfsolve.backend import Backend
 from rfsolve.geometry.partition import Window
-from rfsolve.geometry.placement import Collocation, Random, Sample
+from rfsolve.geometry.placement import Collocation, Quadrature, Random, Sample
 from rfsolve.geometry.regions import Region
 from rfsolve.geometry.sweep import MOST_SWEPT_DIMENSIONS
 from rfsolve.models.features import Features
@@ -26,6 +27,8 @@ _ZERO_FIELD = 1e-7
 _TINY = 1e-100
 # A slab shorter than this fraction of the span is not judged as a problem of its own.
 _BRIEF = 1e-3
+# For the data and the curved panels in an integral.
+_SPARE_GAUSS_NODES = 8
 
 
 class Setup:
@@ -51,19 +54,28 @@ class Setup:
         self._skew = self.rng.uniform(0.03, 0.12)
 
         # Panels end at the data's jumps and kinks, so that even a thin layer gets nodes.
-        residuals = [relation.residual for relation in problem.relations]
-        self.interior = problem.domain.interior.cut_at(residuals)
+        stated = [*problem.relations, *problem.totals, *problem.penalties]
+        cuts = [relation.residual for relation in stated]
+        cuts += (p.mask for r in problem.relations if r.is_interior for p in r.region.patches)
+        self.interior = problem.domain.interior.cut_at(cuts)
         regions = {problem.domain.interior: self.interior}
-        for relation in problem.relations:
-            regions.setdefault(relation.region, relation.region.cut_at(residuals))
-        self.relations = [
-            Relation(regions[r.region], r.residual, r.label) for r in problem.relations
-        ]
+        for relation in stated:
+            regions.setdefault(relation.region, relation.region.cut_at(cuts))
+        self.materials = Materials(
+            self.interior, problem.relations, problem.penalties, self.symbols
+        )
+        self.relations, self.totals, self.penalties = (
+            [Relation(regions[r.region], self.materials.on_boundary(r), r.label) for r in own]
+            for own in (problem.relations, problem.totals, problem.penalties)
+        )
         self.orders = {
             (symbol, axis): problem.order(symbol, axis)
             for symbol in self.symbols
             for axis in symbol.axes
         }
+        self.is_auxiliary = np.array([unknown.is_auxiliary for unknown in problem.unknowns])
+        self.varies = np.array([bool(unknown.symbols[0].axes) for unknown in problem.unknowns])
+        """Which unknowns are functions, not numbers."""
         self.fields = [[self.symbols.index(s) for s in u.symbols] for u in problem.unknowns]
         """For each unknown, the positions of its symbols."""
         pilot = self.collocation([8] * len(self.extent.axes))
@@ -117,6 +129,19 @@ class Slab:
     """Points on narrow features of the data, which every mesh collocates."""
     balance: Host | float = 1.0
     """For each unknown, a size at which it weighs as much as the others in their equations."""
+    totals: list[Relation] = field(default_factory=list)
+    """Relations that hold when integrated over space."""
+    thoroughness: int = 1
+    """How many times the usual Gauss nodes the integrals need."""
+    objective: dict[Relation, float] = field(default_factory=dict)
+    """Measurements and penalties, which are only minimised, and the weights of their rows."""
+    pull: float = 1.0
+    """The norm of all the measurements' rows together."""
+
+    def quadrature(self, degrees: tuple[int, ...]) -> Quadrature:
+        """A rule for integrals of functions that are resolved by these degrees."""
+        spatial = degrees[self.setup.extent.has_time :] or degrees
+        return Quadrature(self.thoroughness * (max(spatial) // 2 + _SPARE_GAUSS_NODES))
 
     @property
     def is_brief(self) -> bool:
@@ -128,5 +153,7 @@ class Slab:
         """What the fields' errors are relative to: their deviations, unless they have none."""
         sizes = measured_against(deviations, norms)
         natural = self.balance * (sizes / self.balance).max()
-        sizes = np.where(sizes > _ZERO_FIELD * natural, sizes, natural)
+        # A mean or a multiplier matters only through the fields.
+        least = np.where(self.setup.is_auxiliary, 1.0, _ZERO_FIELD) * natural
+        sizes = np.where(sizes > least, sizes, natural)
         return np.asarray(np.maximum(sizes, self.least_sizes) + _TINY)

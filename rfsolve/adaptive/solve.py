@@ -10,20 +10,29 @@ import numpy as np
 from rfsolve.adaptive.adapt import Adapter
 from rfsolve.adaptive.budget import Budget, Stuck
 from rfsolve.adaptive.continuation import solve_or_continue
-from rfsolve.adaptive.diagnosis import missing_condition, require_compatible, require_covered
+from rfsolve.adaptive.diagnosis import (
+    FreeMultiplier,
+    missing_condition,
+    require_compatible,
+    require_covered,
+)
+from rfsolve.adaptive.inverse import Fitter
 from rfsolve.adaptive.march import March, can_march
 from rfsolve.adaptive.mesh import tight_window
 from rfsolve.adaptive.narrow import post_sentinels
+from rfsolve.adaptive.ritz import Landscape
 from rfsolve.adaptive.scaling import balance
 from rfsolve.adaptive.setup import Setup, Slab
-from rfsolve.adaptive.start import starting_point
-from rfsolve.adaptive.survey import first_cell, surveyed
+from rfsolve.adaptive.start import completed, starting_point
+from rfsolve.adaptive.survey import first_cell, first_mesh
 from rfsolve.adaptive.system import System
 from rfsolve.arrays import finite_number, whole_number
 from rfsolve.backend import Backend, get_backend
 from rfsolve.errors import ConvergenceError, ProblemError
 from rfsolve.models.activations import get_activation
 from rfsolve.problem.problem import Problem
+from rfsolve.problem.rows import Relation
+from rfsolve.problem.variation import Lagrangian
 from rfsolve.progress import showing
 from rfsolve.results.expansion import Expansion, Functions
 from rfsolve.results.solution import Solution, Stats
@@ -36,6 +45,8 @@ DEFAULT_MAX_TIME = 300.0
 DEFAULT_MAX_MEMORY = 12e9
 # Passes through time, each tighter by what the last one missed.
 _MOST_PASSES = 4
+# Descents from a stationary point of an energy that turns out to be a saddle.
+_MOST_DESCENTS = 4
 
 
 def solve(
@@ -86,9 +97,9 @@ def solve(
         )
     if activation is not None:
         get_activation(activation)
-    _require_supported(problem)
+    is_variational = bool(problem.energies) and not problem.measurements
     setup = Setup(
-        problem,
+        Lagrangian(problem).stationary() if is_variational else problem,
         get_backend(backend),
         # Sines measured as fast as the others or faster, on smooth and on sharp problems.
         activation or "sin",
@@ -104,6 +115,8 @@ def solve(
     run = _Run(setup, _guesses(problem, guess))
     try:
         with np.errstate(all="ignore"), showing("solve", progress):
+            if is_variational:
+                return run.minimise(problem, tol)
             return run.march(tol) if can_march(setup) else run.at_once(tol)
     except Stuck as stuck:
         failure = run.failure(tol, stuck)
@@ -117,7 +130,12 @@ class _Run:
         self._setup, self._guesses, self._adapter = setup, guesses, Adapter()
         window = tight_window(setup)
         self._slab = Slab(
-            setup, window, setup.relations, np.ones(len(setup.symbols)), np.zeros(len(setup.fields))
+            setup,
+            window,
+            setup.relations,
+            np.ones(len(setup.symbols)),
+            np.zeros(len(setup.fields)),
+            totals=setup.totals,
         )
         self._cell = first_cell(setup, window)
         self._marches: list[March] = []
@@ -130,18 +148,50 @@ class _Run:
 
     def at_once(self, tol: float) -> Solution:
         post_sentinels(self._slab)
-        start = self._start()
-        checked = solve_or_continue(
-            self._adapter, self._slab, surveyed(self._setup, self._cell), start, tol
-        )
-        return self._solution(checked.fine.step.expansion, checked.error, checked.error_terms)
+        mesh, standard_errors = first_mesh(self._setup, self._cell), None
+        if self._setup.problem.measurements:
+            self._adapter = fitter = Fitter(self._slab, self._guesses)
+            checked = fitter.fit(mesh, tol)
+            standard_errors = fitter.noise.standard_errors(checked.fine)
+        else:
+            checked = solve_or_continue(self._adapter, self._slab, mesh, self._start(), tol)
+        expansion = checked.fine.step.expansion
+        return self._solution(expansion, checked.error, checked.error_terms, standard_errors)
+
+    def minimise(self, energy: Problem, tol: float) -> Solution:
+        """Solve the equations of an energy from the bottom of a valley, until that is a minimum."""
+        slab, setup = self._slab, self._setup
+        post_sentinels(slab)
+        start, mesh = self._start(), first_mesh(setup, self._cell)
+        must_descend = not all(r.is_linear for r in [*slab.relations, *slab.totals])
+        for _ in range(_MOST_DESCENTS):
+            if must_descend:
+                lowest = Landscape(setup, energy, slab.window, start).lowest()
+                start = completed(slab, self._cell, lowest, energy.symbols)
+            try:
+                checked = solve_or_continue(self._adapter, slab, mesh, start, tol)
+            except FreeMultiplier as free:
+                if not free.symbol.axes:
+                    raise
+                place = setup.problem.domain.at(setup.extent.somewhere[None])
+                slab.relations = [
+                    *slab.relations,
+                    Relation(place, nodes.jet(free.symbol), "a gauge"),
+                ]
+                continue
+            start = checked.fine.step.expansion
+            if not Landscape(setup, energy, slab.window, start).is_saddle():
+                return self._solution(start, checked.error, checked.error_terms)
+            if not must_descend:
+                raise ProblemError("the energy has no minimum: it falls without bound")
+        raise Stuck("only saddles of the energy were found: give the field a guess near a minimum")
 
     def march(self, tol: float) -> Solution:
         start, local = self._start(), tol
         for _ in range(_MOST_PASSES):
             march = March(self._slab, self._adapter)
             self._marches.append(march)
-            march.run(surveyed(self._setup, self._cell), start, local)
+            march.run(first_mesh(self._setup, self._cell), start, local)
             if march.is_finished and march.error() <= tol:
                 return self._solution(march.expansion(), march.error(), march.error_terms())
             last = local
@@ -152,7 +202,11 @@ class _Run:
         raise Stuck("errors grow too fast in time for float64: loosen tol, or shorten the span")
 
     def _solution(
-        self, expansion: Expansion | None, error: float, errors: Sequence[Expansion] = ()
+        self,
+        expansion: Expansion | None,
+        error: float,
+        errors: Sequence[Expansion] = (),
+        standard_errors: dict[str, float] | None = None,
     ) -> Solution:
         assert expansion is not None
         setup, problem = self._setup, self._setup.problem
@@ -167,6 +221,7 @@ class _Run:
             error,
             problem.has_cutoff,
             errors,
+            standard_errors,
         )
 
     def failure(self, tol: float, stuck: Stuck) -> ConvergenceError:
@@ -207,16 +262,3 @@ def _guesses(problem: Problem, earlier: Solution | None) -> dict[Symbol, Node]:
         elif unknown.guess is not None:
             guesses |= unknown.by_symbol(unknown.guess)
     return guesses
-
-
-def _require_supported(problem: Problem) -> None:
-    if problem.totals or problem.measurements:
-        raise ProblemError("solve does not take rf.integral or rf.observe yet")
-    if problem.energies:
-        raise ProblemError("solve does not take rf.minimize yet: state the Euler-Lagrange equation")
-    for relation in problem.relations:
-        if any(node.op is nodes.across for node in nodes.walk([relation.residual])):
-            raise ProblemError(
-                f"{relation} differentiates across a jump in its coefficients, and solve does not "
-                "take material interfaces yet"
-            )

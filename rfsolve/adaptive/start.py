@@ -7,8 +7,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from rfsolve.adaptive.mesh import Cell
-from rfsolve.adaptive.newton import converge
+from rfsolve.adaptive.mesh import Cell, Mesh
+from rfsolve.adaptive.newton import converge, norm
+from rfsolve.adaptive.refine import refined
 from rfsolve.adaptive.setup import Slab
 from rfsolve.adaptive.system import System
 from rfsolve.arrays import Host
@@ -17,11 +18,14 @@ from rfsolve.problem.rows import Relation
 from rfsolve.results.expansion import Functions
 from rfsolve.symbolic import nodes
 from rfsolve.symbolic.derivatives import differentiate
-from rfsolve.symbolic.nodes import ZERO, Axes, Jet, Node, Symbol
+from rfsolve.symbolic.nodes import NONLOCAL, NORMAL, UNKNOWN, ZERO, Axes, Jet, Node, Symbol
 from rfsolve.symbolic.program import Program, by_axis, stack
 
 # How much flatness counts against the conditions in the default start.
 _FLATNESS = 1e-2
+# Data are drawn once they are missed by this fraction. Short of that, more cells must leave so much
+# of the misfit, at once or, while it is rough, within some rounds: a wave shows only once resolved.
+_DRAWN, _GAIN, _ROUGH, _PATIENCE = 3e-3, 0.7, 1.5, 5
 
 
 class Formulas:
@@ -55,17 +59,45 @@ def as_data(functions: Functions, symbol: Symbol, all_axes: Axes) -> Symbol:
 
 def starting_point(slab: Slab, cell: Cell, guesses: Mapping[Symbol, Node]) -> Functions:
     """The guesses, or where there are none, the flattest functions that meet the conditions."""
-    setup = slab.setup
-    zero = Formulas({}, slab.window, setup.extent.has_time)
-    if all(relation.is_linear for relation in slab.relations):
+    zero = Formulas({}, slab.window, slab.setup.extent.has_time)
+    if all(relation.is_linear for relation in [*slab.relations, *slab.totals]):
         return zero
-    relations = [
-        r
-        for r in slab.relations
-        if r.is_linear
-        and not r.is_interior
-        and not any(j.payload.symbol in guesses for j in r.jets)
-    ]
+    start = converge(System(_flat(slab, guesses), cell), zero, 1.0).step.expansion
+    return _with_means(slab, cell, start)
+
+
+def through_the_data(
+    slab: Slab, mesh: Mesh, guesses: Mapping[Symbol, Node]
+) -> tuple[Mesh, Functions]:
+    """The same, also near the observations, on cells enough to draw what those show."""
+    setup, flat = slab.setup, _flat(slab, guesses)
+    zero = Formulas({}, slab.window, setup.extent.has_time)
+    count, waited = sum(len(m.values) for m in setup.problem.measurements), 0
+    fit = best = converge(System(flat, mesh), zero, 1.0)
+
+    def misfit(fit: Fit) -> float:
+        return float(norm(fit.step.residuals) / np.sqrt(count) / (fit.sizes * setup.varies).max())
+
+    while misfit(fit) > _DRAWN and waited < (_PATIENCE if misfit(fit) > _ROUGH else 1):
+        system = System(flat, refined(fit, fit.predicted / 10), fit.system)
+        if sum(element.size for element in system.elements) > count:
+            break
+        fit, waited = converge(system, zero, 1.0), waited + 1
+        if norm(fit.step.residuals) < _GAIN * norm(best.step.residuals):
+            best, waited = fit, 0
+    return best.system.mesh, _with_means(slab, best.system.mesh, best.step.expansion)
+
+
+def _flat(slab: Slab, guesses: Mapping[Symbol, Node]) -> Slab:
+    setup, measurements = slab.setup, slab.setup.problem.measurements
+
+    def is_usable(relation: Relation) -> bool:
+        return relation.is_linear and not any(j.payload.symbol in guesses for j in relation.jets)
+
+    relations = [r for r in slab.relations if is_usable(r) and not r.is_interior]
+    relations += (
+        m.as_condition() for m in measurements if is_usable(m) and not m.residual.traits & NORMAL
+    )
     anchored = {jet.payload.symbol for r in relations for jet in r.jets if not jet.payload.axes}
     level = 0.0 if anchored.union(guesses).issuperset(setup.symbols) else _best_constant(slab)
     for symbol in setup.symbols:
@@ -77,7 +109,37 @@ def starting_point(slab: Slab, cell: Cell, guesses: Mapping[Symbol, Node]) -> Fu
         flat = [nodes.jet(symbol, (axis,)) for axis in symbol.axes]
         flat += [] if symbol in anchored else [value - level]
         relations += (Relation(setup.interior, term, "flatness", _FLATNESS) for term in flat)
-    return converge(System(replace(slab, relations=relations), cell), zero, 1.0).step.expansion
+    return replace(slab, relations=relations, totals=[], objective={})
+
+
+def _with_means(slab: Slab, mesh: Mesh, start: Functions) -> Functions:
+    """The same functions, with the mean behind each integral at its true value if that matters."""
+    if not any(f.traits & NONLOCAL for r in [*slab.relations, *slab.totals] for f in r.factors):
+        return start
+    means = [total.jets[-1].payload.symbol for total in slab.totals]
+    known = [symbol for symbol in slab.setup.symbols if symbol not in means]
+    return completed(replace(slab, relations=[]), mesh, start, known)
+
+
+def completed(slab: Slab, mesh: Mesh, start: Functions, known: Sequence[Symbol]) -> Functions:
+    """Some symbols as they are, and the others as the slab's relations then best determine them."""
+    setup, zero = slab.setup, Formulas({}, slab.window, slab.setup.extent.has_time)
+    data = {symbol: as_data(start, symbol, setup.extent.axes) for symbol in known}
+    if len(data) == len(setup.symbols):
+        return start
+
+    def frozen(relations: list[Relation]) -> list[Relation]:
+        jets = {j: j.payload for r in relations for j in r.jets if j.payload.symbol in data}
+        values = {node: nodes.jet(data[symbol], axes) for node, (symbol, axes) in jets.items()}
+        residuals = nodes.substitute([relation.residual for relation in relations], values)
+        pairs = zip(relations, residuals, strict=True)
+        return [Relation(r.region, new, r.label) for r, new in pairs if new.traits & UNKNOWN]
+
+    held = [Relation(setup.interior, nodes.jet(s) - nodes.jet(data[s]), s.name) for s in known]
+    slab = replace(
+        slab, relations=held + frozen(slab.relations), totals=frozen(slab.totals), objective={}
+    )
+    return converge(System(slab, mesh), zero, 1.0).step.expansion
 
 
 def _best_constant(slab: Slab) -> float:

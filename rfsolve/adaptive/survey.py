@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from rfsolve.adaptive.mesh import Cell, Mesh, cut
+from rfsolve.adaptive.mesh import Cell, Mesh, cut, zoned
 from rfsolve.adaptive.setup import Setup
 from rfsolve.adaptive.spectrum import chord_nodes, envelope
 from rfsolve.arrays import Host
@@ -26,7 +26,12 @@ def first_cell(setup: Setup, window: Window) -> Cell:
     return Cell(window, tuple(degrees))
 
 
-def surveyed(setup: Setup, cell: Cell, scale: Host | None = None) -> Mesh:
+def first_mesh(setup: Setup, cell: Cell) -> Mesh:
+    """A cell, divided as far as the problem's statement shows to be needed."""
+    return map_leaves(zoned(setup, cell), lambda part: _surveyed(setup, part))
+
+
+def _surveyed(setup: Setup, cell: Cell, scale: Host | None = None) -> Mesh:
     """Cut a cell in space until its sources are resolved roughly; leave singular ones alone."""
     if not setup.limits.is_costly:
         return cell
@@ -37,7 +42,7 @@ def surveyed(setup: Setup, cell: Cell, scale: Host | None = None) -> Mesh:
     needed[: setup.extent.has_time] = 0
     if (rough := np.flatnonzero(needed > _SHARE * setup.limits.most)).size:
         parts = cut(setup, cell, dict.fromkeys(rough.tolist(), 0.5))
-        return map_leaves(parts, lambda part: surveyed(setup, part, scale))
+        return map_leaves(parts, lambda part: _surveyed(setup, part, scale))
     wanted = np.where(needed > cell.degrees, needed + _EXTRA, cell.degrees)
     return Cell(cell.window, setup.limits.even(wanted))
 

@@ -6,8 +6,10 @@ can start from any function, and every step is anchored at zero, which keeps coe
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -16,8 +18,9 @@ from rfsolve.adaptive.element import PROBES, Element
 from rfsolve.adaptive.joints import Contact, Joint, contacts
 from rfsolve.adaptive.mesh import Cell, Mesh
 from rfsolve.adaptive.setup import Slab
+from rfsolve.adaptive.ties import Tie, interface_ties, total_ties
 from rfsolve.arrays import Array, Host
-from rfsolve.geometry.partition import leaves, map_leaves
+from rfsolve.geometry.partition import Split, leaves, map_leaves
 from rfsolve.geometry.placement import Sample
 from rfsolve.linalg.tree import Block, Elimination, Front, Link, Merge, Motion
 from rfsolve.results.expansion import Expansion, Functions, JetPlan
@@ -30,6 +33,14 @@ class Linearisation(NamedTuple):
     jets: Host
     residuals: Host
     factors: Host
+
+
+class LinkRows(NamedTuple):
+    """A link's rows, the cells that share them, and its points as each of those sees them."""
+
+    rows: slice
+    cells: list[int]
+    points: list[Host]
 
 
 @dataclass
@@ -48,8 +59,12 @@ class System:
 
     def __init__(self, slab: Slab, mesh: Mesh, previous: System | None = None) -> None:
         self.slab, self.mesh, self.setup = slab, mesh, slab.setup
+        self.relations = [*slab.relations, *slab.objective, *slab.totals]
+        """All that give rows, in the order that ``row_relations`` counts them."""
+        if isinstance(mesh, Split) and self.setup.materials.surfaces:
+            self.relations += (relation for relation, _ in self.setup.materials.conditions)
         values = [Jet(symbol, ()) for symbol in self.setup.symbols]
-        used = (jet.payload for relation in slab.relations for jet in relation.jets)
+        used = (jet.payload for relation in self.relations for jet in relation.jets)
         self.plan = JetPlan(list(dict.fromkeys([*values, *used])))
         """The jets, starting with the value of each symbol."""
         self._probe: Link = (
@@ -60,7 +75,8 @@ class System:
         self._tree: Elimination | None = None
         self._adjoint: Motion = {}
         self._gather_elements({e.cell: e for e in previous.elements} if previous else {})
-        self._join(previous._joints if previous else {})
+        self._join(previous._contacts if previous else {})
+        self._lay_out()
         self._bind_rows()
 
     def _gather_elements(self, old: dict[Cell, Element]) -> None:
@@ -68,33 +84,87 @@ class System:
         for cell in leaves(self.mesh):
             self.setup.budget.require()
             self.elements.append(old.get(cell) or Element(self.slab, cell, self.plan))
-        self.points = np.concatenate([e.points for e in self.elements])
-        self.shares = np.concatenate([e.shares for e in self.elements])
-        self.gauge = np.concatenate([e.gauge for e in self.elements])
-        starts = np.cumsum([0] + [len(e.points) for e in self.elements])
-        self.row_points = np.concatenate(
-            [s + e.row_points for s, e in zip(starts, self.elements, strict=False)]
-        )
-        self.row_relations = np.concatenate([e.row_relations for e in self.elements])
-        counts = [len(e.row_points) for e in self.elements]
-        self.row_cells = np.repeat(np.arange(len(counts)), counts)
-        ends = np.cumsum(counts).tolist()
-        self.row_spans = [slice(end - count, end) for end, count in zip(ends, counts, strict=True)]
+        self._numbers = {element.cell: i for i, element in enumerate(self.elements)}
 
-    def _join(self, old: dict[Contact, Joint]) -> None:
-        number = {e.cell: i for i, e in enumerate(self.elements)}
-        self._joints: dict[Contact, Joint] = {}
-        for contact in contacts(self.setup, list(number)):
-            bases = tuple(self.elements[number[cell]].bases for cell in contact[:2])
-            self._joints[contact] = old.get(contact) or Joint(self.setup, contact, bases)
-        self.joints = [joint for joint in self._joints.values() if joint.size]
-        self.joint_cells = np.array(
-            [[number[c] for c in j.cells] for j in self.joints], int
-        ).reshape(-1, 2)
+    def _join(self, old: dict[Contact, Sequence[Joint | Tie]]) -> None:
+        self._contacts: dict[Contact, Sequence[Joint | Tie]] = {}
+        self.ties: list[Tie] = []
+        self.joints: list[Joint] = []
         self._joints_of: list[list[Joint]] = [[] for _ in self.elements]
-        for joint, pair in zip(self.joints, self.joint_cells.tolist(), strict=True):
-            for cell in set(pair):
-                self._joints_of[cell].append(joint)
+        pairs = []
+        for contact in contacts(self.setup, list(self._numbers)):
+            pair = self._numbers[contact.below], self._numbers[contact.above]
+            links = self._contacts[contact] = (
+                old[contact] if contact in old else self._link(contact)
+            )
+            pairs += [pair] * bool(links)
+            for link in links:
+                if isinstance(link, Tie):
+                    self.ties.append(link)
+                    continue
+                self.joints.append(link)
+                for cell in set(pair):
+                    self._joints_of[cell].append(link)
+        self.neighbours = np.array(pairs, int).reshape(-1, 2)
+        """The pairs of cells that touch."""
+        for relation in self.slab.totals:
+            self.ties += total_ties(self.slab, relation, self.elements)
+
+    def _link(self, contact: Contact) -> Sequence[Joint | Tie]:
+        below, above = (self.elements[self._numbers[cell]] for cell in contact[:2])
+        if contact.is_interface:
+            return interface_ties(self.slab, contact, below, above)
+        joint = Joint(self.setup, contact, (below.bases, above.bases))
+        return [joint] if joint.size else []
+
+    def _lay_out(self) -> None:
+        """Number the points, and the raw rows: those of the cells, then the ties' terms."""
+        elements, self._terms = self.elements, [term for tie in self.ties for term in tie.terms]
+        parts: list[Element | Sample] = [*elements, *(term.sample for term in self._terms)]
+        self.points = np.concatenate([part.points for part in parts])
+        own = sum(len(element.points) for element in elements)
+        unweighted = np.zeros(len(self.points) - own)
+        self.shares = np.concatenate([*(e.shares for e in elements), unweighted])
+        self.gauge = np.concatenate([*(e.gauge for e in elements), unweighted])
+        self._normals = np.zeros_like(self.points[:, self.setup.extent.has_time :])
+        start, row_points = 0, []
+        for part in parts:
+            if part.normals is not None:
+                self._normals[start : start + len(part.points)] = part.normals
+            rows = part.row_points if isinstance(part, Element) else np.arange(len(part.points))
+            row_points.append(start + rows)
+            start += len(part.points)
+        self.row_points = np.concatenate(row_points)
+        tied = (np.full(len(t.measures), self.relations.index(t.relation)) for t in self.ties)
+        self.row_relations = np.concatenate([*(e.row_relations for e in elements), *tied])
+        self._targets = np.concatenate([*(e.targets for e in elements), unweighted])
+        counts = [len(element.row_points) for element in elements]
+        self.row_cells = np.repeat(np.arange(len(counts)), counts)
+        spans = _spans(counts + [len(tie.measures) for tie in self.ties])
+        self.row_spans, self._tie_spans = spans[: len(counts)], spans[len(counts) :]
+
+    @cached_property
+    def links(self) -> list[LinkRows]:
+        """The ties, then the joints, with their rows counted on from those of the cells."""
+        sides = [[(t.element.cell, t.sample.points) for t in tie.terms] for tie in self.ties]
+        sides += (list(zip(joint.cells, joint.points, strict=True)) for joint in self.joints)
+        spans = _spans([len(self.row_cells), *(link.size for link in (*self.ties, *self.joints))])
+        return [
+            LinkRows(rows, [self._numbers[cell] for cell, _ in own], [points for _, points in own])
+            for rows, own in zip(spans[1:], sides, strict=True)
+        ]
+
+    @cached_property
+    def is_objective(self) -> Host:
+        """Which of the cells' rows are only minimised."""
+        return np.asarray(self.row_relations[: len(self.row_cells)] >= len(self.slab.relations))
+
+    def weighted(self, raw: Host) -> Host:
+        """Values of the raw rows as those of the cells' and ties' rows of unit norm."""
+        if self.ties:
+            tied = (tie.summed(raw[s]) for tie, s in zip(self.ties, self._tie_spans, strict=True))
+            raw = np.concatenate([raw[: len(self.row_cells)], *tied])
+        return np.asarray(self.weights * raw)
 
     def entries(self) -> int:
         """How many numbers the cells that are not yet factorised will hold."""
@@ -104,6 +174,8 @@ class System:
         """Free the factorisations. They are made again if a later system needs them."""
         for element in self.elements:
             element.release()
+        for tie in self.ties:
+            tie.factors, tie.couplings = None, {}
         self._hand_over()
 
     def _hand_over(self) -> list[Merge]:
@@ -113,12 +185,12 @@ class System:
         return merges
 
     def _bind_rows(self) -> None:
-        normals = np.concatenate([e.normals for e in self.elements])
+        normals = self._normals
         # A boundary may lie along a wall: its points belong to the cell behind them.
         self._inner, solid = self.points.copy(), self.setup.extent.solid
         self._inner[:, self.setup.extent.has_time :] -= 2 * (solid.gap if solid else 0) * normals
         self._rows = []
-        for number, relation in enumerate(self.slab.relations):
+        for number, relation in enumerate(self.relations):
             rows = np.flatnonzero(self.row_relations == number)
             if len(rows):
                 points = self.row_points[rows]
@@ -143,23 +215,29 @@ class System:
         factors = np.zeros((len(jets), len(residuals)))
         for bound, rows, own, points in self._rows:
             residuals[rows], factors[own, rows] = bound.linearise(jets[own, points])
-        return Linearisation(jets, residuals, factors)
+        return Linearisation(jets, residuals - self._targets, factors)
 
     def factorise(self, factors: Host, staleness: float) -> None:
         """Factorise the cells whose rows are new, or have changed by more than a fraction."""
         self.setup.budget.require(self.entries())
         earlier = self._hand_over()
+        tied: dict[Element, dict[Link, Array]] = {element: {} for element in self.elements}
+        for tie, span in zip(self.ties, self._tie_spans, strict=True):
+            tie.factorise(factors[:, span], staleness)
+            for element, coupling in tie.couplings.items():
+                tied[element][tie] = coupling
         for element, span, joints in zip(
             self.elements, self.row_spans, self._joints_of, strict=True
         ):
             own = factors[:, span]
             if element.factors is None or (not self.is_linear and _drift(element, own) > staleness):
                 element.factorise(own)
-            self._blocks.append(element.block(joints, self._probe))
+            self._blocks.append(element.block(joints, tied[element], self._probe))
         self._tree = Elimination(self._blocks, earlier, self._merge)
         self._merges = self._tree.merges
-        self.weights = np.concatenate([e.weights for e in self.elements])
-        self._factors = np.hstack([e.factors for e in self.elements if e.factors is not None])
+        parts: list[Element | Tie] = [*self.elements, *self.ties]
+        self.weights = np.concatenate([part.weights for part in parts])
+        self._factors = np.hstack([part.factors for part in parts if part.factors is not None])
         self._measure_influence(self._tree.influence())
 
     def _merge(self, fronts: Sequence[Front]) -> Merge:
@@ -176,8 +254,9 @@ class System:
         def by_field(moves: Host) -> Host:
             return np.asarray((moves**2).reshape(-1, len(self.setup.fields), PROBES).sum(axis=2))
 
-        self.influence = by_field(np.vstack([self._fetch(rows), self._joint_rows(motion)]))
-        """Rows by fields: the cells' rows, then the joints'."""
+        linked = (motion[link] for link in (*self.ties, *self.joints))
+        self.influence = by_field(self._fetch([*rows, *linked]))
+        """Rows by fields: the cells' rows, then the links'."""
         total = self.influence.sum(axis=0) + by_field(self._fetch(damping)).sum(axis=0)
         self.sensitivities = np.sqrt(total)
         """Each field's error for unit noise in every row, the damping's included."""
@@ -193,34 +272,49 @@ class System:
         """Solve the equations as linearised at a state, with the Jacobian last factorised."""
         means = self.means(state.jets)
         offsets = dict(zip(self.setup.symbols, means.tolist(), strict=True))
-        varying = (state.jets - self.plan.offsets(offsets))[:, self.row_points]
-        targets = (self._factors * varying).sum(axis=0) - state.residuals
-        expansion, motion = self.respond(targets, offsets)
-        pairs = zip(self.elements, leaves(expansion.tree), strict=True)
-        jets = np.hstack([piece.jets(self.plan, e.tables, len(e.points)) for e, piece in pairs])
-        change = (self._factors * (jets - state.jets)[:, self.row_points]).sum(axis=0)
+        targets = self.change(state.jets - self.plan.offsets(offsets)) - state.residuals
+        expansion, motion = self.respond(self.weighted(targets), offsets)
+        jets = self.jets_of(expansion)
+        change = self.change(jets - state.jets)
         self.setup.steps += 1
         return Step(
             expansion,
             jets,
-            self.weights * (state.residuals + change),
+            self.weighted(state.residuals + change),
             self._joint_rows(motion)[:, 0],
         )
 
+    def jets_of(self, expansion: Expansion) -> Host:
+        """The jets of a combination of this system's own features."""
+        pieces = dict(zip(self.elements, leaves(expansion.tree), strict=True))
+        parts = [(e, e.tables, len(e.points)) for e in self.elements]
+        parts += ((t.element, t.tables, len(t.sample.weights)) for t in self._terms)
+        return np.hstack([pieces[e].jets(self.plan, tables, count) for e, tables, count in parts])
+
+    def change(self, jets: Host) -> Host:
+        """What a change of the jets does to the raw rows, by the Jacobian last factorised."""
+        return np.asarray((self._factors * jets[:, self.row_points]).sum(axis=0))
+
     def respond(self, targets: Host, offsets: dict[Symbol, float]) -> tuple[Expansion, Motion]:
-        """The functions whose rows of the Jacobian best meet some targets."""
+        """The functions whose rows of the Jacobian best meet some weighted targets."""
+        coefficients, motion = self.solve(self.setup.backend.asarray(targets[:, None]))
+        return self.expansion(coefficients, offsets), motion
+
+    def solve(self, targets: Array) -> tuple[list[Array], Motion]:
+        """Each cell's coefficients, for columns of weighted targets."""
         assert self._tree is not None
-        column = self.setup.backend.asarray((self.weights * targets)[:, None])
-        coefficients, motion = self._tree.solve([column[span, :] for span in self.row_spans])
-        return self._expansion(coefficients, offsets), motion
+        spans = _spans([len(self.row_cells), *(tie.size for tie in self.ties)])[1:]
+        tied: dict[Link, Array] = {t: targets[s, :] for t, s in zip(self.ties, spans, strict=True)}
+        return self._tree.solve([targets[span, :] for span in self.row_spans], tied)
 
     def softest_mode(self, field: int) -> Expansion:
         """The functions that move a field most for the least residual."""
         column = slice(field * PROBES, field * PROBES + 1)
         moves = [b.displacement(self._adjoint[b][:, column]) for b in self._blocks]
-        return self._expansion(moves, {})
+        return self.expansion(moves, {})
 
-    def _expansion(self, columns: list[Array], offsets: dict[Symbol, float]) -> Expansion:
+    def expansion(self, columns: list[Array], offsets: dict[Symbol, float]) -> Expansion:
+        """The functions with a column of coefficients on each cell."""
         pieces = {e.cell: e.piece(c, offsets) for e, c in zip(self.elements, columns, strict=True)}
         return Expansion(map_leaves(self.mesh, pieces.__getitem__))
 
@@ -240,7 +334,12 @@ class System:
         """What each field's error is relative to: its deviation from its mean, as a rule."""
         values, weights = jets[: len(self.setup.symbols)], self.shares / self.shares.sum()
         deviations = self.norms(values - self.means(values)[:, None], weights)
-        return self.slab.sizes(deviations, self.norms(values, weights))
+        return self.slab.sizes(deviations * self.setup.varies, self.norms(values, weights))
+
+
+def _spans(counts: Sequence[int]) -> list[slice]:
+    ends = itertools.accumulate(counts)
+    return [slice(end - count, end) for end, count in zip(ends, counts, strict=True)]
 
 
 def _drift(element: Element, factors: Host) -> float:

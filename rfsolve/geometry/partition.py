@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Generic, NamedTuple, TypeAlias, TypeVar, cast
 
 import numpy as np
@@ -39,6 +39,8 @@ class Window:
     lower: Host
     upper: Host
     sides: tuple[tuple[Surface, bool], ...] = ()
+    zone: int = 0
+    """Tells apart the parts of a domain that interfaces divide it into."""
 
     def on_sides(self, points: Host) -> Host:
         """Which points are on the right side of every surface."""
@@ -56,7 +58,7 @@ class Window:
         """The window with other ends along one column."""
         lower, upper = self.lower.copy(), self.upper.copy()
         lower[column], upper[column] = start, stop
-        return Window(lower, upper, self.sides)
+        return Window(lower, upper, self.sides, self.zone)
 
     def halves(self, divider: Divider) -> tuple[Window, Window]:
         """The parts below and above a divider."""
@@ -65,7 +67,7 @@ class Window:
             start, stop = self.lower[column], self.upper[column]
             return self.between(column, start, at), self.between(column, at, stop)
         below, above = ((*self.sides, (divider, side)) for side in (False, True))
-        return Window(self.lower, self.upper, below), Window(self.lower, self.upper, above)
+        return replace(self, sides=below), replace(self, sides=above)
 
     def space(self, has_time: bool) -> Window:
         """The window without its time column."""

@@ -162,10 +162,7 @@ class Patch:
         """Nodes of the part of the patch within a window."""
         timed, lower, upper = self.extent.has_time, window.lower, window.upper
         if self.points is not None:
-            columns = slice(len(lower) - self.points.shape[1], None)
-            held = self._owned(self.points, lower[columns], upper[columns], columns)
-            held &= window.on_sides(self.points)
-            sample = Sample(self.points, np.ones(len(self.points))).take(held)
+            sample = Sample(self.points, np.ones(len(self.points))).take(self.held_by(window))
         elif self.instant is not None and not self._owned(
             self.instant, lower[:1], upper[:1], slice(1)
         ):
@@ -181,6 +178,27 @@ class Patch:
         if len(sample.weights) and (TIME in self.mask.axes or self.points is not None):
             return sample.take(self.passes(sample.points, sample.normals, timed))
         return sample
+
+    def interface(self, surface: Surface, placement: Placement, window: Window) -> Sample:
+        """Nodes on a surface that passes through the patch, within a window."""
+        sample = self.section(window).interface(surface, placement)
+        if not self.extent.has_time:
+            return sample
+        return self._over_time(sample, placement, window.lower[0], window.upper[0])
+
+    def held_by(self, window: Window) -> Host:
+        """Which of the patch's points belong to a window; each does to one of a partition's."""
+        inner = self._inner_points
+        columns = slice(len(window.lower) - inner.shape[1], None)
+        held = self._owned(inner, window.lower[columns], window.upper[columns], columns)
+        return np.asarray(held & window.on_sides(inner))
+
+    @cached_property
+    def _inner_points(self) -> Host:
+        """A boundary may lie along a wall that has no cell beyond it."""
+        assert self.points is not None
+        is_spatial = self.points.shape[1] < len(self.extent.axes)
+        return (replace(self.extent, span=None) if is_spatial else self.extent).inward(self.points)
 
     def _owned(self, points: Any, lower: Host, upper: Host, columns: slice) -> Host:
         """Which points belong to a box. One on a wall goes to the box above, if there is one."""

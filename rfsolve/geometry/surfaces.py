@@ -220,9 +220,10 @@ class Surfaces:
 
     def __init__(self, surfaces: Iterable[Surface], gap: float) -> None:
         self._all: list[Surface] = []
-        by_shape: dict[object, list[int]] = {}
+        self._by_shape: dict[object, list[int]] = {}
+        self._gap = gap
         for surface in surfaces:
-            similar = by_shape.setdefault(_shape_key(surface), [])
+            similar = self._by_shape.setdefault(_shape_key(surface), [])
             twin = next((i for i in similar if _coincide(self._all[i], surface, gap)), None)
             if twin is None:
                 similar.append(len(self._all))
@@ -233,6 +234,10 @@ class Surfaces:
 
     def __iter__(self) -> Iterator[Surface]:
         return iter(self._all)
+
+    def __contains__(self, surface: Surface) -> bool:
+        similar = self._by_shape.get(_shape_key(surface), [])
+        return any(_coincide(self._all[i], surface, self._gap) for i in similar)
 
     @cached_property
     def _bounds(self) -> tuple[Host, Host]:

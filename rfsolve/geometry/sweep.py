@@ -80,7 +80,14 @@ class Section:
     def cutters(self) -> list[Surface]:
         """The surfaces that may pass through the window."""
         inset = np.where(self.upper > self.lower, 1.0, -1.0) * self.solid.gap
-        return self.surfaces.meeting(self.lower + inset, self.upper - inset)
+        return self._meeting(self.lower + inset, self.upper - inset)
+
+    def _meeting(self, lower: Host, upper: Host) -> list[Surface]:
+        """A plane that bounds the window does so beyond the face that it came from."""
+        found = self.surfaces.meeting(lower, upper)
+        planes = [s for s, _ in self.window.sides if isinstance(s, Plane) and s.meets(lower, upper)]
+        whole = [Plane(s.point, s.normal, self.solid.lower, self.solid.upper) for s in planes]
+        return [s for s in found if s not in planes] + whole if whole else found
 
     def boundary(self, placement: Placement, only: Callable[[Surface], bool]) -> Sample:
         """Nodes on the boundary, with outward normals, on the faces that ``only`` accepts."""
@@ -104,7 +111,7 @@ class Section:
         return concatenate(pieces, d)
 
     def interface(self, surface: Surface, placement: Placement) -> Sample:
-        """Nodes on the part of a surface that has the solid on both sides."""
+        """Nodes where a surface has the solid on both sides, with normals to its upper side."""
         d = self.solid.dimension
 
         def within(points: Host) -> Host:
@@ -117,14 +124,15 @@ class Section:
         for axis in _sweep_axes(surface):
             order = [*(other for other in range(d) if other != axis), axis]
             pieces.append(_Sweep(self, near, order, within, surface).nodes(placement))
-        return concatenate(pieces, d)
+        sample = concatenate(pieces, d)
+        return sample._replace(normals=np.array(surface.normals(sample.points)))
 
     def _pierce(self, face: Surface, axis: int, placement: Placement, share: int) -> Sample:
         """Where lines along an axis meet a face, weighted by the area of its shadow."""
         d, gap = self.solid.dimension, self.solid.gap
         lower, upper = np.maximum(self.lower, face.lower), np.minimum(self.upper, face.upper)
         order = [*(other for other in range(d) if other != axis), axis]
-        near = [s for s in self.surfaces.meeting(lower - gap, upper + gap) if not _same(s, face)]
+        near = [s for s in self._meeting(lower - gap, upper + gap) if not _same(s, face)]
         sweep = _Sweep(self, near, order, lambda p: self._outward(face, p)[1], face)
         if d <= MOST_SWEPT_DIMENSIONS:
             return sweep.nodes(placement)

@@ -36,10 +36,14 @@ def switch_surfaces(roots: Iterable[Node], lower: Host, upper: Host) -> list[Sur
     roots = list(roots)
     surfaces = [s for node in nodes.walk(roots) for s in getattr(node.op, "surfaces", ())]
     for level in switch_levels(roots):
-        opaque = any(n.args and not _is_formula(n) for n in nodes.walk([level]))
-        if level.axes and TIME not in level.axes and not opaque:
+        if level.axes and TIME not in level.axes and not is_opaque(level):
             surfaces += zero_surfaces(level, lower, upper)
     return surfaces
+
+
+def is_opaque(level: Node) -> bool:
+    """Whether a level has an operation with no derivative, so that its zeros cannot be traced."""
+    return any(node.args and not _is_formula(node) for node in nodes.walk([level]))
 
 
 def switch_times(roots: Iterable[Node], start: float, stop: float) -> Host:

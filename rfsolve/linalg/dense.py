@@ -43,6 +43,10 @@ class DampedQR:
             projected, start = rotation.project(stacked), start + count
         return self.backend.solve_upper(self.triangle, projected)
 
+    def times(self, coefficients: Array) -> Array:
+        """The matrix's product with some columns."""
+        return self.rows_of(self.backend.matmul(self.triangle, coefficients))[1]
+
     def rows_of(self, moves: Array) -> tuple[Array, Array]:
         """What the damping's rows and the matrix's rows make of ``R⁻¹ moves``."""
         parts = [self.backend.zeros(0, moves.shape[1])]

@@ -11,7 +11,7 @@ from __future__ import annotations
 
 import heapq
 import itertools
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -23,7 +23,7 @@ from rfsolve.linalg.dense import DampedQR
 
 @dataclass(eq=False)
 class Link:
-    """``size`` rows that are sums over ``members`` blocks, and should be zero.
+    """``size`` rows that are sums over ``members`` blocks; their targets are zero by default.
 
     A link with no members never closes: it only observes, for ``Elimination.influence``.
     """
@@ -85,9 +85,16 @@ class Merge(Front):
         padded = self.backend.xp.concat([rows, self.backend.zeros(1, rows.shape[1])], axis=0)
         return self.backend.xp.take(padded, self._rows[child], axis=0)
 
-    def settle(self, residuals: Iterable[Array]) -> tuple[Array, Array]:
+    def settle(
+        self, residuals: Iterable[Array], targets: Mapping[Link, Array]
+    ) -> tuple[Array, Array]:
         """From the children's residuals, the move that settles the closed links, and the rest."""
         total: Array = sum(self._gather(i, part) for i, part in enumerate(residuals))
+        start = 0
+        for link in self.closed if targets else ():
+            if link in targets:
+                total[start : start + link.size, :] -= targets[link]
+            start += link.size
         move, still_open = total[: self.rank, :], total[self.rank :, :]
         if self.rank:
             move = -self.backend.solve_upper(self._pivot, move, transpose=True)
@@ -181,7 +188,9 @@ class Elimination:
                             around[other] = neighbours[other][merge] = around.get(other, 0) + shared
                 offer(merge)
 
-    def solve(self, targets: Sequence[Array]) -> tuple[list[Array], Motion]:
+    def solve(
+        self, targets: Sequence[Array], link_targets: Mapping[Link, Array]
+    ) -> tuple[list[Array], Motion]:
         """The coefficients of each block that minimise all rows, links and damping together."""
         alone = {b: b.qr.solve(target) for b, target in zip(self._blocks, targets, strict=True)}
         residuals: dict[Front, Array] = {
@@ -189,7 +198,8 @@ class Elimination:
         }
         settled = {}
         for merge in self.merges:
-            settled[merge], residuals[merge] = merge.settle(map(residuals.pop, merge.children))
+            below = map(residuals.pop, merge.children)
+            settled[merge], residuals[merge] = merge.settle(below, link_targets)
         at_rest = self._backend.zeros(self.merges[-1].reach.shape[1], targets[0].shape[1])
         motion = self._descend(at_rest, settled)
         return [c + block.displacement(motion[block]) for block, c in alone.items()], motion

@@ -17,7 +17,7 @@ from rfsolve.problem.integrals import unknowns_in, widest_domain
 from rfsolve.problem.rows import Relation, describe_point
 from rfsolve.symbolic import nodes
 from rfsolve.symbolic.expression import Expr, as_expr
-from rfsolve.symbolic.nodes import COMPLEX, NORMAL, Node
+from rfsolve.symbolic.nodes import COMPLEX, NORMAL, ONE, TWO, UNKNOWN, ZERO, Axes, Node, Symbol
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,9 +50,28 @@ class Measurement(Relation):
         # Along an axis that the quantity lacks, any position will do.
         self.points = np.tile(extent.somewhere, (len(values), 1))
         self.points[:, [extent.axes.index(axis) for axis in source.extent.axes]] = source.points
-        self.values, self.noise = values, noise
+        if nodes.fixed_tests([quantity]):
+            # On an interface, the material and the field must come from the same side.
+            self.points = extent.inward(extent.aside(self.points))
+        self.source, self.values, self.noise = source, values, noise
         region = Region(extent, [Patch(extent, "points", points=self.points)], str(source))
         super().__init__(region, quantity, f"the {source}")
+
+    def as_condition(self) -> Relation:
+        """The relation that would have the values met exactly; repeated ones count as their mean."""
+        places, which = np.unique(self.points, axis=0, return_inverse=True)
+        means = np.bincount(which, self.values) / np.bincount(which)
+        table, extent = (
+            dict(zip(map(tuple, places.tolist()), means.tolist(), strict=True)),
+            self.region.extent,
+        )
+
+        def values(coordinates: Mapping[int, Host], axes: Axes) -> Host:
+            columns = (coordinates[axis].tolist() for axis in extent.axes)
+            return np.array([table[point] for point in zip(*columns, strict=True)])
+
+        measured = nodes.jet(Symbol("measured", extent.axes, values=values))
+        return Relation(self.region, self.residual - measured, self.label)
 
 
 def observe(expression: Any, points: Any, values: Any, noise: Any = None) -> Observation:
@@ -120,3 +139,30 @@ def _noise(noise: Any, shape: tuple[int, ...], of_points: tuple[int, ...]) -> Ho
             )
         spread = spread.reshape(of_points + (1,) * len(components))
     return np.broadcast_to(spread.squeeze() if spread.size == 1 else spread, shape).copy()
+
+
+def square_roots(density: Node) -> list[Node]:
+    """Graphs whose squares add up to a regulariser's density, as nearly linear as its form allows."""
+    roots, pending = [], [(density, ONE)]
+    while pending:
+        node, factor = pending.pop()
+        a, b = node.args[:2] if len(node.args) == 2 else (ZERO, ZERO)
+        if not node.traits & UNKNOWN:
+            continue
+        if node.op is np.add:
+            pending += (a, factor), (b, factor)
+        elif node.op in (np.multiply, np.divide) and not b.traits & UNKNOWN:
+            pending.append((a, nodes.call(node.op, factor, b)))
+        elif node.op is np.multiply and not a.traits & UNKNOWN:
+            pending.append((b, factor * a))
+        else:
+            is_square = (node.op is np.multiply and a is b) or (node.op is np.power and b is TWO)
+            root = a if is_square else nodes.call(np.sqrt, node)
+            if (
+                factor.op == "constant"
+                and factor.payload < 0
+                or node.op in (np.subtract, np.negative)
+            ):
+                raise ProblemError("a regulariser is a sum of terms that cannot be negative")
+            roots.append(nodes.call(np.sqrt, factor) * root)
+    return roots

@@ -20,7 +20,7 @@ from rfsolve.problem.integrals import (
     widest_domain,
 )
 from rfsolve.problem.items import Energy, On, Periodic, require_equation, require_no_normal
-from rfsolve.problem.observations import Measurement, Observation
+from rfsolve.problem.observations import Measurement, Observation, square_roots
 from rfsolve.problem.rows import Relation
 from rfsolve.problem.unknowns import Field, Mean, Unknown
 from rfsolve.symbolic import nodes
@@ -67,6 +67,12 @@ class Problem:
             if isinstance(item, Observation)
             for quantity, values, noise in item.parts()
         ]
+        self.penalties = [
+            Relation(region, root, "a regulariser")
+            for density, region in self.energies * bool(self.measurements)
+            for root in square_roots(2 * density)
+        ]
+        """Beside measurements, the energy as half the integral of a sum of squares."""
 
     @property
     def symbols(self) -> list[Symbol]:
@@ -84,7 +90,8 @@ class Problem:
 
     def order(self, symbol: Symbol, axis: int) -> int:
         """The highest derivative of a symbol along an axis in the interior equations."""
-        jets = (j.payload for r in self.relations if r.is_interior for j in r.jets)
+        equations = (r for r in [*self.relations, *self.penalties] if r.is_interior)
+        jets = (j.payload for r in equations for j in r.jets)
         return max((j.axes.count(axis) for j in jets if j.symbol == symbol), default=0)
 
     def _find_domain(self) -> Domain:
@@ -182,6 +189,13 @@ class Problem:
             factor, stand_in = self._integrals[symbol.owner]
             local[jet] = factor * nodes.jet(stand_in, axes)
         return nodes.substitute([graph], local)[0] if local else graph
+
+    def integrated(self, density: Node, region: Region, name: str) -> Node:
+        """The integral of a density over a fixed region, with whatever unknown that takes."""
+        if density is ZERO:
+            return ZERO
+        factor, stand_in = self._stand_in(Symbol(name, (), Integral(density, region)))
+        return factor * nodes.jet(stand_in)
 
     def _stand_in(self, symbol: Symbol) -> tuple[float, Symbol]:
         density, extent = self._localised(symbol.owner.density), self.domain.extent

@@ -7,7 +7,7 @@ import numpy as np
 from rfsolve import limits
 from rfsolve.errors import ProblemError
 from rfsolve.symbolic import nodes
-from rfsolve.symbolic.nodes import COMPLEX, ONE, PIECEWISE, UNKNOWN, ZERO, Node, call
+from rfsolve.symbolic.nodes import COMPLEX, ONE, PIECEWISE, TIME, UNKNOWN, ZERO, Node, call
 from rfsolve.symbolic.rules import PARTIALS
 
 _LINEAR = frozenset({np.add, np.subtract, np.negative, np.real, np.imag, np.conjugate})
@@ -38,7 +38,8 @@ def _may_jump(node: Node, axis: int) -> bool:
     if not node.traits & PIECEWISE:
         return False
     tests = (n.args[0] for n in nodes.walk([node]) if n.op is np.where)
-    return any(axis in test.axes for test in tests)
+    # In space, even along the interface: a coefficient must not escape from under its derivative.
+    return any(axis in test.axes or (axis != TIME and test.axes - {TIME}) for test in tests)
 
 
 def partial(roots: Sequence[Node], leaf: Node) -> list[Node]:
@@ -61,7 +62,9 @@ class _Constants:
         self._varies = varies
 
     def __contains__(self, node: object) -> bool:
-        return isinstance(node, Node) and (node.op in _LOGICAL or not self._varies(node))
+        assert isinstance(node, Node)
+        # An operation with surfaces tests for being in a shape.
+        return node.op in _LOGICAL or not self._varies(node) or hasattr(node.op, "surfaces")
 
 
 def _propagate(

@@ -1,0 +1,161 @@
+"""The interfaces of a problem: where they are, and the conditions that hold on them."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import cached_property
+
+import numpy as np
+
+from rfsolve.arrays import Host
+from rfsolve.errors import ProblemError
+from rfsolve.geometry.placement import Collocation, Sample, concatenate
+from rfsolve.geometry.regions import Region
+from rfsolve.geometry.surfaces import Surface, Surfaces
+from rfsolve.geometry.sweep import MOST_SWEPT_DIMENSIONS
+from rfsolve.geometry.switches import is_opaque, switch_levels, switch_surfaces
+from rfsolve.problem.jumps import Balance, balances, from_inside
+from rfsolve.problem.rows import Relation, describe_point
+from rfsolve.symbolic import nodes
+from rfsolve.symbolic.nodes import ONE, TIME, UNKNOWN, Node, Symbol
+from rfsolve.symbolic.program import Program, by_axis, stack
+
+# Values on the two sides of a surface that differ by less than this fraction do not jump.
+_CONTINUOUS = 1e-6
+# Random segments along which a jump with no known surface is sought, and halvings of each.
+_SEGMENTS, _HALVINGS = 400, 50
+
+
+class Materials:
+    """The surfaces across which a problem's interior equations jump or kink."""
+
+    def __init__(
+        self,
+        interior: Region,
+        relations: Sequence[Relation],
+        smooth: Sequence[Relation],
+        symbols: Sequence[Symbol],
+    ) -> None:
+        """Nothing that the ``smooth`` relations differentiate may jump."""
+        self._interior, self._extent, self._symbols = interior, interior.extent, symbols
+        equations = [r for r in relations if r.is_interior]
+        self._everywhere = [r for r in equations if all(p.mask is ONE for p in r.region.patches)]
+        self._strict = [*(r for r in equations if r not in self._everywhere), *smooth]
+        graphs = [r.residual for r in equations]
+        self._tests = nodes.fixed_tests(graphs)
+        self.surfaces: list[Surface] = []
+        solid = self._extent.solid
+        if solid and solid.dimension <= MOST_SWEPT_DIMENSIONS:
+            graphs += [patch.mask for r in equations for patch in r.region.patches]
+            if own := switch_surfaces(graphs, solid.lower, solid.upper):
+                section = interior.patches[0].section(self._extent.box)
+                wanted = Surfaces(own, solid.gap)
+                self.surfaces = [s for s in section.cutters() if s in wanted]
+        for equation in equations:
+            self._require_known_jumps(equation)
+
+    def on_boundary(self, relation: Relation) -> Node:
+        """A relation's residual, with the materials of a boundary taken from its inside."""
+        on_surface = all(patch.kind == "boundary" for patch in relation.region.patches)
+        return self._inside(relation.residual, self._tests) if on_surface else relation.residual
+
+    def _inside(self, graph: Node, tests: Sequence[Node], side: float = 1.0) -> Node:
+        solid = self._extent.solid
+        return from_inside(graph, tests, solid.dimension, side * solid.slack) if solid else graph
+
+    @cached_property
+    def conditions(self) -> list[tuple[Relation, float]]:
+        """What each side of an interface adds to a row, and the sign of the upper side's part."""
+        assert self._extent.solid is not None
+        found = balances(self._everywhere, self._strict, self._extent.solid.dimension, self._agree)
+        uniform = [symbol for symbol in self._symbols if set(symbol.axes) <= {TIME}]
+        found += (Balance(nodes.jet(s), -1.0, f"the one value of {s.name}") for s in uniform)
+        conditions = []
+        for quantity, parity, label in found:
+            if quantity.traits & UNKNOWN:
+                residual = self._inside(quantity, nodes.fixed_tests([quantity]))
+                conditions.append((Relation(self._interior, residual, label), parity))
+            elif not self._agree([quantity], set()):
+                raise ProblemError(
+                    "an equation differentiates data that jump, and nothing in it can balance the "
+                    "delta function that this makes: smooth the data"
+                )
+        return conditions
+
+    @cached_property
+    def _pilot(self) -> Sample:
+        patch, box = self._interior.patches[0], self._extent.box
+        placement = Collocation(dict.fromkeys(self._extent.axes, 5), 0.1)
+        samples = [patch.interface(surface, placement, box) for surface in self.surfaces]
+        return concatenate(samples, len(box.lower))
+
+    def _agree(self, graphs: Sequence[Node], continuous: set[Node]) -> bool:
+        points, _, normals = self._pilot
+        if not len(points):
+            return True
+        rng, jets, tests = (
+            np.random.default_rng(0),
+            nodes.unknown_jets(graphs),
+            nodes.fixed_tests(graphs),
+        )
+        shared = [jet in continuous or jet.axes <= {TIME} for jet in jets]
+        trials = rng.uniform(0.5, 1.5, (2, len(jets), 1))
+        trials[1, shared] = trials[0, shared]
+        # Zero on the interface says nothing of a quantity's size, so look elsewhere too.
+        elsewhere = self._interior.draw(len(points), rng).points
+        values = []
+        for place, side, inputs in zip(
+            (points, points, elsewhere), (1, -1, 1), trials[[0, 1, 0]], strict=True
+        ):
+            program = Program([self._inside(graph, tests, side) for graph in graphs], jets)
+            values.append(
+                stack(program(by_axis(place, self._extent.has_time), normals, inputs), len(place))
+            )
+        size = np.nanmax(np.abs(values), initial=0.0)
+        return not (np.abs(values[0] - values[1]) > _CONTINUOUS * size).any()
+
+    def _require_known_jumps(self, equation: Relation) -> None:
+        """Raise if something is differentiated across a jump that cells cannot follow."""
+        marks = [n for n in nodes.walk([equation.residual]) if n.op is nodes.across]
+        solid = self._extent.solid
+        for quantity, axis in dict.fromkeys((m.args[1], m.args[2].payload) for m in marks):
+            tests = [n.args[0] for n in nodes.walk([quantity]) if n.op is np.where]
+            for test in dict.fromkeys(t for t in tests if (axis == TIME) <= (TIME in t.axes)):
+                if axis != TIME and test.axes == {TIME} and not test.traits & UNKNOWN:
+                    continue
+                is_fixed = TIME not in test.axes and not test.traits & UNKNOWN and _is_plain(test)
+                if is_fixed and solid and solid.dimension <= MOST_SWEPT_DIMENSIONS:
+                    if equation in self._strict and quantity.traits & UNKNOWN:
+                        raise ProblemError(
+                            f"{equation} has a material interface, so it must hold in the whole "
+                            "domain: choose between equations with rf.where"
+                        )
+                elif (place := self._jump(quantity, test)) is not None:
+                    raise ProblemError(
+                        f"{equation} differentiates across a jump{place}, but a material interface "
+                        "must be a fixed formula of at most three space coordinates: smooth the "
+                        "jump, with np.tanh for instance"
+                    )
+
+    def _jump(self, quantity: Node, test: Node) -> str | None:
+        """Where a quantity jumps as a test changes; None if it is found not to."""
+        if quantity.traits & UNKNOWN:
+            return ""
+        program, timed = Program([test, quantity]), self._extent.has_time
+
+        def at(points: Host) -> Host:
+            return stack(program(by_axis(points, timed)), len(points))
+
+        ends = self._interior.draw(2 * _SEGMENTS, np.random.default_rng(0)).points
+        size = np.nanmax(np.abs(at(ends)[1]))
+        low, high = ends[:_SEGMENTS], ends[_SEGMENTS:]
+        for _ in range(_HALVINGS):
+            middle = (low + high) / 2
+            same = (at(middle)[0] == at(low)[0])[:, None]
+            low, high = np.where(same, middle, low), np.where(same, high, middle)
+        jumps = (np.abs(at(low)[1] - at(high)[1]) > _CONTINUOUS * size) & self._extent.contains(low)
+        return f" near {describe_point(self._extent, low[jumps.argmax()])}" if jumps.any() else None
+
+
+def _is_plain(test: Node) -> bool:
+    return not any(is_opaque(level) for level in switch_levels([test]))
