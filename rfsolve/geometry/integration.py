@@ -26,6 +26,9 @@ def integrate(
 
     def apply(count: int, window: Window) -> tuple[Host, float]:
         sample = region.nodes(Quadrature(count), window)
+        if not len(sample.weights):
+            # Most cells miss a face, and the integrand may still ask for their normals.
+            sample = sample._replace(normals=np.empty((0, dimension)))
         terms = integrand(sample) * sample.weights
         return terms.sum(axis=1), float(np.abs(terms).sum())
 
