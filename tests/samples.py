@@ -41,6 +41,15 @@ def shapes():
     return _poisson(domain, lambda r, z: sin(r) + r * z, 'θ "$1$" <&>\\_')
 
 
+def inclusion():
+    """Two materials, with a curved interface."""
+    square, core = rf.Box((-1, -1), (1, 1)), rf.Ball((0, 0), 0.5)
+    (x, y), T = square.coords, rf.Field("T", square)
+    exact = rf.where(core, x / 2, x * (1 - 0.125 / (x**2 + y**2)))
+    equation = rf.div(rf.where(core, 3, 1) * rf.grad(T)) == 0
+    return Sample(rf.Problem(equation, rf.on(square.boundary, T == exact)), {"T": exact})
+
+
 def cube():
     domain = rf.Box((0, 0, 0), (1, 1, 1)) - rf.Ball((1, 1, 0.5), 0.4)
     return _poisson(domain, lambda x, y, z: x * y + z**2)
@@ -89,7 +98,7 @@ def oscillator():
     return Sample(problem, {"q": cos(2 * t)})
 
 
-ALL = [layer, plate, shapes, cube, flow, wave, cooling, oscillator]
+ALL = [layer, plate, shapes, inclusion, cube, flow, wave, cooling, oscillator]
 
 
 @functools.cache

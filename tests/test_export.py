@@ -40,6 +40,19 @@ def test_cells_fill_the_domain_and_carry_the_field(build, kind, size, tmp_path, 
     assert tuple(capfd.readouterr()) == ("", "")
 
 
+def test_a_gradient_jumps_cleanly_at_an_interface(tmp_path):
+    solution = solved(samples.inclusion)[1]
+    slope = solution["T"].diff(solution.domain.coords[0])
+    mesh = meshio.read(solution.export(tmp_path / "T.vtu", {"slope": slope}, resolution=20))
+    (x, y, _), corners = mesh.points.T, mesh.cells[0].data
+    inside = np.linalg.norm(mesh.points[corners], axis=2).max(axis=1) < 0.5 + 1e-9
+    found, outer = mesh.point_data["slope"], corners[~inside]
+    np.testing.assert_allclose(found[corners[inside]], 0.5, atol=1e-3)
+    x, y = x[outer], y[outer]
+    np.testing.assert_allclose(found[outer], 1 + (x**2 - y**2) / (x**2 + y**2) ** 2 / 8, atol=1e-3)
+    assert sizes(mesh).sum() == pytest.approx(4)
+
+
 def test_vectors_tensors_and_complex_fields(tmp_path):
     solution = solved(samples.flow)[1]
     wanted = {"v": "v", "strain": rf.grad(solution["v"]), "z": solution["p"] + 2j}

@@ -75,6 +75,15 @@ def test_space_and_time():
     assert len(lines) == 2
 
 
+def test_a_function_of_time_alone_is_a_curve():
+    (problem, _), solution = solved(samples.wave)
+    (_, x), (psi,) = problem.domain.coords, problem.unknowns
+    axes = solution.plot(rf.integral(psi.real * np.cos(x))).axes[0]
+    t, values = axes.lines[0].get_data()
+    np.testing.assert_allclose(values, np.pi * np.cos(t), atol=1e-6)
+    assert (axes.get_xlabel(), axes.get_title()) == ("t", "")
+
+
 def test_snapshots_share_their_colours():
     figure = solved(samples.cooling)[1].plot()
     assert titles(figure) == ["t = 0", "t = 0.1667", "t = 0.3333", "t = 0.5"]

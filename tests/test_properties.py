@@ -130,7 +130,7 @@ def test_shapes(seed):
 @pytest.mark.parametrize("seed", SEEDS)
 def test_triangles_tile_a_shape_with_matching_edges(seed):
     shape, _ = random_shape(np.random.default_rng(seed))
-    points, corners = tessellate(shape.extent, shape.extent.box, resolution=80)
+    points, corners, _ = tessellate(shape.extent, shape.extent.box, resolution=80)
     areas = np.linalg.det(points[corners[:, 1:]] - points[corners[:, :1]]) / 2
     assert areas.sum() == pytest.approx(
         shape.where(True).nodes(Quadrature(12)).weights.sum(), rel=3e-3

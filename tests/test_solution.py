@@ -50,6 +50,11 @@ def test_any_expression(solution):
     assert solution[x * exp(u)](x=0.5, y=0) == pytest.approx(0.5 * exp(0.25))
 
 
+def test_a_solved_field_has_the_error_of_its_unknown(solution):
+    assert solution.error_of(rf.grad(solution["u"])) == solution.error_of(rf.grad(u)) > 1e-14
+    assert solution["u"].diff(y)(x=0, y=0) == pytest.approx(1)
+
+
 def test_integrals(solution):
     assert solution.integrate(u) == pytest.approx(pi / 4, rel=1e-10)
     assert solution.integrate(rf.dn(u), DISK.boundary) == pytest.approx(2 * pi, rel=1e-8)
@@ -67,6 +72,13 @@ def test_integrals_in_time():
     assert solution.integrate(v, problem.domain.initial) == pytest.approx(1 / pi)
     with pytest.raises(rf.ProblemError, match="which time"):
         solution.integrate(v)
+
+
+def test_a_flux_through_a_face_that_most_cells_miss():
+    problem = ROWS["B9"].build().problem
+    solution, (v,) = rf.solve(problem, tol=1e-9), problem.unknowns
+    assert solution.stats.cells > 1
+    assert solution.integrate(rf.dn(v), problem.domain.face(x=0)) == pytest.approx(-1, rel=1e-5)
 
 
 def test_values_on_both_sides_of_a_slot():

@@ -161,9 +161,9 @@ class LevelSet(Surface):
         # A little past each end, where a shape may touch its box.
         margin = 1e-3 * (stop - start)
         scan = np.tile(np.linspace(start - margin, stop + margin, _SCAN), (len(points), 1))
-        turns = _roots(along(self._slopes[axis]), scan)
+        turns = roots_between(along(self._slopes[axis]), scan)
         scan = np.sort(np.hstack([scan, np.where(np.isnan(turns), stop + margin, turns)]), axis=1)
-        return _roots(along(self._value), scan)
+        return roots_between(along(self._value), scan)
 
     def meets(self, lower: Host, upper: Host) -> bool:
         count = 9
@@ -194,7 +194,7 @@ def _unit(vectors: Host) -> Host:
         return np.asarray(vectors / _length(vectors)[:, None])
 
 
-def _roots(function: Callable[[Host, Host], Host], scan: Host) -> Host:
+def roots_between(function: Callable[[Host, Host], Host], scan: Host) -> Host:
     """The sign changes of ``function(line, position)`` between the columns of ``scan``."""
     lines = np.repeat(np.arange(len(scan)), scan.shape[1])
     values = function(lines, scan.ravel()).reshape(scan.shape)

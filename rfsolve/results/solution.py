@@ -211,8 +211,7 @@ class Solution:
         """As ``plot_cells``, for the size of the estimated error, in the quantity's own units."""
         from rfsolve.viewing import fields, quantities
 
-        errors = quantities.errors_of(self, e)
-        return fields.Picture(self, errors, at, ax, cells=True, is_error=True).draw()
+        return fields.Picture(self, quantities.errors_of(self, e), at, ax, cells=True).draw()
 
     def export(
         self, path: PathLike, e: Any = None, *, resolution: int | None = None, **at: Any
@@ -254,4 +253,4 @@ class Solution:
         self._binding.frame.join(expression.frame)
         if any(not node.axes <= set(self.domain.extent.axes) for node in expression.nodes):
             raise ProblemError(f"mixed domains: {key} uses a coordinate that {self.domain} lacks")
-        return expression
+        return self._binding.as_stated(expression)

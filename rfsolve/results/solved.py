@@ -65,6 +65,25 @@ class Binding:
         }
         return nodes.substitute(graphs, data)
 
+    def as_stated(self, expression: Expr) -> Expr:
+        """An expression with unknowns again where it has these functions as data.
+
+        Then ``solution["u"].diff(x)`` has an error, as ``u.diff(x)`` does.
+        """
+        if isinstance(expression, Solved) and expression._binding is self:
+            return expression.stated
+        origins = {data: symbol for symbol, data in self._known.items()}
+        jets = (node for node in nodes.walk(expression.nodes) if node.op == "jet")
+        unknown = {
+            jet: nodes.jet(origins[jet.payload.symbol], jet.payload.axes)
+            for jet in jets
+            if jet.payload.symbol in origins
+        }
+        if not unknown:
+            return expression
+        entries = np.array(nodes.substitute(expression.nodes, unknown), dtype=object)
+        return Expr(entries.reshape(expression.shape), expression.frame)
+
     def with_integrals(self, graphs: Sequence[Node]) -> list[Node]:
         """The graphs, with each ``rf.integral`` in them as data."""
         data = {}
@@ -83,10 +102,11 @@ class Solved(Expr):
 
     def __init__(self, binding: Binding, expression: Expr) -> None:
         self._binding, self._extent = binding, binding.domain.extent
-        self._stated = Expr(expression.entries, self._extent.frame.unowned)
+        self.stated = Expr(expression.entries, self._extent.frame.unowned)
+        """The expression with its unknowns still in it."""
         graphs = binding.with_integrals(expression.nodes)
         entries = np.array(binding.as_data(graphs), dtype=object).reshape(expression.shape)
-        super().__init__(entries, self._stated.frame)
+        super().__init__(entries, self.stated.frame)
         jets = nodes.unknown_jets(graphs)
         tests = nodes.fixed_tests(graphs) if jets else []
         self._jets = [Jet(binding.own(jet.payload.symbol), jet.payload.axes) for jet in jets]
@@ -94,7 +114,7 @@ class Solved(Expr):
 
     def diff(self, *along: Any) -> Solved:
         """A derivative, which is callable too."""
-        return Solved(self._binding, self._stated.diff(*along))
+        return Solved(self._binding, self.stated.diff(*along))
 
     def __call__(self, points: Any = None, /, **coordinates: Any) -> Any:
         """Values at the points, with components on the last axes; NaN outside the domain."""
@@ -107,15 +127,22 @@ class Solved(Expr):
         for start in range(0, len(values), _BLOCK_POINTS):
             block = given.array[start : start + _BLOCK_POINTS]
             inside = np.flatnonzero(extent.contains(block, given.precision))
-            normals = extent.normals(block[inside]) if self.has(nodes.NORMAL) else None
-            values[start + inside] = self.evaluate(block[inside], normals, given.precision).T
+            held = block[inside]
+            normals = extent.normals(held) if self.has(nodes.NORMAL) else None
+            inner = extent.inward(held, given.precision) if self._jets else None
+            values[start + inside] = self.evaluate(held, normals, inner).T
         return given.answer(values, self.shape)
 
-    def evaluate(self, points: Host, normals: Host | None = None, precision: float = 0.0) -> Host:
-        """The entries at points of the domain, as ``(entries, n)``."""
+    def evaluate(
+        self, points: Host, normals: Host | None = None, inner: Host | None = None
+    ) -> Host:
+        """The entries at points of the domain, as ``(entries, n)``.
+
+        ``inner`` are the points moved just inside, and to the side of an interface that is meant.
+        """
         inputs, extent = [], self._extent
         if self._jets:
-            inner = extent.inward(points, precision)
+            inner = extent.inward(points) if inner is None else inner
             if self._tests.outputs:
                 # On an interface, the material and the field must come from the same side.
                 inner = extent.aside(inner)

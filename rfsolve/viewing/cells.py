@@ -8,7 +8,7 @@ import numpy as np
 from rfsolve.arrays import Host
 from rfsolve.geometry.domains import Domain
 from rfsolve.geometry.partition import Window
-from rfsolve.viewing.simplices import Simplices, free_columns, meeting
+from rfsolve.viewing.simplices import Simplices, free_columns, interfaces, meeting, on_surface
 
 _LOOK = {"color": "0.75", "linewidth": 0.6}
 # Points on each side of a cell, of which those outside the domain are left out.
@@ -24,8 +24,9 @@ def outline_cells(
         return
     seams = _seams(domain, windows, mesh)
     if len(free) == 1:
-        ends = [end[free[0]] for window in windows for end in (window.lower, window.upper)]
-        positions = np.unique([*ends, *seams[..., free[0]].ravel()])
+        ends = [np.clip([w.lower, w.upper], view.lower, view.upper) for w in windows]
+        ends = [both[window.on_sides(both)] for both, window in zip(ends, windows, strict=True)]
+        positions = np.unique(np.vstack([*ends, *seams])[:, free[0]])
         axes.vlines(positions, 0, 1, transform=axes.get_xaxis_transform(), zorder=1, **_LOOK)
         return
     walls = np.concatenate([_walls(window, view) for window in windows])
@@ -48,11 +49,8 @@ def _walls(window: Window, view: Window) -> Host:
 def _seams(domain: Domain, windows: Sequence[Window], mesh: Simplices) -> Host:
     """The faces of simplices that lie on a cell's surface, as faces by corners by columns."""
     found = [mesh.corners[:0, 1:]]
-    for surface in dict.fromkeys(surface for window in windows for surface, _ in window.sides):
-        assert domain.extent.solid is not None
-        space = mesh.points[:, domain.extent.has_time :]
-        step = domain.extent.solid.slack * surface.normals(space)
-        on_it = np.flatnonzero(surface.values(space - step) * surface.values(space + step) <= 0)
+    for surface in interfaces(windows):
+        on_it = np.flatnonzero(on_surface(domain.extent, surface, mesh.points))
         boxes = [Window(w.lower, w.upper) for w in windows if surface in dict(w.sides)]
         on_it = on_it[np.any([box.holds(mesh.points[on_it]) for box in boxes], axis=0)]
         for omitted in range(mesh.corners.shape[1]):

@@ -74,7 +74,7 @@ def _background(domain: Domain, columns: list[int], ax: Any) -> Any:
         axes.set_box_aspect((box.upper - box.lower)[columns], zoom=0.85)
         return axes
     view = box.between(0, box.lower[0], box.lower[0]) if columns[0] else box
-    points, corners = tessellate(extent, view)
+    points, corners, _ = tessellate(extent, view)
     if len(columns) == 1:
         (axes,) = figures.panels(ax, 1, 1, 0.25)
         axes.hlines(np.zeros(len(corners)), *points[corners, 0].T, color=_FILL, linewidth=8)

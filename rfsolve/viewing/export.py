@@ -39,17 +39,18 @@ def export(
     windows = solution.functions.windows()
     if len(views) > 1:
         windows = [w.between(0, extent.box.lower[0], extent.box.upper[0]) for w in windows]
-    points, corners = tessellate(extent, views[0], windows, resolution)
-    if not len(points):
+    mesh = tessellate(extent, views[0], windows, resolution)
+    if not len(mesh.points):
         raise slices.missed(views[0])
     space = list(range(extent.has_time, len(extent.axes)))
     shown = space if len(space) <= 3 and not slices.time_is_free else slices.free
-    positions, cells = _padded(points[:, shown]), {_CELL_TYPES[len(slices.free)]: corners}
+    positions, cells = _padded(mesh.points[:, shown]), {_CELL_TYPES[len(slices.free)]: mesh.corners}
 
     files = _files(path, len(views))
     for file, view in zip(files, views, strict=True):
-        points[:, list(slices.positions)] = view.lower[list(slices.positions)]
-        data = dict(array for name, f in quantities.items() for array in _arrays(name, f(points)))
+        if len(views) > 1:
+            mesh.points[:, 0] = mesh.inner[:, 0] = view.lower[0]
+        data = dict(array for name, f in quantities.items() for array in _arrays(name, f(mesh)))
         with replacing(file) as draft:
             meshio.write(draft, meshio.Mesh(positions, cells, point_data=data), "vtu")
     if files == [path]:

@@ -10,6 +10,8 @@ from rfsolve.arrays import Host
 from rfsolve.geometry.partition import Window
 from rfsolve.geometry.surfaces import grid
 from rfsolve.results.solution import Solution
+from rfsolve.results.solved import Solved
+from rfsolve.symbolic.nodes import NONLOCAL
 from rfsolve.viewing import figures
 from rfsolve.viewing.cells import outline_cells
 from rfsolve.viewing.quantities import Quantities, magnitude
@@ -17,6 +19,8 @@ from rfsolve.viewing.simplices import Simplices, tessellate
 from rfsolve.viewing.slices import Slices
 
 _SNAPSHOTS = 4
+# An expression with rf.integral takes an integration at each instant.
+_INTEGRATED_INSTANTS = 100
 _ARROWS = 400
 _ARROW_LOOK = {"color": "white", "edgecolor": "0.2", "linewidth": 0.3, "pivot": "middle"}
 # Values that reach this fraction of their peak with both signs get colours that part at zero.
@@ -37,19 +41,24 @@ class Picture:
         style: Mapping[str, Any] | None = None,
         *,
         cells: bool = False,
-        is_error: bool = False,
     ) -> None:
         self._colors = extras.require("matplotlib.colors", "plot")
         self._domain, self._windows = solution.domain, solution.functions.windows()
         self._quantities, self._ax, self._style = quantities, ax, dict(style or {})
-        self._cells, self._is_error = cells, is_error
-        slices = Slices.named(self._domain, fixed)
+        self._cells, self._is_error = (
+            cells,
+            any(q.perturbed is not None for q in quantities.values()),
+        )
+        shown = [node for q in quantities.values() for node in q.found.stated.nodes]
+        slices = Slices.named(self._domain, fixed).along({a for node in shown for a in node.axes})
         if slices.time_is_free and len(slices.free) > 2:
             room = _SNAPSHOTS if ax is None else max(1, np.size(ax) // len(quantities))
             slices = slices.at_instants(room)
         self._slices = slices.flattened(2)
         self._free, self._views = self._slices.free, self._slices.views()
-        self._meshes = [tessellate(self._domain.extent, v, self._windows) for v in self._views]
+        costly = slices.time_is_free and any(node.traits & NONLOCAL for node in shown)
+        grading = ((), _INTEGRATED_INSTANTS) if costly else (self._windows, None)
+        self._meshes = [tessellate(self._domain.extent, view, *grading) for view in self._views]
         for view, mesh in zip(self._views, self._meshes, strict=True):
             if not len(mesh.points):
                 raise slices.missed(view)
@@ -87,10 +96,11 @@ class Picture:
     def _traces(self, name: str) -> Iterator[tuple[str, Host, Host]]:
         """The label, positions and values of each real component on each slice."""
         for view, mesh in zip(self._views, self._meshes, strict=True):
-            points = _polyline(mesh, self._free[0])
-            for part, values in _components(name, self._quantities[name](points)):
+            positions = _in_line(mesh, self._free[0], mesh.points[:, self._free[0]])
+            ordered = _in_line(mesh, self._free[0], self._quantities[name](mesh))
+            for part, values in _components(name, ordered):
                 text = part if len(self._views) == 1 else f"{part}, {self._slices.label(view)}"
-                yield text, points[:, self._free[0]], values
+                yield text, positions, values
 
     def _maps(self) -> list[Any]:
         """A panel for each quantity and slice. A quantity's slices share their colours."""
@@ -99,9 +109,9 @@ class Picture:
         across = 1 if shape < 0.3 else 2 if shape < 0.7 else 4
         columns = each if 1 < each < count else min(count, across)
         axes = figures.panels(self._ax, count, columns, shape)
-        for row, (name, function) in enumerate(self._quantities.items()):
+        for row, (name, quantity) in enumerate(self._quantities.items()):
             own = axes[row * each : (row + 1) * each]
-            values = [function(mesh.points) for mesh in self._meshes]
+            values = [quantity(mesh) for mesh in self._meshes]
             is_scalar = values[0].ndim == 1 and not np.iscomplexobj(values[0])
             shades = values if is_scalar else [magnitude(v) for v in values]
             style = self._shading(shades)
@@ -109,7 +119,7 @@ class Picture:
                 own, self._views, self._meshes, shades, strict=True
             ):
                 image = self._paint(panel, mesh, shade, style)
-                self._draw_arrows(panel, view, function, values)
+                self._draw_arrows(panel, view, quantity.found, values)
                 if self._cells:
                     outline_cells(panel, self._domain, self._windows, view, mesh)
                 figures.label(panel.set_title, self._slices.label(view))
@@ -142,7 +152,7 @@ class Picture:
         panel.set(xlim=horizontal, ylim=vertical)
         return image
 
-    def _draw_arrows(self, panel: Any, view: Window, function: Any, values: list[Host]) -> None:
+    def _draw_arrows(self, panel: Any, view: Window, vector: Solved, values: list[Host]) -> None:
         """The components in the plane of a real vector in space, to one scale on all slices."""
         extent = self._domain.extent
         components = [column - extent.has_time for column in self._free]
@@ -154,7 +164,7 @@ class Picture:
         points = np.tile(view.lower, (counts.prod(), 1))
         points[:, self._free] = grid(view.lower[self._free], view.upper[self._free], counts)
         if peak := _peak([magnitude(v[:, components]) for v in values]):
-            arrows = np.ma.masked_invalid(function(points)[:, components] / peak)
+            arrows = np.ma.masked_invalid(vector(points)[:, components] / peak)
             sizes = {"scale": counts[0], "width": 0.12 / counts[0], "minlength": 0}
             panel.quiver(*points[:, self._free].T, *arrows.T, **sizes, **_ARROW_LOOK)
 
@@ -163,11 +173,12 @@ def _peak(arrays: list[Host]) -> float:
     return float(max(array[np.isfinite(array)].max(initial=0.0) for array in arrays))
 
 
-def _polyline(mesh: Simplices, column: int) -> Host:
-    """The points of some segments in order, with a row of NaN at each gap."""
-    order = np.argsort(mesh.points[:, column])
-    gaps = np.flatnonzero(np.isin(order[:-1], mesh.corners[:, 0], invert=True))
-    return np.insert(mesh.points[order], gaps + 1, np.nan, axis=0)
+def _in_line(mesh: Simplices, column: int, values: Host) -> Host:
+    """Values at the ends of some segments, in order, with NaN at each gap."""
+    starts, stops = mesh.corners[np.argsort(mesh.points[mesh.corners[:, 0], column])].T
+    gaps = np.flatnonzero(stops[:-1] != starts[1:]) + 1
+    order = np.append(np.insert(starts, gaps, stops[gaps - 1]), stops[-1])
+    return np.asarray(np.insert(values[order], gaps + np.arange(len(gaps)) + 1, np.nan, axis=0))
 
 
 def _components(name: str, values: Host) -> Iterator[tuple[str, Host]]:

@@ -1,6 +1,7 @@
-"""What is shown of a solution: named functions of the points."""
+"""What is shown of a solution: named functions on a mesh."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -9,36 +10,51 @@ from rfsolve.arrays import Host
 from rfsolve.errors import ProblemError
 from rfsolve.problem.items import require_no_normal
 from rfsolve.results.solution import Solution
+from rfsolve.results.solved import Solved
+from rfsolve.viewing.simplices import Simplices
 
-Quantities: TypeAlias = Mapping[str, Callable[[Host], Host]]
+
+@dataclass(frozen=True, eq=False)
+class Quantity:
+    """An expression of a solution or, given that of the perturbed one, the size of its error."""
+
+    found: Solved
+    perturbed: Solved | None = None
+
+    def __call__(self, mesh: Simplices) -> Host:
+        """The values at the vertices, with components on the last axes."""
+
+        def values(solved: Solved) -> Host:
+            return solved.evaluate(mesh.points, None, mesh.inner).T.reshape(-1, *solved.shape)
+
+        found = values(self.found)
+        return found if self.perturbed is None else magnitude(values(self.perturbed) - found)
+
+
+Quantities: TypeAlias = Mapping[str, Quantity]
 
 
 def values_of(solution: Solution, wanted: Any) -> Quantities:
     """Expressions with the solution put in: one, several by name, or by default the fields."""
-    return {name: solution.solved(e) for name, e in _named(solution, wanted).items()}
-
-
-def errors_of(solution: Solution, wanted: Any) -> Quantities:
-    """The size of the estimated error of the same."""
-
-    def error(expression: Any) -> Callable[[Host], Host]:
-        found, perturbed = solution.solved(expression), solution.perturbed(expression)
-        return lambda points: magnitude(perturbed(points) - found(points))
-
-    return {f"estimated error of {n}": error(e) for n, e in _named(solution, wanted).items()}
-
-
-def magnitude(values: Host) -> Host:
-    """The Euclidean norm of each point's components."""
-    return np.asarray(np.linalg.norm(values.reshape(len(values), -1), axis=1))
-
-
-def _named(solution: Solution, wanted: Any) -> dict[str, Any]:
     wanted = solution.fields if wanted is None else wanted
     if not isinstance(wanted, Mapping):
         wanted = {str(e): e for e in (wanted if isinstance(wanted, list) else [wanted])}
     if not wanted:
         raise ProblemError("there is nothing to show: give an expression, or none for the fields")
-    for expression in wanted.values():
-        require_no_normal(solution.solved(expression), "the interior")
-    return {str(name): expression for name, expression in wanted.items()}
+    quantities = {str(name): Quantity(solution.solved(e)) for name, e in wanted.items()}
+    for quantity in quantities.values():
+        require_no_normal(quantity.found, "the interior")
+    return quantities
+
+
+def errors_of(solution: Solution, wanted: Any) -> Quantities:
+    """The size of the estimated error of the same."""
+    return {
+        f"estimated error of {name}": Quantity(q.found, solution.perturbed(q.found.stated))
+        for name, q in values_of(solution, wanted).items()
+    }
+
+
+def magnitude(values: Host) -> Host:
+    """The Euclidean norm of each point's components."""
+    return np.asarray(np.linalg.norm(values.reshape(len(values), -1), axis=1))

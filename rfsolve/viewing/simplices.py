@@ -15,7 +15,8 @@ from rfsolve import limits
 from rfsolve.arrays import Host, whole_number
 from rfsolve.geometry.partition import Window
 from rfsolve.geometry.regions import Extent
-from rfsolve.geometry.surfaces import Sphere, Surface, _roots
+from rfsolve.geometry.surfaces import Sphere, Surface
+from rfsolve.viewing.cutting import Mesh, cut
 
 # By the dimension of the slice: intervals along an axis, and more across each cell or ball.
 _RESOLUTION = {1: 1000, 2: 140, 3: 24}
@@ -24,6 +25,8 @@ _PER_CELL = {1: 256, 2: 24, 3: 8}
 _MOST_GRADING = {1: 200.0, 2: 1.5, 3: 1.0}
 # Cells narrower than this fraction of the domain would only add slivers.
 _NARROWEST = 1e-7
+# Slacks by which a vertex on an interface takes its side: more than `Extent.inward` moves it.
+_ASIDE = 8
 
 
 class Simplices(NamedTuple):
@@ -31,6 +34,8 @@ class Simplices(NamedTuple):
 
     points: Host
     corners: Host
+    inner: Host
+    """The points moved just inside. One on an interface comes twice, moved to either side."""
 
 
 def free_columns(view: Window) -> list[int]:
@@ -54,7 +59,7 @@ def tessellate(
     limits.MESH.require(count ** len(free))
     space = view.space(extent.has_time)
     surfaces = extent.solid.surfaces.meeting(space.lower, space.upper) if extent.solid else []
-    surfaces += dict.fromkeys(surface for window in windows for surface, _ in window.sides)
+    surfaces += interfaces(windows)
     balls = [_box_of(s, view) for s in surfaces if isinstance(s, Sphere)]
     lines = [_graded(view, column, [*windows, *balls], count) for column in free]
 
@@ -62,8 +67,48 @@ def tessellate(
     spacing[free] = [np.diff(line).max() for line in lines]
     for surface in surfaces:
         assert extent.solid is not None
-        mesh = _cut(mesh, surface, spacing, 16 * extent.solid.gap)
-    return _oriented(_within(mesh, extent), free)
+        mesh = cut(mesh, surface, spacing, 16 * extent.solid.gap)
+    mesh = _oriented(_within(mesh, extent), free)
+    whole = Simplices(*mesh, extent.inward(mesh.points))
+    for surface in interfaces(windows):
+        whole = _parted(whole, extent, surface)
+    return whole
+
+
+def interfaces(windows: Sequence[Window]) -> list[Surface]:
+    """The surfaces that part some cells."""
+    return list(dict.fromkeys(surface for window in windows for surface, _ in window.sides))
+
+
+def on_surface(extent: Extent, surface: Surface, points: Host) -> Host:
+    """Which points of an extent lie on a surface."""
+    space, step = points[:, extent.has_time :], _uphill(extent, surface, points)
+    return np.asarray((surface.values(space - step) <= 0) & (surface.values(space + step) >= 0))
+
+
+def _uphill(extent: Extent, surface: Surface, points: Host) -> Host:
+    """Steps of one slack along the normals, towards the surface's upper side."""
+    assert extent.solid is not None
+    space = points[:, extent.has_time :]
+    step = extent.solid.slack * surface.normals(space)
+    rising = surface.values(space + step) >= surface.values(space - step)
+    return np.where(rising[:, None], step, -step)
+
+
+def _parted(mesh: Simplices, extent: Extent, surface: Surface) -> Simplices:
+    """Give the simplices on each side their own vertices on a surface, so that values may jump."""
+    on_it, space = on_surface(extent, surface, mesh.points), slice(extent.has_time, None)
+    # The centre of a sliver may lie between a chord and its arc, so its other vertices decide.
+    levels = np.where(on_it, 0.0, surface.values(mesh.points[:, space]))[mesh.corners].sum(axis=1)
+    centres = mesh.points[mesh.corners[levels == 0]].mean(axis=1)
+    levels[levels == 0] = surface.values(centres[:, space])
+    corners = mesh.corners + len(on_it) * (on_it[mesh.corners] & (levels > 0)[:, None])
+
+    step = np.zeros_like(mesh.inner)
+    step[on_it, space] = _ASIDE * _uphill(extent, surface, mesh.points[on_it])
+    inner = np.vstack([mesh.inner - step, mesh.inner + step])
+    used, renumbered = np.unique(corners, return_inverse=True)
+    return Simplices(mesh.points[used % len(on_it)], renumbered.reshape(corners.shape), inner[used])
 
 
 def _box_of(surface: Surface, view: Window) -> Window:
@@ -91,7 +136,7 @@ def _graded(view: Window, column: int, boxes: Sequence[Window], count: int) -> H
     return np.asarray(np.interp(np.linspace(0, totals[-1], round(totals[-1]) + 1), totals, ends))
 
 
-def _grid(view: Window, lines: Sequence[Host]) -> Simplices:
+def _grid(view: Window, lines: Sequence[Host]) -> Mesh:
     """Kuhn's division of each box: one simplex for each order of stepping along the axes."""
     shape = [len(line) for line in lines]
     points = np.tile(view.lower, (math.prod(shape), 1))
@@ -101,70 +146,22 @@ def _grid(view: Window, lines: Sequence[Host]) -> Simplices:
     origins = np.arange(len(points)).reshape(shape)[(slice(-1),) * len(shape)].reshape(-1, 1)
     strides = np.cumprod([1, *shape[:0:-1]])
     paths = [np.cumsum([0, *order]) for order in itertools.permutations(strides)]
-    return Simplices(points, np.concatenate([origins + path for path in paths]))
+    return Mesh(points, np.concatenate([origins + path for path in paths]))
 
 
-def _cut(mesh: Simplices, surface: Surface, spacing: Host, snap: float) -> Simplices:
-    """Split each edge that crosses a surface, in one order for all, so that faces still match."""
-    signs = _sides(mesh.points, surface, spacing, snap)
-    around = signs[mesh.corners]
-    crossed = (around.min(axis=1) < 0) & (around.max(axis=1) > 0)
-    if not crossed.any():
-        return mesh
-    pairs = np.array(list(itertools.combinations(range(mesh.corners.shape[1]), 2)))
-    count, none = len(signs), len(signs) ** 2
-
-    def crossing_edges(corners: Host) -> Host:
-        ends = np.sort(corners[:, pairs], axis=2)
-        return np.where(signs[ends].prod(axis=2) < 0, ends[..., 0] * count + ends[..., 1], none)
-
-    finished, pending = [mesh.corners[~crossed]], mesh.corners[crossed]
-    edges = np.setdiff1d(crossing_edges(pending), none)
-    added = _crossings(mesh.points[edges // count], mesh.points[edges % count], surface)
-    signs = np.append(signs, np.zeros(len(edges), signs.dtype))
-    while len(pending):
-        candidates = crossing_edges(pending)
-        first, which = candidates.min(axis=1), candidates.argmin(axis=1)
-        whole = first == none
-        finished.append(pending[whole])
-        middles = count + np.searchsorted(edges, first[~whole])
-        pending = np.tile(pending[~whole], (2, 1))
-        pending[np.arange(len(pending)), pairs[which[~whole]].T.ravel()] = np.tile(middles, 2)
-    return Simplices(np.vstack([mesh.points, added]), np.concatenate(finished))
-
-
-def _sides(points: Host, surface: Surface, spacing: Host, snap: float) -> Host:
-    """-1 or 1 for each point; 0 for those on the surface, or too far from its box to matter."""
-    columns = slice(-len(surface.lower), None)
-    space, margin = points[:, columns], spacing[columns] + snap
-    near = ((space >= surface.lower - margin) & (space <= surface.upper + margin)).all(axis=1)
-    step = snap * np.nan_to_num(surface.normals(space[near]))
-    values = np.array([surface.values(space[near] + way * step) for way in (-1, 1)])
-    signs = np.zeros(len(points), np.int8)
-    signs[near] = np.isfinite(values).all(axis=0) * (
-        1 * (values > 0).all(axis=0) - (values < 0).all(axis=0)
-    )
-    return signs
-
-
-def _crossings(starts: Host, stops: Host, surface: Surface) -> Host:
-    def level(edges: Host, fractions: Host) -> Host:
-        points = starts[edges] + fractions[:, None] * (stops - starts)[edges]
-        return surface.values(points[:, -len(surface.lower) :])
-
-    fractions = _roots(level, np.tile([0.0, 1.0], (len(starts), 1)))
-    return np.asarray(starts + fractions * (stops - starts))
-
-
-def _within(mesh: Simplices, extent: Extent) -> Simplices:
+def _within(mesh: Mesh, extent: Extent) -> Mesh:
     corners = mesh.corners[extent.contains(mesh.points)[mesh.corners].all(axis=1)]
     centres = sum(mesh.points[corner] for corner in corners.T) / corners.shape[1]
-    corners = corners[extent.contains(np.asarray(centres))]
+    kept = extent.contains(np.asarray(centres))
+    if solid := extent.solid:
+        # The centre of a sliver beside a hole may lie between a chord and its arc.
+        kept |= (solid.distance(mesh.points[:, extent.has_time :]) < -solid.slack)[corners].any(1)
+    corners = corners[kept]
     used, renumbered = np.unique(corners, return_inverse=True)
-    return Simplices(mesh.points[used], renumbered.reshape(corners.shape))
+    return Mesh(mesh.points[used], renumbered.reshape(corners.shape))
 
 
-def _oriented(mesh: Simplices, free: list[int]) -> Simplices:
+def _oriented(mesh: Mesh, free: list[int]) -> Mesh:
     vertices = mesh.points[:, free][mesh.corners]
     flipped = np.linalg.det(vertices[:, 1:] - vertices[:, :1]) < 0
     mesh.corners[flipped, :2] = mesh.corners[flipped, 1::-1]

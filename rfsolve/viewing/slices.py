@@ -1,7 +1,7 @@
 """Which slices of a domain to show, from keywords such as ``t=[0, 1], z=0.5``."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -10,6 +10,7 @@ from rfsolve.arrays import Host, finite_array
 from rfsolve.errors import ProblemError
 from rfsolve.geometry.domains import Domain
 from rfsolve.geometry.partition import Window
+from rfsolve.symbolic.nodes import TIME
 from rfsolve.viewing.simplices import tessellate
 
 # Intervals along each axis in the test of whether a slice misses the domain.
@@ -22,6 +23,8 @@ class Slices:
 
     domain: Domain
     positions: Mapping[int, Host]
+    idle: tuple[int, ...] = ()
+    """The fixed columns whose position does not matter."""
 
     @classmethod
     def named(cls, domain: Domain, given: Mapping[str, Any]) -> "Slices":
@@ -57,18 +60,30 @@ class Slices:
     def __len__(self) -> int:
         return max(map(len, self.positions.values()), default=1)
 
+    def along(self, axes: Collection[int]) -> "Slices":
+        """With time, or all of space, fixed anywhere if what is shown varies along other axes."""
+        extent = self.domain.extent
+        factors = {axis == TIME for axis in axes}
+        idle = tuple(c for c in self.free if (extent.axes[c] == TIME) not in factors)
+        if len(idle) in (0, len(self.free)):
+            return self
+        anywhere = {column: extent.somewhere[column, None] for column in idle}
+        return Slices(self.domain, {**self.positions, **anywhere}, idle)
+
     def at_instants(self, count: int) -> "Slices":
         """With time fixed at so many even instants, up to the last. A series gets only the last."""
         start, stop = self.domain.extent.box.lower[0], self.domain.extent.box.upper[0]
         instants = np.linspace(stop, start, count if len(self) == 1 else 1)[::-1]
-        return Slices(self.domain, {**self.positions, 0: instants})
+        return replace(self, positions={**self.positions, 0: instants})
 
     def flattened(self, dimension: int) -> "Slices":
         """With the last columns fixed until so many are free: in the middle, if that is inside."""
         extent, surplus = self.domain.extent, self.free[dimension:]
 
         def through(point: Host) -> Slices:
-            return Slices(self.domain, {**self.positions, **{c: point[c, None] for c in surplus}})
+            return replace(
+                self, positions={**self.positions, **{c: point[c, None] for c in surplus}}
+            )
 
         central = through((extent.box.lower + extent.box.upper) / 2)
         if surplus and not len(
@@ -87,7 +102,8 @@ class Slices:
 
     def label(self, view: Window) -> str:
         """Where a slice is, as text."""
-        parts = [f"{self.domain.coords[c]} = {view.lower[c]:.4g}" for c in sorted(self.positions)]
+        columns = sorted(self.positions.keys() - self.idle)
+        parts = [f"{self.domain.coords[c]} = {view.lower[c]:.4g}" for c in columns]
         return ", ".join(parts if len(parts) <= 3 else [*parts[:2], "..."])
 
     def missed(self, view: Window) -> ProblemError:
