@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 from numpy import cos, exp, pi, sin
+from scipy.special import jn_zeros
 
 import rfsolve as rf
 
@@ -251,3 +252,34 @@ def front():
     return Case(
         rf.Problem(energy, rf.on(domain.boundary, u == exact(x)), rf.integral(u) == 0), exact
     )
+
+
+@dataclass
+class Spectrum(Case):
+    """``exact`` is the lowest eigenvalues."""
+
+    def solve(self, **options):
+        (eigenvalue,) = (u for u in self.problem.unknowns if isinstance(u, rf.Parameter))
+        self.values, modes = rf.eigs(self.problem, eigenvalue, len(self.exact), **options)
+        return modes[-1]
+
+    def error(self, solution):
+        return float(np.abs(self.values / self.exact - 1).max())
+
+
+def drum(domain, lowest):
+    u, eigenvalue = rf.Field("u", domain), rf.Parameter("lam")
+    return Spectrum(
+        rf.Problem(-rf.laplacian(u) == eigenvalue * u, rf.on(domain.boundary, u == 0)), lowest
+    )
+
+
+@row("C10", 1e-8, 2)
+def round_drum():
+    zeros = [zero for order in range(-5, 6) for zero in jn_zeros(abs(order), 3)]
+    return drum(rf.Ball((0, 0), 1), np.sort(zeros)[:10] ** 2)
+
+
+@row("C11", 1e-5, 20)
+def l_shaped_drum():
+    return drum(square() - rf.Box((0, -1), (1, 0)), np.array([9.6397238440219]))

@@ -19,6 +19,9 @@ class Case:
     exact: Callable | None = None
     table: Callable | None = None
 
+    def solve(self, **options):
+        return rf.solve(self.problem, **options)
+
     def error(self, solution):
         """The error as ``tol`` defines it, on fresh points."""
         if self.table:

@@ -23,7 +23,7 @@ def rows(names, seeds, activation):
         row, errors, seconds = ROWS[name], [], []
         for seed in range(seeds):
             case, started = row.build(), time.perf_counter()
-            solution = rf.solve(case.problem, tol=row.tol, seed=seed, activation=activation)
+            solution = case.solve(tol=row.tol, seed=seed, activation=activation)
             seconds.append(time.perf_counter() - started)
             errors.append(case.error(solution))
         times = f"{np.median(seconds):.3g} | {max(seconds):.3g} | {row.seconds:g}"

@@ -69,6 +69,8 @@ class Adapter:
 
     # Each brings the scales closer by as much as one solve can tell.
     most_retunings = 4
+    is_source_free = True
+    """Whether a fit meets the slab's relations as they stand, so that they can audit it."""
 
     def __init__(self) -> None:
         self.trust = _FIRST_TRUST
@@ -89,13 +91,14 @@ class Adapter:
             fit = self._approach(fit, tol, progress)
             checked = self._check(fit, tol)
             start = checked.fine.step.expansion
-            if missed_by(checked.fine):
+            if self.is_source_free and missed_by(checked.fine):
                 progress = _Progress(patience)
                 fit = self._fit(System(fit.system.slab, fit.system.mesh), start, tol)
             elif checked.confirms(tol):
                 if checked.fine.rounding > tol:
                     raise Stuck(_ROUND_OFF)
-                require_consistent(checked.fine, tol)
+                if self.is_source_free:
+                    require_consistent(checked.fine, tol)
                 return checked
             elif can_climb(checked.fine):
                 progress = _Progress(patience) if checked.is_softening else progress

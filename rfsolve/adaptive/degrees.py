@@ -22,6 +22,10 @@ class Limits(NamedTuple):
     is_costly: bool
     """Whether one step in degree along one axis is worth saving: the cost goes as its cube."""
 
+    def check_step(self, degrees: Host) -> Host:
+        """By how much the check raises some degrees."""
+        return np.where((degrees > 8) & (not self.is_costly), 4, 2)
+
     def even(self, degrees: Host) -> tuple[int, ...]:
         """Round up to the degrees that features come in."""
         return tuple((2 * np.ceil(np.maximum(degrees, self.least) / 2)).astype(int).tolist())
@@ -34,12 +38,11 @@ _LIMITS = {
     3: Limits(4, 8, 24, 3000, 28, True),
     4: Limits(4, 6, 12, 3000, 14, True),
 }
-_HIGH_DIMENSIONS = Limits(4, 6, 22, 4000, 22, False)
 
 
-def degree_limits(axes: int, is_swept: bool, activation: str, tol: float) -> Limits:
+def degree_limits(axes: int, activation: str, tol: float) -> Limits:
     """The limits for a problem."""
-    limits = _LIMITS[axes] if is_swept else _HIGH_DIMENSIONS
+    limits = _LIMITS[min(axes, len(_LIMITS))]
     if activation == "sin" or axes > 2:
         return limits
     # Few random ridges fit even a straight line only to a few digits, however small the cell.

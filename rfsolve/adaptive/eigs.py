@@ -1,10 +1,244 @@
-"""`eigs`: eigenvalues and eigenfunctions."""
+"""`eigs`: checked eigenvalues and eigenfunctions."""
 
-from typing import Any
+from __future__ import annotations
 
+from typing import NamedTuple
+
+import numpy as np
+
+from rfsolve import limits
+from rfsolve.adaptive.budget import Stuck
+from rfsolve.adaptive.check import Checked
+from rfsolve.adaptive.diagnosis import require_covered
+from rfsolve.adaptive.mesh import Mesh, cut
+from rfsolve.adaptive.modes import Resolvent
+from rfsolve.adaptive.narrow import post_sentinels
+from rfsolve.adaptive.newton import Fit
+from rfsolve.adaptive.options import TIGHTEST_TOLERANCE, configure
+from rfsolve.adaptive.run import Answer, Run
+from rfsolve.adaptive.sounding import sound
+from rfsolve.adaptive.spectral import ModalFit, ModeFinder
+from rfsolve.adaptive.system import System
+from rfsolve.arrays import Host, finite_number, whole_number
+from rfsolve.backend import Backend
 from rfsolve.errors import ProblemError
+from rfsolve.geometry.partition import leaves, map_leaves
+from rfsolve.geometry.placement import Quadrature
+from rfsolve.models.sampling import feature_count
+from rfsolve.problem.pencil import Pencil
+from rfsolve.problem.problem import Problem
+from rfsolve.problem.unknowns import Parameter
+from rfsolve.progress import showing
+from rfsolve.results.expansion import Basis, Expansion, Piece
+from rfsolve.results.solution import Solution
+from rfsolve.symbolic.nodes import Jet
+
+_MOST_MODES = limits.Limit(1000, "eigenvalues in one call", "ask for those near= several values")
+# The first mesh has at least so many features for each mode that is iterated.
+_FEATURES_PER_MODE = 4
+# A value is zero, or real, if it or its imaginary part is within so many errors of zero.
+_ZERO = 10.0
+# A complex mode that is this much outside the span of the others is a new one.
+_INDEPENDENT = 0.1
+_MOST_PASSES = 4
 
 
-def eigs(*args: Any, **kwargs: Any) -> Any:
-    """Not built yet."""
-    raise ProblemError("rf.eigs is not built yet")
+def eigs(
+    problem: Problem,
+    eigenvalue: Parameter,
+    k: int = 6,
+    *,
+    near: float | None = None,
+    tol: float = 1e-6,
+    backend: str | Backend = "numpy",
+    activation: str | None = None,
+    guess: Solution | None = None,
+    seed: int = 0,
+    max_time: float | None = None,
+    max_memory: float | None = None,
+    progress: bool | None = None,
+) -> tuple[Host, list[Solution]]:
+    """The ``k`` lowest eigenvalues, or those nearest ``near``, and their eigenfunctions.
+
+    ``eigenvalue`` is a Parameter that enters the problem linearly. The values ascend, and are
+    repeated by multiplicity. The functions have unit L2 norm. ``tol`` is the relative error of
+    each value and each function; a ``guess`` lends its cells. The rest is as for ``solve``.
+    """
+    if not isinstance(problem, Problem):
+        raise ProblemError(f"eigs takes an rf.Problem, not {problem!r}")
+    count = _MOST_MODES.require(whole_number(k, "k", 1))
+    target = None if near is None else finite_number(near, "near")
+    pencil = Pencil(problem, eigenvalue)
+    setup = configure(pencil.problem, tol, backend, activation, seed, max_time, max_memory)
+    if not setup.is_swept:
+        raise ProblemError("eigs takes at most three space dimensions")
+    require_covered(setup)
+    run = Run(setup, guess)
+    try:
+        with np.errstate(all="ignore"), showing("eigs", progress):
+            pairs = _search(run, pencil, count, target)
+    except Stuck as stuck:
+        failure = run.failure(stuck)
+    else:
+        values = np.array([pair.value for pair in pairs])
+        solutions = [_solution(run, eigenvalue, pair) for pair in pairs]
+        return (values if values.imag.any() else values.real.copy()), solutions
+    raise failure
+
+
+class _Pair(NamedTuple):
+    """A mode and its value, each beside the coarser solve's, and the multiple that is the error."""
+
+    value: complex
+    coarse_value: complex
+    function: Expansion
+    coarse_function: Expansion
+    multiple: float
+    error: float
+
+
+def _search(run: Run, pencil: Pencil, count: int, near: float | None) -> list[_Pair]:
+    setup, slab = run.setup, run.slab
+    # In real arithmetic, a complex mode comes with a twin.
+    twins = 1 + any(unknown.is_complex for unknown in setup.problem.unknowns)
+    run.adapter = finder = ModeFinder(slab, pencil, twins * count, near)
+    post_sentinels(slab)
+    mesh = _roomy(run, run.mesh(), _FEATURES_PER_MODE * finder.block // twins)
+    start, tol = run.start(), setup.tol / 2
+    mesh = sound(finder, mesh, start)
+    for _ in range(_MOST_PASSES):
+        checked = finder.solve(System(slab, mesh), start, tol)
+        mesh, start = checked.coarse.system.mesh, checked.fine.step.expansion
+        pairs = _pairs(checked, finder, count)
+        if near is None:
+            pencil.require_surface_modes(setup.relations, min(pair.value.real for pair in pairs))
+        if (error := max(pair.error for pair in pairs)) <= setup.tol:
+            return sorted(pairs, key=lambda pair: (pair.value.real, pair.value.imag))
+        tol = max(min(tol, checked.error) * max(setup.tol / error, 1e-3) / 2, TIGHTEST_TOLERANCE)
+    raise Stuck("two solves do not agree on the modes, so the spectrum may not be discrete")
+
+
+def _roomy(run: Run, mesh: Mesh, features: int) -> Mesh:
+    halves = dict.fromkeys(range(len(run.cell.degrees)), 0.5)
+    while sum(feature_count(cell.degrees) for cell in leaves(mesh)) < features:
+        mesh = map_leaves(mesh, lambda cell: cut(run.setup, cell, halves))
+    return mesh
+
+
+def _pairs(checked: Checked, finder: ModeFinder, count: int) -> list[_Pair]:
+    """The finer solve's modes, each with the nearest mixture of the coarser one's."""
+    system, multiple = checked.fine.system, max(checked.multiple, 0.03)
+    (values, columns, fine), (others, old, coarse) = (
+        _distinct(f) for f in (checked.fine, checked.coarse)
+    )
+    if len(values) < count:
+        raise Stuck(f"only {len(values)} modes were found: ask for fewer")
+
+    def sampled(fit: Resolvent, column: Host) -> Host:
+        return system.weighted_values(system.values(fit.expansion(column)), finder.weighed)
+
+    twins = [part for column in old.T for part in (column, _times_i(coarse.system, column))]
+    twins = [column for column in twins if column.any()]
+    span = np.column_stack([sampled(coarse, column) for column in twins])
+    scale, pairs, unmatched = np.abs(values - finder.shift).max(), [], list(others)
+    for value, column in zip(values[:count], columns.T, strict=False):
+        column = column / _norm(fine.expansion(column), system, finder)
+        own = sampled(fine, column)
+        amounts = np.linalg.lstsq(span, own)[0]
+        other = unmatched.pop(np.abs(np.array(unmatched) - value).argmin()) if unmatched else np.inf
+        shift = max(abs(value - other), 1e-14 * scale)
+        size = abs(value) if abs(value) > _ZERO * shift else scale
+        miss = np.linalg.norm(span @ amounts - own) / np.linalg.norm(own)
+        error = max(multiple * max(miss, shift / size), checked.error)
+        if abs(value.imag) <= _ZERO * shift:
+            value, other = value.real + 0j, other.real + 0j
+        elif not any(unknown.is_complex for unknown in system.setup.problem.unknowns):
+            raise ProblemError(
+                f"the eigenvalue {value:.6g} is complex: give the fields dtype=complex"
+            )
+        nearest = coarse.expansion(np.column_stack(twins) @ amounts)
+        pairs.append(_Pair(value, other, fine.expansion(column), nearest, multiple, float(error)))
+    return pairs
+
+
+def _times_i(system: System, column: Host) -> Host:
+    """The coefficients of i times the complex fields, and of zero for the real ones."""
+    product, start = np.zeros_like(column), 0
+    for element in system.elements:
+        for unknown in system.setup.problem.unknowns:
+            size = element.bases[unknown.symbols[0]].features.size
+            own = slice(start, start := start + size * len(unknown.symbols))
+            if unknown.is_complex:
+                parts = column[own].reshape(-1, 2, size)
+                product[own] = (parts[:, ::-1] * [[-1], [1]]).ravel()
+    return product
+
+
+def _distinct(fit: Fit) -> tuple[Host, Host, Resolvent]:
+    """The wanted modes as real columns, with no twins; those of one value are orthogonal."""
+    assert isinstance(fit, ModalFit) and fit.modes is not None and fit.resolvent is not None
+    resolvent, values, columns = fit.resolvent, [], []
+    for value, mode in zip(
+        fit.modes.values[: fit.modes.wanted], fit.modes.coefficients.T, strict=False
+    ):
+        # With complex fields this leaves the mode of the value, and cancels that of its conjugate.
+        column = mode.real + _times_i(fit.system, mode.imag)
+        if not _times_i(fit.system, mode.real).any():
+            column = mode.real if value.imag >= 0 else mode.imag
+            mode = column
+        size = np.linalg.norm(resolvent.sample(np.column_stack([mode.real, mode.imag])))
+        close = [
+            c
+            for v, c in zip(values, columns, strict=True)
+            if abs(v - value) <= max(10 * fit.predicted, 1e-12) * abs(value - resolvent.shift)
+        ]
+        if close := close + [_times_i(fit.system, c) for c in close]:
+            span = np.column_stack(close)
+            column = (
+                column
+                - span
+                @ np.linalg.lstsq(resolvent.sample(span), resolvent.sample(column[:, None]), 1e-8)[
+                    0
+                ][:, 0]
+            )
+        samples = resolvent.sample(column[:, None])[:, 0]
+        if np.linalg.norm(samples) > _INDEPENDENT * size or not _times_i(fit.system, column).any():
+            values.append(value)
+            columns.append(column * np.sign(samples[np.abs(samples).argmax()]))
+    return np.array(values), np.column_stack(columns), resolvent
+
+
+def _norm(function: Expansion, system: System, finder: ModeFinder) -> float:
+    setup, total = system.setup, 0.0
+    wanted = [Jet(setup.symbols[i], ()) for i in finder.weighed]
+    for element in system.elements:
+        points, weights, _ = setup.interior.nodes(
+            Quadrature(max(element.cell.degrees) + 6), element.cell.window
+        )
+        total += float((function.jets(wanted, points) ** 2 @ weights).sum())
+    return float(np.sqrt(total))
+
+
+def _solution(run: Run, eigenvalue: Parameter, pair: _Pair) -> Solution:
+    """A mode as a solution, which has its value too unless a real Parameter cannot hold it."""
+    setup = run.setup
+
+    def with_value(function: Expansion, value: complex) -> Expansion:
+        parts = dict(zip(eigenvalue.symbols, (value.real, value.imag), strict=False))
+
+        def extended(piece: Piece) -> Piece:
+            basis = Basis(
+                setup.features(eigenvalue.symbols[0], ()), piece.window, (), setup.extent.axes
+            )
+            bases = {**piece.bases, **dict.fromkeys(parts, basis)}
+            coefficients = {**piece.coefficients, **dict.fromkeys(parts, setup.backend.zeros(1))}
+            return Piece(piece.window, bases, coefficients, parts)
+
+        return Expansion(map_leaves(function.tree, extended))
+
+    fine, coarse = (
+        with_value(pair.function, pair.value),
+        with_value(pair.coarse_function, pair.coarse_value),
+    )
+    answer = Answer(fine, pair.error, [fine.scaled(pair.multiple), coarse.scaled(-pair.multiple)])
+    return run.solution(answer, [eigenvalue] * (eigenvalue.is_complex or not pair.value.imag))

@@ -165,6 +165,10 @@ class Element:
                 if (fixed := self._fixed_weights.get(relation)) is None:
                     norms = xp.sqrt(xp.sum(matrix * matrix, axis=0))
                     weights.append(weight / xp.where(norms > 0, norms, 1.0))
+                    if self.slab.is_modal and relation.is_interior:
+                        weights[-1] *= setup.backend.asarray(
+                            self._by_measure(span)[start - span.start :][:count]
+                        )
                 else:
                     weights.append(setup.backend.asarray(fixed[start - span.start :][:count]))
                 matrix *= weights[-1]
@@ -175,10 +179,32 @@ class Element:
                     yield xp.concat(pending, axis=1).T
                     pending = []
 
+    def _by_measure(self, span: slice) -> Host:
+        """Weights that make rows a quadrature, without which there are spurious modes; sentinels count fully."""
+        measures = self.measures[span]
+        return np.asarray(np.sqrt(np.where(measures > 0, measures / measures.max(), 1.0)))
+
     def fitted(self, coefficients: Array) -> Array:
         """The weighted rows, as factorised, times columns of coefficients."""
         assert self._qr is not None
         return self._qr.times(coefficients)
+
+    def rows_like(self, factors: Host) -> Array:
+        """Rows with other factors but the same weights, as unknowns by rows."""
+        parts = np.split(
+            factors * self.weights, np.cumsum([s.stop - s.start for s in self._spans])[:-1], axis=1
+        )
+        matrices = [
+            self._matrix(self._plan, part, self.tables, span)
+            for part, span in zip(parts, self._spans, strict=True)
+        ]
+        return self.slab.setup.backend.xp.concat(matrices, axis=1)
+
+    def sampler(self, symbols: Sequence[int]) -> Array:
+        """Each of some symbols' values in turn, times the root of the shares, as unknowns by rows."""
+        picks = np.eye(len(self._plan.jets))[list(symbols), :, None] * np.sqrt(self.shares)
+        matrices = [self._matrix(self._plan, pick, self.tables, slice(None)) for pick in picks]
+        return self.slab.setup.backend.xp.concat(matrices, axis=1)
 
     def summed_rows(self, factors: Host, tables: Mapping[Basis, Table], count: int) -> Array:
         """So many rows, each the sum over every ``count``-th point, as unknowns by rows."""

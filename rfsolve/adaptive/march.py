@@ -14,9 +14,12 @@ from rfsolve.adaptive.coarsen import for_next_slab
 from rfsolve.adaptive.mesh import Mesh, retimed
 from rfsolve.adaptive.narrow import post_sentinels
 from rfsolve.adaptive.newton import Diverged
+from rfsolve.adaptive.options import TIGHTEST_TOLERANCE
 from rfsolve.adaptive.refine import SlabTooLong
+from rfsolve.adaptive.run import Answer, Run
 from rfsolve.adaptive.setup import Setup, Slab
 from rfsolve.adaptive.start import as_data
+from rfsolve.adaptive.survey import first_mesh, like_earlier
 from rfsolve.adaptive.system import System
 from rfsolve.arrays import Host
 from rfsolve.geometry.partition import Window, chain
@@ -34,6 +37,8 @@ _LEAST_SHARE = 0.1
 # Past this relative error a pass is useless. If the last slab is then so many times larger than
 # the solution as a whole, that is a blow-up too.
 _LOST, _EXPLOSIVE = 0.3, 30.0
+# Passes through time, each tighter by what the last one missed.
+_MOST_PASSES = 4
 
 
 def can_march(setup: Setup) -> bool:
@@ -48,6 +53,31 @@ def can_march(setup: Setup) -> bool:
         return False
     instants = {t for r in setup.relations for patch in r.region.patches for t in patch.instants()}
     return instants == {span[0]} and all(TIME in symbol.axes for symbol in setup.symbols)
+
+
+def march(run: Run) -> Answer:
+    """March, and if the error at the end is too great, again with tighter slabs."""
+    start, tol, local = run.start(), run.setup.tol, run.setup.tol
+    for _ in range(_MOST_PASSES):
+        current = March(run.slab, run.adapter)
+        try:
+            current.run(first_mesh(run.setup, run.cell), start, local, run.earlier)
+        finally:
+            answer = current.answer()
+            run.partial = min(filter(None, [run.partial, answer]), key=_shortfall, default=None)
+        assert answer is not None
+        if current.is_finished and answer.error <= tol:
+            return answer
+        if local == TIGHTEST_TOLERANCE:
+            break
+        local *= (0.3 if current.is_finished else 0.01) * tol / answer.error
+        run.slab.least_sizes, local = current.sizes(), max(local, TIGHTEST_TOLERANCE)
+    raise Stuck("errors grow too fast in time for float64: loosen tol, or shorten the span")
+
+
+def _shortfall(answer: Answer) -> tuple[float, float]:
+    until = answer.expansion.until
+    return -np.inf if until is None else -until, answer.error
 
 
 @dataclass(frozen=True)
@@ -86,12 +116,24 @@ class March:
         """Whether the last instant was reached."""
         return self.time >= self._last
 
-    def run(self, mesh: Mesh, start: Functions, tol: float) -> None:
-        """March to the end, or until the errors carried along have swamped the solution."""
+    def run(self, mesh: Mesh, start: Functions, tol: float, earlier: Expansion | None) -> None:
+        """March to the end, or until the errors carried along have swamped the solution.
+
+        An ``earlier`` solution lends its slabs and cells, for as long as they will do.
+        """
         span = length = self._last - self._first
-        longest = np.inf
+        longest, plain = np.inf, mesh
+        ends = np.unique([window.upper[0] for window in earlier.windows()] if earlier else [])
         while not self.is_finished:
-            stop = self._stop(length)
+            if (
+                earlier
+                and longest > 1
+                and (later := ends[ends > self.time + _SHORTEST * span]).size
+            ):
+                stop = min(float(later[0]), self._stop(np.inf))
+                mesh = like_earlier(self._setup, retimed(plain, self.time, stop), earlier)
+            else:
+                stop = self._stop(length)
             length = stop - self.time
             if length < _SHORTEST * span + 64 * np.spacing(abs(stop)):
                 raise self._blow_up()
@@ -115,7 +157,9 @@ class March:
                     raise self._blow_up()
                 return
             start = _Held(checked.fine.step.expansion, stop)
-            if stop < self._last:
+            if earlier and stop in ends:
+                longest = np.inf
+            elif stop < self._last:
                 mesh, stretch = for_next_slab(checked.coarse, local / self._adapter.trust)
                 length, longest = length * min(stretch, longest), np.inf
 
@@ -194,13 +238,12 @@ class March:
         share = (self.time - self._first) / (self._last - self._first)
         return float((np.sqrt(self._squared_errors / share) / self.sizes()).max())
 
-    def expansion(self) -> Expansion | None:
+    def answer(self) -> Answer | None:
         """The solution over the time so far."""
-        return self._chained([e for _, e in self._slabs]) if self._slabs else None
-
-    def error_terms(self) -> list[Expansion]:
-        """Functions whose sum stands for the error over the time so far."""
-        return [self._chained(terms) for terms in zip(*self._errors, strict=True)]
+        if not self._slabs:
+            return None
+        errors = [self._chained(terms) for terms in zip(*self._errors, strict=True)]
+        return Answer(self._chained([part for _, part in self._slabs]), self.error(), errors)
 
     def _chained(self, parts: Sequence[Expansion]) -> Expansion:
         tree = chain([part.tree for part in parts], [start for start, _ in self._slabs], 0)

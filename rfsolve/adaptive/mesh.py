@@ -80,7 +80,7 @@ def _bisect(setup: Setup, column: int, fraction: float, cell: Cell) -> Mesh:
     corners = corners[np.abs(corners - (start + stop) / 2) < (0.5 - _SNAP_MARGIN) * (stop - start)]
     if len(corners):
         position = corners[np.abs(corners - position).argmin()]
-    return _divide(setup, cell, Wall(column, float(position)))
+    return divide(setup, cell, Wall(column, float(position)))
 
 
 def zoned(setup: Setup, cell: Cell) -> Mesh:
@@ -115,7 +115,7 @@ def _along_interfaces(setup: Setup, cell: Cell) -> Mesh:
     dividers += (s for s in surfaces if not isinstance(s, Plane) or s.axis is None)
     for divider in dividers:
         setup.budget.require()
-        if isinstance(parts := _divide(setup, cell, divider), Split):
+        if isinstance(parts := divide(setup, cell, divider), Split):
             if not isinstance(divider, Wall):
                 parts = map_leaves(parts, partial(_fitted, setup))
             return map_leaves(parts, partial(_along_interfaces, setup))
@@ -129,7 +129,7 @@ def _fitted(setup: Setup, cell: Cell) -> Mesh:
         stretches = section(setup, window).stretches(column - timed)
         if len(stretches) > 1:
             wall = Wall(column, float(stretches[0, 1] + stretches[1, 0]) / 2)
-            return map_leaves(_divide(setup, cell, wall), partial(_fitted, setup))
+            return map_leaves(divide(setup, cell, wall), partial(_fitted, setup))
         start, stop = stretches[0] + _PADDING * np.ptp(stretches) * np.array([-1, 1])
         window = window.between(
             column, max(start, window.lower[column]), min(stop, window.upper[column])
@@ -143,7 +143,7 @@ def separate(setup: Setup, cell: Cell) -> Mesh:
     One smooth function cannot follow a solution that jumps across a slot.
     """
     for divider in _free_dividers(setup, cell.window):
-        if isinstance(parts := _divide(setup, cell, divider), Split):
+        if isinstance(parts := divide(setup, cell, divider), Split):
             return map_leaves(parts, partial(separate, setup))
     return cell
 
@@ -166,7 +166,8 @@ def _free_dividers(setup: Setup, window: Window) -> Iterator[Divider]:
             yield surface
 
 
-def _divide(setup: Setup, cell: Cell, divider: Divider) -> Mesh:
+def divide(setup: Setup, cell: Cell, divider: Divider) -> Mesh:
+    """The parts of a cell on the two sides of a divider, less one that holds none of the domain."""
     below, above = (replace(cell, window=half) for half in cell.window.halves(divider))
     if not _is_occupied(setup, below.window):
         return above

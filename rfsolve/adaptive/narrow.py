@@ -43,7 +43,7 @@ def post_sentinels(slab: Slab) -> None:
             continue
         for relation in relations:
             relation.at(scan)
-        peaks = [_zoom(region, slab.window, scan, depth) for depth in _depths(relations)]
+        peaks = [_zoom(region, slab.window, scan, depth) for depth in bump_depths(relations)]
         _post(slab, region, peaks)
 
 
@@ -61,7 +61,7 @@ def _scan(region: Region, window: Window, count: int) -> Sample:
     )
 
 
-def _depths(relations: Sequence[Relation]) -> list[Node]:
+def bump_depths(relations: Sequence[Relation]) -> list[Node]:
     """Functions that are least at the data's bumps, and rise by about 1 over their width."""
     depths = []
     for node in nodes.walk(relation.residual for relation in relations):

@@ -10,11 +10,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from rfsolve.adaptive.budget import Stuck
 from rfsolve.adaptive.degrees import HALF_DEGREE
 from rfsolve.adaptive.mesh import Cell, Mesh, cut, separate
 from rfsolve.adaptive.newton import Fit
-from rfsolve.adaptive.setup import Setup
 from rfsolve.adaptive.singular import graded_around, graded_towards, singular_corner, small_holes
 from rfsolve.adaptive.spectrum import Decay, measure_decay
 from rfsolve.adaptive.system import System
@@ -54,7 +52,7 @@ def enriched(fit: Fit) -> Mesh:
     setup, cells = fit.system.setup, {}
     for number, element in enumerate(fit.system.elements):
         degrees = np.array(element.cell.degrees)
-        steps = np.where((degrees > 8) & (not setup.limits.is_costly), 4, 2)
+        steps = setup.limits.check_step(degrees)
         if setup.limits.is_costly:
             tails = measure_decay(fit, number).tails
             steps[tails < _NEGLIGIBLE_SHARE * tails.max()] = 0
@@ -76,8 +74,6 @@ def can_climb(check: Fit) -> bool:
 def refined(fit: Fit, goal: float) -> Mesh:
     """A mesh whose predicted error should be below the goal, or on the way there."""
     system, errors = fit.system, fit.indicators
-    if not system.setup.is_swept:
-        return _widened(system.setup, system.elements[0].cell)
     allowed, plan = _allowance(errors, goal), _Round(fit)
     for number in np.argsort(-errors).tolist():
         if plan.changes and errors[number] < max(allowed, plan.least_share * errors.max()):
@@ -138,12 +134,6 @@ class _Round:
         promised = np.inf if cuts or not decay.is_resolved else _HELPED * error
         changed = Cell(cell.window, setup.limits.even(degrees), promised=promised)
         self.changes[cell] = cut(setup, changed, cuts)
-
-
-def _widened(setup: Setup, cell: Cell) -> Cell:
-    if cell.degrees[0] >= setup.limits.most_alone:
-        raise Stuck("the features of one cell ran out: loosen tol")
-    return replace(cell, degrees=tuple(p + 2 for p in cell.degrees))
 
 
 def _allowance(errors: Host, goal: float) -> float:

@@ -36,6 +36,15 @@ _AMPLITUDES = np.append(0.0, np.outer(8.0 ** np.arange(-15, 15), [1, -1]))
 _MOST_STEPS, _ENOUGH, _SHORTEST_STEP = 60, 1e-2, 1e-6
 
 
+def curvatures(relation: Relation, sample: Sample, jets: Host) -> Host:
+    """A relation's matrix of second derivatives by its jets, at each point."""
+    second = np.zeros((len(sample.weights), len(jets), len(jets)))
+    for i, slope in enumerate(Relation(relation.region, f, "") for f in relation.factors):
+        if used := [relation.jets.index(jet) for jet in slope.jets]:
+            second[:, i, used] = slope.at(sample).linearise(jets[used])[1].T
+    return np.asarray(np.nan_to_num(second))
+
+
 @dataclass(eq=False)
 class _Part:
     """A relation at weighted points: its jets there, and each one's matrix for the correction."""
@@ -47,9 +56,6 @@ class _Part:
 
     def __post_init__(self) -> None:
         self._rows = self.relation.at(self.sample)
-        self._curvatures = [
-            Relation(self.relation.region, factor, "") for factor in self.relation.factors
-        ]
 
     def linearise(self, move: Host) -> tuple[Host, Host]:
         """The values at the points, and their gradients."""
@@ -58,12 +64,8 @@ class _Part:
 
     def hessian(self, move: Host, weights: Host) -> tuple[Host, Host]:
         """The weighted sum of the Hessians at the points, and the same of their moduli."""
-        jets, own = self.base + self.matrices @ move, self.relation.jets
-        second = np.zeros((len(weights), len(own), len(own)))
-        for i, factor in enumerate(self._curvatures):
-            if used := [own.index(jet) for jet in factor.jets]:
-                second[:, i, used] = factor.at(self.sample).linearise(jets[used])[1].T
-        values, vectors = np.linalg.eigh(np.nan_to_num(second) * weights[:, None, None])
+        second = curvatures(self.relation, self.sample, self.base + self.matrices @ move)
+        values, vectors = np.linalg.eigh(second * weights[:, None, None])
         rows = np.einsum("nji,jnm->nim", vectors, self.matrices).reshape(-1, len(move))
         scaled = rows * values.reshape(-1, 1)
         return NUMPY.matmul(rows.T, scaled), NUMPY.matmul(
@@ -76,8 +78,8 @@ class Landscape:
 
     def __init__(self, setup: Setup, problem: Problem, window: Window, base: Functions) -> None:
         self._setup, self._base, self._window, axes = setup, base, window, setup.extent.axes
-        degrees = (_DEGREES.get(len(axes), 4),) * len(axes)
-        self._rule = Quadrature(degrees[0] + 4 if setup.is_swept else 6)
+        degrees = (_DEGREES[len(axes)],) * len(axes)
+        self._rule = Quadrature(degrees[0] + 4)
         self._bases = {
             s: Basis(setup.features(s, degrees), window, s.axes, axes) for s in problem.symbols
         }

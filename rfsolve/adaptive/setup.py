@@ -12,11 +12,11 @@ from rfsolve.adaptive.materials import Materials
 from rfsolve.arrays import Host, measured_against
 from rfsolve.backend import Backend
 from rfsolve.geometry.partition import Window
-from rfsolve.geometry.placement import Collocation, Quadrature, Random, Sample
+from rfsolve.geometry.placement import Collocation, Placement, Quadrature, Sample
 from rfsolve.geometry.regions import Region
 from rfsolve.geometry.sweep import MOST_SWEPT_DIMENSIONS
 from rfsolve.models.features import Features
-from rfsolve.models.sampling import draw_features, feature_count, node_counts
+from rfsolve.models.sampling import draw_features, node_counts
 from rfsolve.problem.problem import Problem
 from rfsolve.problem.rows import Relation
 from rfsolve.symbolic.nodes import Symbol
@@ -46,9 +46,9 @@ class Setup:
         self.problem, self.backend, self.activation = problem, backend, activation
         self.extent, self.symbols = problem.domain.extent, problem.symbols
         self.rng = np.random.default_rng(seed)
-        self.limits = degree_limits(len(self.extent.axes), self.is_swept, activation, tol)
+        self.limits = degree_limits(len(self.extent.axes), activation, tol)
         self.steps = 0
-        self.budget = budget
+        self.budget, self.tol = budget, tol
         self._features: dict[tuple[int, ...], Features] = {}
         self._placements: dict[tuple[int, ...], Collocation] = {}
         self._skew = self.rng.uniform(0.03, 0.12)
@@ -98,16 +98,13 @@ class Setup:
             self._features[own] = draw_features(self.activation, own, self.rng, self.backend)
         return self._features[own]
 
-    def collocation(self, degrees: tuple[int, ...] | list[int], spare: bool = True) -> Collocation:
+    def collocation(self, degrees: tuple[int, ...] | list[int], spare: bool = True) -> Placement:
         """Nodes enough for features of these degrees, with some to spare for the residual."""
-        if self.is_swept:
-            counts = tuple(node_counts(self.activation, degrees, spare))
-            if counts not in self._placements:
-                by_axis = dict(zip(self.extent.axes, counts, strict=True))
-                self._placements[counts] = Collocation(by_axis, self._skew)
-            return self._placements[counts]
-        cloud = Random(2 * feature_count(degrees), self.rng)
-        return Collocation({}, self._skew, cloud)
+        counts = tuple(node_counts(self.activation, degrees, spare))
+        if counts not in self._placements:
+            by_axis = dict(zip(self.extent.axes, counts, strict=True))
+            self._placements[counts] = Collocation(by_axis, self._skew)
+        return self._placements[counts]
 
 
 @dataclass(eq=False)
@@ -131,6 +128,8 @@ class Slab:
     """For each unknown, a size at which it weighs as much as the others in their equations."""
     totals: list[Relation] = field(default_factory=list)
     """Relations that hold when integrated over space."""
+    is_modal: bool = False
+    """Whether the response to any source matters, as it does to eigenvalues."""
     thoroughness: int = 1
     """How many times the usual Gauss nodes the integrals need."""
     objective: dict[Relation, float] = field(default_factory=dict)

@@ -1,21 +1,27 @@
-"""A first mesh from the sources alone, where solving on a hopeless one would cost too much."""
+"""A first mesh from what is known before solving: interfaces, sources and an earlier solution."""
 
 from __future__ import annotations
 
+from functools import partial
+
 import numpy as np
 
-from rfsolve.adaptive.mesh import Cell, Mesh, cut, zoned
+from rfsolve.adaptive.mesh import Cell, Mesh, cut, divide, zoned
 from rfsolve.adaptive.setup import Setup
 from rfsolve.adaptive.spectrum import chord_nodes, envelope
 from rfsolve.arrays import Host
-from rfsolve.geometry.partition import Window, map_leaves
-from rfsolve.geometry.placement import Sample
+from rfsolve.geometry.partition import Split, Tree, Wall, Window, is_above, map_leaves
+from rfsolve.geometry.placement import MIDPOINTS, Sample
+from rfsolve.models.features import LatticeFeatures
+from rfsolve.results.expansion import Expansion, Piece
 
 # The sources are resolved only to two digits, since they may be rougher than the solution.
 _ACCURACY = 1e-2
 _NODES, _LINES = 72, 12
 # The degree that two digits may take, as a share of the most, and what is added for a first solve.
 _SHARE, _EXTRA = 0.55, 4
+# An earlier wall is not repeated if it would cut off less than this of a cell.
+_SLIVER = 0.05
 
 
 def first_cell(setup: Setup, window: Window) -> Cell:
@@ -29,6 +35,36 @@ def first_cell(setup: Setup, window: Window) -> Cell:
 def first_mesh(setup: Setup, cell: Cell) -> Mesh:
     """A cell, divided as far as the problem's statement shows to be needed."""
     return map_leaves(zoned(setup, cell), lambda part: _surveyed(setup, part))
+
+
+def like_earlier(setup: Setup, mesh: Mesh, earlier: Expansion) -> Mesh:
+    """A mesh cut as that of an earlier solution was, with the degrees that it had before its check."""
+    return map_leaves(mesh, lambda cell: _replayed(setup, cell, earlier.tree))
+
+
+def _replayed(setup: Setup, cell: Cell, tree: Tree[Piece]) -> Mesh:
+    window = cell.window
+    while isinstance(tree, Split):
+        if not isinstance(wall := tree.divider, Wall):
+            inside = setup.interior.nodes(MIDPOINTS, window).points[:1]
+            tree = tree.above if is_above(wall, inside).all() else tree.below
+            continue
+        start, stop = window.lower[wall.column], window.upper[wall.column]
+        if _SLIVER < (wall.position - start) / (stop - start) < 1 - _SLIVER:
+            return map_leaves(divide(setup, cell, wall), partial(_replayed, setup, tree=tree))
+        tree = tree.above if wall.position < (start + stop) / 2 else tree.below
+    for column, (start, stop) in enumerate(zip(window.lower, window.upper, strict=True)):
+        # The earlier cell's empty halves were dropped.
+        for end in (tree.window.lower[column], tree.window.upper[column]):
+            if _SLIVER < (end - start) / (stop - start) < 1 - _SLIVER:
+                return map_leaves(
+                    divide(setup, cell, Wall(column, end)), partial(_replayed, setup, tree=tree)
+                )
+    features = max((basis.features for basis in tree.bases.values()), key=lambda f: f.size)
+    if not isinstance(features, LatticeFeatures) or len(features.frequencies) != len(cell.degrees):
+        return cell
+    degrees = np.array([2 * len(own) - 2 for own in features.frequencies])
+    return Cell(window, setup.limits.even(degrees - setup.limits.check_step(degrees - 4)))
 
 
 def _surveyed(setup: Setup, cell: Cell, scale: Host | None = None) -> Mesh:

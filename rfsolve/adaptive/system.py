@@ -23,6 +23,7 @@ from rfsolve.arrays import Array, Host
 from rfsolve.geometry.partition import Split, leaves, map_leaves
 from rfsolve.geometry.placement import Sample
 from rfsolve.linalg.tree import Block, Elimination, Front, Link, Merge, Motion
+from rfsolve.problem.rows import Relation, Rows
 from rfsolve.results.expansion import Expansion, Functions, JetPlan
 from rfsolve.symbolic.nodes import Jet, Symbol
 
@@ -193,13 +194,15 @@ class System:
         for number, relation in enumerate(self.relations):
             rows = np.flatnonzero(self.row_relations == number)
             if len(rows):
-                points = self.row_points[rows]
-                sample = Sample(self.points[points], self.shares[points], normals[points])
-                jets = np.array([self.plan.jets.index(jet.payload) for jet in relation.jets])[
-                    :, None
-                ]
-                self._rows.append((relation.at(sample), rows, jets, points))
+                self._rows.append((*self._bound(relation, rows), rows, self.row_points[rows]))
         self.is_linear = all(bound.relation.is_linear for bound, *_ in self._rows)
+
+    def _bound(self, relation: Relation, rows: Host) -> tuple[Rows, Host]:
+        """A relation at the points of some rows, and the positions of its jets as a column."""
+        points = self.row_points[rows]
+        sample = Sample(self.points[points], self.shares[points], self._normals[points])
+        jets = np.array([self.plan.jets.index(jet.payload) for jet in relation.jets], int)
+        return relation.at(sample), jets[:, None]
 
     def sample(self, functions: Functions) -> Host:
         """The jets of any functions at the points."""
@@ -213,9 +216,18 @@ class System:
         """The residuals and factors of all rows."""
         residuals = np.empty(len(self.row_points))
         factors = np.zeros((len(jets), len(residuals)))
-        for bound, rows, own, points in self._rows:
+        for bound, own, rows, points in self._rows:
             residuals[rows], factors[own, rows] = bound.linearise(jets[own, points])
         return Linearisation(jets, residuals - self._targets, factors)
+
+    def factors_of(self, relations: Sequence[Relation]) -> Host:
+        """The factors of other linear relations, each in the rows of one of the slab's."""
+        factors = np.zeros((len(self.plan.jets), len(self.row_points)))
+        for number, relation in enumerate(relations):
+            rows = np.flatnonzero(self.row_relations == number)
+            bound, jets = self._bound(relation, rows)
+            factors[jets, rows] = bound.linearise(np.zeros((len(jets), 1)))[1]
+        return factors
 
     def factorise(self, factors: Host, staleness: float) -> None:
         """Factorise the cells whose rows are new, or have changed by more than a fraction."""
@@ -273,16 +285,15 @@ class System:
         means = self.means(state.jets)
         offsets = dict(zip(self.setup.symbols, means.tolist(), strict=True))
         targets = self.change(state.jets - self.plan.offsets(offsets)) - state.residuals
-        expansion, motion = self.respond(self.weighted(targets), offsets)
+        return self.step_to(self.weighted(targets), offsets)
+
+    def step_to(self, targets: Host, offsets: dict[Symbol, float]) -> Step:
+        """The best functions for some weighted targets, and what they leave of them."""
+        expansion, motion = self.respond(targets, offsets)
         jets = self.jets_of(expansion)
-        change = self.change(jets - state.jets)
+        residuals = self.weighted(self.change(jets - self.plan.offsets(offsets))) - targets
         self.setup.steps += 1
-        return Step(
-            expansion,
-            jets,
-            self.weighted(state.residuals + change),
-            self._joint_rows(motion)[:, 0],
-        )
+        return Step(expansion, jets, residuals, self._joint_rows(motion)[:, 0])
 
     def jets_of(self, expansion: Expansion) -> Host:
         """The jets of a combination of this system's own features."""
@@ -329,6 +340,12 @@ class System:
         values = jets[: len(self.setup.symbols)]
         squares = (values**2 * (self.gauge if weights is None else weights)).sum(axis=1)
         return np.sqrt([squares[members].sum() for members in self.setup.fields])
+
+    def weighted_values(self, jets: Host, symbols: Sequence[int]) -> Host:
+        """Some symbols' values as ``Element.sampler`` lays them out."""
+        ends = np.cumsum([len(element.points) for element in self.elements])
+        cells = np.split(jets[list(symbols)] * np.sqrt(self.shares), ends, axis=1)[:-1]
+        return np.concatenate([values.ravel() for values in cells])
 
     def sizes(self, jets: Host) -> Host:
         """What each field's error is relative to: its deviation from its mean, as a rule."""

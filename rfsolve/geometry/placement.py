@@ -117,8 +117,8 @@ class Collocation(Placement):
     The ``skew``, a fraction of their spacing, keeps them off centres and lines of symmetry.
     """
 
-    def __init__(self, counts: Mapping[int, int], skew: float, cloud: Random | None = None) -> None:
-        self._counts, self._skew, self._cloud = counts, skew, cloud
+    def __init__(self, counts: Mapping[int, int], skew: float) -> None:
+        self._counts, self._skew = counts, skew
         self._lines: dict[int, tuple[Host, Host]] = {}
 
     def line(self, axis: int) -> tuple[Host, Host]:
@@ -141,7 +141,7 @@ class Collocation(Placement):
         return index, (1 - np.cos(angles)) / 2, sines / np.bincount(index, sines)[index]
 
     def cloud(self, dimension: int, share: int = 1) -> Host:
-        return (self._cloud or Random(1 << 14, np.random.default_rng(0))).cloud(dimension, share)
+        return Random(1 << 14, np.random.default_rng(0)).cloud(dimension, share)
 
 
 class Random(Placement):

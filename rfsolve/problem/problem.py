@@ -22,13 +22,15 @@ from rfsolve.problem.integrals import (
 from rfsolve.problem.items import Energy, On, Periodic, require_equation, require_no_normal
 from rfsolve.problem.observations import Measurement, Observation, square_roots
 from rfsolve.problem.rows import Relation
+from rfsolve.problem.typesetting import typeset
 from rfsolve.problem.unknowns import Field, Mean, Unknown
 from rfsolve.symbolic import nodes
 from rfsolve.symbolic.expression import Equation, Expr, axis_of
+from rfsolve.symbolic.latex import Typeset
 from rfsolve.symbolic.nodes import ONE, TIME, ZERO, Node, Symbol
 
 
-class Problem:
+class Problem(Typeset):
     """Equations and conditions, in any order.
 
     A bare ``lhs == rhs`` holds in the interior. The other items come from ``rf.on``,
@@ -87,6 +89,16 @@ class Problem:
     def __repr__(self) -> str:
         unknowns = ", ".join(unknown.name for unknown in self.stated_unknowns)
         return "\n  ".join([f"Problem for {unknowns} on {self.domain}", *map(repr, self.items)])
+
+    def latex(self) -> str:
+        """The statements as LaTeX, without delimiters."""
+        return typeset(self.items, self.domain)
+
+    def plot(self, ax: Any = None) -> Any:
+        """Draw the domain and where each condition holds with Matplotlib; return the figure."""
+        from rfsolve.viewing.conditions import plot_problem
+
+        return plot_problem(self, ax)
 
     def order(self, symbol: Symbol, axis: int) -> int:
         """The highest derivative of a symbol along an axis in the interior equations."""

@@ -111,7 +111,7 @@ class _Rounds:
 
     def _fit(self, start: Functions) -> Fit:
         fit = converge(System(self._slab, self._cell), start, self._tol)
-        if rescale(fit):
+        if rescale(fit.system, fit.step.jets):
             fit = converge(System(self._slab, self._cell), fit.step.expansion, self._tol)
         require_determined(fit)
         return fit
@@ -138,7 +138,9 @@ class _Rounds:
             return error, None
         multiple = float(checked.error and checked.multiple * error / checked.error)
         earlier = plain(coarse.step.expansion, setup.extent.axes)
-        return error, Answer(sines, float(error), [sines.scaled(multiple), earlier.scaled(-multiple)])
+        return error, Answer(
+            sines, float(error), [sines.scaled(multiple), earlier.scaled(-multiple)]
+        )
 
     def _note(self, fit: Fit, selection: Selection, error: float) -> None:
         adapter = self._adapter

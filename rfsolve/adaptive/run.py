@@ -1,0 +1,116 @@
+"""The state that every kind of solve has, which is enough to report an answer or a failure."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from rfsolve.adaptive.adapt import Adapter
+from rfsolve.adaptive.budget import Stuck
+from rfsolve.adaptive.check import Checked
+from rfsolve.adaptive.diagnosis import missing_condition
+from rfsolve.adaptive.mesh import Mesh, tight_window
+from rfsolve.adaptive.scaling import balance
+from rfsolve.adaptive.setup import Setup, Slab
+from rfsolve.adaptive.start import starting_point
+from rfsolve.adaptive.survey import first_cell, first_mesh, like_earlier
+from rfsolve.adaptive.system import System
+from rfsolve.errors import ConvergenceError, ProblemError
+from rfsolve.problem.problem import Problem
+from rfsolve.problem.unknowns import Unknown
+from rfsolve.results.expansion import Expansion, Functions
+from rfsolve.results.solution import Solution, Stats
+from rfsolve.symbolic.expression import as_expr
+from rfsolve.symbolic.nodes import Node, Symbol
+
+
+class Answer(NamedTuple):
+    """Functions, their relative error, and functions whose sum stands for that."""
+
+    expansion: Expansion
+    error: float
+    error_terms: Sequence[Expansion] = ()
+    standard_errors: Mapping[str, float] | None = None
+
+    @classmethod
+    def of(cls, checked: Checked) -> Answer:
+        """The finer of two solves."""
+        return cls(checked.fine.step.expansion, checked.error, checked.error_terms)
+
+
+class Run:
+    """One call of ``solve`` or ``eigs``."""
+
+    def __init__(self, setup: Setup, guess: Solution | None = None) -> None:
+        self.setup, self.guesses, self.adapter = setup, _guesses(setup.problem, guess), Adapter()
+        window, ones = tight_window(setup), np.ones(len(setup.symbols))
+        self.slab = Slab(
+            setup, window, setup.relations, ones, np.zeros(len(setup.fields)), totals=setup.totals
+        )
+        self.cell = first_cell(setup, window)
+        self.earlier = guess.functions if guess and isinstance(guess.functions, Expansion) else None
+        """The guess's cells, if it has any on a domain like this one."""
+        if guess and guess.domain.extent.axes != setup.extent.axes:
+            self.earlier = None
+        self.partial: Answer | None = None
+        """The answer so far, if it covers only a part of the time."""
+
+    def mesh(self) -> Mesh:
+        """The cells to start from."""
+        mesh = first_mesh(self.setup, self.cell)
+        return like_earlier(self.setup, mesh, self.earlier) if self.earlier else mesh
+
+    def start(self) -> Functions:
+        """The functions to start from, with the fields' scales set to suit them."""
+        start = starting_point(self.slab, self.cell, self.guesses)
+        if len(self.setup.fields) > 1:
+            balance(System(self.slab, self.cell), start)
+        return start
+
+    def solution(self, answer: Answer, unknowns: Sequence[Unknown] = ()) -> Solution:
+        """An answer as the user gets it, for the problem's unknowns and maybe some more."""
+        setup, problem, expansion = self.setup, self.setup.problem, answer.expansion
+        cells, seconds = len(expansion.windows()), setup.budget.seconds()
+        return Solution(
+            problem.domain,
+            [*problem.stated_unknowns, *unknowns],
+            expansion,
+            Stats(cells, expansion.unknowns, setup.steps, seconds),
+            answer.error,
+            problem.has_cutoff,
+            answer.error_terms,
+            answer.standard_errors,
+        )
+
+    def failure(self, stuck: Stuck) -> ConvergenceError:
+        """The error to raise: what was reached, where the trouble is, and what to change."""
+        best, latest = self.adapter.best, self.adapter.latest
+        answer, reached = self.partial or (best and Answer(*best)), "no solution was reached"
+        if answer:
+            reached = f"the error is about {answer.error:.1e}"
+            if (until := answer.expansion.until) is not None:
+                reached += f" up to t = {until:.6g}"
+        place = f" The trouble is greatest in {latest.worst_place()}." if latest else ""
+        hint = f" Note that {missing}." if (missing := missing_condition(self.setup)) else ""
+        return ConvergenceError(
+            f"tol = {self.setup.tol:g} was not met ({reached}): {stuck}.{place}{hint}",
+            self.solution(answer) if answer else None,
+        )
+
+
+def _guesses(problem: Problem, earlier: Solution | None) -> dict[Symbol, Node]:
+    if earlier is not None and not isinstance(earlier, Solution):
+        raise ProblemError("guess takes an earlier Solution; for data, use rf.Field(..., guess=)")
+    if earlier is not None and not any(u.name in earlier.unknowns for u in problem.unknowns):
+        raise ProblemError(
+            f"the guess has no field of this problem, only {', '.join(earlier.unknowns)}"
+        )
+    guesses: dict[Symbol, Node] = {}
+    for unknown in problem.stated_unknowns:
+        if earlier is not None and unknown.name in earlier.unknowns:
+            guesses |= unknown.by_symbol(as_expr(earlier[unknown.name]))
+        elif unknown.guess is not None:
+            guesses |= unknown.by_symbol(unknown.guess)
+    return guesses

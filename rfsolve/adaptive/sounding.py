@@ -1,0 +1,84 @@
+"""Finding where a spectrum starts, and cells on which its modes can show at all.
+
+A mode that a mesh cannot resolve is simply absent from it, however well the others converge. But
+the response to a source has the same scales as the modes near the shift, and can be refined.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+
+from rfsolve.adaptive.adapt import Adapter
+from rfsolve.adaptive.mesh import Mesh
+from rfsolve.adaptive.newton import Fit
+from rfsolve.adaptive.spectral import ModeFinder
+from rfsolve.adaptive.system import System
+from rfsolve.arrays import Host
+from rfsolve.results.expansion import Functions
+
+# A stray low mode is sought at depths that grow by this factor, down to so many spacings at least.
+_DEEPER, _LEAST_DEPTH = 8.0, 100.0
+_ACCURACY, _PROBES = 1e-3, 6
+# No common fraction, so that the shift is not the very value asked for.
+_ASIDE = 1 / 71
+
+
+class _Responder(Adapter):
+    """Solves for a source in the wells that dip below a level, or else for a lopsided one."""
+
+    def __init__(self, finder: ModeFinder, level: float, is_everywhere: bool) -> None:
+        super().__init__()
+        self._finder, self._level, self._is_everywhere, self.trust = (
+            finder,
+            level,
+            is_everywhere,
+            1.0,
+        )
+
+    def converge(self, system: System, start: Functions, tol: float, final: bool = False) -> Fit:
+        mass, window = self._finder.factorise(system), system.slab.window
+        wells = np.clip(
+            self._level - _potential(self._finder, system), 0, abs(self._level - self._finder.shift)
+        )
+        ramp = 1 + (
+            (system.points[system.row_points] - window.lower) / (window.upper - window.lower)
+        ).sum(axis=1)
+        source = (wells / (wells.max() or 1.0)) ** 2 + self._is_everywhere * ramp
+        step = system.step_to(system.weighted(mass.sum(axis=0) * source), {})
+        fit = Fit(system, step, step.jets)
+        fit.sizes = system.norms(step.jets) + 1e-300
+        return fit
+
+    def retune(self, fit: Fit, tol: float) -> bool:
+        return False
+
+
+def sound(finder: ModeFinder, mesh: Mesh, start: Functions) -> Mesh:
+    """Place the shift beside the value asked for, or below the lowest; return a mesh to start on."""
+    slab = finder.slab
+    bottom, spacing = finder.pencil.rough_bottom(slab.setup.relations, slab.window)
+    if finder.near is not None:
+        finder.move(finder.near + _ASIDE * spacing)
+        responder = _Responder(finder, finder.near, is_everywhere=True)
+        return responder.sketch(System(slab, mesh), start, 10 * _ACCURACY).system.mesh
+    finder.move(home := bottom - spacing / 3)
+    floor, depth = float(_potential(finder, System(slab, mesh)).min()), spacing
+    while home - depth > min(floor, home - _LEAST_DEPTH * spacing):
+        depth *= _DEEPER
+        finder.move(home - depth)
+        if floor < home - spacing:
+            responder = _Responder(finder, home, is_everywhere=False)
+            mesh = responder.sketch(System(slab, mesh), start, _ACCURACY).system.mesh
+        lowest = finder.nearest(System(slab, mesh), _PROBES)
+        if abs(lowest - finder.shift) < depth:
+            finder.descend(home := lowest.real - max(spacing, (home - lowest.real) / 10))
+            depth = spacing
+    finder.move(home)
+    return mesh
+
+
+def _potential(finder: ModeFinder, system: System) -> Host:
+    """The least ratio of a value's two factors in each row, where it has both."""
+    values = slice(len(system.setup.symbols))
+    stiffness, mass = (system.factors_of(r)[values] for r in (system.slab.relations, finder.masses))
+    return np.asarray(finder.shift + np.where(mass > 0, stiffness / mass, np.inf).min(axis=0))
