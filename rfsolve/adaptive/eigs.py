@@ -10,7 +10,6 @@ from rfsolve import limits
 from rfsolve.adaptive.budget import Stuck
 from rfsolve.adaptive.check import Checked
 from rfsolve.adaptive.diagnosis import require_covered
-from rfsolve.adaptive.mesh import Mesh, cut
 from rfsolve.adaptive.modes import Resolvent
 from rfsolve.adaptive.narrow import post_sentinels
 from rfsolve.adaptive.newton import Fit
@@ -22,9 +21,8 @@ from rfsolve.adaptive.system import System
 from rfsolve.arrays import Host, finite_number, whole_number
 from rfsolve.backend import Backend
 from rfsolve.errors import ProblemError
-from rfsolve.geometry.partition import leaves, map_leaves
+from rfsolve.geometry.partition import map_leaves
 from rfsolve.geometry.placement import Quadrature
-from rfsolve.models.sampling import feature_count
 from rfsolve.problem.pencil import Pencil
 from rfsolve.problem.problem import Problem
 from rfsolve.problem.unknowns import Parameter
@@ -34,8 +32,6 @@ from rfsolve.results.solution import Solution
 from rfsolve.symbolic.nodes import Jet
 
 _MOST_MODES = limits.Limit(1000, "eigenvalues in one call", "ask for those near= several values")
-# The first mesh has at least so many features for each mode that is iterated.
-_FEATURES_PER_MODE = 4
 # A value is zero, or real, if it or its imaginary part is within so many errors of zero.
 _ZERO = 10.0
 # A complex mode that is this much outside the span of the others is a new one.
@@ -103,9 +99,8 @@ def _search(run: Run, pencil: Pencil, count: int, near: float | None) -> list[_P
     twins = 1 + any(unknown.is_complex for unknown in setup.problem.unknowns)
     run.adapter = finder = ModeFinder(slab, pencil, twins * count, near)
     post_sentinels(slab)
-    mesh = _roomy(run, run.mesh(), _FEATURES_PER_MODE * finder.block // twins)
     start, tol = run.start(), setup.tol / 2
-    mesh = sound(finder, mesh, start)
+    mesh = sound(finder, run.mesh(), start)
     for _ in range(_MOST_PASSES):
         checked = finder.solve(System(slab, mesh), start, tol)
         mesh, start = checked.coarse.system.mesh, checked.fine.step.expansion
@@ -116,13 +111,6 @@ def _search(run: Run, pencil: Pencil, count: int, near: float | None) -> list[_P
             return sorted(pairs, key=lambda pair: (pair.value.real, pair.value.imag))
         tol = max(min(tol, checked.error) * max(setup.tol / error, 1e-3) / 2, TIGHTEST_TOLERANCE)
     raise Stuck("two solves do not agree on the modes, so the spectrum may not be discrete")
-
-
-def _roomy(run: Run, mesh: Mesh, features: int) -> Mesh:
-    halves = dict.fromkeys(range(len(run.cell.degrees)), 0.5)
-    while sum(feature_count(cell.degrees) for cell in leaves(mesh)) < features:
-        mesh = map_leaves(mesh, lambda cell: cut(run.setup, cell, halves))
-    return mesh
 
 
 def _pairs(checked: Checked, finder: ModeFinder, count: int) -> list[_Pair]:

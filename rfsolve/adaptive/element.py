@@ -45,6 +45,8 @@ class Element:
         }
         self.bases = {symbol: shared[symbol.axes] for symbol in setup.symbols}
         self.size = sum(basis.features.size for basis in self.bases.values())
+        self.emphasis = slab.zone_weights.get(cell.window.zone, 1.0)
+        """The norm of its rows."""
         self._collocate()
         self.weights = np.ones(len(self.row_points))
         self.release()
@@ -157,7 +159,7 @@ class Element:
         relations = [*self.slab.relations, *self.slab.objective]
         for relation, span in zip(relations, self._spans, strict=True):
             yielding = self.cell.is_singular and not relation.is_interior
-            weight = relation.weight * (YIELDING if yielding else 1.0)
+            weight = self.emphasis * relation.weight * (YIELDING if yielding else 1.0)
             for start in range(span.start, span.stop, longest):
                 count = min(longest, span.stop - start)
                 own = factors[:, row : row + count]

@@ -63,7 +63,7 @@ class Joint(Link):
     """The jumps of some ``jets`` across a contact, each at all of the points of the face."""
 
     def __init__(
-        self, setup: Setup, contact: Contact, bases: tuple[Mapping[Symbol, Basis], ...]
+        self, setup: Setup, contact: Contact, bases: tuple[Mapping[Symbol, Basis], ...], norm: float
     ) -> None:
         below, above, column = contact
         assert isinstance(column, int)
@@ -78,7 +78,7 @@ class Joint(Link):
             for order in range(setup.orders.get((symbol, axis), 1))
         ]
         norms = [[side[j.symbol].magnitudes((j.axes,))[0] for side in bases] for j in self.jets]
-        self.weights = 1 / np.linalg.norm(np.reshape(norms, (-1, 2)), axis=1)
+        self.weights = norm / np.linalg.norm(np.reshape(norms, (-1, 2)), axis=1)
         super().__init__(len(self.jets) * len(self.points[0]), 1 if below is above else 2)
 
 

@@ -51,6 +51,9 @@ class Materials:
                 section = interior.patches[0].section(self._extent.box)
                 wanted = Surfaces(own, solid.gap)
                 self.surfaces = [s for s in section.cutters() if s in wanted]
+        marks = (n for n in nodes.walk(graphs) if n.op is nodes.across and n.traits & UNKNOWN)
+        self.has_contrast = bool(self.surfaces) and any(marks)
+        """Whether a coefficient under a derivative may jump."""
         for equation in equations:
             self._require_known_jumps(equation)
 

@@ -8,9 +8,12 @@ import numpy as np
 from rfsolve.adaptive.system import System
 from rfsolve.arrays import Host
 from rfsolve.results.expansion import Functions
+from rfsolve.symbolic.nodes import TIME
 
 # Scales that are out by less than this cost no digit that matters.
-_SLACK = 30.0
+_SLACK, _ZONE_SLACK = 30.0, 5.0
+# More weight on a zone would lift its round-off above the others' residuals.
+_MOST_EMPHASIS = 1e7
 # A typical field turns by so many radians across its domain.
 _WAVENUMBER = 3.0
 
@@ -32,6 +35,29 @@ def _balanced(system: System, factors: Host) -> Host:
 
 def rescale(system: System, jets: Host) -> bool:
     """Set the slab's scales to the fields' sizes if they are far out, and say whether they were."""
+    return _rescale_fields(system, jets) | _rescale_zones(system, jets)
+
+
+def _rescale_zones(system: System, jets: Host) -> bool:
+    """A good conductor is nearly uniform, and a residual in it moves as much more heat."""
+    slab, setup = system.slab, system.setup
+    if not setup.materials.has_contrast:
+        return False
+    zones = np.concatenate([np.full(len(e.points), e.cell.window.zone) for e in system.elements])
+    values = jets[: len(setup.symbols), : len(zones)]
+    ranges = np.array([np.ptp(values[:, zones == zone], axis=1) for zone in np.unique(zones)])
+    spatial = [bool(set(symbol.axes) - {TIME}) for symbol in setup.symbols]
+    shares = (ranges / slab.scales)[:, spatial].max(axis=1)
+    weights = np.clip(np.nan_to_num(shares.max() / shares, nan=1.0), 1, _MOST_EMPHASIS)
+    wanted = dict(zip(np.unique(zones).tolist(), weights.tolist(), strict=True))
+    ratios = np.log([weight / slab.zone_weights.get(zone, 1.0) for zone, weight in wanted.items()])
+    if np.abs(ratios).max() < np.log(_ZONE_SLACK):
+        return False
+    slab.zone_weights.update(wanted)
+    return True
+
+
+def _rescale_fields(system: System, jets: Host) -> bool:
     if len(system.setup.fields) == 1:
         return False
     if not system.is_linear and not system.slab.is_marching:

@@ -128,6 +128,8 @@ class Slab:
     """For each unknown, a size at which it weighs as much as the others in their equations."""
     totals: list[Relation] = field(default_factory=list)
     """Relations that hold when integrated over space."""
+    zone_weights: dict[int, float] = field(default_factory=dict)
+    """For the rows of zones in which the fields vary far less than they do elsewhere."""
     is_modal: bool = False
     """Whether the response to any source matters, as it does to eigenvalues."""
     thoroughness: int = 1

@@ -9,11 +9,14 @@ from __future__ import annotations
 import numpy as np
 
 from rfsolve.adaptive.adapt import Adapter
-from rfsolve.adaptive.mesh import Mesh
+from rfsolve.adaptive.mesh import Mesh, cut
 from rfsolve.adaptive.newton import Fit
+from rfsolve.adaptive.setup import Setup
 from rfsolve.adaptive.spectral import ModeFinder
 from rfsolve.adaptive.system import System
 from rfsolve.arrays import Host
+from rfsolve.geometry.partition import leaves, map_leaves
+from rfsolve.models.sampling import feature_count
 from rfsolve.results.expansion import Functions
 
 # A stray low mode is sought at depths that grow by this factor, down to so many spacings at least.
@@ -21,6 +24,8 @@ _DEEPER, _LEAST_DEPTH = 8.0, 100.0
 _ACCURACY, _PROBES = 1e-3, 6
 # No common fraction, so that the shift is not the very value asked for.
 _ASIDE = 1 / 71
+# The first mesh has at least so many features for each mode that it is to hold.
+_FEATURES_PER_MODE = 4
 
 
 class _Responder(Adapter):
@@ -57,6 +62,12 @@ def sound(finder: ModeFinder, mesh: Mesh, start: Functions) -> Mesh:
     """Place the shift beside the value asked for, or below the lowest; return a mesh to start on."""
     slab = finder.slab
     bottom, spacing = finder.pencil.rough_bottom(slab.setup.relations, slab.window)
+    # By Weyl's law, about so many modes lie below a value.
+    rise, order = max((finder.near or 0.0) - bottom, 0.0) / spacing, max(slab.setup.orders.values())
+    below = 0.0 if finder.near is None else rise ** (len(slab.window.lower) / max(order, 1))
+    mesh = _roomy(
+        slab.setup, mesh, _FEATURES_PER_MODE * max(finder.block / len(finder.weighed), below)
+    )
     if finder.near is not None:
         finder.move(finder.near + _ASIDE * spacing)
         responder = _Responder(finder, finder.near, is_everywhere=True)
@@ -74,6 +85,14 @@ def sound(finder: ModeFinder, mesh: Mesh, start: Functions) -> Mesh:
             finder.descend(home := lowest.real - max(spacing, (home - lowest.real) / 10))
             depth = spacing
     finder.move(home)
+    return mesh
+
+
+def _roomy(setup: Setup, mesh: Mesh, features: float) -> Mesh:
+    halves = dict.fromkeys(range(len(setup.extent.axes)), 0.5)
+    while sum(feature_count(cell.degrees) for cell in leaves(mesh)) < features:
+        setup.budget.require(100 * features)
+        mesh = map_leaves(mesh, lambda cell: cut(setup, cell, halves))
     return mesh
 
 

@@ -27,6 +27,8 @@ _MOST_DESCENTS = 8
 _KEPT = 0.95
 # On a mesh that is not the last, modes are iterated to this fraction of its error.
 _ROUGH = 1e-3
+# The error below which the lowest value is trusted enough to move the shift up to it.
+_RESOLVED = 1e-3
 
 
 @dataclass
@@ -151,7 +153,9 @@ class ModeFinder(Adapter):
             return True
         lowest = values[: following + 1].real.min()
         spread = values[: following + 1].real.max() - lowest
-        if fit.predicted > 1 or _NEAREST * spread <= lowest - self.shift <= _FURTHEST * spread:
+        # A mode that is only half resolved vanishes if the shift comes close.
+        is_settled = fit.predicted < (1.0 if lowest < self.shift else _RESOLVED)
+        if not is_settled or _NEAREST * spread <= lowest - self.shift <= _FURTHEST * spread:
             return rescaled
         (self.descend if lowest < self.shift else self.move)(lowest - _USUAL * spread)
         return True

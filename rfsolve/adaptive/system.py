@@ -115,7 +115,7 @@ class System:
         below, above = (self.elements[self._numbers[cell]] for cell in contact[:2])
         if contact.is_interface:
             return interface_ties(self.slab, contact, below, above)
-        joint = Joint(self.setup, contact, (below.bases, above.bases))
+        joint = Joint(self.setup, contact, (below.bases, above.bases), below.emphasis)
         return [joint] if joint.size else []
 
     def _lay_out(self) -> None:
@@ -363,4 +363,4 @@ def _drift(element: Element, factors: Host) -> float:
     """The greatest change of a unit row since it was factorised."""
     assert element.factors is not None
     changes = np.abs(factors - element.factors) * element.magnitudes()[:, None]
-    return float((changes.sum(axis=0) * element.weights).max(initial=0.0))
+    return float((changes.sum(axis=0) * element.weights).max(initial=0.0) / element.emphasis)

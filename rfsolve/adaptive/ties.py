@@ -71,7 +71,9 @@ class Tie(Link):
 
     def _norms(self, factors: Host) -> Host:
         pairs = zip(self.terms, self._by_term(np.abs(factors)), strict=True)
-        norms = np.concatenate([term.element.magnitudes() @ own for term, own in pairs])
+        norms = np.concatenate(
+            [t.element.magnitudes() @ own / t.element.emphasis for t, own in pairs]
+        )
         return self.summed(np.sign(self.measures) * norms)
 
 

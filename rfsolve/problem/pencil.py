@@ -90,8 +90,11 @@ class Pencil:
             kinetic = {jet: factor for jet, factor in stiffness.items() if jet not in mass}
             spacings.append(np.nanmedian(size(kinetic) / size(mass)))
             ratios = np.concatenate([stiffness[jet] / factor for jet, factor in mass.items()])
-            ratios = ratios[np.isfinite(ratios)]
-            bottoms.append(np.quantile(ratios, _QUANTILE) if len(ratios) else 0.0)
+            weights = np.tile(_pilot(relation).weights, len(mass)) * np.isfinite(ratios)
+            bottom = np.quantile(
+                np.nan_to_num(ratios), _QUANTILE, method="inverted_cdf", weights=weights + 1e-300
+            )
+            bottoms.append(float(bottom))
         spacing = min((s for s in spacings if 0 < s < np.inf), default=abs(min(bottoms)) or 1.0)
         self._curvature = spacing / (rates**2).sum()
         self._bottom, self._slowest = float(max(bottoms)), float(rates.max())
