@@ -42,6 +42,12 @@ class Defect:
         index = self.setup.rng.permutation(len(self.residuals))[:count]
         return self.at(self.sample.take(index))
 
+    def at_one_time(self) -> Defect:
+        """The same with every point at the first one's time, if there is time."""
+        points = self.sample.points.copy()
+        points[:, : self.setup.extent.has_time] = points[0, 0]
+        return self.at(self.sample._replace(points=points))
+
     def error(self, sizes: Host) -> float:
         """The residual over the terms that errors as large as the fields' ``sizes`` would give.
 

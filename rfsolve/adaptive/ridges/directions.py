@@ -19,10 +19,12 @@ MOST_DIRECTIONS = 6
 GRADIENT_POINTS = 160
 # Directions stand out, or do so beyond doubt, if they are so many times as strong as the next.
 _GAP, _CLEAR_GAP = 3.0, 1000.0
-# A gradient this small beside the residual, or beside the greatest, may be only rounding.
-_NOISE = 1e-4
+# A gradient this small beside the greatest, or beside the residual, may be only rounding.
+_NOISE, _ROUNDING = 1e-4, 1e-7
 # An axis with this share of its square among the directions is itself one of them.
 _ALIGNED = 0.98
+# Directions within so few axes are served as well by products of those axes.
+_FEW_AXES = 3
 # The degree of the functions of single coordinates.
 _SINGLE_DEGREE = 11
 # Passes that part them from the ridges, until one leaves this much of what is unexplained.
@@ -45,7 +47,9 @@ def standing_out(defect: Defect, known: Host, doubt: float) -> Found | None:
         return None
     gradients = gradients[finite] - gradients[finite].mean(axis=0)
     scale = float(np.linalg.norm(gradients))
-    floor = max(_NOISE * np.linalg.norm(defect.residuals[finite]), (_NOISE + _GAP * doubt) * scale)
+    floor = max(
+        _ROUNDING * np.linalg.norm(defect.residuals[finite]), (_NOISE + _GAP * doubt) * scale
+    )
     if np.linalg.norm(gradients - gradients @ known.T @ known) <= floor:
         return None
     positions = defect.setup.reference(defect.sample.points[finite])[:, -size:]
@@ -60,6 +64,8 @@ def standing_out(defect: Defect, known: Host, doubt: float) -> Found | None:
             break
     if found is None:
         return None
+    if len(axes := np.flatnonzero((found**2).sum(axis=0) > _NOISE)) <= _FEW_AXES:
+        return Found(axes.tolist(), found[:0], gap)
     shares = (known**2).sum(axis=0)
     axes = np.flatnonzero((shares + (found**2).sum(axis=0) > _ALIGNED) & (shares < _ALIGNED))
     spanned = np.linalg.qr(np.vstack([known, np.eye(size)[axes]]).T)[0]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
@@ -24,6 +25,8 @@ _RESAMPLINGS = 12
 SIGNIFICANT = 3.0
 # The most candidates that are screened in one round, and at once.
 _MOST_SCREENED, _SCREENED_AT_ONCE = 24_000, 2000
+# Past this many, likely terms are too many to try.
+_MOST_LIKELY = 8000
 
 
 def coefficients_and_noise(fit: Fit) -> dict[Symbol, tuple[Host, Host]]:
@@ -42,19 +45,30 @@ def coefficients_and_noise(fit: Fit) -> dict[Symbol, tuple[Host, Host]]:
     }
 
 
-def supported(live: Mapping[Term, float], directions: Iterable[int]) -> list[Term]:
-    """The new terms with a live one beneath them along every direction, the likeliest first."""
-    present = terms.closure([(), *live])
-    singles = {term[0][0] for term in present if len(term) == 1}
-    along, likely = [i for i in directions if i in singles], dict[Term, float]()
-    # A product's coefficient is about that of its parent times that of its new factor.
-    factor = {(i, step): live.get(((i, step),), 0.0) for i in along for step in (1, 2)}
-    for parent in sorted(live, key=live.__getitem__, reverse=True):
-        for (i, step), size in factor.items():
-            term = terms.raised(parent, i, step)
-            if term not in likely and term not in present and terms.is_supported(term, present):
-                likely[term] = live[parent] * size
-        if len(likely) > _MOST_SCREENED:
+def supported(live: Mapping[Term, float], widening: bool = True) -> list[Term]:
+    """The new terms with a live one just beneath them along every direction, likeliest first.
+
+    Unless ``widening``, they are along no more directions than their parents.
+    """
+    present, likely = terms.closure(live), dict[Term, float]()
+    steps: dict[Term, set[tuple[int, int]]] = defaultdict(set)
+    for term in present:
+        for i, own in term:
+            for step in range(1, min(own, 2) + 1):
+                steps[terms.raised(term, i, -step)].add((i, step))
+    for parent in sorted(filter(None, live), key=live.__getitem__, reverse=True):
+        allowed = (
+            steps[terms.raised(parent, i, -1)]
+            | steps[terms.raised(parent, i, -2)]
+            | {(i, 1), (i, 2)}
+            for i, _ in parent
+        )
+        for pair in sorted(set.intersection(*allowed)):
+            is_wanted = widening or pair[0] in dict(parent)
+            if is_wanted and (term := terms.raised(parent, *pair)) not in present:
+                # A product's amplitude is about its parent's times that of its new factor.
+                likely.setdefault(term, live[parent] * live.get((pair,), 0.0))
+        if len(likely) > _MOST_LIKELY:
             break
     return sorted(likely, key=likely.__getitem__, reverse=True)
 

@@ -146,25 +146,21 @@ class Selection:
         count, doubt = len(self.terms), 0.0
         # Conditions first: they hold no derivatives to magnify one ridge over another.
         for defect in sorted(defects, key=lambda defect: defect.relation.is_interior):
-            few = defect.thinned(GRADIENT_POINTS)
+            few = defect.thinned(GRADIENT_POINTS).at_one_time()
             if not (found := standing_out(few, self.frame[:, self._first :], doubt)):
                 continue
             axes, oblique = [self._first + axis for axis in found.axes], found.oblique
-            self.terms |= terms.dense(axes, 2, 8)
+            self.terms |= (along_axes := terms.dense(axes, 2, 8))
             if len(oblique) and self._may_learn:
                 self.frame = np.vstack([self.frame, np.pad(oblique, [(0, 0), (self._first, 0)])])
                 self._profile, total = None, _FIRST_DEGREES.get(len(self._ridge), 4)
                 # Products of axes that only stood in for the ridges would hide their turning.
-                self.terms = {t for t in self.terms if self._is_kept_beside_ridges(t, axes)}
+                self.terms = {t for t in self.terms if self._axes_in(t) < 2} | along_axes
                 self._base |= terms.dense(self._ridge, 2, 2)
                 self.terms |= terms.dense(self._ridge, total, total)
                 self.terms |= terms.dense([*self._ridge, *axes], 2, 3)
                 count, doubt = 0, max(doubt, 1 / found.gap)
         return len(self.terms) > count
-
-    def _is_kept_beside_ridges(self, term: Term, axes: list[int]) -> bool:
-        spatial = [i for i, _ in term if self._first <= i < self._size]
-        return len(spatial) < 2 or set(spatial) <= set(axes)
 
     def grow(self, stalls: int) -> None:
         """Keep the live terms and add their likely neighbours, after ``stalls`` poor rounds."""
@@ -175,6 +171,10 @@ class Selection:
         self._add(deeper := terms.deeper([*self._strongest(), *doubted]))
         if len(self.terms) < _FEW_TERMS + _FEW_PER_AXIS * self._size:
             self._add(terms.deeper(deeper))
+        if self._first:
+            lasting = [term for term in self._strongest() if 0 not in dict(term)]
+            self._add([new for term in lasting for new in terms.neighbours(term, [0])])
+        self._add(growth.supported(self._live, widening=False))
         if len(likely := self._likely()) <= _LIKELY_ROOM * room:
             self._add(likely)
 
@@ -192,12 +192,15 @@ class Selection:
         return sorted(self._live, key=self._live.__getitem__, reverse=True)
 
     def _likely(self) -> list[Term]:
-        """Products of live terms. Beside ridges, those of axes would only stand in for them."""
+        """Products of live terms. Beside ridges, those of axes would only mimic the ridges."""
         if not len(self.frame):
-            return growth.supported(self._live, range(self._size))
-        ridge, candidates = self._ridge, dict.fromkeys(self._base, 0.0) | self._live
-        within = {term: a for term, a in candidates.items() if all(i in ridge for i, _ in term)}
-        return growth.supported(within, ridge)
+            return growth.supported(self._live)
+        # Learned directions matter, whether or not their own low degrees do.
+        seeds = dict.fromkeys(terms.dense(self._ridge, 2, 2), 0.0) | self._live
+        return growth.supported({t: size for t, size in seeds.items() if not self._axes_in(t)})
+
+    def _axes_in(self, term: Term) -> int:
+        return sum(self._first <= i < self._size for i, _ in term)
 
     def _add(self, new: Sequence[Term]) -> None:
         """Add as many as fit, with the terms beneath them."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Container, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import TypeAlias
 
 Term: TypeAlias = tuple[tuple[int, int], ...]
@@ -57,8 +57,3 @@ def deeper(terms: Iterable[Term]) -> list[Term]:
 def neighbours(term: Term, directions: Iterable[int]) -> Iterator[Term]:
     """The terms one or two degrees higher along one direction."""
     return (raised(term, direction, step) for direction in directions for step in (1, 2))
-
-
-def is_supported(term: Term, terms: Container[Term]) -> bool:
-    """Whether a step down along each of a term's directions reaches one of the terms."""
-    return all(raised(term, i, -2) in terms or raised(term, i, -1) in terms for i, _ in term)
