@@ -3,54 +3,54 @@
 import numpy as np
 
 import rfsolve as rf
-from rfsolve.backend import get_backend
 
-from . import random_problems
+from . import dimensions, random_problems
+from .common import BACKENDS, RANDOM_PROBLEMS, Once, backend_or_skip, row_or_skip
 from .problems import ROWS, oscillator
+
+
+def _section(letter):
+    return [name for name in ROWS if name.startswith(letter)], BACKENDS
 
 
 class _Rows:
     param_names = ("problem", "backend")
-    timeout = 600
 
     def setup(self, name, backend):
-        try:
-            get_backend(backend)
-        except (ImportError, RuntimeError) as missing:
-            raise NotImplementedError from missing
-        self.case = ROWS[name].build()
+        self.backend, self.row = backend_or_skip(backend), row_or_skip(name)
+        self.case = self.row.build()
 
-    def _solve(self, name, backend):
-        return rf.solve(self.case.problem, tol=ROWS[name].tol, backend=backend)
+    def _solve(self):
+        return rf.solve(self.case.problem, tol=self.row.tol, backend=self.backend)
 
     def time_solve(self, name, backend):
-        self._solve(name, backend)
+        self._solve()
 
     def peakmem_solve(self, name, backend):
-        self._solve(name, backend)
+        self._solve()
 
     def track_error(self, name, backend):
-        return self.case.error(self._solve(name, backend))
+        return self.case.error(self._solve())
 
     track_error.unit = "relative error"
 
 
 class Smooth(_Rows):
-    params = ([name for name in ROWS if name.startswith("A")], ["numpy", "cupy"])
+    params = _section("A")
 
 
-class Sharp(_Rows):
-    params = ([name for name in ROWS if name.startswith("B")], ["numpy", "cupy"])
-    number, repeat, rounds, warmup_time = 1, 1, 1, 0
+class Sharp(_Rows, Once):
+    params = _section("B")
 
 
-class RandomProblems:
+class Engineering(_Rows, Once):
+    params = _section("C")
+
+
+class _Random:
     """No answer may miss its tolerance, and nearly all problems should get one."""
 
     timeout = 3600
-
-    def setup_cache(self):
-        return np.array([random_problems.attempt(seed).error for seed in range(1000, 1200)])
 
     def track_worst_error(self, errors):
         return float(np.nanmax(errors))
@@ -63,7 +63,17 @@ class RandomProblems:
     track_answered.unit = "%"
 
 
-class TimeSpan:
+class RandomProblems(_Random):
+    def setup_cache(self):
+        return np.array([random_problems.attempt(1000 + k).error for k in range(RANDOM_PROBLEMS)])
+
+
+class RandomDimensions(_Random):
+    def setup_cache(self):
+        return np.array([dimensions.attempt(1000 + k)[1] for k in range(RANDOM_PROBLEMS)])
+
+
+class TimeSpan(Once):
     params, param_names = [600, 6000], ("span",)
 
     def time_oscillator(self, span):

@@ -1,11 +1,10 @@
 """Losses, training steps and kernels on the paper's equations, with the true error beside speed."""
 
 import rfsolve as rf
-from rfsolve.backend import get_backend
 
+from .common import BACKENDS, backend_or_skip
 from .problems import ROWS
 
-BACKENDS = ["numpy", "cupy"]
 XAVIER = {"init": "xavier", "outer_init": "xavier"}
 # The row of the standard problems, the model, and the interior and boundary points.
 LOSSES = {
@@ -23,10 +22,7 @@ class _OnLoss:
     param_names = ("loss", "backend")
 
     def setup(self, name, backend):
-        try:
-            get_backend(backend)
-        except (ImportError, RuntimeError) as error:
-            raise NotImplementedError from error
+        backend_or_skip(backend)
         row, model, *points = LOSSES[name]
         self.case = ROWS[row].build()
         self.build = lambda: rf.Loss(self.case.problem, model, *points, backend=backend)

@@ -11,12 +11,14 @@ import os
 import statistics
 import sys
 import time
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import torch
 
 import rfsolve as rf
+from rfsolve.backend import to_host
 
 sys.path.insert(0, str(Path(__file__).parents[2] / "examples" / "paper"))
 from equations import allen_cahn
@@ -24,42 +26,43 @@ from equations import allen_cahn
 WIDTHS, ROUNDS, CALLS = (100, 100, 100, 100), 15, 20
 
 
-def with_torch(case, loss):
+def with_torch(case, loss, device="cpu"):
     """The same function of theta, returning the loss and its gradient."""
     inside, edge = loss.points
-    x, x_edge = torch.tensor(inside, requires_grad=True), torch.tensor(edge)
+    tensor = partial(torch.tensor, device=device)
+    x, x_edge = tensor(inside, requires_grad=True), tensor(edge)
     source = loss.solution(loss.theta0)[case.problem.items[0].rhs](inside)
-    source, target = torch.tensor(source), torch.tensor(case.exact(edge))
+    source, target = tensor(source), tensor(case.exact(edge))
     layers = []
     for inputs, units in zip((3, *WIDTHS), WIDTHS, strict=False):
         layers += [torch.nn.Linear(inputs, units), torch.nn.Tanh()]
-    network = torch.nn.Sequential(*layers, torch.nn.Linear(WIDTHS[-1], 1, bias=False)).double()
+    network = torch.nn.Sequential(*layers, torch.nn.Linear(WIDTHS[-1], 1, bias=False))
+    network.to(device, torch.float64)
     parameters = list(network.parameters())
 
     def slopes(values):
         return torch.autograd.grad(values.sum(), x, create_graph=True)[0]
 
     def evaluate(theta):
-        torch.nn.utils.vector_to_parameters(torch.from_numpy(theta), parameters)
+        torch.nn.utils.vector_to_parameters(torch.from_numpy(theta).to(device), parameters)
         u = network(x)[:, 0]
         first = slopes(u)
         laplacian = slopes(first[:, 1])[:, 1] + slopes(first[:, 2])[:, 2]
         residual = first[:, 0] - 0.1**2 * laplacian + u**3 - u - source
         value = (residual**2).mean() / 2 + ((network(x_edge)[:, 0] - target) ** 2).mean() / 2
         gradient = torch.cat([part.ravel() for part in torch.autograd.grad(value, parameters)])
-        return value.item(), gradient.numpy()
+        return value.item(), gradient.cpu().numpy()
 
     return evaluate
 
 
-def main():
-    threads = int(os.environ.get("OPENBLAS_NUM_THREADS", os.cpu_count()))
-    torch.set_num_threads(threads)
+def compare(backend="numpy", device="cpu"):
+    """The median seconds of rfsolve and of PyTorch. Both take and return host arrays."""
     case, model = allen_cahn(), rf.Network(WIDTHS, init="xavier", outer_init="xavier")
-    loss = rf.Loss(case.problem, model, interior=256, boundary=32)
+    loss = rf.Loss(case.problem, model, interior=256, boundary=32, backend=backend)
     peers = {
-        "rfsolve": lambda theta: (loss(theta), loss.gradient(theta)),
-        f"PyTorch {torch.__version__}": with_torch(case, loss),
+        "rfsolve": lambda theta: (loss(theta), to_host(loss.gradient(theta))),
+        "PyTorch": with_torch(case, loss, device),
     }
     # New parameters at every call, so that nothing can be remembered.
     thetas = loss.theta0 + 0.01 * np.random.default_rng(0).normal(size=(CALLS, loss.theta0.size))
@@ -73,11 +76,12 @@ def main():
             for theta in thetas:
                 evaluate(theta)
             seconds[name].append((time.perf_counter() - start) / CALLS)
-    ours, theirs = (statistics.median(times) for times in seconds.values())
-    for name, median in zip(peers, (ours, theirs), strict=True):
-        print(f"{name}: {1e3 * median:.2f} ms")
-    print(f"rfsolve is {theirs / ours:.2f} times as fast, on {threads} thread(s)")
+    return [statistics.median(times) for times in seconds.values()]
 
 
 if __name__ == "__main__":
-    main()
+    threads = int(os.environ.get("OPENBLAS_NUM_THREADS", os.cpu_count()))
+    torch.set_num_threads(threads)
+    ours, theirs = compare()
+    print(f"rfsolve: {1e3 * ours:.2f} ms\nPyTorch {torch.__version__}: {1e3 * theirs:.2f} ms")
+    print(f"rfsolve is {theirs / ours:.2f} times as fast, on {threads} thread(s)")

@@ -1,0 +1,83 @@
+"""One large dense step beside the machine's matrix-product rate: ``python -m benchmarks.dense``."""
+
+import time
+
+import numpy as np
+
+from rfsolve.adaptive.budget import Budget
+from rfsolve.adaptive.mesh import Cell
+from rfsolve.adaptive.setup import Setup, Slab
+from rfsolve.adaptive.system import System
+from rfsolve.backend import get_backend
+
+from .common import BACKENDS, Once, backend_or_skip
+from .problems import ROWS
+
+# Degrees of one cell in three dimensions, for about 2,000, 5,000 and 8,000 features.
+DEGREES = [14, 20, 24]
+
+
+def one_cell(degree, backend):
+    """Problem A8 on a single cell of sine features: its points and data, with no matrix yet."""
+    problem = ROWS["A8"].build().problem
+    setup = Setup(problem, backend, "sin", 0, Budget(np.inf, np.inf), 1e-8)
+    slab = Slab(setup, setup.extent.box, setup.relations, np.ones(1), np.zeros(1))
+    return System(slab, Cell(slab.window, (degree,) * 3))
+
+
+def step(system):
+    """Evaluate the features, assemble, factorise and solve. The result ends on the host."""
+    state = system.linearise(np.zeros((len(system.plan.jets), len(system.points))))
+    system.factorise(state.factors, 0.0)
+    return system.step(state)
+
+
+def product_rate(backend, size=3000):
+    """Operations a second in a product of square float64 matrices, at best."""
+    matrix, seconds = backend.asarray(np.random.default_rng(0).random((size, size))), []
+    for _ in range(3):
+        started = time.perf_counter()
+        float(backend.matmul(matrix, matrix)[0, 0])
+        seconds.append(time.perf_counter() - started)
+    return 2 * size**3 / min(seconds)
+
+
+def step_rate(degree, backend):
+    """The rows, the features, the seconds, and the QR's operations over the whole step's time."""
+    system, started = one_cell(degree, backend), time.perf_counter()
+    step(system)
+    seconds, rows, size = (
+        time.perf_counter() - started,
+        len(system.row_points),
+        system.elements[0].size,
+    )
+    # Householder's count for rows stacked under the damping's triangle.
+    return rows, size, seconds, 2 * rows * size**2 / seconds
+
+
+class DenseStep(Once):
+    params, param_names = (DEGREES[:2], BACKENDS), ("degree", "backend")
+
+    def setup(self, degree, backend):
+        self.backend = backend_or_skip(backend)
+        step(one_cell(4, self.backend))
+
+    def time_step(self, degree, backend):
+        step(one_cell(degree, self.backend))
+
+    def peakmem_step(self, degree, backend):
+        step(one_cell(degree, self.backend))
+
+    def track_share_of_product_rate(self, degree, backend):
+        return 100 * step_rate(degree, self.backend)[-1] / product_rate(self.backend)
+
+    track_share_of_product_rate.unit = "%"
+
+
+if __name__ == "__main__":
+    peak = product_rate(numpy := get_backend("numpy"))
+    print(f"Matrix products run at {peak / 1e9:.0f} GFLOP/s.\n")
+    print("| Rows | Features | Seconds | GFLOP/s | Share |\n" + "|---" * 5 + "|")
+    for degree in DEGREES:
+        rows, size, seconds, rate = step_rate(degree, numpy)
+        print(f"| {rows} | {size} | {seconds:.3g} | {rate / 1e9:.0f} | {rate / peak:.0%} |")
