@@ -7,7 +7,6 @@ import json
 import os
 from pathlib import Path
 
-import rfsolve as rf
 from rfsolve.backend import get_backend
 
 from .problems import ROWS
@@ -39,7 +38,7 @@ def solved(name, backend):
     """A standard problem's case and its solution."""
     backend, row = backend_or_skip(backend), row_or_skip(name)
     case = row.build()
-    return case, rf.solve(case.problem, tol=row.tol, backend=backend)
+    return case, case.solve(tol=row.tol, backend=backend)
 
 
 class Once:

@@ -21,7 +21,7 @@ class _Rows:
         self.case = self.row.build()
 
     def _solve(self):
-        return rf.solve(self.case.problem, tol=self.row.tol, backend=self.backend)
+        return self.case.solve(tol=self.row.tol, backend=self.backend)
 
     def time_solve(self, name, backend):
         self._solve()

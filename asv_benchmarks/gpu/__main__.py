@@ -73,33 +73,29 @@ def steps(report, backend, device):
     report.speed("a deep network's loss and gradient, beside eager PyTorch", 2, *times)
 
 
-def _solve(name, backend, limit):
-    """The seconds of a solve. One that is out of time or wrong raises."""
+def _seconds(name, backend, limit):
     case, started = ROWS[name].build(), time.perf_counter()
-    solution = rf.solve(
-        case.problem, tol=ROWS[name].tol, backend=backend, max_time=max(limit, 1e-9)
-    )
-    seconds = time.perf_counter() - started
-    return seconds, solution
+    case.solve(tol=ROWS[name].tol, backend=backend, max_time=max(limit, 1e-9))
+    return time.perf_counter() - started
 
 
 def rows(report, backend):
-    """The cheap rows first, so that running out of time leaves few unmeasured."""
+    """The large rows, then the rest from the cheapest up, so that few can go unmeasured."""
     names = ("A1", "A2", "C12a") if report.is_dry else ROWS
     for name in sorted(names, key=lambda name: (name not in _LARGE_ROWS, ROWS[name].seconds)):
         needed = 20 if name in _LARGE_ROWS else 0.5
         try:
-            theirs, _ = _solve(name, "numpy", report.seconds_left())
+            theirs = _seconds(name, "numpy", report.seconds_left())
             # A short solve runs twice, since the first may compile kernels.
-            runs = [
-                _solve(name, backend, min(10 + 2 * theirs, report.seconds_left()))
+            ours = min(
+                _seconds(name, backend, min(10 + 2 * theirs, report.seconds_left()))
                 for _ in range(1 + (theirs < 3))
-            ]
+            )
         except rf.ConvergenceError as failure:
             cause = "not measured: out of time" if report.seconds_left() <= 0 else str(failure)[:90]
             report.line(f"{name}, beside NumPy", f"{needed} x", cause, False)
             continue
-        report.speed(f"{name}, beside NumPy", needed, min(seconds for seconds, _ in runs), theirs)
+        report.speed(f"{name}, beside NumPy", needed, ours, theirs)
 
 
 def main():

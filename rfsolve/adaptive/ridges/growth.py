@@ -34,7 +34,7 @@ def coefficients_and_noise(fit: Fit) -> dict[Symbol, tuple[Host, Host]]:
     system, setup = fit.system, fit.system.setup
     count, fetch = len(system.weights), setup.backend.to_host
     freedom = max(count - system.elements[0].size, 1)
-    residuals = fit.step.residuals / system.weights * np.sqrt(count / freedom)
+    residuals = fit.step.residuals * np.sqrt(count / freedom)
     draws = []
     for _ in range(_RESAMPLINGS):
         expansion, _ = system.respond(residuals * setup.rng.choice([-1.0, 1.0], count), {})
