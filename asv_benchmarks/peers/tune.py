@@ -16,7 +16,7 @@ from . import SHARP, SMOOTH, SOLVERS
 
 TUNED = Path(__file__).with_name("tuned.json")
 # A ladder ends at a solve this long.
-_MOST_SECONDS = 8.0
+_MOST_SECONDS = 3.0
 
 
 def key(problem, tol):
@@ -48,7 +48,7 @@ def best_settings(module, problem, tol):
             longest = best_rank[1] if best_rank[0] <= tol else _MOST_SECONDS
             if error <= tol or seconds > longest:
                 break
-            rung += 2 if error > 1000 * tol else 1
+            rung += 1 + (error > 30 * tol) + (error > 1000 * tol)
     print(
         f"{key(problem, tol)}: {best}, {best_rank[1]:.3g} s, within {best_rank[0]:.0e}", flush=True
     )

@@ -8,7 +8,7 @@ from fastlsq import SinusoidalBasis, solve_lstsq
 from . import collocation
 from .smooth import PROBLEMS
 
-_SCALES = {"A1": (4, 6, 8), "A2": (1.5, 2.5, 3.5), "A3": (1, 1.4, 1.9)}
+_SCALES = {"A1": (4, 6, 8), "A2": (1.5, 2.5, 3.5), "A3": (1.4, 1.9, 2.5)}
 
 
 def ladders(name):

@@ -13,7 +13,7 @@ _ACTIVATIONS = {"sin": pyrfm.RFSin, "tanh": pyrfm.RFTanH}
 _SCALES = {
     "A1": {"sin": (4.5, 6, 7.5), "tanh": (1,)},
     "A2": {"sin": (3, 4, 5.5), "tanh": (0.5, 1)},
-    "A3": {"sin": (3, 4, 5), "tanh": (0.5,)},
+    "A3": {"sin": (4, 5, 6.5), "tanh": (0.5,)},
 }
 
 
