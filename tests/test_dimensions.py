@@ -133,6 +133,29 @@ def test_ill_posed_problems_are_refused():
         rf.solve(rf.Problem(heat, rf.on(domain.boundary, u == 1)))
 
 
+def test_a_convex_energy_with_natural_conditions():
+    u = rf.Field("u", box := rf.Box([0] * 8, [1] * 8))
+
+    def exact(*x):
+        return sum(cos(pi * xi) for xi in x)
+
+    stiffness = rf.dot(rf.grad(u), rf.grad(u)) / 2
+    load = (1 + pi**2) * exact(*box.coords) * u
+    check(Case(rf.Problem(rf.minimize(stiffness + u**2 / 2 - load)), exact), 1e-6)
+    with pytest.raises(rf.ProblemError, match="only a convex"):
+        rf.solve(rf.Problem(rf.minimize(stiffness - u**2 / 2 - load)), tol=1e-3)
+
+
+def test_what_needs_cells_or_quadrature_is_refused():
+    u = rf.Field("u", box := cube(5))
+    x, insulated = box.coords[0], rf.on(box.boundary, rf.dn(u) == 0)
+    with pytest.raises(rf.ProblemError, match="takes no"):
+        rf.solve(rf.Problem(rf.laplacian(u) == x, insulated, rf.integral(u) == 0))
+    layered = rf.div(rf.where(x > 0.1, 2, 1) * rf.grad(u)) == 0
+    with pytest.raises(rf.ProblemError, match="jump"):
+        rf.solve(rf.Problem(layered, rf.on(box.boundary, u == x)))
+
+
 def test_derivatives_of_products_and_tangents_match_differences(backend):
     rng = np.random.default_rng(0)
     spread, rotation = rng.uniform(-1, 1, (500, 4)), np.linalg.qr(rng.normal(size=(4, 4)))[0]

@@ -4,9 +4,9 @@ import time
 
 import numpy as np
 
-from rfsolve.adaptive.budget import Budget
 from rfsolve.adaptive.mesh import Cell
-from rfsolve.adaptive.setup import Setup, Slab
+from rfsolve.adaptive.options import configure
+from rfsolve.adaptive.run import Run
 from rfsolve.adaptive.system import System
 from rfsolve.backend import get_backend
 
@@ -19,10 +19,8 @@ DEGREES = [14, 20, 24]
 
 def one_cell(degree, backend):
     """Problem A8 on a single cell of sine features: its points and data, with no matrix yet."""
-    problem = ROWS["A8"].build().problem
-    setup = Setup(problem, backend, "sin", 0, Budget(np.inf, np.inf), 1e-8)
-    slab = Slab(setup, setup.extent.box, setup.relations, np.ones(1), np.zeros(1))
-    return System(slab, Cell(slab.window, (degree,) * 3))
+    run = Run(configure(ROWS["A8"].build().problem, 1e-8, backend, "sin", 0, np.inf, np.inf))
+    return System(run.slab, Cell(run.slab.window, (degree,) * 3))
 
 
 def step(system):

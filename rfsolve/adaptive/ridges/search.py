@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import NamedTuple
 
 import numpy as np
 
@@ -18,13 +17,14 @@ from rfsolve.adaptive.ridges.growth import SIGNIFICANT
 from rfsolve.adaptive.ridges.selection import MOST_TERMS, Selection
 from rfsolve.adaptive.ridges.setup import RidgeSetup
 from rfsolve.adaptive.ridges.waves import plain
+from rfsolve.adaptive.run import Answer
 from rfsolve.adaptive.scaling import rescale
 from rfsolve.adaptive.setup import Slab
 from rfsolve.adaptive.start import Formulas
 from rfsolve.adaptive.system import System
 from rfsolve.errors import ProblemError
 from rfsolve.progress import report
-from rfsolve.results.expansion import Expansion, Functions
+from rfsolve.results.expansion import Functions
 
 # Points of each region for a round's residuals, and for the sines' rounding in an answer.
 _ROUND_POINTS, _ROUNDING_POINTS = 2000, 400
@@ -43,18 +43,10 @@ _ADVICE = (
 )
 
 
-class Answer(NamedTuple):
-    """A solution on plain sine features, its error, and functions whose sum stands for that."""
-
-    expansion: Expansion
-    error: float
-    error_terms: list[Expansion]
-
-
 def search(
     adapter: Adapter, slab: Slab, cell: Cell, start: Callable[[], Functions], tol: float
 ) -> Answer:
-    """Solve to a tolerance. On failure the ``adapter`` holds the best attempt."""
+    """Solve to a tolerance, on plain sine features. On failure the ``adapter`` holds the best attempt."""
     setup = slab.setup
     assert isinstance(setup, RidgeSetup)
     # The function that this leaves free may lie outside every selection.
