@@ -114,9 +114,11 @@ class Solution:
     def perturbed(self, expression: Any) -> Solved:
         """An expression of the solution plus its estimated error."""
         if not self.errors:
-            raise ProblemError("this solution has no error estimate: only rf.solve's answers do")
-        functions, tolerance = Sum([self.functions, *self.errors]), _INTEGRAL_TOLERANCES[0]
-        binding = replace(self._binding, functions=functions, integral_tolerance=tolerance)
+            raise ProblemError(
+                "this solution has no error estimate for expressions: only those that rf.solve "
+                "returns do, not trained ones or the best one of a failure"
+            )
+        binding = replace(self._binding, functions=Sum([self.functions, *self.errors]))
         return Solved(binding, self._expression(expression))
 
     def __getitem__(self, key: Any) -> Any:

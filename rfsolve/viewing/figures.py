@@ -14,6 +14,8 @@ _ROW, _PANEL, _MARGINS = 10.0, (5.6, 3.8), (1.0, 0.8)
 # A shape longer than this for its width is stretched, as it would be only a line.
 _MOST_ELONGATION = 12.0
 _LONGEST_LABEL = 70
+# With more, long numbers run into each other.
+_TICKS = 5
 PLAIN_ASPECT = 0.62
 
 
@@ -33,7 +35,10 @@ def panels(
     width = min(_PANEL[0], _ROW / columns - _MARGINS[0] / 2, _PANEL[1] / aspect)
     size = (width + _MARGINS[0]) * columns + 0.5, (width * aspect + _MARGINS[1]) * rows
     figure = extras.require("matplotlib.pyplot", "plot").figure(figsize=size, layout="compressed")
-    return [figure.add_subplot(rows, columns, i + 1, **kind) for i in range(count)]
+    made = [figure.add_subplot(rows, columns, i + 1, **kind) for i in range(count)]
+    for axes in made:
+        axes.locator_params(nbins=_TICKS)
+    return made
 
 
 def figure_of(axes: Any) -> Any:
