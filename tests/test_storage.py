@@ -129,6 +129,24 @@ def test_trained_solutions(model, tmp_path):
     assert (loaded["k"], loaded.error_estimate) == (solution["k"], None)
 
 
+def test_a_fit_under_an_integral_constraint(tmp_path):
+    line, points = rf.Interval(0, 1), np.linspace(0, 1, 9)
+    (x,), u, k = line.coords, rf.Field("u", line), rf.Parameter("k")
+    data = rf.observe(u, points, 3 * (points - 0.5), noise=0.1)
+    solution = rf.solve(rf.Problem(u.diff(x) == k, rf.integral(u) == 0, data))
+    loaded = reloaded(solution, tmp_path)
+    assert (loaded[k], loaded(x=1)) == pytest.approx((3, 1.5))
+    assert loaded.stderr(k) == pytest.approx(0.1 / np.linalg.norm(points - 0.5))
+
+
+def test_a_solution_in_many_dimensions(tmp_path):
+    cube = rf.Box([0] * 6, [1] * 6)
+    u = rf.Field("u", cube)
+    problem = rf.Problem(rf.laplacian(u) == 0, rf.on(cube.boundary, u == sum(cube.coords)))
+    loaded, points = reloaded(rf.solve(problem, tol=1e-3), tmp_path), cube.sample(20)
+    np.testing.assert_allclose(loaded(points), points.sum(axis=1), atol=3e-3)
+
+
 def test_a_shape_cut_from_another_solution(tmp_path):
     source = solved(samples.flow)[1]
     part = rf.Implicit(lambda x, y: source["p"] - 0.375, (0.1, 0.1), (0.9, 0.9))
