@@ -60,10 +60,8 @@ def export(
 
 def _slices(solution: Solution, fixed: Mapping[str, Any]) -> Slices:
     slices = Slices.named(solution.domain, fixed)
-    timed = solution.domain.extent.has_time
-    if any(
-        len(values) > 1 and (column or not timed) for column, values in slices.positions.items()
-    ):
+    instants = slices.positions.get(0, ()) if solution.domain.extent.has_time else ()
+    if len(slices) > max(1, len(instants)):
         raise ProblemError("in an export, only time may be given several values")
     if slices.time_is_free and len(slices.free) > 1:
         slices = slices.at_instants(_INSTANTS)

@@ -21,6 +21,8 @@ from rfsolve.viewing.slices import Slices
 _SNAPSHOTS = 4
 # An expression with rf.integral takes an integration at each instant.
 _INTEGRATED_INSTANTS = 100
+# Maps in a row, by the least height that they have for their width.
+_ACROSS = {0.0: 1, 0.3: 2, 0.7: 4}
 _ARROWS = 400
 _ARROW_LOOK = {"color": "white", "edgecolor": "0.2", "linewidth": 0.3, "pivot": "middle"}
 # Values that reach this fraction of their peak with both signs get colours that part at zero.
@@ -45,10 +47,8 @@ class Picture:
         self._colors = extras.require("matplotlib.colors", "plot")
         self._domain, self._windows = solution.domain, solution.functions.windows()
         self._quantities, self._ax, self._style = quantities, ax, dict(style or {})
-        self._cells, self._is_error = (
-            cells,
-            any(q.perturbed is not None for q in quantities.values()),
-        )
+        self._cells = cells
+        self._is_error = any(q.perturbed is not None for q in quantities.values())
         shown = [node for q in quantities.values() for node in q.found.stated.nodes]
         slices = Slices.named(self._domain, fixed).along({a for node in shown for a in node.axes})
         if slices.time_is_free and len(slices.free) > 2:
@@ -72,10 +72,8 @@ class Picture:
 
     def _curves(self) -> list[Any]:
         """A panel for each quantity, unless the user gave one for them all."""
-        named = list(self._quantities)
-        groups = (
-            [named] if np.size(self._ax) == 1 and self._ax is not None else [[n] for n in named]
-        )
+        together = self._ax is not None and np.size(self._ax) == 1
+        groups = [list(self._quantities)] if together else [[name] for name in self._quantities]
         axes = figures.panels(self._ax, len(groups), min(len(groups), 2))
         for panel, names in zip(axes, groups, strict=True):
             lines, texts = [], []
@@ -106,7 +104,7 @@ class Picture:
         """A panel for each quantity and slice. A quantity's slices share their colours."""
         aspect, each = figures.true_aspect(self._domain, self._free), len(self._views)
         count, shape = len(self._quantities) * each, aspect or figures.PLAIN_ASPECT
-        across = 1 if shape < 0.3 else 2 if shape < 0.7 else 4
+        across = max(most for flattest, most in _ACROSS.items() if shape >= flattest)
         columns = each if 1 < each < count else min(count, across)
         axes = figures.panels(self._ax, count, columns, shape)
         for row, (name, quantity) in enumerate(self._quantities.items()):
@@ -115,13 +113,11 @@ class Picture:
             is_scalar = values[0].ndim == 1 and not np.iscomplexobj(values[0])
             shades = values if is_scalar else [magnitude(v) for v in values]
             style = self._shading(shades)
-            for panel, view, mesh, shade in zip(
-                own, self._views, self._meshes, shades, strict=True
-            ):
-                image = self._paint(panel, mesh, shade, style)
+            for i, (panel, view) in enumerate(zip(own, self._views, strict=True)):
+                image = self._paint(panel, self._meshes[i], shades[i], style)
                 self._draw_arrows(panel, view, quantity.found, values)
                 if self._cells:
-                    outline_cells(panel, self._domain, self._windows, view, mesh)
+                    outline_cells(panel, self._domain, self._windows, view, self._meshes[i])
                 figures.label(panel.set_title, self._slices.label(view))
                 panel.set_aspect("equal" if aspect else "auto")
             bar = own[0].figure.colorbar(image, ax=own if each > 1 else own[0])
