@@ -12,8 +12,6 @@ from rfsolve.arrays import Host
 from rfsolve.backend import Backend
 from rfsolve.models.features import Features, LatticeFeatures
 
-# Past this dimension a lattice of any useful degree has too many points.
-MOST_LATTICE_DIMENSIONS = 4
 # Slopes relative to tanh's that put each activation's poles as far from the real axis.
 _STEEPNESS = {"tanh": 1.0, "sigmoid": 2.0, "arctan": 0.55, "sin": 6.0}
 # Hyperplanes fall up to this many times as far out as the cube reaches: digits better than inside.
@@ -28,7 +26,7 @@ def draw_features(
     """Features for even ``degrees``, scaled so that their values at a point have norm near 1."""
     if not len(degrees):
         return Features("sin", np.zeros((1, 0)), np.array([np.pi / 2]), backend)
-    if activation == "sin" and len(degrees) <= MOST_LATTICE_DIMENSIONS:
+    if activation == "sin":
         # A generic order keeps the rows of an unpivoted QR graded, which the tree solver needs.
         indices = rng.permutation(_lattice(degrees))
         frequencies = [_frequencies(p) * rng.uniform(0.97, 1.03) for p in degrees]
@@ -41,8 +39,6 @@ def draw_features(
 
 def feature_count(degrees: Sequence[int]) -> int:
     """How many features ``draw_features`` gives."""
-    if len(degrees) > MOST_LATTICE_DIMENSIONS:
-        return 8 * max(degrees) ** 2
     return 2 * len(_lattice(degrees)) if len(degrees) else 1
 
 

@@ -63,7 +63,10 @@ def standing_out(defect: Defect, known: Host, doubt: float) -> Found | None:
         if gap > _CLEAR_GAP:
             break
     if found is None:
-        return None
+        # No few directions will do, but it may be only a few axes that interact.
+        strengths = np.linalg.norm(gradients - _fitted(singles, gradients), axis=0)
+        (axes,) = np.nonzero(strengths > max(floor, _GAP * np.quantile(strengths, 0.25)))
+        return Found(axes.tolist(), known[:0], _GAP)
     if len(axes := np.flatnonzero((found**2).sum(axis=0) > _NOISE)) <= _FEW_AXES:
         return Found(axes.tolist(), found[:0], gap)
     shares = (known**2).sum(axis=0)
@@ -77,7 +80,7 @@ def _spectrum(gradients: Host, singles: Host, known: Host, count: int) -> tuple[
     """The singular values and directions of what ``count`` new ridges should account for."""
     rest, last = gradients, np.inf
     for _ in range(_MOST_PASSES):
-        fitted = np.einsum("jnp,jp->nj", singles, np.einsum("jnp,nj->jp", singles, rest))
+        fitted = _fitted(singles, rest)
         ridges = gradients - fitted
         ridges -= ridges @ known.T @ known
         _, values, rows = np.linalg.svd(ridges, full_matrices=False)
@@ -85,3 +88,8 @@ def _spectrum(gradients: Host, singles: Host, known: Host, count: int) -> tuple[
             break
         rest, last = fitted + ridges - ridges @ rows[:count].T @ rows[:count], values[count]
     return values, rows
+
+
+def _fitted(singles: Host, gradients: Host) -> Host:
+    """Each component's projection on functions of its own coordinate."""
+    return np.asarray(np.einsum("jnp,jp->nj", singles, np.einsum("jnp,nj->jp", singles, gradients)))

@@ -46,7 +46,7 @@ _ADVICE = (
 def search(
     adapter: Adapter, slab: Slab, cell: Cell, start: Callable[[], Functions], tol: float
 ) -> Answer:
-    """Solve to a tolerance, on plain sine features. On failure the ``adapter`` holds the best attempt."""
+    """The answer, on plain sine features. On failure the ``adapter`` holds the best attempt."""
     setup = slab.setup
     assert isinstance(setup, RidgeSetup)
     # The function that this leaves free may lie outside every selection.

@@ -29,6 +29,8 @@ _FEW_TERMS, _FEW_PER_AXIS = 300, 6
 _LIKELY_ROOM = 4
 # Terms along single axes in the first round, and their highest degree.
 _FIRST_SINGLES, _FIRST_SINGLE_DEGREE = 600, 8
+# After a poor round, the degree along each single direction rises by this even number.
+_LEAP = 6
 # The first total degree along learned directions and time, by their number; 4 for more.
 _FIRST_DEGREES = {1: 12, 2: 10, 3: 6}
 # A direction turns if that is this many times its noise, and by no more than this angle.
@@ -150,7 +152,7 @@ class Selection:
             if not (found := standing_out(few, self.frame[:, self._first :], doubt)):
                 continue
             axes, oblique = [self._first + axis for axis in found.axes], found.oblique
-            self.terms |= (along_axes := terms.dense(axes, 2, 8))
+            self.terms |= (along_axes := terms.among(axes, _FEW_TERMS * 3))
             if len(oblique) and self._may_learn:
                 self.frame = np.vstack([self.frame, np.pad(oblique, [(0, 0), (self._first, 0)])])
                 self._profile, total = None, _FIRST_DEGREES.get(len(self._ridge), 4)
@@ -166,9 +168,11 @@ class Selection:
         """Keep the live terms and add their likely neighbours, after ``stalls`` poor rounds."""
         earlier, self.terms = self.terms, terms.closure([*self._live, *self._base, *self._shared])
         room = max(_FEW_TERMS, len(self.terms))
-        # An oscillation may show in no coefficient until the degree reaches it.
-        doubted = [term for term in sorted(earlier) if stalls > 1 or (stalls and len(term) == 1)]
+        doubted = sorted(earlier) if stalls > 1 else []
         self._add(deeper := terms.deeper([*self._strongest(), *doubted]))
+        if stalls:
+            # An oscillation may show in no coefficient until the degree reaches it.
+            self._add([terms.raised(t, t[0][0], _LEAP) for t in sorted(earlier) if len(t) == 1])
         if len(self.terms) < _FEW_TERMS + _FEW_PER_AXIS * self._size:
             self._add(terms.deeper(deeper))
         if self._first:

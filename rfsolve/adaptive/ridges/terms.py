@@ -34,6 +34,16 @@ def dense(directions: Sequence[int], each: int, total: int) -> set[Term]:
     return terms
 
 
+def among(directions: Sequence[int], most: int) -> set[Term]:
+    """Products of degrees 1 and 2 along some directions, to as high a total degree as fits."""
+    terms: set[Term] = set()
+    for total in range(1, 2 * len(directions) + 1):
+        if len(more := dense(directions, 2, total)) > most:
+            break
+        terms = more
+    return terms
+
+
 def beneath(term: Term) -> Iterator[Term]:
     """The terms of the same parity whose degrees are no higher, the term itself included."""
     choices = [[(i, lower) for lower in range(own, -1, -2)] for i, own in term]
