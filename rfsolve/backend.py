@@ -18,6 +18,7 @@ _CUPY_ADVICE = (
     "backend='cupy' needs an NVIDIA GPU, its driver and CuPy: run "
     "`pip install 'cupy-cuda12x[ctk]'` (or cupy-cuda13x for CUDA 13), or use backend='numpy'"
 )
+_RECYCLED_BYTES = 31 << 20
 
 
 class Rotation(Protocol):
@@ -32,6 +33,9 @@ class Rotation(Protocol):
 
 class Backend:
     """Any array API namespace on one device, using only the standard."""
+
+    cache_entries = 1 << 40
+    """How many numbers an elementwise pass should work on at once."""
 
     def __init__(self, name: str, xp: Any, device: Any = None) -> None:
         self.name, self.xp, self.device = name, xp, device
@@ -51,9 +55,17 @@ class Backend:
         """A float64 array of zeros on the device."""
         return self.xp.zeros(shape, dtype=self.xp.float64, device=self.device)
 
-    def eye(self, size: int) -> Array:
-        """A float64 identity matrix on the device."""
-        return self.xp.eye(size, dtype=self.xp.float64, device=self.device)
+    def empty(self, *shape: int) -> Array:
+        """A float64 array on the device, to be filled."""
+        return self.xp.empty(shape, dtype=self.xp.float64, device=self.device)
+
+    def eye(self, size: int, value: float = 1.0) -> Array:
+        """A multiple of the identity matrix on the device."""
+        return value * self.xp.eye(size, dtype=self.xp.float64, device=self.device)
+
+    def rows(self, matrix: Array, index: Array) -> Array:
+        """Some rows of a matrix."""
+        return self.xp.take(matrix, index, axis=0)
 
     def matmul(self, left: Array, right: Array) -> Array:
         """The product of two matrices."""
@@ -112,8 +124,13 @@ class _NumPyBackend(Backend):
     NumPy brings a second thread pool, and alternating between the two can cost ten times.
     """
 
+    cache_entries = 1 << 15
+
     def __init__(self) -> None:
         super().__init__("numpy", array_api_compat.numpy)
+        # Once glibc has freed a block this large, it recycles smaller ones instead of mapping
+        # fresh pages for each matrix, which measured a third of a solve's time.
+        np.empty(_RECYCLED_BYTES, np.uint8)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return get_backend, (self.name,)
@@ -126,6 +143,17 @@ class _NumPyBackend(Backend):
 
     def zeros(self, *shape: int) -> Array:
         return np.zeros(shape)
+
+    def empty(self, *shape: int) -> Array:
+        return np.empty(shape)
+
+    def eye(self, size: int, value: float = 1.0) -> Array:
+        matrix = np.zeros((size, size))
+        matrix.ravel()[:: size + 1] = value
+        return matrix
+
+    def rows(self, matrix: Array, index: Array) -> Array:
+        return matrix[index]
 
     def matmul(self, left: Array, right: Array) -> Array:
         if 0 in left.shape or 0 in right.shape:
@@ -162,8 +190,8 @@ class _NumPyBackend(Backend):
 
 
 def _panel(columns: int) -> int:
-    """LAPACK's block size: the fastest measured grows from 16 at 300 columns to 32 at 1000."""
-    return min(columns, 16 if columns < 700 else 32)
+    """LAPACK's block size: the fastest measured grows from 16 to 32 with the columns."""
+    return min(columns, 16 if columns < 300 else 32)
 
 
 class _Reflectors:

@@ -35,8 +35,7 @@ def check(coarse: Fit, tol: float, solver: Callable[..., Fit] = converge) -> Che
     if system.entries() > _LARGE or not system.setup.budget.affords(2 * system.entries()):
         coarse.system.release()
     fine = solver(system, expansion, tol, final=True)
-    values = system.values(expansion)
-    return Checked(coarse, fine, fine.step.jets[: len(values)] - values)
+    return Checked(coarse, fine, (fine.step.jets - fine.start)[: len(system.setup.symbols)])
 
 
 @dataclass

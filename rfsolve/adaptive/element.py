@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
@@ -16,7 +17,6 @@ from rfsolve.geometry.regions import Region
 from rfsolve.linalg.dense import DampedQR
 from rfsolve.linalg.tree import Block, Link
 from rfsolve.models.features import Table
-from rfsolve.problem.rows import Relation
 from rfsolve.results.expansion import Basis, JetPlan, Piece
 from rfsolve.symbolic.nodes import Jet, Symbol
 
@@ -82,14 +82,14 @@ class Element:
             spans[region] = slice(start, start + len(sample.weights))
             samples.append(sample)
         self._spans = [spans[relation.region] for relation in slab.relations]
-        self._fixed_weights: dict[Relation, Host] = {}
+        self._fixed_weights: list[Host] = []
         self.targets = np.zeros(sum(span.stop - span.start for span in self._spans))
         """What each row's residual should be: zero, but for measurements."""
         for relation, weight in slab.objective.items():
             sample, targets = objective_rows(slab, relation, self.cell)
             start = sum(len(s.weights) for s in samples)
             self._spans.append(slice(start, start + len(targets)))
-            self._fixed_weights[relation] = weight * sample.weights
+            self._fixed_weights.append(weight * sample.weights)
             self.targets = np.append(self.targets, targets)
             samples.append(sample)
         if slab.handover:
@@ -147,39 +147,61 @@ class Element:
     def factorise(self, factors: Host) -> None:
         """Assemble the Jacobian with rows of unit norm, and factorise it."""
         self.factors, self._qr, self._block = factors.copy(), None, None
-        weights: list[Array] = []
-        backend = self.slab.setup.backend
-        self._qr = DampedQR(self._row_blocks(factors, weights), self.size, DAMPING, backend)
+        self.weights, is_unit = self._row_sizes()
+        backend, squares = self.slab.setup.backend, self._squared_norms(factors)
+        if squares is not None:
+            self.weights /= np.sqrt(np.where(is_unit & (squares > 0), squares, 1.0))
+        blocks = self._row_blocks(factors * self.weights, is_unit if squares is None else None)
+        self._qr = DampedQR(blocks, self.size, DAMPING, backend)
         self.slab.setup.budget.hold(self._qr, self.entries)
-        self.weights = backend.to_host(backend.xp.concat(weights)) if weights else np.empty(0)
 
-    def _row_blocks(self, factors: Host, weights: list[Array]) -> Iterator[Array]:
-        setup, xp = self.slab.setup, self.slab.setup.backend.xp
-        longest, row, pending = max(256, _BLOCK_ENTRIES // self.size), 0, []
-        relations = [*self.slab.relations, *self.slab.objective]
-        for relation, span in zip(relations, self._spans, strict=True):
+    def _row_sizes(self) -> tuple[Host, Host]:
+        """The norm wanted of each row, or else its weight; and which are the former."""
+        sizes = []
+        for relation, span in zip(self.slab.relations, self._spans, strict=False):
             yielding = self.cell.is_singular and not relation.is_interior
-            weight = self.emphasis * relation.weight * (YIELDING if yielding else 1.0)
-            for start in range(span.start, span.stop, longest):
-                count = min(longest, span.stop - start)
-                own = factors[:, row : row + count]
-                matrix = self._matrix(self._plan, own, self.tables, slice(start, start + count))
-                if (fixed := self._fixed_weights.get(relation)) is None:
-                    norms = xp.sqrt(xp.sum(matrix * matrix, axis=0))
-                    weights.append(weight / xp.where(norms > 0, norms, 1.0))
-                    if self.slab.is_modal and relation.is_interior:
-                        weights[-1] *= setup.backend.asarray(
-                            self._by_measure(span)[start - span.start :][:count]
-                        )
-                else:
-                    weights.append(setup.backend.asarray(fixed[start - span.start :][:count]))
-                matrix *= weights[-1]
-                pending.append(matrix)
-                row += count
-                if row == len(self.row_points) or sum(m.shape[1] for m in pending) >= longest:
-                    setup.budget.require()
-                    yield xp.concat(pending, axis=1).T
-                    pending = []
+            size = self.emphasis * relation.weight * (YIELDING if yielding else 1.0)
+            by_measure = self.slab.is_modal and relation.is_interior and span.stop > span.start
+            sizes.append(
+                size * (self._by_measure(span) if by_measure else np.ones(span.stop - span.start))
+            )
+        is_unit = self.row_relations < len(self.slab.relations)
+        return np.concatenate([*sizes, *self._fixed_weights]), is_unit
+
+    def _squared_norms(self, factors: Host) -> Host | None:
+        total = np.zeros(factors.shape[1])
+        for symbol, rows, derivatives in self._plan.groups:
+            squares = self.bases[symbol].squared_norms(derivatives, factors[rows])
+            if squares is None:
+                return None
+            total += self._scale(symbol) ** 2 * squares
+        return total
+
+    def _row_blocks(self, factors: Host, unscaled: Host | None) -> Iterator[Array]:
+        """The matrix in blocks of rows. The ``unscaled`` ones still have their natural norms."""
+        backend, count = self.slab.setup.backend, len(self.row_points)
+        blocks = -(-count // max(256, _BLOCK_ENTRIES // self.size))
+        for block in range(blocks):
+            self.slab.setup.budget.require()
+            rows = slice(block * count // blocks, (block + 1) * count // blocks)
+            matrix = self._rows(factors, rows)
+            if unscaled is not None:
+                norms = np.sqrt(backend.to_host(backend.xp.vecdot(matrix, matrix, axis=0)))
+                ratios = np.where(unscaled[rows] & (norms > 0), self.weights[rows] / norms, 1.0)
+                matrix *= backend.asarray(ratios)
+                self.weights[rows] *= ratios
+            yield matrix.T
+
+    def _rows(self, factors: Host, rows: slice) -> Array:
+        """Some of the cell's rows, with any factors, as unknowns by rows."""
+        matrix = self.slab.setup.backend.empty(self.size, rows.stop - rows.start)
+        breaks = np.flatnonzero(np.diff(self.row_points[rows]) != 1) + 1
+        # Each run of rows is at consecutive points.
+        for start, stop in itertools.pairwise([0, *breaks.tolist(), rows.stop - rows.start]):
+            first, own = self.row_points[rows.start + start], factors[:, rows][:, start:stop]
+            points = slice(first, first + stop - start)
+            self._fill(matrix[:, start:stop], self._plan, own, self.tables, points)
+        return matrix
 
     def _by_measure(self, span: slice) -> Host:
         """Weights that make rows a quadrature, without which there are spurious modes; sentinels count fully."""
@@ -193,14 +215,7 @@ class Element:
 
     def rows_like(self, factors: Host) -> Array:
         """Rows with other factors but the same weights, as unknowns by rows."""
-        parts = np.split(
-            factors * self.weights, np.cumsum([s.stop - s.start for s in self._spans])[:-1], axis=1
-        )
-        matrices = [
-            self._matrix(self._plan, part, self.tables, span)
-            for part, span in zip(parts, self._spans, strict=True)
-        ]
-        return self.slab.setup.backend.xp.concat(matrices, axis=1)
+        return self._rows(factors * self.weights, slice(0, len(self.row_points)))
 
     def sampler(self, symbols: Sequence[int]) -> Array:
         """Each of some symbols' values in turn, times the root of the shares, as unknowns by rows."""
@@ -222,20 +237,24 @@ class Element:
         self, plan: JetPlan, factors: Host, tables: Mapping[Basis, Table], points: slice
     ) -> Array:
         """Rows with these factors for the planned jets, as unknowns by rows."""
-        backend, used = self.slab.setup.backend, np.asarray(factors.any(axis=1))
-        parts = {}
-        for symbol, rows, _ in plan.groups:
-            if rows := [row for row in rows if used[row]]:
-                basis, derivatives = self.bases[symbol], tuple(plan.jets[row].axes for row in rows)
-                scaled = self._scale(symbol) * factors[rows]
-                parts[symbol] = basis.matrix(tables[basis], derivatives, scaled, points)
-        blocks = [
-            parts[symbol]
-            if symbol in parts
-            else backend.zeros(basis.features.size, factors.shape[1])
-            for symbol, basis in self.bases.items()
-        ]
-        return blocks[0] if len(blocks) == 1 else backend.xp.concat(blocks, axis=0)
+        matrix = self.slab.setup.backend.empty(self.size, factors.shape[1])
+        self._fill(matrix, plan, factors, tables, points)
+        return matrix
+
+    def _fill(
+        self, out: Array, plan: JetPlan, factors: Host, tables: Mapping[Basis, Table], points: slice
+    ) -> None:
+        used, start = factors.any(axis=1).tolist(), 0
+        own = {symbol: [row for row in rows if used[row]] for symbol, rows, _ in plan.groups}
+        for (symbol, basis), scale in zip(
+            self.bases.items(), self.slab.scales.tolist(), strict=True
+        ):
+            part = out[start : (start := start + basis.features.size), :]
+            if rows := own.get(symbol):
+                derivatives = tuple(plan.jets[row].axes for row in rows)
+                basis.fill(part, tables[basis], derivatives, scale * factors[rows], points)
+            else:
+                part[...] = 0.0
 
     def _scale(self, symbol: Symbol) -> float:
         return float(self.slab.scales[self.slab.setup.symbols.index(symbol)])

@@ -89,6 +89,8 @@ class Plane(Surface):
         return np.asarray(self.point[axis] - rise)
 
     def meets(self, lower: Host, upper: Host) -> bool:
+        if self.axis is not None:
+            return bool(lower[self.axis] <= self.point[self.axis] <= upper[self.axis])
         low, high = (lower - self.point) * self.normal, (upper - self.point) * self.normal
         return bool(np.minimum(low, high).sum() <= 0 <= np.maximum(low, high).sum())
 

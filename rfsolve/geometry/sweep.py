@@ -96,6 +96,8 @@ class Section:
             s for s in self.solid.surfaces.meeting(self.lower - gap, self.upper + gap) if only(s)
         ]
         pieces = []
+        if faces and placement.exact and d <= MOST_SWEPT_DIMENSIONS and self._is_plain_box():
+            return self._walls(faces, placement)
         for face in faces:
             flat, axes = isinstance(face, Plane), _sweep_axes(face)
             if d > MOST_SWEPT_DIMENSIONS and isinstance(face, Sphere):
@@ -109,6 +111,28 @@ class Section:
                 slant = np.abs(face.normals(points)[:, axis])
                 pieces.append(self._oriented(face, points, weights * slant ** (-1 if flat else 1)))
         return concatenate(pieces, d)
+
+    def _is_plain_box(self) -> bool:
+        """Whether no surface comes near the window but along its walls."""
+        gap = self.solid.gap
+        return bool((self.upper > self.lower).all()) and all(
+            isinstance(s, Plane)
+            and s.axis is not None
+            and min(abs(s.point[s.axis] - end[s.axis]) for end in (self.lower, self.upper)) <= gap
+            for s in self._meeting(self.lower - gap, self.upper + gap)
+        )
+
+    def _walls(self, faces: Sequence[Surface], placement: Placement) -> Sample:
+        grids = []
+        for face in faces:
+            assert isinstance(face, Plane) and face.axis is not None
+            wall = self.window.between(face.axis, *face.point[[face.axis] * 2])
+            grid = placement.grid(wall.lower, wall.upper)
+            grids.append(grid._replace(normals=face.normal[None].repeat(len(grid.weights), axis=0)))
+        points, weights, normals = concatenate(grids, self.solid.dimension)
+        assert normals is not None
+        normals, bounding = self._outward(points, normals)
+        return Sample(points, weights, normals).take(bounding)
 
     def interface(self, surface: Surface, placement: Placement) -> Sample:
         """Nodes where a surface has the solid on both sides, with normals to its upper side."""
@@ -133,7 +157,7 @@ class Section:
         lower, upper = np.maximum(self.lower, face.lower), np.minimum(self.upper, face.upper)
         order = [*(other for other in range(d) if other != axis), axis]
         near = [s for s in self._meeting(lower - gap, upper + gap) if not _same(s, face)]
-        sweep = _Sweep(self, near, order, lambda p: self._outward(face, p)[1], face)
+        sweep = _Sweep(self, near, order, lambda p: self._outward(p, face.normals(p))[1], face)
         if d <= MOST_SWEPT_DIMENSIONS:
             return sweep.nodes(placement)
         unit = placement.cloud(d, share)
@@ -142,12 +166,11 @@ class Section:
         return Sample(points, np.full(len(lines), shadow))
 
     def _oriented(self, face: Surface, points: Host, weights: Host) -> Sample:
-        normals, bounding = self._outward(face, points)
+        normals, bounding = self._outward(points, face.normals(points))
         return Sample(points, weights, normals).take(bounding)
 
-    def _outward(self, face: Surface, points: Host) -> tuple[Host, Host]:
-        """The outward normals at points of a face, and which of them bound this section."""
-        normals = face.normals(points)
+    def _outward(self, points: Host, normals: Host) -> tuple[Host, Host]:
+        """A face's normals turned outward, and which of its points bound this section."""
         step = 2 * self.solid.gap * normals
         behind, ahead = self.solid.inside(np.vstack([points - step, points + step])).reshape(2, -1)
         sign = np.where(behind, 1.0, -1.0)[:, None]

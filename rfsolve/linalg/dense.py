@@ -59,4 +59,4 @@ class DampedQR:
 
 def _damping(backend: Backend, size: int, damping: float) -> Array:
     # Transposed, to be in the column-major order that LAPACK works on in place.
-    return (damping * backend.eye(size)).T
+    return backend.eye(size, damping).T

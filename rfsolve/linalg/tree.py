@@ -83,7 +83,7 @@ class Merge(Front):
     def _gather(self, child: int, rows: Array) -> Array:
         """A child's rows in this front's order, with zeros for the links that it lacks."""
         padded = self.backend.xp.concat([rows, self.backend.zeros(1, rows.shape[1])], axis=0)
-        return self.backend.xp.take(padded, self._rows[child], axis=0)
+        return self.backend.rows(padded, self._rows[child])
 
     def settle(
         self, residuals: Iterable[Array], targets: Mapping[Link, Array]

@@ -62,6 +62,16 @@ class Features:
             self._magnitudes[derivatives] = self.gain * np.array(norms)
         return self._magnitudes[derivatives]
 
+    def gram(self, derivatives: Derivatives) -> Host | None:
+        """The derivatives' inner products over the features, if those are the same at all points."""
+        return None
+
+    def fill(
+        self, out: Array, table: Table, derivatives: Derivatives, factors: Host, points: slice
+    ) -> None:
+        """Write a table's ``matrix`` into a part of a larger one."""
+        out[...] = table.matrix(derivatives, factors, points)
+
     def _powers(self, derivatives: Derivatives) -> Host:
         return self.gain * _powers(self.weights, derivatives)
 
@@ -126,12 +136,13 @@ class LatticeFeatures(Features):
     def __init__(self, frequencies: Sequence[Host], indices: Host, backend: Backend) -> None:
         self.frequencies, self.indices = frequencies, indices
         signed = [np.sign(j) * w[np.abs(j)] for w, j in zip(frequencies, indices.T, strict=True)]
-        self._waves = np.column_stack(signed)
+        self._waves, self._grams = np.column_stack(signed), dict[Derivatives, Host]()
         phases = np.tile([np.pi / 2, 0.0], len(indices))
         super().__init__(
             "sin", self._waves.repeat(2, axis=0), phases, backend, len(indices) ** -0.5
         )
 
+        self.spectra = [backend.asarray(1j * own[:, None]) for own in frequencies]
         lowest = np.array([0, *(1 - len(w) for w in frequencies[1:])])
         self.shape = tuple(
             len(w) - low for w, low in zip(frequencies, lowest.tolist(), strict=True)
@@ -151,29 +162,55 @@ class LatticeFeatures(Features):
     def _powers(self, derivatives: Derivatives) -> Host:
         return self.gain * _powers(1j * self._waves, derivatives)
 
+    def gram(self, derivatives: Derivatives) -> Host:
+        # A cosine and its sine have squares that add up to one.
+        if derivatives not in self._grams:
+            powers = self._powers(derivatives)
+            self._grams[derivatives] = np.einsum("wi,wj->ij", powers.conj(), powers).real
+        return self._grams[derivatives]
+
+    def fill(
+        self, out: Array, table: Table, derivatives: Derivatives, factors: Host, points: slice
+    ) -> None:
+        assert isinstance(table, _LatticeTable)
+        table.fill(out, derivatives, factors, points)
+
 
 class _LatticeTable:
     def __init__(self, features: LatticeFeatures, points: Host) -> None:
         self._features, self._factors = features, []
         backend, xp = features.backend, features.backend.xp
-        for axis, (frequencies, column) in enumerate(
-            zip(features.frequencies, points.T, strict=True)
-        ):
+        for spectrum, column in zip(features.spectra, points.T, strict=True):
             # Collocation points share few positions along each axis.
             ordered = np.sort(column)
-            positions = ordered[np.append(True, ordered[1:] != ordered[:-1])]
-            where = np.searchsorted(positions, column)
-            waves = xp.exp(backend.asarray(1j * frequencies[:, None] * positions))
-            if axis:
-                waves = xp.concat([xp.conj(xp.flip(waves, axis=0)[:-1, :]), waves], axis=0)
-            self._factors.append(xp.take(waves, backend.asarray(where), axis=1))
+            is_new = np.ones(len(column), bool)
+            np.not_equal(ordered[1:], ordered[:-1], out=is_new[1:])
+            positions = ordered[is_new]
+            waves = xp.exp(spectrum * backend.asarray(positions))
+            if self._factors:
+                waves = xp.concat([xp.conj(waves[:0:-1, :]), waves], axis=0)
+            self._factors.append(
+                xp.take(waves, backend.asarray(positions.searchsorted(column)), axis=1)
+            )
 
     def matrix(self, derivatives: Derivatives, factors: Host, points: slice = slice(None)) -> Array:
+        matrix = self._features.backend.empty(self._features.size, factors.shape[1])
+        self.fill(matrix, derivatives, factors, points)
+        return matrix
+
+    def fill(self, out: Array, derivatives: Derivatives, factors: Host, points: slice) -> None:
+        """Write the matrix a few features at a time, so that all else stays in the cache."""
         features, backend, xp = self._features, self._features.backend, self._features.backend.xp
-        waves = backend.matmul(features.monomials(derivatives), backend.asarray(factors + 0j))
-        for factor, rows in zip(self._factors, features.rows, strict=True):
-            waves *= xp.take(factor[:, points], rows, axis=0)
-        return xp.reshape(xp.stack([xp.real(waves), xp.imag(waves)], axis=1), (features.size, -1))
+        monomials, weights = features.monomials(derivatives), backend.asarray(factors + 0j)
+        axes, count = [factor[:, points] for factor in self._factors], features.size // 2
+        step = max(4, backend.cache_entries // max(2 * factors.shape[1], 1))
+        for start in range(0, count, step):
+            stop = min(start + step, count)
+            waves = backend.matmul(monomials[start:stop, :], weights)
+            for factor, rows in zip(axes, features.rows, strict=True):
+                waves *= backend.rows(factor, rows[start:stop])
+            out[2 * start : 2 * stop : 2, :] = xp.real(waves)
+            out[2 * start + 1 : 2 * stop : 2, :] = xp.imag(waves)
 
     def values(self, derivatives: Derivatives, coefficients: Array) -> Array:
         features, backend, xp = self._features, self._features.backend, self._features.backend.xp

@@ -69,6 +69,20 @@ class Basis:
         own, stretch = self.terms(derivatives)
         return table.matrix(own, factors * stretch, points)
 
+    def fill(
+        self, out: Array, table: Table, derivatives: tuple[Axes, ...], factors: Host, points: slice
+    ) -> None:
+        """The same, written into a part of a larger matrix."""
+        own, stretch = self.terms(derivatives)
+        self.features.fill(out, table, own, factors * stretch, points)
+
+    def squared_norms(self, derivatives: tuple[Axes, ...], factors: Host) -> Host | None:
+        """Those of the matrix's columns, if the features tell them without forming it."""
+        own, stretch = self.terms(derivatives)
+        if (gram := self.features.gram(own)) is None:
+            return None
+        return np.asarray(np.einsum("in,ij,jn->n", factors, gram * stretch * stretch.T, factors))
+
     def values(self, table: Table, derivatives: tuple[Axes, ...], coefficients: Array) -> Host:
         """The derivatives of a combination of the features, as terms by points."""
         own, stretch = self.terms(derivatives)
