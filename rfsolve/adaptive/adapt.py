@@ -7,14 +7,16 @@ import logging
 import numpy as np
 
 from rfsolve.adaptive.budget import Stuck
-from rfsolve.adaptive.check import Checked, check
+from rfsolve.adaptive.check import Checked, check, check_from_below
 from rfsolve.adaptive.diagnosis import require_consistent, require_determined
+from rfsolve.adaptive.mesh import Mesh
 from rfsolve.adaptive.narrow import missed_by
 from rfsolve.adaptive.newton import Fit, converge
-from rfsolve.adaptive.refine import can_climb, refined
+from rfsolve.adaptive.refine import can_climb, is_richer, refined
 from rfsolve.adaptive.scaling import rescale
 from rfsolve.adaptive.spectrum import measure_decay
 from rfsolve.adaptive.system import System
+from rfsolve.geometry.partition import Split
 from rfsolve.progress import report
 from rfsolve.results.expansion import Expansion, Functions
 
@@ -25,6 +27,11 @@ logger = logging.getLogger("rfsolve")
 PATIENCE, _LOCAL_ROUND, _SUSPECT_ROUND = 14, 0.3, 3
 # The checked error over the predicted one: as first assumed, and the bounds on what is learned.
 _FIRST_TRUST, _TRUST_BOUNDS = 0.1, (0.01, 1e4)
+# A fit whose predicted error is so many times below the tolerance can be the finer of the two.
+_WELL_PAST = 6.0
+# An error within this factor of the features' floor may be its doing, if half of the degrees
+# resolve the solution to the second figure.
+_ABOVE_FLOOR, _PLAIN = 1e6, 1e-5
 _ROUND_OFF = "round-off in float64 allows no more on this problem: loosen tol"
 
 
@@ -41,11 +48,28 @@ class _Progress:
     def __init__(self, patience: int) -> None:
         self._patience, self._record, self._waited, self._cells = patience, np.inf, 0.0, 1
 
+    def is_at_floor(self, fit: Fit) -> bool:
+        """Whether refining failed, on a solution that needs far fewer degrees than it has."""
+        if (
+            fit.bounds.sum() <= self._record / 2
+            or fit.predicted > _ABOVE_FLOOR * fit.system.setup.floor
+        ):
+            return False
+        worst = int(fit.indicators.argmax())
+        if fit.system.elements[worst].cell.is_singular:
+            return False
+        return measure_decay(fit, worst).is_below(_PLAIN)
+
+    def restart(self) -> Mesh:
+        """Forget the rounds since the best, and return its mesh."""
+        self._record, self._waited = np.inf, 0.0
+        return self._mesh
+
     def note(self, fit: Fit) -> None:
         bound, cells = float(fit.bounds.sum()), len(fit.bounds)
         spreading, self._cells = cells > 1.3 * self._cells + 1, cells
         if bound <= self._record / 2:
-            self._record, self._waited = bound, 0
+            self._record, self._waited, self._mesh = bound, 0, fit.system.mesh
             return
         if self._waited and fit.is_round_off:
             raise Stuck(_ROUND_OFF)
@@ -69,6 +93,8 @@ class Adapter:
 
     # Each brings the scales closer by as much as one solve can tell.
     most_retunings = 4
+    is_plain = True
+    """Whether any fit has converged well enough to be the answer."""
     is_source_free = True
     """Whether a fit meets the slab's relations as they stand, so that they can audit it."""
 
@@ -88,8 +114,9 @@ class Adapter:
         fit = self._fit(system, start, tol)
         del system
         while True:
-            fit = self._approach(fit, tol, progress)
-            checked = self._check(fit, tol)
+            fit, checked = self._approach(fit, tol, progress, may_finish=True)
+            if not (checked and checked.confirms(tol)):
+                checked = self._check(fit, tol)
             start = checked.fine.step.expansion
             if self.is_source_free and missed_by(checked.fine):
                 progress = _Progress(patience)
@@ -109,18 +136,37 @@ class Adapter:
 
     def sketch(self, system: System, start: Functions, tol: float) -> Fit:
         """Refine until the predicted error is below ``tol``, with no check."""
-        return self._approach(self._fit(system, start, tol), tol, _Progress(PATIENCE))
+        return self._approach(self._fit(system, start, tol), tol, _Progress(PATIENCE))[0]
 
-    def _approach(self, fit: Fit, tol: float, progress: _Progress) -> Fit:
+    def _approach(
+        self, fit: Fit, tol: float, progress: _Progress, may_finish: bool = False
+    ) -> tuple[Fit, Checked | None]:
+        """Refine until a check should pass. A fit that is well past that needs only a cheap one."""
+        may_finish &= self.is_plain
+        earlier = None
         while True:
+            if progress.is_at_floor(fit) and fit.system.setup.lower_floor():
+                earlier, mesh = None, progress.restart()
+                fit = self._fit(System(fit.system.slab, mesh), fit.step.expansion, tol)
             progress.note(fit)
             if self.trust * fit.predicted <= tol:
-                return fit
-            fit = self._refine(fit, fit.step.expansion, tol)
+                break
+            earlier = fit if may_finish and len(fit.system.elements) == 1 else None
+            fit = self._refine(fit, fit.step.expansion, tol, earlier is not None)
+        if not may_finish or _WELL_PAST * fit.predicted > tol:
+            return fit, None
+        if earlier and is_richer(fit, earlier):
+            values = fit.system.values(earlier.step.expansion)
+            checked = Checked(earlier, fit, fit.step.jets[: len(values)] - values)
+            if checked.confirms(tol):
+                return fit, checked
+        return fit, check_from_below(fit, tol, self.converge)
 
-    def _refine(self, fit: Fit, start: Functions, tol: float) -> Fit:
-        goal = min(tol / self.trust, fit.predicted) / 2
-        return self._fit(System(fit.system.slab, refined(fit, goal), fit.system), start, tol)
+    def _refine(self, fit: Fit, start: Functions, tol: float, at_once: bool = False) -> Fit:
+        mesh = refined(fit, tol / _WELL_PAST) if at_once else None
+        if mesh is None or isinstance(mesh, Split):
+            mesh = refined(fit, min(tol / self.trust, fit.predicted) / 2)
+        return self._fit(System(fit.system.slab, mesh, fit.system), start, tol)
 
     def converge(self, system: System, start: Functions, tol: float, final: bool = False) -> Fit:
         """The solution on one mesh."""

@@ -4,20 +4,24 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
+from rfsolve.adaptive.mesh import Cell
 from rfsolve.adaptive.newton import Fit, converge
 from rfsolve.adaptive.refine import enriched
 from rfsolve.adaptive.system import System
 from rfsolve.arrays import Host
+from rfsolve.geometry.partition import map_leaves
 from rfsolve.results.expansion import Expansion
 
 # The finer solve's error is taken as the difference of the two, times their ratio of predicted
-# errors, times this margin; but never as less or more of the difference than these bounds.
-_MARGIN, _LEAST_SHARE, _MOST_SHARE = 5.0, 0.03, 2.0
+# errors, times this margin; but never as more of the difference than the second figure.
+_MARGIN, _MOST_SHARE = 5.0, 2.0
+# The further apart the two are, the less that ratio is trusted: it counts to this power.
+_CAUTION, _FAR_MARGIN = 0.75, 1.5
 # Nor is it less than this many predicted errors; the true one measured up to half of that.
 _OVER_PREDICTED = 3.0
 # A cell that keeps more than this of its indicator is singular. The true error at a re-entrant
@@ -29,13 +33,24 @@ _SOFTENING = 10.0
 _LARGE = 2e7
 
 
-def check(coarse: Fit, tol: float, solver: Callable[..., Fit] = converge) -> Checked:
+def check(fit: Fit, tol: float, solver: Callable[..., Fit] = converge) -> Checked:
     """Solve again on the same cells with higher degrees."""
-    system, expansion = System(coarse.system.slab, enriched(coarse)), coarse.step.expansion
+    system, expansion = System(fit.system.slab, enriched(fit)), fit.step.expansion
     if system.entries() > _LARGE or not system.setup.budget.affords(2 * system.entries()):
-        coarse.system.release()
-    fine = solver(system, expansion, tol, final=True)
-    return Checked(coarse, fine, (fine.step.jets - fine.start)[: len(system.setup.symbols)])
+        fit.system.release()
+    return Checked.of(fit, solver(system, expansion, tol, final=True))
+
+
+def check_from_below(fit: Fit, tol: float, solver: Callable[..., Fit] = converge) -> Checked:
+    """Solve again with lower degrees, which is cheaper, for a fit that should be good enough."""
+
+    def lowered(cell: Cell) -> Cell:
+        return replace(cell, degrees=tuple(max(p - 2, 2) for p in cell.degrees))
+
+    system = System(fit.system.slab, map_leaves(fit.system.mesh, lowered))
+    coarse = solver(system, fit.step.expansion, tol)
+    values = fit.system.values(coarse.step.expansion)
+    return Checked(coarse, fit, fit.step.jets[: len(values)] - values)
 
 
 @dataclass
@@ -47,6 +62,11 @@ class Checked:
     difference: Host
     """The symbols' differences at the finer one's points."""
 
+    @classmethod
+    def of(cls, coarse: Fit, fine: Fit) -> Checked:
+        """Compare a fit with the one that it started from."""
+        return cls(coarse, fine, (fine.step.jets - fine.start)[: len(fine.system.setup.symbols)])
+
     @cached_property
     def error(self) -> float:
         """The estimated relative error of the finer solve.
@@ -54,7 +74,8 @@ class Checked:
         Its own predicted error covers an axis whose degree the check did not raise.
         """
         coarse, fine = self.coarse.predicted, self.fine.predicted
-        share = np.clip(_MARGIN * fine / coarse if coarse else 1.0, _LEAST_SHARE, _MOST_SHARE)
+        ratio = fine / coarse if coarse else 1.0
+        share = min(max(_MARGIN * ratio, _FAR_MARGIN * ratio**_CAUTION), _MOST_SHARE)
         measured = share * self.fine.relative(self.difference)
         return max(math.hypot(measured, self._stubborn), _OVER_PREDICTED * fine) + self.fine.bias
 

@@ -161,7 +161,7 @@ class Element:
         for relation, span in zip(self.slab.relations, self._spans, strict=False):
             yielding = self.cell.is_singular and not relation.is_interior
             size = self.emphasis * relation.weight * (YIELDING if yielding else 1.0)
-            by_measure = self.slab.is_modal and relation.is_interior and span.stop > span.start
+            by_measure = relation.is_interior and span.stop > span.start
             sizes.append(
                 size * (self._by_measure(span) if by_measure else np.ones(span.stop - span.start))
             )
@@ -204,7 +204,11 @@ class Element:
         return matrix
 
     def _by_measure(self, span: slice) -> Host:
-        """Weights that make rows a quadrature, without which there are spurious modes; sentinels count fully."""
+        """Weights that make the rows a quadrature; sentinels count fully.
+
+        Else the nodes that crowd at the walls outweigh the rest, which measured less accurate,
+        and gives eigenvalue problems spurious modes.
+        """
         measures = self.measures[span]
         return np.asarray(np.sqrt(np.where(measures > 0, measures / measures.max(), 1.0)))
 

@@ -54,7 +54,7 @@ _COLLAPSE = 1e-20
 class Fitter(Adapter):
     """Refines an inverse problem, easing the pull of the data as the mesh improves."""
 
-    most_retunings = 12
+    most_retunings, is_plain = 12, False
 
     def __init__(self, slab: Slab, guesses: Mapping[Symbol, Node]) -> None:
         super().__init__()

@@ -60,6 +60,12 @@ def enriched(fit: Fit) -> Mesh:
     return map_leaves(fit.system.mesh, cells.__getitem__)
 
 
+def is_richer(fit: Fit, other: Fit) -> bool:
+    """Whether a fit is on the same lone cell as another, with higher degrees on all axes."""
+    (cell, *rest), old = (e.cell for e in fit.system.elements), other.system.elements[0].cell
+    return not rest and all(p > q for p, q in zip(cell.degrees, old.degrees, strict=True))
+
+
 def can_climb(check: Fit) -> bool:
     """Whether a check that failed is the best next mesh: a lone cell with degrees to spare."""
     (first, *others), limit = check.system.elements, check.system.setup.limits

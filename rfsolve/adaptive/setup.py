@@ -16,7 +16,7 @@ from rfsolve.geometry.placement import Collocation, Placement, Quadrature, Sampl
 from rfsolve.geometry.regions import Region
 from rfsolve.geometry.sweep import MOST_SWEPT_DIMENSIONS
 from rfsolve.models.features import Features
-from rfsolve.models.sampling import draw_features, node_counts
+from rfsolve.models.sampling import LOWEST_FLOOR, draw_features, node_counts
 from rfsolve.problem.problem import Problem
 from rfsolve.problem.rows import Relation
 from rfsolve.symbolic.nodes import Symbol
@@ -27,6 +27,8 @@ _ZERO_FIELD = 1e-7
 _TINY = 1e-100
 # A slab shorter than this fraction of the span is not judged as a problem of its own.
 _BRIEF = 1e-3
+# The features' floor starts at this share of the tolerance, within bounds, and falls by steps.
+_FLOOR_SHARE, _FLOORS, _FLOOR_STEP = 1e-2, (LOWEST_FLOOR, 1e-7), 1e-3
 # For the data and the curved panels in an integral.
 _SPARE_GAUSS_NODES = 8
 
@@ -78,6 +80,10 @@ class Setup:
         """Which unknowns are functions, not numbers."""
         self.fields = [[self.symbols.index(s) for s in u.symbols] for u in problem.unknowns]
         """For each unknown, the positions of its symbols."""
+        # Each derivative past the second magnifies the floor about ten times.
+        order = max([2, *self.orders.values()])
+        self.floor = float(np.clip(_FLOOR_SHARE * tol / 10 ** (order - 2), *_FLOORS))
+        """How closely the features can reproduce a plain function."""
         pilot = self.collocation([8] * len(self.extent.axes))
         self.volume = float(self.interior.nodes(pilot).weights.sum())
 
@@ -91,11 +97,21 @@ class Setup:
         """The first instant, and those at which the data jump or kink."""
         return [float(self.extent.box.lower[0]), *self.interior.patches[0].breaks.tolist()]
 
+    def lower_floor(self) -> bool:
+        """Use more exact features from now on, if there are any."""
+        if self.activation != "sin" or self.floor <= _FLOORS[0]:
+            return False
+        self.floor = max(self.floor * _FLOOR_STEP, _FLOORS[0])
+        self._features.clear()
+        return True
+
     def features(self, symbol: Symbol, degrees: tuple[int, ...]) -> Features:
         """A symbol's features on a cell; all cells of the same degrees share them."""
         own = tuple(degrees[self.extent.axes.index(axis)] for axis in symbol.axes)
         if own not in self._features:
-            self._features[own] = draw_features(self.activation, own, self.rng, self.backend)
+            self._features[own] = draw_features(
+                self.activation, own, self.rng, self.backend, self.floor
+            )
         return self._features[own]
 
     def collocation(self, degrees: tuple[int, ...] | list[int], spare: bool = True) -> Placement:
@@ -130,8 +146,6 @@ class Slab:
     """Relations that hold when integrated over space."""
     zone_weights: dict[int, float] = field(default_factory=dict)
     """For the rows of zones in which the fields vary far less than they do elsewhere."""
-    is_modal: bool = False
-    """Whether the response to any source matters, as it does to eigenvalues."""
     thoroughness: int = 1
     """How many times the usual Gauss nodes the integrals need."""
     objective: dict[Relation, float] = field(default_factory=dict)

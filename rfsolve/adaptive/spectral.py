@@ -42,7 +42,7 @@ class ModalFit(Fit):
 class ModeFinder(Adapter):
     """Finds so many real modes: the lowest, or those nearest a value."""
 
-    most_retunings, is_source_free = 10, False
+    most_retunings, is_plain, is_source_free = 10, False, False
 
     def __init__(self, slab: Slab, pencil: Pencil, count: int, near: float | None) -> None:
         super().__init__()
@@ -54,7 +54,6 @@ class ModeFinder(Adapter):
         self.masses = [pencil.mass(relation) for relation in setup.relations]
         moved = {jet.payload.symbol.owner for mass in self.masses for jet in mass.jets}
         self.weighed = [i for i, symbol in enumerate(setup.symbols) if symbol.owner in moved]
-        slab.is_modal = True
         # A mode may well be constant, so its error is relative to its norm.
         slab.least_sizes = np.array([0.5 * (u in moved) for u in setup.problem.unknowns])
 

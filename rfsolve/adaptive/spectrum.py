@@ -44,6 +44,11 @@ class Decay(NamedTuple):
         """Whether the coefficients have fallen well below their start."""
         return bool(self.tails.max() < _RESOLVED * max(e[1] for e in self.envelopes))
 
+    def is_below(self, level: float) -> bool:
+        """Whether half of the degrees already bring the coefficients down to a relative level."""
+        pairs = zip(self.envelopes, self.degrees, strict=True)
+        return max(e[p // 2 + 1] for e, p in pairs) < level * max(e[1] for e in self.envelopes)
+
     def degrees_for(self, gain: float) -> Host:
         """The degrees that would divide the cell's error by ``gain``, which may be below 1."""
         target = self.tails.max() / gain

@@ -18,18 +18,29 @@ _STEEPNESS = {"tanh": 1.0, "sigmoid": 2.0, "arctan": 0.55, "sin": 6.0}
 _REACH, _REACH_IN_2D = 2.0, 1.5
 # An axis's slope goes as this power of its degree.
 _ANISOTROPY = 1.5
+# Below the second, the top degree needs coefficients so large that the damping removes it.
+USUAL_FLOOR, LOWEST_FLOOR = 1e-11, 1e-16
+# A cell of low degree holds a plain function, which suits a floor lower by this factor.
+_NARROWING, _LOW_DEGREE, _HIGH_DEGREE = 1e-3, 12, 20
 
 
 def draw_features(
-    activation: str, degrees: Sequence[int], rng: np.random.Generator, backend: Backend
+    activation: str,
+    degrees: Sequence[int],
+    rng: np.random.Generator,
+    backend: Backend,
+    floor: float = USUAL_FLOOR,
 ) -> Features:
-    """Features for even ``degrees``, scaled so that their values at a point have norm near 1."""
+    """Features for even ``degrees``, scaled so that their values at a point have norm near 1.
+
+    Sines reproduce low polynomials only to about a ``floor``; a higher one buys resolution.
+    """
     if not len(degrees):
         return Features("sin", np.zeros((1, 0)), np.array([np.pi / 2]), backend)
     if activation == "sin":
         # A generic order keeps the rows of an unpivoted QR graded, which the tree solver needs.
         indices = rng.permutation(_lattice(degrees))
-        frequencies = [_frequencies(p) * rng.uniform(0.97, 1.03) for p in degrees]
+        frequencies = [_frequencies(p, floor) * rng.uniform(0.97, 1.03) for p in degrees]
         return LatticeFeatures(frequencies, indices, backend)
     count = feature_count(degrees)
     weights, biases = spread(activation, count, len(degrees), rng, degrees)
@@ -89,10 +100,13 @@ def _lattice(degrees: Sequence[int]) -> Host:
     return np.asarray(points[((points / (ranks + 0.5)) ** 2).sum(axis=1) <= 1])
 
 
-def _frequencies(degree: int) -> Host:
-    """Chebyshev-spaced, which measured a digit better than even or random spacing.
-
-    The bandwidth is the widest that still reproduces low polynomials to about 1e-11.
-    """
-    bandwidth = (degree - 1.5) ** 2 / (30 + degree)
+def _frequencies(degree: int, floor: float) -> Host:
+    """Chebyshev-spaced, which measured a digit better than even or random spacing."""
+    floor = max(
+        floor
+        * _NARROWING
+        ** float(np.clip((_HIGH_DEGREE - degree) / (_HIGH_DEGREE - _LOW_DEGREE), 0, 1)),
+        LOWEST_FLOOR,
+    )
+    bandwidth = (degree - 1.5) ** 2 / (30 + degree) * (floor / USUAL_FLOOR) ** (1 / (degree + 1))
     return np.asarray(bandwidth * np.sin(np.pi * np.arange(degree // 2 + 1) / (degree + 1)))
