@@ -1,12 +1,12 @@
-"""Find each peer's fastest settings, knowing the true error: ``python -m peers.tune SOLVER ...``.
+"""Find each peer's fastest settings, knowing the true error.
 
 It rewrites their entries in ``tuned.json``, and takes a few minutes a peer.
 """
 
+import argparse
 import importlib
 import json
 import statistics
-import sys
 import time
 from pathlib import Path
 
@@ -55,11 +55,21 @@ def best_settings(module, problem, tol):
     return best
 
 
-if __name__ == "__main__":
-    for solver in sys.argv[1:]:
+def main():
+    parser = argparse.ArgumentParser(prog="python -m peers.tune", description=__doc__)
+    parser.add_argument("solvers", nargs="+", choices=list(SOLVERS)[1:])
+    parser.add_argument("--problem", help="only this one, such as A3")
+    options = parser.parse_args()
+    for solver in options.solvers:
         module = importlib.import_module(f"peers.{SOLVERS[solver]}")
-        rows = {"DeepXDE": SMOOTH[::2], "Fourier ETDRK4": SHARP}.get(solver, SMOOTH)
-        with threadpool_limits(1):
-            found = {key(*row): best_settings(module, *row) for row in rows}
-        tuned = json.loads(TUNED.read_text()) if TUNED.exists() else {}
-        TUNED.write_text(json.dumps(tuned | {solver: found}, indent=1) + "\n")
+        for problem, tol in {"DeepXDE": SMOOTH[::2], "Fourier ETDRK4": SHARP}.get(solver, SMOOTH):
+            if options.problem in (None, problem):
+                with threadpool_limits(1):
+                    best = best_settings(module, problem, tol)
+                tuned = json.loads(TUNED.read_text())
+                tuned.setdefault(solver, {})[key(problem, tol)] = best
+                TUNED.write_text(json.dumps(tuned, indent=1) + "\n")
+
+
+if __name__ == "__main__":
+    main()

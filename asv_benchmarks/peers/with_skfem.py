@@ -4,6 +4,8 @@ Its meshes are at most quadratic, so the disk is the image of a square under an 
 enters the forms by hand.
 """
 
+import itertools
+
 import numpy as np
 import scipy.linalg
 import skfem
@@ -15,18 +17,19 @@ _MOST_STEPS = 10
 
 
 def ladders(name):
-    for order in (4, 5, 6, 7, 8, 10, 12):
+    steppers = [{"tightening": t} for t in (0.3, 0.1)] if PROBLEMS[name].has_time else [{}]
+    for order, stepper in itertools.product((8, 6, 7, 10, 12, 5, 4), steppers):
         cells = (1, 2, 3, 4, 5, 6, 7, 8, 10, 12, 14, 17, 20, 24)
-        yield [{"order": order, "cells": count} for count in cells]
+        yield [{"order": order, "cells": count} | stepper for count in cells]
 
 
-def solve(name, tol, seed, order, cells):
+def solve(name, tol, seed, order, cells, tightening=1.0):
     problem = PROBLEMS[name]
     lines = np.linspace(problem.lower[-2:], problem.upper[-2:], cells + 1).T
     mesh, element = skfem.MeshQuad.init_tensor(*lines), skfem.ElementQuadP(order)
     basis = skfem.Basis(mesh, element, intorder=2 * order + 1)
     if problem.has_time:
-        times, states = np.linspace(0.05, 0.95, 10), _evolve(problem, basis, tol)
+        times, states = np.linspace(0.05, 0.95, 10), _evolve(problem, basis, tightening * tol)
     else:
         u = _on_disk(problem, basis, tol) if problem.is_disk else _poisson(problem, basis)
 
