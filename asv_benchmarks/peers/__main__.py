@@ -66,7 +66,7 @@ def _table(title, results, rows):
     for row in rows:
         cells = [_cell(results[solver].get(row), row[1]) for solver in solvers]
         leads = _leads(results, row, solvers)
-        cells.append(f"{min(leads):.2f}" if leads else "-")
+        cells.append(f"{min(leads):.2g}" if leads else "-")
         print(f"| {row[0]} | {row[1]:.0e} | {' | '.join(cells)} |")
 
 
