@@ -149,7 +149,7 @@ class Adapter:
                 earlier, mesh = None, progress.restart()
                 fit = self._fit(System(fit.system.slab, mesh), fit.step.expansion, tol)
             progress.note(fit)
-            if self.trust * fit.predicted <= tol:
+            if np.linalg.norm(fit.urgencies) <= self._aim(fit, tol):
                 break
             earlier = fit if may_finish and len(fit.system.elements) == 1 else None
             fit = self._refine(fit, fit.step.expansion, tol, earlier is not None)
@@ -162,10 +162,14 @@ class Adapter:
                 return fit, checked
         return fit, check_from_below(fit, tol, self.converge)
 
+    def _aim(self, fit: Fit, tol: float) -> float:
+        """The predicted error at which a check should pass."""
+        return tol / (max(self.trust, _WELL_PAST) if fit.is_cornered else self.trust)
+
     def _refine(self, fit: Fit, start: Functions, tol: float, at_once: bool = False) -> Fit:
         mesh = refined(fit, tol / _WELL_PAST) if at_once else None
         if mesh is None or isinstance(mesh, Split):
-            mesh = refined(fit, min(tol / self.trust, fit.predicted) / 2)
+            mesh = refined(fit, min(self._aim(fit, tol), np.linalg.norm(fit.urgencies)) / 2)
         return self._fit(System(fit.system.slab, mesh, fit.system), start, tol)
 
     def converge(self, system: System, start: Functions, tol: float, final: bool = False) -> Fit:

@@ -24,9 +24,8 @@ _MARGIN, _MOST_SHARE = 5.0, 2.0
 _CAUTION, _FAR_MARGIN = 0.75, 1.5
 # Nor is it less than this many predicted errors; the true one measured up to half of that.
 _OVER_PREDICTED = 3.0
-# A cell that keeps more than this of its indicator is singular. The true error at a re-entrant
-# corner measured up to this many times its bound, and below this many times its indicator.
-_STUBBORN, _CORNER_MARGIN, _CORNER_MOST = 0.3, 2.0, 20.0
+# A cell that keeps more than this of its indicator is singular.
+_STUBBORN = 0.3
 # A well-posed problem's sensitivity grows two or three times with the check's degrees.
 _SOFTENING = 10.0
 # A check with more matrix entries than this does not keep the first solve's for a next round.
@@ -116,9 +115,5 @@ class Checked:
 
         That happens at a re-entrant corner, whose error spreads over the whole domain.
         """
-        solid = self.fine.system.setup.extent.solid
-        if solid is None or solid.dimension < 2:
-            return 0.0
         stubborn = self.fine.indicators > _STUBBORN * self.coarse.indicators
-        errors = np.minimum(_CORNER_MARGIN * self.fine.bounds, _CORNER_MOST * self.fine.indicators)
-        return float(np.linalg.norm(errors[stubborn]))
+        return float(np.linalg.norm(self.fine.corner_errors[stubborn]))

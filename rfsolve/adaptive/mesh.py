@@ -65,11 +65,17 @@ def cut(setup: Setup, cell: Cell, fractions: Mapping[int, float]) -> Mesh:
     return mesh
 
 
+def narrowest(setup: Setup, column: int) -> float:
+    """The width below which a cell cannot be cut."""
+    extent = setup.extent
+    is_space = extent.solid and extent.axes[column] != TIME
+    return _NARROWEST * (extent.solid.slack if extent.solid and is_space else extent.time_slack)
+
+
 def _bisect(setup: Setup, column: int, fraction: float, cell: Cell) -> Mesh:
     start, stop = cell.window.lower[column], cell.window.upper[column]
-    axis, extent = setup.extent.axes[column], setup.extent
-    slack = extent.solid.slack if extent.solid and axis != TIME else extent.time_slack
-    if stop - start < _NARROWEST * slack:
+    axis = setup.extent.axes[column]
+    if stop - start < narrowest(setup, column):
         raise Stuck("a singularity needs cells too small for float64: loosen tol, or smooth it")
     position = start + fraction * (stop - start)
     corners = (

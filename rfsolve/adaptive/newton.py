@@ -23,6 +23,9 @@ _STALENESS, _CONTRACTION = 0.02, 0.1
 _ENOUGH = {False: 0.3, True: 0.003}
 # The greatest residual of unit rows that is only noise, relative to the greatest value.
 _ROUND_OFF = 1e-12
+# The true error at a re-entrant corner measured up to this many times its bound, and below this
+# many times its indicator. The check counts other indicators so many times.
+_CORNER_MARGIN, _CORNER_MOST, _CORNER_SHARE = 2.0, 20.0, 4.0
 
 
 class Diverged(Stuck):
@@ -83,6 +86,29 @@ class Fit:
         """The same, were they to conspire."""
         residuals, influence = self._rows
         return np.asarray(np.sqrt(self._by_cell(residuals) * self._by_cell(influence)))
+
+    @cached_property
+    def corner_errors(self) -> Host:
+        """The error that each cell would spread over the domain, were it at a re-entrant corner."""
+        solid = self.system.setup.extent.solid
+        if solid is None or solid.dimension < 2:
+            return np.zeros(len(self.indicators))
+        return np.asarray(np.minimum(_CORNER_MARGIN * self.bounds, _CORNER_MOST * self.indicators))
+
+    @cached_property
+    def is_cornered(self) -> bool:
+        """Whether cells close in on such a corner, where higher degrees do not help."""
+        return any(e.cell.is_singular for e in self.system.elements) and bool(
+            self.corner_errors.any()
+        )
+
+    @cached_property
+    def urgencies(self) -> Host:
+        """The indicators, with those at such corners raised to count as the check will count them."""
+        if not self.is_cornered:
+            return self.indicators
+        singular = [element.cell.is_singular for element in self.system.elements]
+        return np.maximum(self.indicators, singular * self.corner_errors / _CORNER_SHARE)
 
     def residuals_in(self, number: int) -> tuple[Host, Host]:
         """The points and squared residuals of a cell's rows and of its faces'."""

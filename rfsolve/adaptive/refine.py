@@ -22,7 +22,7 @@ from rfsolve.models.sampling import feature_count
 
 # Cells within these factors of the worst get more features, or are cut; the residual of the rest
 # may be its doing.
-_RAISE_SHARE, _CUT_SHARE, _SINGULAR_SHARE = 0.01, 0.07, 0.1
+_RAISE_SHARE, _CUT_SHARE, _SINGULAR_SHARE = 0.01, 0.07, 0.02
 # So may that of a cell whose tail is this small beside that of a neighbour that is cut.
 _POLLUTED = 0.1
 # Beside the roughest axis's tail, one this small may be its noise, or can be left as it is.
@@ -79,7 +79,7 @@ def can_climb(check: Fit) -> bool:
 
 def refined(fit: Fit, goal: float) -> Mesh:
     """A mesh whose predicted error should be below the goal, or on the way there."""
-    system, errors = fit.system, fit.indicators
+    system, errors = fit.system, fit.urgencies
     allowed, plan = _allowance(errors, goal), _Round(fit)
     for number in np.argsort(-errors).tolist():
         if plan.changes and errors[number] < max(allowed, plan.least_share * errors.max()):
@@ -117,13 +117,13 @@ class _Round:
             wanted[decay.tails >= _NOISE_SHARE * decay.tails.max()] = np.inf
         slow = decay.rates[decay.tails.argmax()] < _SINGULAR_DECAY[setup.limits.is_costly]
         if corner and (cell.is_singular or (slow and (wanted > decay.degrees + 2).any())):
-            self.changes |= graded_towards(system, cell, corner, setup.limits.first)
+            self.changes |= graded_towards(system, cell, corner, gain)
             self.least_share, self._tails[number] = _SINGULAR_SHARE, decay.tails.max()
             if marching and 0 in corner:
                 self.shortening = _SINGULAR_SHORTENING
             return
         degrees, rough = _raise_or_cut(system, decay, wanted)
-        if rough.any() and error < _CUT_SHARE * fit.indicators.max():
+        if rough.any() and fit.urgencies[number] < _CUT_SHARE * fit.urgencies.max():
             return
         if rough.any() and (holes := small_holes(setup, cell)):
             parts = {e.cell: graded_around(setup, e.cell, holes) for e in system.elements}

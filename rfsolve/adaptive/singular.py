@@ -6,11 +6,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from rfsolve.adaptive.mesh import Cell, Mesh, cut, section
+from rfsolve.adaptive.mesh import Cell, Mesh, cut, divide, narrowest, section
 from rfsolve.adaptive.newton import Fit
 from rfsolve.adaptive.setup import Setup
 from rfsolve.adaptive.system import System
-from rfsolve.geometry.partition import map_leaves
+from rfsolve.geometry.partition import Wall, map_leaves
 from rfsolve.geometry.surfaces import Plane, Surface
 
 Corner = dict[int, float]
@@ -21,6 +21,10 @@ Corner = dict[int, float]
 _SHARE, _NEAR = 0.45, 0.15
 # Cutting this close to it takes half the rounds of bisection, and leaves neighbours easy.
 _GRADING = 0.25
+# Each such cut gains about this much, and so many are made at once.
+_LEVEL_GAIN, _MOST_LEVELS = 4.5, 3
+# A cell at the corner is left alone unless it is so many times wider than wanted.
+_WIDE_ENOUGH = 2.0
 # A hole is small below this fraction of a cell. Cells near one are at most so many times wider than
 # their distance from it.
 _SMALL_HOLE, _WIDEST = 0.1, 3.0
@@ -48,30 +52,54 @@ def singular_corner(fit: Fit, number: int) -> Corner:
     return corner if len(corner) > 1 else {}
 
 
-def graded_towards(system: System, cell: Cell, corner: Corner, degree: int) -> dict[Cell, Mesh]:
-    """Cut a cell near its corner, and so every other there that is not already much smaller."""
+def graded_towards(system: System, cell: Cell, corner: Corner, gain: float) -> dict[Cell, Mesh]:
+    """Close in on a cell's corner, to divide its error by up to ``gain``, and so all cells there."""
     columns, position = list(corner), np.array(list(corner.values()))
     others = [column for column in range(len(cell.degrees)) if column not in corner]
 
     def touches(other: Cell) -> bool:
         lower, upper = other.window.lower, other.window.upper
         beside = np.minimum(upper, cell.window.upper) > np.maximum(lower, cell.window.lower)
-        at_corner = (lower[columns] == position) | (upper[columns] == position)
+        at_corner = (lower[columns] <= position) & (position <= upper[columns])
         return bool(at_corner.all() and beside[others].all())
 
-    changes: dict[Cell, Mesh] = {}
-    for other in filter(touches, (element.cell for element in system.elements)):
-        lower, upper = other.window.lower, other.window.upper
-        wide = (upper - lower) > (cell.window.upper - cell.window.lower) / 2
-        fractions = {
-            column: _GRADING if lower[column] == at else 1 - _GRADING
-            for column, at in corner.items()
-            if wide[column] and not (system.slab.is_marching and column == 0)
-        }
-        degrees = tuple(degree if i in corner else p for i, p in enumerate(other.degrees))
-        parts = cut(system.setup, Cell(other.window, degrees), fractions)
-        changes[other] = map_leaves(parts, lambda part: replace(part, is_singular=touches(part)))
-    return changes
+    # A first cut shows whether the corner is singular at all.
+    is_sure = cell.is_singular and not system.slab.is_marching
+    levels = int(np.clip(np.log(gain) / np.log(_LEVEL_GAIN), 1, _MOST_LEVELS)) if is_sure else 1
+    whole = cell.window.upper - cell.window.lower
+    finest = np.array([narrowest(system.setup, column) for column in range(len(whole))])
+    widths = np.maximum(whole * _GRADING**levels, np.minimum(finest / 2, whole * _GRADING))
+
+    def closer(other: Cell) -> Mesh:
+        """Cut off the far part along one column; that part needs no further cut."""
+        if not touches(other):
+            return other
+        for column, at in corner.items():
+            if (
+                other.window.lower[column] + finest[column]
+                < at
+                < other.window.upper[column] - finest[column]
+            ):
+                return map_leaves(divide(system.setup, other, Wall(column, at)), closer)
+        excess = (other.window.upper - other.window.lower) / widths
+        cuttable = [c for c in corner if not (system.slab.is_marching and c == 0)]
+        if excess[column := max(cuttable, key=excess.__getitem__)] < _WIDE_ENOUGH:
+            return replace(other, is_singular=True)
+        share = max(_GRADING, 1 / excess[column])
+        whole_width = other.window.upper[column] - other.window.lower[column]
+        near = share if corner[column] - other.window.lower[column] < whole_width / 2 else 1 - share
+        return map_leaves(cut(system.setup, other, {column: near}), closer)
+
+    first = system.setup.limits.first
+    return {
+        other: closer(
+            Cell(
+                other.window,
+                tuple(first if i in corner else p for i, p in enumerate(other.degrees)),
+            )
+        )
+        for other in filter(touches, (element.cell for element in system.elements))
+    }
 
 
 def small_holes(setup: Setup, cell: Cell) -> list[Surface]:

@@ -67,9 +67,10 @@ class Section:
         )
 
     def corners(self, axis: int) -> Host:
-        """The positions along an axis, between the walls, of corners and of faces across it."""
+        """The positions along an axis, between the walls, of corners and faces in or on it."""
         order = sorted(self._free_axes(), key=lambda other: other != axis)
-        planes = [s for s in self.cutters() if isinstance(s, Plane)]
+        touching = self._meeting(self.lower - self.solid.gap, self.upper + self.solid.gap)
+        planes = [s for s in touching if isinstance(s, Plane)]
         sweep = _Sweep(self, planes, order, lambda points: np.ones(len(points), bool))
         return sweep.panels(self.lower[None], 0, MIDPOINTS, prune=False)[1][1:]
 
