@@ -67,6 +67,13 @@ class Backend:
         """Some rows of a matrix."""
         return self.xp.take(matrix, index, axis=0)
 
+    def place(self, out: Array, index: Array, rows: Array) -> None:
+        """Write rows into a matrix of zeros, at distinct indices."""
+        sources = np.full(out.shape[0], rows.shape[0])
+        sources[self.to_host(index)] = np.arange(rows.shape[0])
+        padded = self.xp.concat([rows, self.zeros(1, rows.shape[1])], axis=0)
+        out[...] = self.rows(padded, self.asarray(sources))
+
     def matmul(self, left: Array, right: Array) -> Array:
         """The product of two matrices."""
         return left @ right
@@ -77,7 +84,7 @@ class Backend:
         return self.asarray(solved)
 
     def qr(self, matrix: Array) -> tuple[Rotation, Array]:
-        """Factorise a matrix, which may be overwritten, into Q and R."""
+        """Factorise a matrix, which may be overwritten, into Q and R; below R may be anything."""
         q, r = self.xp.linalg.qr(matrix)
         return _ExplicitRotation(q), r
 
@@ -117,6 +124,9 @@ class _CuPyBackend(Backend):
 
         return solve_triangular(triangle, columns, trans=int(transpose))
 
+    def place(self, out: Array, index: Array, rows: Array) -> None:
+        out[index] = rows
+
 
 class _NumPyBackend(Backend):
     """Products and factorisations all use SciPy's BLAS.
@@ -155,6 +165,9 @@ class _NumPyBackend(Backend):
     def rows(self, matrix: Array, index: Array) -> Array:
         return matrix[index]
 
+    def place(self, out: Array, index: Array, rows: Array) -> None:
+        out[index] = rows
+
     def matmul(self, left: Array, right: Array) -> Array:
         if 0 in left.shape or 0 in right.shape:
             return left @ right
@@ -178,9 +191,7 @@ class _NumPyBackend(Backend):
     def qr(self, matrix: Array) -> tuple[Rotation, Array]:
         rank = min(matrix.shape)
         packed, factors, _ = lapack.dgeqrt(min(rank, 2 * _panel(rank)), matrix, overwrite_a=True)
-        return _Reflectors(packed[:, :rank], factors), packed[:rank] * np.tri(
-            packed.shape[1], rank, dtype=bool
-        ).T
+        return _Reflectors(packed[:, :rank], factors), packed[:rank]
 
     def qr_below(self, triangle: Array, rows: Array) -> tuple[Rotation, Array]:
         triangle, reflectors, factors, _ = lapack.dtpqrt(

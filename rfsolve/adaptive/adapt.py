@@ -160,6 +160,8 @@ class Adapter:
             checked = Checked(earlier, fit, fit.step.jets[: len(values)] - values)
             if checked.confirms(tol):
                 return fit, checked
+        # A doubt about the prediction that was learned elsewhere should not last for ever.
+        self.trust = min(self.trust, float(np.sqrt(self.trust * _FIRST_TRUST)))
         return fit, check_from_below(fit, tol, self.converge)
 
     def _aim(self, fit: Fit, tol: float) -> float:

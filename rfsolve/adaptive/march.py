@@ -68,6 +68,7 @@ def march(run: Run) -> Answer:
         assert answer is not None
         if current.is_finished and answer.error <= tol:
             return answer
+        run.earlier = answer.error_terms[1]
         if local == TIGHTEST_TOLERANCE:
             break
         local *= (0.3 if current.is_finished else 0.01) * tol / answer.error

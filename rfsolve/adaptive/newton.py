@@ -25,7 +25,7 @@ _ENOUGH = {False: 0.3, True: 0.003}
 _ROUND_OFF = 1e-12
 # The true error at a re-entrant corner measured up to this many times its bound, and below this
 # many times its indicator. The check counts other indicators so many times.
-_CORNER_MARGIN, _CORNER_MOST, _CORNER_SHARE = 2.0, 20.0, 4.0
+_CORNER_MARGIN, _CORNER_MOST, _CORNER_SHARE = 3.0, 30.0, 5.0
 
 
 class Diverged(Stuck):

@@ -50,10 +50,10 @@ class Run:
             setup, window, setup.relations, ones, np.zeros(len(setup.fields)), totals=setup.totals
         )
         self.cell = first_cell(setup, window)
-        self.earlier = guess.functions if guess and isinstance(guess.functions, Expansion) else None
-        """The guess's cells, if it has any on a domain like this one."""
-        if guess and guess.domain.extent.axes != setup.extent.axes:
-            self.earlier = None
+        self.earlier = (
+            _cells_of(guess) if guess and guess.domain.extent.axes == setup.extent.axes else None
+        )
+        """The cells that the guess lends."""
         self.partial: Answer | None = None
         """The answer so far, if it covers only a part of the time."""
 
@@ -98,6 +98,12 @@ class Run:
             f"tol = {self.setup.tol:g} was not met ({reached}): {stuck}.{place}{hint}",
             self.solution(answer) if answer else None,
         )
+
+
+def _cells_of(guess: Solution) -> Expansion | None:
+    """Those of the coarser of its two solves, which is the second term of its error."""
+    functions = guess.errors[1] if guess.errors else guess.functions
+    return functions if isinstance(functions, Expansion) else None
 
 
 def _guesses(problem: Problem, earlier: Solution | None) -> dict[Symbol, Node]:

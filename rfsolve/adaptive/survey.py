@@ -21,7 +21,7 @@ _NODES, _LINES = 72, 12
 # The degree that two digits may take, as a share of the most, and what is added for a first solve.
 _SHARE, _EXTRA = 0.55, 4
 # An earlier wall is not repeated if it would cut off less than this of a cell.
-_SLIVER = 0.05
+_SLIVER = 1e-3
 
 
 def first_cell(setup: Setup, window: Window) -> Cell:
@@ -38,7 +38,7 @@ def first_mesh(setup: Setup, cell: Cell) -> Mesh:
 
 
 def like_earlier(setup: Setup, mesh: Mesh, earlier: Expansion) -> Mesh:
-    """A mesh cut as that of an earlier solution was, with the degrees that it had before its check."""
+    """A mesh with the cuts and degrees of an earlier solution."""
     return map_leaves(mesh, lambda cell: _replayed(setup, cell, earlier.tree))
 
 
@@ -63,8 +63,7 @@ def _replayed(setup: Setup, cell: Cell, tree: Tree[Piece]) -> Mesh:
     features = max((basis.features for basis in tree.bases.values()), key=lambda f: f.size)
     if not isinstance(features, LatticeFeatures) or len(features.frequencies) != len(cell.degrees):
         return cell
-    degrees = np.array([2 * len(own) - 2 for own in features.frequencies])
-    return Cell(window, setup.limits.even(degrees - setup.limits.check_step(degrees - 4)))
+    return Cell(window, tuple(2 * len(own) - 2 for own in features.frequencies), tree.is_singular)
 
 
 def _surveyed(setup: Setup, cell: Cell, scale: Host | None = None) -> Mesh:

@@ -61,17 +61,25 @@ class Merge(Front):
         self.children, self.backend = tuple(children), children[0].backend
         backend, xp = self.backend, self.backend.xp
         self.closed, self.open = _close(children)
-        self._rows = [backend.asarray(_rows_in(c, [*self.closed, *self.open])) for c in children]
-        self.rank = rank = sum(link.size for link in self.closed)
+        sizes = [link.size for link in (*self.closed, *self.open)]
+        starts = dict(
+            zip((*self.closed, *self.open), itertools.accumulate([0, *sizes]), strict=False)
+        )
+        self._rows = [backend.asarray(_rows_of(child, starts)) for child in children]
+        self.rank, self._height = sum(sizes[: len(self.closed)]), sum(sizes)
 
         # The closed rows' own residuals are further directions, each costing its square.
-        parts = [self._gather(i, child.reach) for i, child in enumerate(children)]
-        slack = backend.zeros(parts[0].shape[0], rank)
-        slack[:rank, :] = backend.eye(rank)
-        self.rotation, triangle = backend.qr(xp.concat([*parts, slack], axis=1).T)
+        rank, start = self.rank, 0
+        joined = backend.zeros(self._height, sum(c.reach.shape[1] for c in children) + rank)
+        for child, rows in zip(children, self._rows, strict=True):
+            backend.place(
+                joined[:, start : (start := start + child.reach.shape[1])], rows, child.reach
+            )
+        joined[:rank, start:] = backend.eye(rank)
+        self.rotation, triangle = backend.qr(joined.T)
         self._pivot = xp.asarray(triangle[:rank, :rank], copy=True)
         self._spill = xp.asarray(triangle[:rank, rank:].T, copy=True)
-        self.reach = xp.asarray(triangle[rank:, rank:].T, copy=True)
+        self.reach = xp.tril(triangle[rank:, rank:].T)
 
     @staticmethod
     def entries(children: Sequence[Front]) -> int:
@@ -80,16 +88,15 @@ class Merge(Front):
         directions = sum(child.reach.shape[1] for child in children) + closed
         return int((closed + still_open) * (directions + min(directions, closed + still_open)))
 
-    def _gather(self, child: int, rows: Array) -> Array:
-        """A child's rows in this front's order, with zeros for the links that it lacks."""
-        padded = self.backend.xp.concat([rows, self.backend.zeros(1, rows.shape[1])], axis=0)
-        return self.backend.rows(padded, self._rows[child])
-
     def settle(
         self, residuals: Iterable[Array], targets: Mapping[Link, Array]
     ) -> tuple[Array, Array]:
         """From the children's residuals, the move that settles the closed links, and the rest."""
-        total: Array = sum(self._gather(i, part) for i, part in enumerate(residuals))
+        total: Array = 0.0
+        for rows, part in zip(self._rows, residuals, strict=True):
+            placed = self.backend.zeros(self._height, part.shape[1])
+            self.backend.place(placed, rows, part)
+            total = total + placed
         start = 0
         for link in self.closed if targets else ():
             if link in targets:
@@ -110,14 +117,11 @@ def _close(fronts: Sequence[Front]) -> tuple[list[Link], dict[Link, int]]:
     return closed, {link: count for link, count in seen.items() if count != link.members}
 
 
-def _rows_in(front: Front, links: list[Link]) -> Host:
-    """Where the rows of the links are in a front; one past its last for those that it lacks."""
-    ends = list(itertools.accumulate(link.size for link in front.open))
-    starts = dict(zip(front.open, [0, *ends], strict=False))
-    sizes = np.array([link.size for link in links])
-    first = np.array([starts.get(link, ends[-1]) for link in links])
-    rows = np.arange(sizes.sum()) + np.repeat(first - (np.cumsum(sizes) - sizes), sizes)
-    return np.asarray(np.minimum(rows, ends[-1]))
+def _rows_of(front: Front, starts: Mapping[Link, int]) -> Host:
+    """Where a front's rows go, given where each link starts."""
+    sizes = np.array([link.size for link in front.open])
+    shifts = np.array([starts[link] for link in front.open]) - (sizes.cumsum() - sizes)
+    return np.asarray(np.arange(sizes.sum()) + shifts.repeat(sizes))
 
 
 Motion = dict[Block | Link, Array]

@@ -112,6 +112,8 @@ class Piece:
     bases: Mapping[Symbol, Basis]
     coefficients: Mapping[Symbol, Array]
     offsets: Mapping[Symbol, float]
+    is_singular: bool = False
+    """Whether the solver found a corner singular: a hint for solves that start from this one."""
 
     def tables(self, points: Host) -> dict[Basis, Table]:
         """Each distinct basis at the points."""
@@ -151,7 +153,7 @@ class Expansion:
         def multiple(piece: Piece) -> Piece:
             coefficients = {symbol: factor * c for symbol, c in piece.coefficients.items()}
             offsets = {symbol: factor * offset for symbol, offset in piece.offsets.items()}
-            return Piece(piece.window, piece.bases, coefficients, offsets)
+            return Piece(piece.window, piece.bases, coefficients, offsets, piece.is_singular)
 
         return Expansion(map_leaves(self.tree, multiple), self.until)
 
