@@ -29,6 +29,8 @@ def _python(*arguments):
     """Run a module of this checkout, and return what it prints."""
     paths = os.pathsep.join([str(_FOLDER), str(_FOLDER.parent)])
     command, environment = [sys.executable, "-m", *arguments], os.environ | {"PYTHONPATH": paths}
+    # The peers were compiled when they were installed, so the checkout may be too.
+    environment.pop("PYTHONDONTWRITEBYTECODE", None)
     done = subprocess.run(command, env=environment, capture_output=True, text=True, check=False)
     if done.returncode:
         sys.exit(f"{' '.join(arguments)} failed:\n{done.stderr}")

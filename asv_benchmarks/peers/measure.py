@@ -37,15 +37,17 @@ def _runs(module, row, settings, most):
 
 
 def measure(solver):
-    module = importlib.import_module(f"peers.{SOLVERS[solver]}")
-    for number, (row, settings) in enumerate(tuned(solver).items()):
+    module, warm = importlib.import_module(f"peers.{SOLVERS[solver]}"), set()
+    for row, settings in tuned(solver).items():
         if solver == "DeepXDE":
             # It trains until its time is up, and its networks are too small for threads.
             with threadpool_limits(1):
                 seconds, errors = _runs(module, row, settings, 1)
         else:
-            if not number:
-                module.solve(*row, 0, **settings)
+            if row[0] not in warm:
+                # Loosely, to load what this kind of problem needs.
+                module.solve(row[0], 1e-2, 0, **settings)
+                warm.add(row[0])
             seconds, errors = _runs(module, row, settings, _MOST_SEEDS)
         if solver != "rfsolve" and seconds < _SECONDS:
             with threadpool_limits(1):
