@@ -16,7 +16,7 @@ from rfsolve.adaptive.refine import can_climb, is_richer, refined
 from rfsolve.adaptive.scaling import rescale
 from rfsolve.adaptive.spectrum import measure_decay
 from rfsolve.adaptive.system import System
-from rfsolve.geometry.partition import Split
+from rfsolve.geometry.partition import leaves
 from rfsolve.progress import report
 from rfsolve.results.expansion import Expansion, Functions
 
@@ -151,15 +151,16 @@ class Adapter:
             progress.note(fit)
             if np.linalg.norm(fit.urgencies) <= self._aim(fit, tol):
                 break
-            earlier = fit if may_finish and len(fit.system.elements) == 1 else None
+            # Where a solve costs much more than a round's other work, aim to make the next the last.
+            is_dear = len(fit.system.elements) == 1 or fit.system.setup.limits.is_costly
+            earlier = fit if may_finish and is_dear else None
             fit = self._refine(fit, fit.step.expansion, tol, earlier is not None)
-        if not may_finish or _WELL_PAST * fit.predicted > tol:
-            return fit, None
         if earlier and is_richer(fit, earlier):
-            values = fit.system.values(earlier.step.expansion)
-            checked = Checked(earlier, fit, fit.step.jets[: len(values)] - values)
+            checked = Checked.between(earlier, fit)
             if checked.confirms(tol):
                 return fit, checked
+        if not may_finish or _WELL_PAST * fit.predicted > tol:
+            return fit, None
         # A doubt about the prediction that was learned elsewhere should not last for ever.
         self.trust = min(self.trust, float(np.sqrt(self.trust * _FIRST_TRUST)))
         return fit, check_from_below(fit, tol, self.converge)
@@ -170,7 +171,7 @@ class Adapter:
 
     def _refine(self, fit: Fit, start: Functions, tol: float, at_once: bool = False) -> Fit:
         mesh = refined(fit, tol / _WELL_PAST) if at_once else None
-        if mesh is None or isinstance(mesh, Split):
+        if mesh is None or sum(1 for _ in leaves(mesh)) > len(fit.system.elements):
             mesh = refined(fit, min(self._aim(fit, tol), np.linalg.norm(fit.urgencies)) / 2)
         return self._fit(System(fit.system.slab, mesh, fit.system), start, tol)
 

@@ -47,9 +47,7 @@ def check_from_below(fit: Fit, tol: float, solver: Callable[..., Fit] = converge
         return replace(cell, degrees=tuple(max(p - 2, 2) for p in cell.degrees))
 
     system = System(fit.system.slab, map_leaves(fit.system.mesh, lowered))
-    coarse = solver(system, fit.step.expansion, tol)
-    values = fit.system.values(coarse.step.expansion)
-    return Checked(coarse, fit, fit.step.jets[: len(values)] - values)
+    return Checked.between(solver(system, fit.step.expansion, tol), fit)
 
 
 @dataclass
@@ -60,11 +58,20 @@ class Checked:
     fine: Fit
     difference: Host
     """The symbols' differences at the finer one's points."""
+    reached: Fit
+    """Whichever of the two the refinement arrived at."""
 
     @classmethod
     def of(cls, coarse: Fit, fine: Fit) -> Checked:
         """Compare a fit with the one that it started from."""
-        return cls(coarse, fine, (fine.step.jets - fine.start)[: len(fine.system.setup.symbols)])
+        difference = (fine.step.jets - fine.start)[: len(fine.system.setup.symbols)]
+        return cls(coarse, fine, difference, coarse)
+
+    @classmethod
+    def between(cls, coarse: Fit, fine: Fit) -> Checked:
+        """Compare any two fits on the same cells."""
+        values = fine.system.values(coarse.step.expansion)
+        return cls(coarse, fine, fine.step.jets[: len(values)] - values, fine)
 
     @cached_property
     def error(self) -> float:

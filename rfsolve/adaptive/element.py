@@ -135,7 +135,7 @@ class Element:
         ):
             parts[symbol] = scale * coefficients[start : start + basis.features.size, 0]
             start += basis.features.size
-        return Piece(self.cell.window, self.bases, parts, offsets, self.cell.is_singular)
+        return Piece(self.cell.window, self.bases, parts, offsets)
 
     def magnitudes(self) -> Host:
         """The typical norm of each planned jet's row."""

@@ -105,7 +105,7 @@ def face_sample(setup: Setup, contact: Contact) -> tuple[Sample, Sample]:
     points, weights, _ = setup.interior.nodes(
         placement, overlap.between(divider, position, position)
     )
-    normals, opposite = np.zeros_like(points), points.copy()
+    normals, points, opposite = np.zeros_like(points), points.copy(), points.copy()
     points[:, divider], opposite[:, divider], normals[:, divider] = (
         a.upper[divider],
         b.lower[divider],

@@ -22,7 +22,7 @@ from rfsolve.adaptive.start import as_data
 from rfsolve.adaptive.survey import first_mesh, like_earlier
 from rfsolve.adaptive.system import System
 from rfsolve.arrays import Host
-from rfsolve.geometry.partition import Window, chain
+from rfsolve.geometry.partition import Window, chain, leaves
 from rfsolve.geometry.regions import Region
 from rfsolve.problem.rows import Relation
 from rfsolve.progress import report
@@ -61,14 +61,17 @@ def march(run: Run) -> Answer:
     for _ in range(_MOST_PASSES):
         current = March(run.slab, run.adapter)
         try:
-            current.run(first_mesh(run.setup, run.cell), start, local, run.earlier)
+            current.run(first_mesh(run.setup, run.cell), start, local, run.earlier, run.lent)
         finally:
             answer = current.answer()
             run.partial = min(filter(None, [run.partial, answer]), key=_shortfall, default=None)
         assert answer is not None
         if current.is_finished and answer.error <= tol:
             return answer
-        run.earlier = answer.error_terms[1]
+        run.earlier, run.lent = (
+            answer.expansion.plan,
+            answer.expansion if current.is_finished else None,
+        )
         if local == TIGHTEST_TOLERANCE:
             break
         local *= (0.3 if current.is_finished else 0.01) * tol / answer.error
@@ -106,6 +109,7 @@ class March:
         self._first, self._last = float(whole.window.lower[0]), float(whole.window.upper[0])
         self.time = self._first
         self._slabs: list[tuple[float, Expansion]] = []
+        self._meshes: list[Mesh] = []
         self._errors: list[list[Expansion]] = []
         """For each slab, functions whose sum is its error."""
         self._squared_errors = np.zeros(len(self._setup.fields))
@@ -117,14 +121,17 @@ class March:
         """Whether the last instant was reached."""
         return self.time >= self._last
 
-    def run(self, mesh: Mesh, start: Functions, tol: float, earlier: Expansion | None) -> None:
+    def run(
+        self, mesh: Mesh, start: Functions, tol: float, earlier: Mesh | None, lent: Functions | None
+    ) -> None:
         """March to the end, or until the errors carried along have swamped the solution.
 
-        An ``earlier`` solution lends its slabs and cells, for as long as they will do.
+        An ``earlier`` mesh gives the slabs and cells for as long as they will do, and ``lent``
+        functions the start of each slab.
         """
         span = length = self._last - self._first
         longest, plain = np.inf, mesh
-        ends = np.unique([window.upper[0] for window in earlier.windows()] if earlier else [])
+        ends = np.unique([cell.window.upper[0] for cell in leaves(earlier)] if earlier else [])
         while not self.is_finished:
             if (
                 earlier
@@ -150,6 +157,8 @@ class March:
                 mesh, length, longest = failure.mesh, length / failure.factor, 1.0
                 continue
             except Diverged:
+                if lent and self._slabs:
+                    start, lent = _Held(self._slabs[-1][1], self.time), None
                 length, longest = length / 3, 1.0
                 continue
             self._accept(checked, stop)
@@ -157,7 +166,7 @@ class March:
                 if (checked.fine.sizes > _EXPLOSIVE * self.sizes()).any():
                     raise self._blow_up()
                 return
-            start = _Held(checked.fine.step.expansion, stop)
+            start = lent or _Held(checked.fine.step.expansion, stop)
             if earlier and stop in ends:
                 longest = np.inf
             elif stop < self._last:
@@ -177,7 +186,7 @@ class March:
     def _slab(self, stop: float) -> Slab:
         setup, relations = self._setup, list(self._whole.relations)
         if self._slabs:
-            patch = replace(setup.interior.patches[0], instant=self.time)
+            patch = setup.interior.patches[0].at(self.time)
             region = Region(setup.extent, [patch], f"t = {self.time:g}")
             for symbol in setup.symbols:
                 known = as_data(self._slabs[-1][1], symbol, setup.extent.axes)
@@ -194,6 +203,7 @@ class March:
             is_marching=True,
             handover=(self._last - stop) / (self._last - self._first),
             sentinels={},
+            bumps=[],
         )
         post_sentinels(slab)
         return slab
@@ -216,6 +226,7 @@ class March:
         means = system.means(fine.jets)
         spread = system.norms(fine.jets[: len(means)] - means[:, None], system.shares) ** 2
         self._moments.append((system.shares.sum(), means, spread))
+        self._meshes.append(checked.reached.system.mesh)
         self._slabs.append((self.time, fine.expansion))
         self._whole.scales, self.time = system.slab.scales, stop
         report(done=(stop - self._first) / (self._last - self._first))
@@ -244,7 +255,9 @@ class March:
         if not self._slabs:
             return None
         errors = [self._chained(terms) for terms in zip(*self._errors, strict=True)]
-        return Answer(self._chained([part for _, part in self._slabs]), self.error(), errors)
+        expansion = self._chained([part for _, part in self._slabs])
+        expansion.plan = chain(self._meshes, [start for start, _ in self._slabs], 0)
+        return Answer(expansion, self.error(), errors)
 
     def _chained(self, parts: Sequence[Expansion]) -> Expansion:
         tree = chain([part.tree for part in parts], [start for start, _ in self._slabs], 0)

@@ -14,6 +14,7 @@ from rfsolve.adaptive.budget import Stuck
 from rfsolve.adaptive.setup import Setup
 from rfsolve.geometry.partition import Divider, Split, Tree, Wall, Window, map_leaves
 from rfsolve.geometry.placement import MIDPOINTS
+from rfsolve.geometry.solids import BallSolid, BoxSolid, PolygonSolid
 from rfsolve.geometry.surfaces import Plane
 from rfsolve.geometry.sweep import Section
 from rfsolve.symbolic.nodes import TIME
@@ -25,6 +26,8 @@ _SNAP_MARGIN = 0.12
 _NARROWEST = 4
 # The box of an inclusion is wider by this fraction, so that its walls do not touch the interface.
 _PADDING = 0.02
+# The solids that touch every wall of their boxes.
+_TIGHT = BoxSolid, BallSolid, PolygonSolid
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,7 +53,7 @@ def section(setup: Setup, window: Window) -> Section:
 def tight_window(setup: Setup) -> Window:
     """The least box around the domain."""
     window = setup.extent.box
-    if setup.extent.solid and setup.is_swept:
+    if setup.extent.solid and setup.is_swept and type(setup.extent.solid) not in _TIGHT:
         for axis in range(setup.extent.solid.dimension):
             ends = section(setup, setup.extent.box).stretches(axis).ravel()[[0, -1]]
             window = window.between(axis + setup.extent.has_time, *ends)

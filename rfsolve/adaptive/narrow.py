@@ -14,7 +14,7 @@ from rfsolve.geometry.regions import Region
 from rfsolve.problem.rows import Relation
 from rfsolve.symbolic import nodes
 from rfsolve.symbolic.calculus import HostFunction
-from rfsolve.symbolic.nodes import UNKNOWN, Node
+from rfsolve.symbolic.nodes import NORMAL, UNKNOWN, Node
 from rfsolve.symbolic.program import Program, by_axis, stack
 
 # Points in a scan of formulas, and in an audit of the residual where the data are opaque.
@@ -24,6 +24,8 @@ _ZOOM_POINTS, _MOST_ZOOMS = 600, 14
 _BUMP_RANGE = 3.0
 # A lower power makes no bump that the first cell misses.
 _HIGH_POWER = 20
+# Distances, as fractions of the domain, at which a bump's edge is sought.
+_REACHES = 1.2 ** np.arange(-110, 1)
 # An audited residual so many times the greatest collocated one marks something missed.
 _SURPRISE = 30.0
 _SATURATING = frozenset({"cosh", "tanh", "erf", "erfc", "expit", "arctan"})
@@ -34,17 +36,19 @@ def post_sentinels(slab: Slab) -> None:
 
     A bump is narrow, but its argument is smooth, so zooming in on the argument finds any width.
     """
-    for region in dict.fromkeys(relation.region for relation in slab.relations):
-        relations = [r for r in slab.relations if r.region is region and r in slab.setup.relations]
-        if not relations or not slab.setup.is_swept:
-            continue
+    stated = [*(r for r in slab.relations if r in slab.setup.relations), *slab.totals]
+    for region in dict.fromkeys(relation.region for relation in stated):
+        relations = [relation for relation in stated if relation.region is region]
         scan = _scan(region, slab.window, _SCAN_POINTS)
         if not len(scan.weights):
             continue
         for relation in relations:
             relation.at(scan)
-        peaks = [_zoom(region, slab.window, scan, depth) for depth in bump_depths(relations)]
-        _post(slab, region, peaks)
+        for depth in bump_depths(relations):
+            if peak := _zoom(region, slab.window, scan, depth):
+                _post(slab, region, [peak])
+                if not depth.traits & NORMAL and (region is slab.setup.interior or slab.totals):
+                    slab.bumps.append(_extent(slab, peak.points[0], depth))
 
 
 def _post(slab: Slab, region: Region, samples: list[Sample]) -> None:
@@ -79,7 +83,7 @@ def bump_depths(relations: Sequence[Relation]) -> list[Node]:
     return list(dict.fromkeys(depths))
 
 
-def _zoom(region: Region, whole: Window, scan: Sample, depth: Node) -> Sample:
+def _zoom(region: Region, whole: Window, scan: Sample, depth: Node) -> Sample | None:
     """The point where a depth is least; none if the bump is wide, or is a singularity."""
     program, window, sample, count = Program([depth]), whole, scan, _SCAN_POINTS
     for zoom in range(_MOST_ZOOMS):
@@ -91,14 +95,27 @@ def _zoom(region: Region, whole: Window, scan: Sample, depth: Node) -> Sample:
             break
         best = int(np.nanargmin(values))
         if np.mean(values <= values[best] + _BUMP_RANGE) > 0.1:
-            return sample.take(slice(best, best + 1) if zoom else slice(0))
+            return sample.take(slice(best, best + 1)) if zoom else None
         center = sample.points[best]
         reach = (window.upper - window.lower) * min(2.5 / count ** (1 / len(center)), 0.3)
         window = Window(
             np.maximum(center - reach, whole.lower), np.minimum(center + reach, whole.upper)
         )
         sample, count = _scan(region, window, _ZOOM_POINTS), _ZOOM_POINTS
-    return scan.take(slice(0))
+    return None
+
+
+def _extent(slab: Slab, peak: Host, depth: Node) -> Window:
+    """The box that a bump fills along the axes through its peak."""
+    sizes, program = slab.window.upper - slab.window.lower, Program([depth])
+    steps = np.diag(sizes)[:, None] * np.append(0.0, _REACHES)[:, None]
+    points = (peak + np.array([-steps, steps])).reshape(-1, len(peak))
+    values = stack(program(by_axis(points, slab.setup.extent.has_time)), len(points))
+    rises = values.reshape(2, len(peak), -1) - values[0, 0]
+    has_ended = rises[..., 1:] > _BUMP_RANGE
+    has_ended[..., -1] = True
+    below, above = sizes * _REACHES[has_ended.argmax(axis=2)]
+    return Window(peak - below, peak + above)
 
 
 def missed_by(fit: Fit) -> bool:

@@ -61,9 +61,12 @@ def enriched(fit: Fit) -> Mesh:
 
 
 def is_richer(fit: Fit, other: Fit) -> bool:
-    """Whether a fit is on the same lone cell as another, with higher degrees on all axes."""
-    (cell, *rest), old = (e.cell for e in fit.system.elements), other.system.elements[0].cell
-    return not rest and all(p > q for p, q in zip(cell.degrees, old.degrees, strict=True))
+    """Whether a fit is on the same cells as another, each with more features."""
+    cells, others = ([element.cell for element in f.system.elements] for f in (fit, other))
+    return len(cells) == len(others) and all(
+        new.window is old.window and feature_count(new.degrees) > feature_count(old.degrees)
+        for new, old in zip(cells, others, strict=True)
+    )
 
 
 def can_climb(check: Fit) -> bool:
@@ -163,7 +166,11 @@ def _raise_or_cut(system: System, decay: Decay, wanted: Host) -> tuple[Host, Hos
     )
     # Rounding a costly degree up by habit would double the work; the roughest still gets a step.
     wanted = np.maximum(wanted - limit.is_costly, (now + 1) * (tails == 1))
-    raised = np.clip(wanted, 0 if alone else now, np.maximum(now, np.minimum(2 * now + 2, most)))
+    raised = np.clip(
+        wanted,
+        0 if alone else now,
+        np.maximum(now, np.minimum(now + 6 if limit.is_costly else 2 * now + 2, most)),
+    )
     if not rough.any() and feature_count(limit.even(raised)) > limit.features * (1 + alone):
         rough[np.where(raised > now, raised, 0).argmax()] = True
     if not rough.any():

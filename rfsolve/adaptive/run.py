@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -14,10 +15,12 @@ from rfsolve.adaptive.diagnosis import missing_condition
 from rfsolve.adaptive.mesh import Mesh, tight_window
 from rfsolve.adaptive.scaling import balance
 from rfsolve.adaptive.setup import Setup, Slab
-from rfsolve.adaptive.start import starting_point
+from rfsolve.adaptive.singular import graded_to_bump
+from rfsolve.adaptive.start import lent_functions, starting_point
 from rfsolve.adaptive.survey import first_cell, first_mesh, like_earlier
 from rfsolve.adaptive.system import System
 from rfsolve.errors import ConvergenceError, ProblemError
+from rfsolve.geometry.partition import map_leaves
 from rfsolve.problem.problem import Problem
 from rfsolve.problem.unknowns import Unknown
 from rfsolve.results.expansion import Expansion, Functions
@@ -37,6 +40,7 @@ class Answer(NamedTuple):
     @classmethod
     def of(cls, checked: Checked) -> Answer:
         """The finer of two solves."""
+        checked.fine.step.expansion.plan = checked.reached.system.mesh
         return cls(checked.fine.step.expansion, checked.error, checked.error_terms)
 
 
@@ -50,21 +54,28 @@ class Run:
             setup, window, setup.relations, ones, np.zeros(len(setup.fields)), totals=setup.totals
         )
         self.cell = first_cell(setup, window)
-        self.earlier = (
-            _cells_of(guess) if guess and guess.domain.extent.axes == setup.extent.axes else None
+        is_alike = guess is not None and guess.domain.extent.axes == setup.extent.axes
+        self.earlier: Mesh | None = (
+            getattr(guess.functions, "plan", None) if guess and is_alike else None
         )
         """The cells that the guess lends."""
+        self.lent = lent_functions(setup, guess) if guess and is_alike else None
+        """The guess itself, if it will do as a start."""
         self.partial: Answer | None = None
         """The answer so far, if it covers only a part of the time."""
 
     def mesh(self) -> Mesh:
         """The cells to start from."""
         mesh = first_mesh(self.setup, self.cell)
-        return like_earlier(self.setup, mesh, self.earlier) if self.earlier else mesh
+        if self.earlier:
+            return like_earlier(self.setup, mesh, self.earlier)
+        for bump in self.slab.bumps:
+            mesh = map_leaves(mesh, partial(graded_to_bump, self.setup, bump=bump))
+        return mesh
 
     def start(self) -> Functions:
         """The functions to start from, with the fields' scales set to suit them."""
-        start = starting_point(self.slab, self.cell, self.guesses)
+        start = self.lent or starting_point(self.slab, self.cell, self.guesses)
         if len(self.setup.fields) > 1:
             balance(System(self.slab, self.cell), start)
         return start
@@ -98,12 +109,6 @@ class Run:
             f"tol = {self.setup.tol:g} was not met ({reached}): {stuck}.{place}{hint}",
             self.solution(answer) if answer else None,
         )
-
-
-def _cells_of(guess: Solution) -> Expansion | None:
-    """Those of the coarser of its two solves, which is the second term of its error."""
-    functions = guess.errors[1] if guess.errors else guess.functions
-    return functions if isinstance(functions, Expansion) else None
 
 
 def _guesses(problem: Problem, earlier: Solution | None) -> dict[Symbol, Node]:

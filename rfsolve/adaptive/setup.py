@@ -15,6 +15,7 @@ from rfsolve.geometry.partition import Window
 from rfsolve.geometry.placement import Collocation, Placement, Quadrature, Sample
 from rfsolve.geometry.regions import Region
 from rfsolve.geometry.sweep import MOST_SWEPT_DIMENSIONS
+from rfsolve.geometry.switches import has_switch
 from rfsolve.models.features import Features
 from rfsolve.models.sampling import LOWEST_FLOOR, draw_features, node_counts
 from rfsolve.problem.problem import Problem
@@ -59,6 +60,7 @@ class Setup:
         stated = [*problem.relations, *problem.totals, *problem.penalties]
         cuts = [relation.residual for relation in stated]
         cuts += (p.mask for r in problem.relations if r.is_interior for p in r.region.patches)
+        cuts = list(filter(has_switch, cuts))
         self.interior = problem.domain.interior.cut_at(cuts)
         regions = {problem.domain.interior: self.interior}
         for relation in stated:
@@ -67,7 +69,7 @@ class Setup:
             self.interior, problem.relations, problem.penalties, self.symbols
         )
         self.relations, self.totals, self.penalties = (
-            [Relation(regions[r.region], self.materials.on_boundary(r), r.label) for r in own]
+            [r.moved(regions[r.region], self.materials.on_boundary(r)) for r in own]
             for own in (problem.relations, problem.totals, problem.penalties)
         )
         self.orders = {
@@ -140,6 +142,8 @@ class Slab:
     """How much of the whole span follows, and inherits the error at the slab's end."""
     sentinels: dict[Region, Sample] = field(default_factory=dict)
     """Points on narrow features of the data, which every mesh collocates."""
+    bumps: list[Window] = field(default_factory=list)
+    """Boxes around those features."""
     balance: Host | float = 1.0
     """For each unknown, a size at which it weighs as much as the others in their equations."""
     totals: list[Relation] = field(default_factory=list)

@@ -10,7 +10,7 @@ from rfsolve.adaptive.mesh import Cell, Mesh, cut, divide, narrowest, section
 from rfsolve.adaptive.newton import Fit
 from rfsolve.adaptive.setup import Setup
 from rfsolve.adaptive.system import System
-from rfsolve.geometry.partition import Wall, map_leaves
+from rfsolve.geometry.partition import Wall, Window, map_leaves
 from rfsolve.geometry.surfaces import Plane, Surface
 
 Corner = dict[int, float]
@@ -30,6 +30,8 @@ _WIDE_ENOUGH = 2.0
 _SMALL_HOLE, _WIDEST = 0.1, 3.0
 # A cell of the first degree resolves so many e-foldings of a layer.
 _WIDE_LAYER = 20.0
+# A Gaussian has died away at so many times the half-width of its upper part.
+_SKIRT = 2.9
 
 
 def singular_corner(fit: Fit, number: int) -> Corner:
@@ -128,6 +130,26 @@ def graded_around(setup: Setup, cell: Cell, holes: list[Surface]) -> Mesh:
     degrees = cell.degrees[:timed] + (setup.limits.first,) * len(space.lower)
     parts = cut(setup, Cell(cell.window, degrees), dict.fromkeys(wide.tolist(), 0.5))
     return map_leaves(parts, lambda part: graded_around(setup, part, holes))
+
+
+def graded_to_bump(setup: Setup, cell: Cell, bump: Window) -> Mesh:
+    """Cut a cell beside a narrow bump of the data, and in parts across it.
+
+    Least squares spreads the residual of an unresolved bump over the domain.
+    """
+    middle, half = (bump.lower + bump.upper) / 2, (bump.upper - bump.lower) / 2
+    lower, upper = cell.window.lower, cell.window.upper
+    if (lower >= middle + _SKIRT * half).any() or (upper <= middle - _SKIRT * half).any():
+        return cell
+    for distance in (_SKIRT, -_SKIRT, 0.0):
+        for column in range(setup.extent.has_time, len(lower)):
+            at, width = middle[column] + distance * half[column], half[column]
+            if lower[column] + width / 2 < at < upper[column] - width / 2 and width > narrowest(
+                setup, column
+            ):
+                parts = divide(setup, cell, Wall(column, float(at)))
+                return map_leaves(parts, lambda part: graded_to_bump(setup, part, bump))
+    return cell
 
 
 def graded_to_wall(setup: Setup, cell: Cell, column: int, rate: float) -> Mesh:

@@ -3,19 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from rfsolve.adaptive.mesh import Cell, Mesh
 from rfsolve.adaptive.newton import converge, norm
 from rfsolve.adaptive.refine import refined
-from rfsolve.adaptive.setup import Slab
+from rfsolve.adaptive.setup import Setup, Slab
 from rfsolve.adaptive.system import System
 from rfsolve.arrays import Host
 from rfsolve.geometry.partition import Window
 from rfsolve.problem.rows import Relation
 from rfsolve.results.expansion import Functions
+from rfsolve.results.solution import Solution
 from rfsolve.symbolic import nodes
 from rfsolve.symbolic.derivatives import differentiate
 from rfsolve.symbolic.nodes import NONLOCAL, NORMAL, UNKNOWN, ZERO, Axes, Jet, Node, Symbol
@@ -47,6 +48,39 @@ class Formulas:
         return [self._window]
 
 
+@dataclass(frozen=True)
+class _Renamed:
+    """Functions of other symbols."""
+
+    functions: Functions
+    symbols: Mapping[Symbol, Symbol]
+
+    def jets(self, wanted: Sequence[Jet], points: Host, inner: Host | None = None) -> Host:
+        return self.functions.jets(
+            [Jet(self.symbols[s], axes) for s, axes in wanted], points, inner
+        )
+
+    def windows(self) -> Sequence[Window]:
+        return self.functions.windows()
+
+
+def lent_functions(setup: Setup, guess: Solution) -> Functions | None:
+    """An earlier solution as it stands, if it has every unknown and covers the domain."""
+    symbols: dict[Symbol, Symbol] = {}
+    for unknown in setup.problem.unknowns:
+        old = guess.unknowns.get(unknown.name)
+        if old is None or [s.axes for s in old.symbols] != [s.axes for s in unknown.symbols]:
+            return None
+        symbols |= zip(unknown.symbols, old.symbols, strict=True)
+    points = setup.interior.nodes(setup.collocation([12] * len(setup.extent.axes))).points
+    if (
+        getattr(guess.functions, "until", None) is not None
+        or not guess.domain.contains(points).all()
+    ):
+        return None
+    return _Renamed(guess.functions, symbols)
+
+
 def as_data(functions: Functions, symbol: Symbol, all_axes: Axes) -> Symbol:
     """A known symbol whose values are those that the functions give to an unknown one."""
 
@@ -62,7 +96,10 @@ def starting_point(slab: Slab, cell: Cell, guesses: Mapping[Symbol, Node]) -> Fu
     zero = Formulas({}, slab.window, slab.setup.extent.has_time)
     if all(relation.is_linear for relation in [*slab.relations, *slab.totals]):
         return zero
-    start = converge(System(_flat(slab, guesses), cell), zero, 1.0).step.expansion
+    system = System(_flat(slab, guesses), cell)
+    start: Functions = zero
+    if system.linearise(system.sample(zero)).residuals.any():
+        start = converge(system, zero, 1.0).step.expansion
     return _with_means(slab, cell, start)
 
 

@@ -2,26 +2,23 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
-from rfsolve.adaptive.mesh import Cell, Mesh, cut, divide, zoned
+from rfsolve.adaptive.mesh import Cell, Mesh, cut, divide, narrowest, zoned
 from rfsolve.adaptive.setup import Setup
 from rfsolve.adaptive.spectrum import chord_nodes, envelope
 from rfsolve.arrays import Host
-from rfsolve.geometry.partition import Split, Tree, Wall, Window, is_above, map_leaves
+from rfsolve.geometry.partition import Split, Wall, Window, is_above, map_leaves
 from rfsolve.geometry.placement import MIDPOINTS, Sample
-from rfsolve.models.features import LatticeFeatures
-from rfsolve.results.expansion import Expansion, Piece
 
 # The sources are resolved only to two digits, since they may be rougher than the solution.
 _ACCURACY = 1e-2
 _NODES, _LINES = 72, 12
 # The degree that two digits may take, as a share of the most, and what is added for a first solve.
 _SHARE, _EXTRA = 0.55, 4
-# An earlier wall is not repeated if it would cut off less than this of a cell.
-_SLIVER = 1e-3
 
 
 def first_cell(setup: Setup, window: Window) -> Cell:
@@ -37,33 +34,32 @@ def first_mesh(setup: Setup, cell: Cell) -> Mesh:
     return map_leaves(zoned(setup, cell), lambda part: _surveyed(setup, part))
 
 
-def like_earlier(setup: Setup, mesh: Mesh, earlier: Expansion) -> Mesh:
-    """A mesh with the cuts and degrees of an earlier solution."""
-    return map_leaves(mesh, lambda cell: _replayed(setup, cell, earlier.tree))
+def like_earlier(setup: Setup, mesh: Mesh, earlier: Mesh) -> Mesh:
+    """A mesh with the cuts and degrees of an earlier one, which may be of another shape."""
+    return map_leaves(mesh, partial(_replayed, setup, tree=earlier))
 
 
-def _replayed(setup: Setup, cell: Cell, tree: Tree[Piece]) -> Mesh:
+def _replayed(setup: Setup, cell: Cell, tree: Mesh) -> Mesh:
     window = cell.window
+
+    def cuts(column: int, position: float) -> bool:
+        margin = narrowest(setup, column) / 8
+        return bool(window.lower[column] + margin < position < window.upper[column] - margin)
+
     while isinstance(tree, Split):
         if not isinstance(wall := tree.divider, Wall):
             inside = setup.interior.nodes(MIDPOINTS, window).points[:1]
             tree = tree.above if is_above(wall, inside).all() else tree.below
-            continue
-        start, stop = window.lower[wall.column], window.upper[wall.column]
-        if _SLIVER < (wall.position - start) / (stop - start) < 1 - _SLIVER:
-            return map_leaves(divide(setup, cell, wall), partial(_replayed, setup, tree=tree))
-        tree = tree.above if wall.position < (start + stop) / 2 else tree.below
-    for column, (start, stop) in enumerate(zip(window.lower, window.upper, strict=True)):
-        # The earlier cell's empty halves were dropped.
-        for end in (tree.window.lower[column], tree.window.upper[column]):
-            if _SLIVER < (end - start) / (stop - start) < 1 - _SLIVER:
-                return map_leaves(
-                    divide(setup, cell, Wall(column, end)), partial(_replayed, setup, tree=tree)
-                )
-    features = max((basis.features for basis in tree.bases.values()), key=lambda f: f.size)
-    if not isinstance(features, LatticeFeatures) or len(features.frequencies) != len(cell.degrees):
-        return cell
-    return Cell(window, tuple(2 * len(own) - 2 for own in features.frequencies), tree.is_singular)
+        elif cuts(*wall):
+            return like_earlier(setup, divide(setup, cell, wall), tree)
+        else:
+            middle = (window.lower + window.upper)[wall.column] / 2
+            tree = tree.above if wall.position < middle else tree.below
+    # The earlier cell's empty halves were dropped.
+    for column, ends in enumerate(zip(tree.window.lower, tree.window.upper, strict=True)):
+        for end in filter(partial(cuts, column), ends):
+            return like_earlier(setup, divide(setup, cell, Wall(column, end)), tree)
+    return replace(tree, window=window, promised=np.inf)
 
 
 def _surveyed(setup: Setup, cell: Cell, scale: Host | None = None) -> Mesh:

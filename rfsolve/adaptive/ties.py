@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -109,7 +109,7 @@ def total_ties(slab: Slab, relation: Relation, elements: Sequence[Element]) -> I
         stretches = [(np.array([time]), held)]
     else:
         stretches = list(_stretches(slab, elements))
-    lasting = Region(setup.extent, (replace(p, instant=None) for p in region.patches), str(region))
+    lasting = Region(setup.extent, (p.at(None) for p in region.patches), str(region))
     for times, held in stretches:
         terms = [Term(element, _quadrature(lasting, element, times)) for element in held]
         terms = [term for term in terms if len(term.sample.weights)]

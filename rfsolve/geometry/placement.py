@@ -57,16 +57,16 @@ class Placement(ABC):
 
     def grid(self, lower: Host, upper: Host) -> Sample:
         """The nodes of a box that no surface cuts, which may be flat."""
-        points, weights = lower[None], np.ones(1)
-        for axis in np.flatnonzero(upper > lower).tolist():
-            (positions, parts), length = self.line(axis), upper[axis] - lower[axis]
-            points = np.repeat(points[:, None], len(parts), axis=1)
-            points[..., axis] += length * positions
-            points, weights = (
-                points.reshape(-1, len(lower)),
-                np.outer(weights, length * parts).ravel(),
+        lengths = (upper - lower).tolist()
+        lines = {axis: self.line(axis) for axis, length in enumerate(lengths) if length > 0}
+        points, weights = np.empty((*(len(w) for _, w in lines.values()), len(lower))), np.ones(1)
+        points[...] = lower
+        for rank, (axis, (positions, parts)) in enumerate(lines.items()):
+            points[..., axis] += (lengths[axis] * positions).reshape(
+                (-1,) + (1,) * (len(lines) - rank - 1)
             )
-        return Sample(points, weights)
+            weights = (weights[:, None] * (lengths[axis] * parts)).ravel()
+        return Sample(points.reshape(-1, len(lower)), weights)
 
     @abstractmethod
     def cloud(self, dimension: int, share: int = 1) -> Host:
@@ -111,6 +111,12 @@ class Quadrature(Placement):
 MIDPOINTS = Quadrature(1)
 
 
+@lru_cache(maxsize=256)
+def _chebyshev(count: int, skew: float) -> tuple[Host, Host]:
+    angles = np.pi * (np.arange(count) + 0.5 + skew) / count
+    return (1 - np.cos(angles)) / 2, np.sin(angles) / np.sin(angles).sum()
+
+
 class Collocation(Placement):
     """Chebyshev nodes, ``counts[axis]`` to a line however short it is, and some on every panel.
 
@@ -119,12 +125,9 @@ class Collocation(Placement):
 
     def __init__(self, counts: Mapping[int, int], skew: float) -> None:
         self._counts, self._skew = counts, skew
-        self._lines: dict[int, tuple[Host, Host]] = {}
 
     def line(self, axis: int) -> tuple[Host, Host]:
-        if axis not in self._lines:
-            self._lines[axis] = super().line(axis)
-        return self._lines[axis]
+        return _chebyshev(self._counts[axis], self._skew)
 
     def fractions(
         self, axis: int, lines: Host, lengths: Host, rounded: bool

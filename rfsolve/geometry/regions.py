@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, Literal
 
 import numpy as np
@@ -28,6 +28,8 @@ from rfsolve.symbolic.program import Program, by_axis
 _PILOT_COUNTS = (3, 48)
 # Rounds of random points after which a region is too small a part of its box to sample.
 _SAMPLING_ROUNDS = 200
+# More than the cells and faces of a large mesh, and some tens of megabytes at most.
+_KEPT_SECTIONS = 2000
 
 
 @dataclass(frozen=True)
@@ -146,17 +148,33 @@ class Patch:
     def _program(self) -> Program:
         return Program([self.mask])
 
-    def passes(self, points: Host, normals: Host | None, has_time: bool) -> Host:
-        """Which points pass the mask."""
-        (passed,) = self._program(by_axis(points, has_time), normals)
-        return np.broadcast_to(passed, len(points)).astype(bool)
-
     def section(self, window: Window) -> Section:
         """The spatial part of the patch within a window."""
-        assert self.extent.solid is not None
-        fixed = self.mask is not ONE and TIME not in self.mask.axes
-        mask = (lambda points, normals: self.passes(points, normals, False)) if fixed else None
-        return Section(self.extent.solid, self._surfaces, window.space(self.extent.has_time), mask)
+        space = window.space(self.extent.has_time)
+        key = space.lower.tobytes(), space.upper.tobytes(), space.sides
+        if (section := self._sections.get(key)) is None:
+            assert self.extent.solid is not None
+            if len(self._sections) > _KEPT_SECTIONS:
+                self._sections.clear()
+            fixed = self.mask is not ONE and TIME not in self.mask.axes
+            mask = partial(_passes, self._program, False) if fixed else None
+            section = self._sections[key] = Section(self.extent.solid, self._surfaces, space, mask)
+        return section
+
+    @cached_property
+    def _sections(self) -> dict[object, Section]:
+        """Rounds of refinement and slabs of time ask for the same ones again and again."""
+        return {}
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_sections"}
+
+    def at(self, instant: float | None) -> Patch:
+        """The same part of space at one instant, or lasting."""
+        patch = replace(self, instant=instant)
+        if self.extent.solid:
+            vars(patch).update(_surfaces=self._surfaces, _sections=self._sections)
+        return patch
 
     def nodes(self, placement: Placement, window: Window) -> Sample:
         """Nodes of the part of the patch within a window."""
@@ -176,7 +194,7 @@ class Patch:
         if sample.points.shape[1] < len(lower):
             sample = self._over_time(sample, placement, lower[0], upper[0])
         if len(sample.weights) and (TIME in self.mask.axes or self.points is not None):
-            return sample.take(self.passes(sample.points, sample.normals, timed))
+            return sample.take(_passes(self._program, timed, sample.points, sample.normals))
         return sample
 
     def interface(self, surface: Surface, placement: Placement, window: Window) -> Sample:
@@ -225,9 +243,8 @@ class Patch:
         if placement.exact and not len(breaks):
             position, weight = placement.line(TIME)
             line = np.repeat(np.arange(count), len(weight))
-            times, weight = np.tile(
-                [start + (stop - start) * position, (stop - start) * weight], count
-            )
+            both = np.array([[start + (stop - start) * position], [(stop - start) * weight]])
+            times, weight = both.repeat(count, axis=1).reshape(2, -1)
         else:
             ends = np.r_[start, breaks, stop]
             lines = np.repeat(np.arange(count), len(ends) - 1)
@@ -361,6 +378,11 @@ class Region:
                 raise ProblemError(f"the region {self} is too small a part of its box to sample")
         sample = concatenate(batches, len(self.extent.axes)).take(rng.permutation(found)[:count])
         return sample._replace(weights=np.full(count, np.mean(measures) / max(count, 1)))
+
+
+def _passes(mask: Program, has_time: bool, points: Host, normals: Host | None) -> Host:
+    (passed,) = mask(by_axis(points, has_time), normals)
+    return np.broadcast_to(passed, len(points)).astype(bool)
 
 
 def face_mask(solid: Solid, axis: int, position: float) -> Node:

@@ -6,7 +6,9 @@ converge as on a box. Past three dimensions, points are scattered instead.
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import cached_property, partial
+from typing import Any, TypeVar, cast
 
 import numpy as np
 
@@ -19,6 +21,7 @@ from rfsolve.geometry.surfaces import LevelSet, Plane, Sphere, Surface, Surfaces
 
 MOST_SWEPT_DIMENSIONS = 3
 
+Found = TypeVar("Found")
 Mask = Callable[[Host, Host | None], Host]
 """Which points, given their normals on a boundary, belong to a region."""
 
@@ -35,6 +38,8 @@ class Section:
     surfaces: Surfaces
     window: Window
     mask: Mask | None = None
+    known: dict[object, Any] = field(default_factory=dict, compare=False)
+    """What has been found already; its arrays must not be changed."""
 
     @property
     def lower(self) -> Host:
@@ -46,8 +51,24 @@ class Section:
         """The upper corner of the window."""
         return self.window.upper
 
+    def remembered(self, key: object, find: Callable[[], Found]) -> Found:
+        """What a function finds, which is called once for each key."""
+        if key not in self.known:
+            self.known[key] = find()
+        return cast(Found, self.known[key])
+
+    def _placed(self, kind: str, placement: Placement, place: Callable[[], Sample]) -> Sample:
+        """Only collocation nodes are few, and the same each time."""
+        is_kept = (
+            isinstance(placement, Collocation) and self.solid.dimension < MOST_SWEPT_DIMENSIONS
+        )
+        return self.remembered((kind, placement), place) if is_kept else place()
+
     def volume(self, placement: Placement) -> Sample:
         """Nodes inside."""
+        return self._placed("volume", placement, lambda: self._volume(placement))
+
+    def _volume(self, placement: Placement) -> Sample:
         if self.solid.dimension > MOST_SWEPT_DIMENSIONS:
             sample = Sample(*self.solid.scatter(placement.cloud))
             return sample.take(self._holds(sample.points) & self.window.holds(sample.points))
@@ -69,8 +90,7 @@ class Section:
     def corners(self, axis: int) -> Host:
         """The positions along an axis, between the walls, of corners and faces in or on it."""
         order = sorted(self._free_axes(), key=lambda other: other != axis)
-        touching = self._meeting(self.lower - self.solid.gap, self.upper + self.solid.gap)
-        planes = [s for s in touching if isinstance(s, Plane)]
+        planes = [s for s in self._touching if isinstance(s, Plane)]
         sweep = _Sweep(self, planes, order, lambda points: np.ones(len(points), bool))
         return sweep.panels(self.lower[None], 0, MIDPOINTS, prune=False)[1][1:]
 
@@ -80,8 +100,16 @@ class Section:
 
     def cutters(self) -> list[Surface]:
         """The surfaces that may pass through the window."""
+        return self._cutters
+
+    @cached_property
+    def _cutters(self) -> list[Surface]:
         inset = np.where(self.upper > self.lower, 1.0, -1.0) * self.solid.gap
         return self._meeting(self.lower + inset, self.upper - inset)
+
+    @cached_property
+    def _touching(self) -> list[Surface]:
+        return self._meeting(self.lower - self.solid.gap, self.upper + self.solid.gap)
 
     def _meeting(self, lower: Host, upper: Host) -> list[Surface]:
         """A plane that bounds the window does so beyond the face that it came from."""
@@ -92,6 +120,11 @@ class Section:
 
     def boundary(self, placement: Placement, only: Callable[[Surface], bool]) -> Sample:
         """Nodes on the boundary, with outward normals, on the faces that ``only`` accepts."""
+        return self._placed("boundary", placement, lambda: self._boundary(placement, only))
+
+    def _boundary(self, placement: Placement, only: Callable[[Surface], bool]) -> Sample:
+        if not self._touching:
+            return concatenate([], self.solid.dimension)
         gap, d = self.solid.gap, self.solid.dimension
         faces = [
             s for s in self.solid.surfaces.meeting(self.lower - gap, self.upper + gap) if only(s)
@@ -120,7 +153,7 @@ class Section:
             isinstance(s, Plane)
             and s.axis is not None
             and min(abs(s.point[s.axis] - end[s.axis]) for end in (self.lower, self.upper)) <= gap
-            for s in self._meeting(self.lower - gap, self.upper + gap)
+            for s in self._touching
         )
 
     def _walls(self, faces: Sequence[Surface], placement: Placement) -> Sample:
@@ -234,7 +267,12 @@ class _Sweep:
                 lines, points = self.pierce(points)
                 return origins[lines], points, weights[lines]
             prune = isinstance(placement, Collocation)
-            lines, starts, stops = self.panels(points, level, placement, prune)
+            find = partial(self.panels, points, level, placement, prune)
+            if level or placement is MIDPOINTS:
+                lines, starts, stops = find()
+            else:
+                key = self.keep.__name__, self.on, tuple(self.order), prune, placement.exact
+                lines, starts, stops = self.section.remembered(key, find)
             lengths = stops - starts
             rounded = curved and not last and placement is not MIDPOINTS
             panel, position, weight = placement.fractions(axis, lines, lengths, rounded)

@@ -16,6 +16,7 @@ from rfsolve.symbolic.program import Program, by_axis
 # Each abs, maximum or where can double the smooth branches of a level function.
 _MOST_BRANCHES = 256
 _KINKS = (np.maximum, np.minimum)
+_SWITCHES = frozenset({*nodes.COMPARISONS, *_KINKS, np.absolute})
 
 
 def switch_levels(roots: Iterable[Node]) -> list[Node]:
@@ -29,6 +30,15 @@ def switch_levels(roots: Iterable[Node]) -> list[Node]:
         elif isinstance(node.op, HostFunction):
             levels.extend(node.args[0] - kink for kink in node.op.breaks)
     return [n for n in dict.fromkeys(levels) if not n.traits & (UNKNOWN | NORMAL | COMPLEX)]
+
+
+def has_switch(graph: Node) -> bool:
+    """Whether a graph may jump or kink anywhere."""
+    operations = {node.op for node in nodes.walk([graph])}
+    return any(
+        op in _SWITCHES or isinstance(op, HostFunction) or hasattr(op, "surfaces")
+        for op in operations
+    )
 
 
 def switch_surfaces(roots: Iterable[Node], lower: Host, upper: Host) -> list[Surface]:

@@ -5,6 +5,7 @@ and smooth functions need many of them.
 """
 
 from collections.abc import Sequence
+from functools import lru_cache
 
 import numpy as np
 
@@ -39,7 +40,7 @@ def draw_features(
         return Features("sin", np.zeros((1, 0)), np.array([np.pi / 2]), backend)
     if activation == "sin":
         # A generic order keeps the rows of an unpivoted QR graded, which the tree solver needs.
-        indices = rng.permutation(_lattice(degrees))
+        indices = rng.permutation(_lattice(tuple(degrees)))
         frequencies = [_frequencies(p, floor) * rng.uniform(0.97, 1.03) for p in degrees]
         return LatticeFeatures(frequencies, indices, backend)
     count = feature_count(degrees)
@@ -50,12 +51,12 @@ def draw_features(
 
 def feature_count(degrees: Sequence[int]) -> int:
     """How many features ``draw_features`` gives."""
-    return 2 * len(_lattice(degrees)) if len(degrees) else 1
+    return 2 * len(_lattice(tuple(degrees))) if len(degrees) else 1
 
 
 def node_counts(activation: str, degrees: Sequence[int], spare: bool) -> list[int]:
     """Collocation nodes along each axis that leave no combination of the features unseen."""
-    extra = 1 + spare * (2 if len(degrees) < 3 else 1)
+    extra = 1 + spare * max(3 - len(degrees), 0)
     # Random directions span total degrees, which reach further along an axis than a lattice does.
     return [p + extra + (p // 4 if activation != "sin" else 0) for p in degrees]
 
@@ -92,7 +93,8 @@ def _slope(count: int, dimension: int) -> float:
     return float({1: 0.027, 2: 0.04, 3: 0.037}.get(dimension, 0.03) * count ** (1 / dimension))
 
 
-def _lattice(degrees: Sequence[int]) -> Host:
+@lru_cache(maxsize=1024)
+def _lattice(degrees: tuple[int, ...]) -> Host:
     """The integer points of an ellipsoid, one of each pair ±j."""
     ranks = np.array(degrees) // 2
     points = np.indices(tuple(2 * ranks + 1)).reshape(len(ranks), -1).T - ranks

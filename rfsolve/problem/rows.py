@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Sequence
 from functools import cached_property
 
@@ -30,6 +31,14 @@ class Relation:
 
     def __repr__(self) -> str:
         return self.label
+
+    def moved(self, region: Region, residual: Node) -> Relation:
+        """The relation on another region. If its residual stays, so does all derived from that."""
+        if residual is not self.residual:
+            return Relation(region, residual, self.label, self.weight)
+        twin = copy.copy(self)
+        twin.region, twin.program, twin.is_linear = region, self.program, self.is_linear
+        return twin
 
     @cached_property
     def factors(self) -> list[Node]:

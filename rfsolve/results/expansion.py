@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -112,8 +112,6 @@ class Piece:
     bases: Mapping[Symbol, Basis]
     coefficients: Mapping[Symbol, Array]
     offsets: Mapping[Symbol, float]
-    is_singular: bool = False
-    """Whether the solver found a corner singular: a hint for solves that start from this one."""
 
     def tables(self, points: Host) -> dict[Basis, Table]:
         """Each distinct basis at the points."""
@@ -134,6 +132,8 @@ class Expansion:
 
     def __init__(self, tree: Tree[Piece], until: float | None = None) -> None:
         self.tree, self.until = tree, until
+        self.plan: Any = None
+        """The solver's own cells, from which a solve of a like problem can start. It is not saved."""
 
     def jets(self, wanted: Sequence[Jet], points: Host, inner: Host | None = None) -> Host:
         """Derivatives at ``(n, d)`` points, as ``(jets, n)``."""
@@ -153,7 +153,7 @@ class Expansion:
         def multiple(piece: Piece) -> Piece:
             coefficients = {symbol: factor * c for symbol, c in piece.coefficients.items()}
             offsets = {symbol: factor * offset for symbol, offset in piece.offsets.items()}
-            return Piece(piece.window, piece.bases, coefficients, offsets, piece.is_singular)
+            return Piece(piece.window, piece.bases, coefficients, offsets)
 
         return Expansion(map_leaves(self.tree, multiple), self.until)
 

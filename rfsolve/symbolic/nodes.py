@@ -9,7 +9,7 @@ from __future__ import annotations
 import os
 import threading
 import weakref
-from collections.abc import Callable, Container, Iterable, Mapping
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeAlias
 
@@ -246,19 +246,31 @@ def _simplify(op: Any, args: tuple[Node, ...]) -> Node | None:
     return None
 
 
+class Lacking(NamedTuple):
+    """The nodes with no trace of a trait, which a walk in search of it need not enter."""
+
+    trait: int
+
+    def __contains__(self, node: Any) -> bool:
+        return not node.traits & self.trait
+
+
 def walk(roots: Iterable[Node], known: Container[Node] = ()) -> list[Node]:
     """Every node beneath the roots, arguments first, without entering ``known`` ones."""
     order: list[Node] = []
     seen: set[Node] = set()
-    stack = [(root, False) for root in roots][::-1]
+    stack: list[tuple[Any, Iterator[Node]]] = [(None, iter(roots))]
     while stack:
-        node, expanded = stack.pop()
-        if expanded:
-            order.append(node)
-        elif node not in seen and node not in known:
-            seen.add(node)
-            stack.append((node, True))
-            stack.extend((arg, False) for arg in reversed(node.args))
+        for node in stack[-1][1]:
+            if node not in seen and node not in known:
+                seen.add(node)
+                if node.args:
+                    stack.append((node, iter(node.args)))
+                    break
+                order.append(node)
+        else:
+            order.append(stack.pop()[0])
+    order.pop()
     return order
 
 
@@ -274,7 +286,7 @@ def substitute(roots: Iterable[Node], replacements: Mapping[Node, Node]) -> list
 
 def fixed_tests(roots: Iterable[Node]) -> list[Node]:
     """The conditions of ``where`` that depend on the position and on no unknown or normal."""
-    tests = (node.args[0] for node in walk(roots) if node.op is np.where)
+    tests = (node.args[0] for node in walk(roots, Lacking(PIECEWISE)) if node.op is np.where)
     return [
         t for t in dict.fromkeys(tests) if t.axes - {TIME} and not t.traits & (UNKNOWN | NORMAL)
     ]
@@ -282,4 +294,4 @@ def fixed_tests(roots: Iterable[Node]) -> list[Node]:
 
 def unknown_jets(roots: Iterable[Node]) -> list[Node]:
     """The values and derivatives of unknowns that the roots use, in order of appearance."""
-    return [node for node in walk(roots) if node.op == "jet" and node.traits & UNKNOWN]
+    return [node for node in walk(roots, Lacking(UNKNOWN)) if node.op == "jet"]

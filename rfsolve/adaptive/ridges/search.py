@@ -111,8 +111,7 @@ class _Rounds:
     def _confirm(self, coarse: Fit, fine: Fit) -> tuple[float, Answer | None]:
         """The error by the two solves and by many fresh points, and the answer if it will do."""
         setup, system, products = self._setup, fine.system, fine.step.expansion
-        values = system.values(coarse.step.expansion)
-        checked = Checked(coarse, fine, fine.step.jets[: len(values)] - values)
+        checked = Checked.between(coarse, fine)
         if not checked.confirms(self._tol):
             return checked.error, None
         error = max(checked.error, _estimate(fine, defects(setup, products, setup.audit()))[0])
@@ -123,7 +122,7 @@ class _Rounds:
         require_consistent(fine, self._tol)
         sines = plain(products, setup.extent.axes)
         points = setup.samples(_ROUNDING_POINTS)[setup.interior].points
-        wanted = system.plan.jets[: len(values)]
+        wanted = system.plan.jets[: len(setup.symbols)]
         rounding = sines.jets(wanted, points) - products.jets(wanted, points)
         error += (system.norms(rounding, np.full(len(points), 1 / len(points))) / fine.sizes).max()
         if error > self._tol:
