@@ -152,7 +152,8 @@ class Element:
         if squares is not None:
             self.weights /= np.sqrt(np.where(is_unit & (squares > 0), squares, 1.0))
         blocks = self._row_blocks(factors * self.weights, is_unit if squares is None else None)
-        self._qr = DampedQR(blocks, self.size, DAMPING, backend)
+        order = self.slab.setup.rng.permutation(self.size) if len(self.bases) > 1 else None
+        self._qr = DampedQR(blocks, self.size, DAMPING, backend, order)
         self.slab.setup.budget.hold(self._qr, self.entries)
 
     def _row_sizes(self) -> tuple[Host, Host]:

@@ -321,7 +321,7 @@ class System:
     def softest_mode(self, field: int) -> Expansion:
         """The functions that move a field most for the least residual."""
         column = slice(field * PROBES, field * PROBES + 1)
-        moves = [b.displacement(self._adjoint[b][:, column]) for b in self._blocks]
+        moves = [b.qr.displacement(self._adjoint[b][:, column]) for b in self._blocks]
         return self.expansion(moves, {})
 
     def expansion(self, columns: list[Array], offsets: dict[Symbol, float]) -> Expansion:

@@ -47,11 +47,7 @@ class Block(Front):
     def __init__(self, qr: DampedQR, links: Sequence[Link], coupling: Array) -> None:
         self.backend, self.qr, self.coupling = qr.backend, qr, coupling
         self.open = dict.fromkeys(links, 1)
-        self.reach = self.backend.solve_upper(qr.triangle, coupling, transpose=True).T
-
-    def displacement(self, move: Array) -> Array:
-        """The change of coefficients ``R⁻¹ z``."""
-        return self.backend.solve_upper(self.qr.triangle, move)
+        self.reach = qr.reach(coupling)
 
 
 class Merge(Front):
@@ -206,7 +202,7 @@ class Elimination:
             settled[merge], residuals[merge] = merge.settle(below, link_targets)
         at_rest = self._backend.zeros(self.merges[-1].reach.shape[1], targets[0].shape[1])
         motion = self._descend(at_rest, settled)
-        return [c + block.displacement(motion[block]) for block, c in alone.items()], motion
+        return [c + block.qr.displacement(motion[block]) for block, c in alone.items()], motion
 
     def influence(self) -> Motion:
         """How much each block's rows and each link move the observing link: the adjoint solve."""
