@@ -19,6 +19,8 @@ from rfsolve.geometry.partition import Split, Tree, Wall, Window, chain, map_lea
 _TIME_AIM, _MERGE_AIM = 0.8, 0.8
 # A slab is at most so many times longer than the last, and at least this fraction of it.
 _MOST_STRETCH, _LEAST_STRETCH = 3.0, 0.7
+# The most that noise counts for in the degree of time.
+_NOISY_DEGREE = 8
 
 
 class _Need(NamedTuple):
@@ -33,12 +35,13 @@ def for_next_slab(fit: Fit, goal: float) -> tuple[Mesh, float]:
     """The mesh that this slab really needed, and by what factor the next may be longer."""
     limits, errors = fit.system.setup.limits, fit.indicators
     gains = np.maximum(errors * 4 * np.sqrt(len(errors)) / goal, 1e-8)
-    needs = {
-        e.cell: _Need(
-            e.cell.window, measure_decay(fit, i).degrees_for(gain) + 1, e.cell.is_singular
-        )
-        for i, (e, gain) in enumerate(zip(fit.system.elements, gains, strict=True))
-    }
+    needs = {}
+    for number, (element, gain) in enumerate(zip(fit.system.elements, gains, strict=True)):
+        decay, cell = measure_decay(fit, number), element.cell
+        needs[cell] = _Need(cell.window, decay.degrees_for(gain) + 1, cell.is_singular)
+        if gain < 1 and decay.is_slow[0]:
+            # A level spectrum in an accurate cell is the last slab's error dying away.
+            needs[cell].degrees[0] = min(needs[cell].degrees[0], _NOISY_DEGREE)
     in_time = max(need.degrees[0] for need in needs.values())
     stretch = float(
         np.clip((_TIME_AIM * limits.most / in_time) ** 1.5, _LEAST_STRETCH, _MOST_STRETCH)
