@@ -34,6 +34,7 @@ class Rotation(Protocol):
 class Backend:
     """Any array API namespace on one device, using only the standard."""
 
+    is_accelerator = False
     cache_entries = 1 << 40
     """How many numbers an elementwise pass should work on at once."""
 
@@ -105,6 +106,8 @@ class _ExplicitRotation:
 
 
 class _CuPyBackend(Backend):
+    is_accelerator = True
+
     def __init__(self) -> None:
         try:
             import cupy

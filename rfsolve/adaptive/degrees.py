@@ -1,6 +1,6 @@
 """The degrees that cells may have."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -38,11 +38,19 @@ _LIMITS = {
     3: Limits(4, 8, 24, 3000, 28, True),
     4: Limits(4, 6, 12, 3000, 14, True),
 }
+# A GPU takes about as long for a small cell as for one of thousands of features, so it gets fewer,
+# larger ones. These are chosen for accuracy alone: they have not been timed on one.
+_ACCELERATED: dict[int, dict[str, Any]] = {
+    2: {"first": 16, "most": 36, "features": 1200, "most_alone": 48},
+    3: {"most": 28, "features": 6000, "most_alone": 32},
+}
 
 
-def degree_limits(axes: int, activation: str, tol: float) -> Limits:
+def degree_limits(axes: int, activation: str, tol: float, is_accelerated: bool) -> Limits:
     """The limits for a problem."""
     limits = _LIMITS[min(axes, len(_LIMITS))]
+    if is_accelerated:
+        limits = limits._replace(**_ACCELERATED.get(axes, {}))
     if activation == "sin" or axes > 2:
         return limits
     # Few random ridges fit even a straight line only to a few digits, however small the cell.

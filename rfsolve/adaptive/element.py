@@ -49,6 +49,8 @@ class Element:
         """The norm of its rows."""
         self._collocate()
         self.weights = np.ones(len(self.row_points))
+        self.latest: tuple[Piece, Host] | None = None
+        """The last piece that was evaluated here, and its jets."""
         self.release()
 
     def release(self) -> None:
@@ -187,7 +189,7 @@ class Element:
             rows = slice(block * count // blocks, (block + 1) * count // blocks)
             matrix = self._rows(factors, rows)
             if unscaled is not None:
-                norms = np.sqrt(backend.to_host(backend.xp.vecdot(matrix, matrix, axis=0)))
+                norms = np.sqrt(backend.to_host(backend.xp.vecdot(matrix, matrix, axis=-2)))
                 ratios = np.where(unscaled[rows] & (norms > 0), self.weights[rows] / norms, 1.0)
                 matrix *= backend.asarray(ratios)
                 self.weights[rows] *= ratios

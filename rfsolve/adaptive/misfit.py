@@ -7,8 +7,8 @@ from functools import cached_property
 
 import numpy as np
 
+from rfsolve.adaptive.layout import Linearisation
 from rfsolve.adaptive.newton import Fit, is_finite, norm
-from rfsolve.adaptive.system import Linearisation
 from rfsolve.arrays import Host
 
 _SHORTEST_STEP = 1e-4

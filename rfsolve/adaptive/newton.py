@@ -8,7 +8,8 @@ from functools import cached_property
 import numpy as np
 
 from rfsolve.adaptive.budget import Stuck
-from rfsolve.adaptive.system import Linearisation, Step, System
+from rfsolve.adaptive.layout import Linearisation
+from rfsolve.adaptive.system import Step, System
 from rfsolve.arrays import EPSILON, Host
 from rfsolve.geometry.partition import leaves
 from rfsolve.problem.rows import describe_point

@@ -77,10 +77,9 @@ def _weights(system: System, factors: Host) -> Host:
     rates = dict(zip(axes, _WAVENUMBER / (window.upper - window.lower), strict=True))
     magnitudes = [np.prod([rates[axis] for axis in jet.axes]) for jet in system.plan.jets]
     norms = np.abs(factors) * np.array(magnitudes)[:, None]
-    owners = [jet.symbol.owner for jet in system.plan.jets]
     weights = np.zeros((len(system.relations), len(system.setup.fields)))
     for field, unknown in enumerate(system.setup.problem.unknowns):
-        rows = norms[[owner is unknown for owner in owners]].sum(axis=0)
+        rows = norms[[jet.symbol in unknown.symbols for jet in system.plan.jets]].sum(axis=0)
         np.maximum.at(weights[:, field], system.row_relations, np.nan_to_num(rows))
     return weights
 

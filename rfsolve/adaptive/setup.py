@@ -49,7 +49,7 @@ class Setup:
         self.problem, self.backend, self.activation = problem, backend, activation
         self.extent, self.symbols = problem.domain.extent, problem.symbols
         self.rng = np.random.default_rng(seed)
-        self.limits = degree_limits(len(self.extent.axes), activation, tol)
+        self.limits = degree_limits(len(self.extent.axes), activation, tol, backend.is_accelerator)
         self.steps = 0
         self.budget, self.tol = budget, tol
         self._features: dict[tuple[int, ...], Features] = {}

@@ -117,8 +117,7 @@ def _envelopes(fit: Fit, number: int) -> tuple[list[Host], Host]:
     ]
     points = np.concatenate([line.reshape(-1, len(degrees)) for line in lines])
     plan = JetPlan(system.plan.jets[: len(setup.symbols)])
-    piece = fit.pieces[number]
-    values = piece.jets(plan, piece.tables(points), len(points))
+    values = fit.pieces[number].jets(plan, points)
     values -= values.mean(axis=1, keepdims=True)
     for members, size in zip(setup.fields, fit.sizes, strict=True):
         values[members] /= size

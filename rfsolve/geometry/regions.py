@@ -148,6 +148,10 @@ class Patch:
     def _program(self) -> Program:
         return Program([self.mask])
 
+    def passes(self, points: Host, normals: Host | None, has_time: bool) -> Host:
+        """Which points pass the mask."""
+        return _passes(self._program, has_time, points, normals)
+
     def section(self, window: Window) -> Section:
         """The spatial part of the patch within a window."""
         space = window.space(self.extent.has_time)
@@ -194,7 +198,7 @@ class Patch:
         if sample.points.shape[1] < len(lower):
             sample = self._over_time(sample, placement, lower[0], upper[0])
         if len(sample.weights) and (TIME in self.mask.axes or self.points is not None):
-            return sample.take(_passes(self._program, timed, sample.points, sample.normals))
+            return sample.take(self.passes(sample.points, sample.normals, timed))
         return sample
 
     def interface(self, surface: Surface, placement: Placement, window: Window) -> Sample:

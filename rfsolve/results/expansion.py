@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -98,6 +98,8 @@ class JetPlan:
         for row, jet in enumerate(jets):
             rows.setdefault(jet.symbol, []).append(row)
         self.groups = [(s, own, tuple(jets[i].axes for i in own)) for s, own in rows.items()]
+        self.places = np.argsort([row for own in rows.values() for row in own])
+        """Where each jet comes when they are taken group by group."""
 
     def offsets(self, offsets: Mapping[Symbol, float]) -> Host:
         """What constants added to the symbols add to the jets, as a column."""
@@ -117,14 +119,29 @@ class Piece:
         """Each distinct basis at the points."""
         return {basis: basis.at(points) for basis in set(self.bases.values())}
 
-    def jets(self, plan: JetPlan, tables: Mapping[Basis, Table], count: int) -> Host:
-        """The planned derivatives at the tables' points."""
-        values = np.empty((len(plan.jets), count))
-        for symbol, rows, derivatives in plan.groups:
-            basis = self.bases[symbol]
-            values[rows] = basis.values(tables[basis], derivatives, self.coefficients[symbol])
-        values += plan.offsets(self.offsets)
-        return values
+    def jets(self, plan: JetPlan, points: Host) -> Host:
+        """The planned derivatives at some points."""
+        return evaluate(plan, [(self, self.tables(points))])
+
+
+def evaluate(plan: JetPlan, parts: Iterable[tuple[Piece, Mapping[Basis, Table]]]) -> Host:
+    """The jets of pieces at the points of their tables, side by side, in one fetch from a device."""
+    blocks, stretches, offsets = [], [], []
+    for piece, tables in parts:
+        found, factors = [], []
+        for symbol, _, derivatives in plan.groups:
+            basis = piece.bases[symbol]
+            own, stretch = basis.terms(derivatives)
+            found.append(tables[basis].values(own, piece.coefficients[symbol]))
+            factors.append(stretch)
+        backend = basis.features.backend
+        blocks.append(backend.xp.concat(found, axis=0) if len(found) > 1 else found[0])
+        stretches.append(np.concatenate(factors))
+        offsets.append(plan.offsets(piece.offsets))
+    counts = [block.shape[1] for block in blocks]
+    grouped = backend.to_host(backend.xp.concat(blocks, axis=1))
+    grouped *= np.hstack(stretches).repeat(counts, axis=1)
+    return np.asarray(grouped[plan.places] + np.hstack(offsets).repeat(counts, axis=1))
 
 
 class Expansion:
@@ -138,11 +155,13 @@ class Expansion:
     def jets(self, wanted: Sequence[Jet], points: Host, inner: Host | None = None) -> Host:
         """Derivatives at ``(n, d)`` points, as ``(jets, n)``."""
         plan, values = JetPlan(wanted), np.empty((len(wanted), len(points)))
+        blocks = []
         for piece, index in locate(self.tree, points if inner is None else inner):
             step = max(256, _BLOCK_ENTRIES // max(b.features.size for b in piece.bases.values()))
-            for start in range(0, len(index), step):
-                block = index[start : start + step]
-                values[:, block] = piece.jets(plan, piece.tables(points[block]), len(block))
+            blocks += ((piece, index[start : start + step]) for start in range(0, len(index), step))
+        if blocks and wanted:
+            parts = ((piece, piece.tables(points[block])) for piece, block in blocks)
+            values[:, np.concatenate([block for _, block in blocks])] = evaluate(plan, parts)
         if self.until is not None:
             values[:, points[:, 0] > self.until] = np.nan
         return values
