@@ -204,8 +204,8 @@ class _NumPyBackend(Backend):
 
 
 def _panel(columns: int) -> int:
-    """LAPACK's block size: the fastest measured grows from 16 to 32 with the columns."""
-    return min(columns, 16 if columns < 300 else 32)
+    """LAPACK's block size: the fastest measured grows from 16 to 48 with the columns."""
+    return min(columns, 16 if columns < 300 else 32 if columns < 1200 else 48)
 
 
 class _Reflectors:

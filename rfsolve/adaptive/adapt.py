@@ -11,7 +11,7 @@ from rfsolve.adaptive.check import Checked, check, check_from_below
 from rfsolve.adaptive.diagnosis import require_consistent, require_determined
 from rfsolve.adaptive.mesh import Mesh
 from rfsolve.adaptive.narrow import missed_by
-from rfsolve.adaptive.newton import Fit, converge
+from rfsolve.adaptive.newton import Fit, converge, norm
 from rfsolve.adaptive.refine import can_climb, is_richer, refined
 from rfsolve.adaptive.scaling import rescale
 from rfsolve.adaptive.spectrum import measure_decay
@@ -149,7 +149,7 @@ class Adapter:
                 earlier, mesh = None, progress.restart()
                 fit = self._fit(System(fit.system.slab, mesh), fit.step.expansion, tol)
             progress.note(fit)
-            if np.linalg.norm(fit.urgencies) <= self._aim(fit, tol):
+            if norm(fit.urgencies) <= self._aim(fit, tol):
                 break
             # Where a solve costs much more than a round's other work, aim to make the next the last.
             is_dear = len(fit.system.elements) == 1 or fit.system.setup.limits.is_costly
@@ -172,7 +172,7 @@ class Adapter:
     def _refine(self, fit: Fit, start: Functions, tol: float, at_once: bool = False) -> Fit:
         mesh = refined(fit, tol / _WELL_PAST) if at_once else None
         if mesh is None or sum(1 for _ in leaves(mesh)) > len(fit.system.elements):
-            mesh = refined(fit, min(self._aim(fit, tol), np.linalg.norm(fit.urgencies)) / 2)
+            mesh = refined(fit, min(self._aim(fit, tol), norm(fit.urgencies)) / 2)
         return self._fit(System(fit.system.slab, mesh, fit.system), start, tol)
 
     def converge(self, system: System, start: Functions, tol: float, final: bool = False) -> Fit:

@@ -251,7 +251,7 @@ class Element:
     def _fill(
         self, out: Array, plan: JetPlan, factors: Host, tables: Mapping[Basis, Table], points: slice
     ) -> None:
-        used, start = factors.any(axis=1).tolist(), 0
+        used, start = np.asarray(factors.any(axis=1)).tolist(), 0
         own = {symbol: [row for row in rows if used[row]] for symbol, rows, _ in plan.groups}
         for (symbol, basis), scale in zip(
             self.bases.items(), self.slab.scales.tolist(), strict=True

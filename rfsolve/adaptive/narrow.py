@@ -8,6 +8,7 @@ import numpy as np
 
 from rfsolve.adaptive.newton import Fit
 from rfsolve.adaptive.setup import Slab
+from rfsolve.arrays import Host
 from rfsolve.geometry.partition import Window
 from rfsolve.geometry.placement import Collocation, Random, Sample, concatenate
 from rfsolve.geometry.regions import Region

@@ -108,8 +108,10 @@ class Fit:
         """The indicators, with those at such corners raised to count as the check will count them."""
         if not self.is_cornered:
             return self.indicators
-        singular = [element.cell.is_singular for element in self.system.elements]
-        return np.maximum(self.indicators, singular * self.corner_errors / _CORNER_SHARE)
+        singular = np.array([element.cell.is_singular for element in self.system.elements])
+        return np.asarray(
+            np.maximum(self.indicators, singular * self.corner_errors / _CORNER_SHARE)
+        )
 
     def residuals_in(self, number: int) -> tuple[Host, Host]:
         """The points and squared residuals of a cell's rows and of its faces'."""

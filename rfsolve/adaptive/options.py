@@ -39,7 +39,8 @@ def configure(
         _limit(max_time, "max_time", DEFAULT_MAX_TIME),
         _limit(max_memory, "max_memory", DEFAULT_MAX_MEMORY),
     )
-    kind, solid = Setup, problem.domain.extent.solid
+    kind: type[Setup] = Setup
+    solid = problem.domain.extent.solid
     if solid and solid.dimension > MOST_SWEPT_DIMENSIONS:
         from rfsolve.adaptive.ridges.setup import RidgeSetup
 

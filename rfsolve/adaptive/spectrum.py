@@ -47,7 +47,9 @@ class Decay(NamedTuple):
     def is_below(self, level: float) -> bool:
         """Whether half of the degrees already bring the coefficients down to a relative level."""
         pairs = zip(self.envelopes, self.degrees, strict=True)
-        return max(e[p // 2 + 1] for e, p in pairs) < level * max(e[1] for e in self.envelopes)
+        return bool(
+            max(e[p // 2 + 1] for e, p in pairs) < level * max(e[1] for e in self.envelopes)
+        )
 
     def degrees_for(self, gain: float) -> Host:
         """The degrees that would divide the cell's error by ``gain``, which may be below 1."""

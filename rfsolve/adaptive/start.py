@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from rfsolve.adaptive.mesh import Cell, Mesh
-from rfsolve.adaptive.newton import converge, norm
+from rfsolve.adaptive.newton import Fit, converge, norm
 from rfsolve.adaptive.refine import refined
 from rfsolve.adaptive.setup import Setup, Slab
 from rfsolve.adaptive.system import System

@@ -38,9 +38,8 @@ class DampedQR:
         order: Host | None = None,
     ) -> None:
         self.backend, self.size = backend, size
-        self._order, self._places = (
-            (None, None) if order is None else map(backend.asarray, (order, order.argsort()))
-        )
+        self._order = None if order is None else backend.asarray(order)
+        self._places = None if order is None else backend.asarray(order.argsort())
         self.triangle = _damping(backend, size, damping)
         self._rotations: list[tuple[Rotation, int]] = []
         for block in blocks:

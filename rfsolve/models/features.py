@@ -178,7 +178,8 @@ class LatticeFeatures(Features):
 
 class _LatticeTable:
     def __init__(self, features: LatticeFeatures, points: Host) -> None:
-        self._features, self._factors = features, []
+        self._features = features
+        self._factors: list[Array] = []
         backend, xp = features.backend, features.backend.xp
         for spectrum, column in zip(features.spectra, points.T, strict=True):
             # Collocation points share few positions along each axis.

@@ -83,11 +83,6 @@ class Basis:
             return None
         return np.asarray(np.einsum("in,ij,jn->n", factors, gram * stretch * stretch.T, factors))
 
-    def values(self, table: Table, derivatives: tuple[Axes, ...], coefficients: Array) -> Host:
-        """The derivatives of a combination of the features, as terms by points."""
-        own, stretch = self.terms(derivatives)
-        return self.features.backend.to_host(table.values(own, coefficients)) * stretch
-
 
 class JetPlan:
     """Some jets, grouped by symbol so that each symbol's are computed together."""
@@ -155,7 +150,7 @@ class Expansion:
     def jets(self, wanted: Sequence[Jet], points: Host, inner: Host | None = None) -> Host:
         """Derivatives at ``(n, d)`` points, as ``(jets, n)``."""
         plan, values = JetPlan(wanted), np.empty((len(wanted), len(points)))
-        blocks = []
+        blocks: list[tuple[Piece, Host]] = []
         for piece, index in locate(self.tree, points if inner is None else inner):
             step = max(256, _BLOCK_ENTRIES // max(b.features.size for b in piece.bases.values()))
             blocks += ((piece, index[start : start + step]) for start in range(0, len(index), step))

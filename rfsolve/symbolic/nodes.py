@@ -246,7 +246,8 @@ def _simplify(op: Any, args: tuple[Node, ...]) -> Node | None:
     return None
 
 
-class Lacking(NamedTuple):
+@dataclass(frozen=True)
+class Lacking:
     """The nodes with no trace of a trait, which a walk in search of it need not enter."""
 
     trait: int
