@@ -20,6 +20,8 @@ from rfsolve.geometry.solids import Solid, sphere_directions
 from rfsolve.geometry.surfaces import LevelSet, Plane, Sphere, Surface, Surfaces
 
 MOST_SWEPT_DIMENSIONS = 3
+# A line meets a surface steeply if it is at least this well aligned as the best axis.
+_STEEP = 0.85
 
 Found = TypeVar("Found")
 Mask = Callable[[Host, Host | None], Host]
@@ -181,7 +183,10 @@ class Section:
         pieces = []
         for axis in _sweep_axes(surface):
             order = [*(other for other in range(d) if other != axis), axis]
-            pieces.append(_Sweep(self, near, order, within, surface).nodes(placement))
+            piece = _Sweep(self, near, order, within, surface).nodes(placement)
+            # Lines that graze a curved surface only repeat what the other axes' lines find.
+            slants = np.abs(surface.normals(piece.points))
+            pieces.append(piece.take(slants[:, axis] >= _STEEP * slants.max(axis=1, initial=0.0)))
         sample = concatenate(pieces, d)
         return sample._replace(normals=np.array(surface.normals(sample.points)))
 
