@@ -85,7 +85,7 @@ def _kernel_distance(before: Host, after: Host) -> float:
         return 0.0
     if len(before) > 2 * before.shape[1]:
         # Rotating the rows of both changes no norm, and leaves only as many as there are columns.
-        before, after = np.hsplit(NUMPY.qr(np.hstack([before, after]))[1], 2)
+        before, after = np.hsplit(np.triu(NUMPY.qr(np.hstack([before, after]))[1]), 2)
     _require_few(len(before))
     kernel = _products(before)
     gap, size = np.linalg.norm(_products(after) - kernel), np.linalg.norm(kernel)

@@ -44,6 +44,7 @@ class Curvature:
         self._basis: Rotation | None = None
         if 0 < count < size:
             self._basis, reduced = backend.qr(xp.concat([rows for _, rows in first], axis=0).T)
+            reduced = xp.triu(reduced)
             ends = itertools.accumulate(rows.shape[0] for _, rows in first)
             first = [
                 (sign, reduced[:, end - rows.shape[0] : end].T)
