@@ -1,5 +1,7 @@
 """Time, peak memory and true error of ``solve``."""
 
+from string import ascii_lowercase
+
 import numpy as np
 
 import rfsolve as rf
@@ -10,7 +12,8 @@ from .problems import ROWS, oscillator
 
 
 def _section(letter):
-    return [name for name in ROWS if name.startswith(letter)], BACKENDS
+    names = [name for name in ROWS if name.startswith(letter)]
+    return sorted(names, key=lambda name: int(name[1:].rstrip(ascii_lowercase))), BACKENDS
 
 
 class _Rows:
