@@ -1,11 +1,16 @@
-"""One large dense step beside the machine's matrix-product rate: ``python -m benchmarks.dense``."""
+"""One large dense step beside the machine's matrix-product rate.
 
+``python -m benchmarks.dense [degrees]`` prints it as a table.
+"""
+
+import sys
 import time
 
 import numpy as np
 
 from rfsolve.adaptive.mesh import Cell
 from rfsolve.adaptive.options import configure
+from rfsolve.adaptive.ridges.products import Products
 from rfsolve.adaptive.run import Run
 from rfsolve.adaptive.system import System
 from rfsolve.backend import get_backend
@@ -72,10 +77,36 @@ class DenseStep(Once):
     track_share_of_product_rate.unit = "%"
 
 
+class LaplacianRows:
+    """A Laplacian of 1,000 products at 1,000 points, which should be linear in the dimension."""
+
+    params, param_names = [10, 30, 100], ("dimension",)
+
+    def setup(self, dimension):
+        rng = np.random.default_rng(0)
+        self.points, frame = (
+            rng.uniform(-1, 1, (1000, dimension)),
+            np.full((1, dimension), dimension**-0.5),
+        )
+        every = [((i, p),) for i in range(dimension + 1) for p in (1, 2, 3)]
+        every += [
+            ((i, p), (dimension, q))
+            for q in range(1, 40)
+            for p in (1, 2, 3)
+            for i in range(dimension)
+        ]
+        self.features = Products(every[:1000], frame, self.points, get_backend("numpy"))
+        self.time_assemble(dimension)
+
+    def time_assemble(self, dimension):
+        laplacian = tuple((i, i) for i in range(dimension))
+        self.features.at(self.points).matrix(laplacian, np.ones((dimension, 1000)))
+
+
 if __name__ == "__main__":
     peak = product_rate(numpy := get_backend("numpy"))
     print(f"Matrix products run at {peak / 1e9:.0f} GFLOP/s.\n")
     print("| Rows | Features | Seconds | GFLOP/s | Share |\n" + "|---" * 5 + "|")
-    for degree in DEGREES:
+    for degree in map(int, sys.argv[1:] or DEGREES[:2]):
         rows, size, seconds, rate = step_rate(degree, numpy)
         print(f"| {rows} | {size} | {seconds:.3g} | {rate / 1e9:.0f} | {rate / peak:.0%} |")

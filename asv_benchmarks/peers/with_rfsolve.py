@@ -17,7 +17,9 @@ def solve(name, tol, seed):
 
 def _stated(problem):
     """From the same formulas as the peers get."""
-    space = rf.Ball((0, 0), 1) if problem.is_disk else rf.Box(problem.lower[-2:], problem.upper[-2:])
+    space = (
+        rf.Ball((0, 0), 1) if problem.is_disk else rf.Box(problem.lower[-2:], problem.upper[-2:])
+    )
     domain = rf.Time(0, 1) * space if problem.has_time else space
     u, given = rf.Field("u", domain), problem.exact(np, *domain.coords)
     operator = problem.react(u)[0] - rf.div((1 + problem.stiffening * u**2) * rf.grad(u))

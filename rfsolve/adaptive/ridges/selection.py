@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Sequence
-from typing import NamedTuple
 
 import numpy as np
 import scipy.linalg
@@ -14,11 +13,11 @@ from rfsolve.adaptive.ridges import growth, terms
 from rfsolve.adaptive.ridges.defects import Defect
 from rfsolve.adaptive.ridges.directions import GRADIENT_POINTS, standing_out
 from rfsolve.adaptive.ridges.setup import RidgeSetup
-from rfsolve.adaptive.ridges.tangents import WithTangents
 from rfsolve.adaptive.ridges.terms import Term
-from rfsolve.arrays import EPSILON, Host
+from rfsolve.adaptive.ridges.turning import Turning
+from rfsolve.arrays import EPSILON
 from rfsolve.models.features import Features
-from rfsolve.symbolic.nodes import Axes, Symbol
+from rfsolve.symbolic.nodes import Axes
 
 # Enough for every pair of 100 axes. A step then takes about 1e12 operations.
 MOST_TERMS = 6000
@@ -27,22 +26,14 @@ _MOST_DEGREE = 60
 _FEW_TERMS, _FEW_PER_AXIS = 300, 6
 # Likely terms are tried unscreened if they are no more than this many times the present ones.
 _LIKELY_ROOM = 4
+# The most products that are tried along axes that seem to interact.
+_MOST_SEEDS = 900
 # Terms along single axes in the first round, and their highest degree.
 _FIRST_SINGLES, _FIRST_SINGLE_DEGREE = 600, 8
 # After a poor round, the degree along each single direction rises by this even number.
 _LEAP = 6
 # The first total degree along learned directions and time, by their number; 4 for more.
 _FIRST_DEGREES = {1: 12, 2: 10, 3: 6}
-# A direction turns if that is this many times its noise, and by no more than this angle.
-_SIGNIFICANT_TURN, _GREATEST_TURN = 1.6, 0.3
-
-
-class _Profile(NamedTuple):
-    """The part of a symbol that varies along learned directions, in units of ``size``."""
-
-    symbol: Symbol
-    size: float
-    amplitudes: dict[Term, float]
 
 
 class Selection:
@@ -60,7 +51,7 @@ class Selection:
         """The significant terms of the last fit, and their relative amplitudes."""
         self._shared: set[Term] = set()
         """Terms along axes and ridges overlap, so some are insignificant singly, yet large."""
-        self._profile: _Profile | None = None
+        self._turning: Turning | None = None
         self.is_turning = False
         """Whether the features last adopted have tangents, which no answer may."""
 
@@ -77,14 +68,9 @@ class Selection:
         self._products = {axes: setup.products(used, self.frame, axes) for axes in every}
         features: dict[Axes, Features] = dict(self._products)
         leading = self._products[setup.extent.axes]
-        self.is_turning = turning and self._profile is not None
-        if turning and self._profile:
-            fixed = np.vstack([np.eye(self._size)[: self._first], self.frame])
-            self._across = np.linalg.svd(fixed)[2][len(fixed) :]
-            profile = setup.products(self._profile.amplitudes, self.frame)
-            amplitudes = np.array([self._profile.amplitudes[term] for term in profile.terms])
-            coefficients = setup.backend.asarray(amplitudes / profile.gains)
-            features[setup.extent.axes] = WithTangents(leading, profile, coefficients, self._across)
+        self.is_turning = turning and self._turning is not None
+        if turning and self._turning:
+            features[setup.extent.axes] = self._turning.features(leading)
         setup.adopt(features, leading)
 
     def _independent(self) -> set[Term]:
@@ -106,10 +92,9 @@ class Selection:
     def learn(self, fit: Fit, threshold: float) -> None:
         """Note which terms stand so many times above their noise, and turn the directions."""
         setup, found = self._setup, growth.coefficients_and_noise(fit)
-        if self.is_turning and self._profile:
-            count, size = self._products[setup.extent.axes].size, self._profile.size
-            self._turn(*(values[count:] / size for values in found[self._profile.symbol]))
-        self._live, self._shared, profiles = {}, set(), []
+        if self.is_turning and self._turning:
+            self.frame = self._turning.turned(*found[self._turning.symbol])
+        self._live, self._shared, turnings = {}, set(), []
         sizes = np.repeat(fit.sizes, [len(members) for members in setup.fields]).tolist()
         for symbol, size in zip(setup.symbols, sizes, strict=True):
             own = self._products[symbol.axes]
@@ -123,25 +108,11 @@ class Selection:
             pairs = zip(named, amplitudes.tolist(), strict=True)
             ridges = {term: value for term, value in pairs if term and term[-1][0] >= self._size}
             if ridges and symbol.axes == setup.extent.axes:
-                # Amplitudes that cancel may be huge, and tangents must not be.
-                scale = max(1.0, *map(abs, ridges.values()))
-                ridges = {term: value / scale for term, value in ridges.items()}
-                profiles.append(_Profile(symbol, size * scale, ridges))
-        self._profile = max(profiles, key=self._strength, default=None)
+                turnings.append(Turning(setup, self.frame, symbol, size, ridges))
+        self._turning = max(turnings, key=self._strength, default=None)
 
-    def _strength(self, profile: _Profile) -> float:
-        return sum(value**2 for term, value in profile.amplitudes.items() if term in self._live)
-
-    def _turn(self, turns: Host, noise: Host) -> None:
-        turns, noise = turns.reshape(len(self.frame), -1), noise.reshape(len(self.frame), -1)
-        angles, scatter = (np.linalg.norm(v, axis=1, keepdims=True) for v in (turns, noise))
-        limited = turns * np.minimum(1, _GREATEST_TURN / angles)
-        turned = (
-            self.frame + np.where(angles > _SIGNIFICANT_TURN * scatter, limited, 0) @ self._across
-        )
-        # The nearest orthonormal frame, so that each direction keeps its profile.
-        left, _, right = np.linalg.svd(turned[:, self._first :], full_matrices=False)
-        self.frame = np.pad(left @ right, [(0, 0), (self._first, 0)])
+    def _strength(self, turning: Turning) -> float:
+        return sum(value**2 for term, value in turning.amplitudes.items() if term in self._live)
 
     def look(self, defects: Sequence[Defect]) -> bool:
         """Add terms along whatever the residuals vary along; say whether any are new."""
@@ -152,10 +123,10 @@ class Selection:
             if not (found := standing_out(few, self.frame[:, self._first :], doubt)):
                 continue
             axes, oblique = [self._first + axis for axis in found.axes], found.oblique
-            self.terms |= (along_axes := terms.among(axes, _FEW_TERMS * 3))
+            self.terms |= (along_axes := terms.among(axes, _MOST_SEEDS))
             if len(oblique) and self._may_learn:
                 self.frame = np.vstack([self.frame, np.pad(oblique, [(0, 0), (self._first, 0)])])
-                self._profile, total = None, _FIRST_DEGREES.get(len(self._ridge), 4)
+                self._turning, total = None, _FIRST_DEGREES.get(len(self._ridge), 4)
                 # Products of axes that only stood in for the ridges would hide their turning.
                 self.terms = {t for t in self.terms if self._axes_in(t) < 2} | along_axes
                 self._base |= terms.dense(self._ridge, 2, 2)
