@@ -6,7 +6,7 @@ import numpy as np
 
 import rfsolve as rf
 
-from . import dimensions, random_problems
+from . import random_dimensions, random_problems
 from .common import BACKENDS, RANDOM_PROBLEMS, Once, backend_or_skip, row_or_skip
 from .problems import ROWS, oscillator
 
@@ -73,7 +73,7 @@ class RandomProblems(_Random):
 
 class RandomDimensions(_Random):
     def setup_cache(self):
-        return np.array([dimensions.attempt(1000 + k)[1] for k in range(RANDOM_PROBLEMS)])
+        return np.array([random_dimensions.attempt(1000 + k)[1] for k in range(RANDOM_PROBLEMS)])
 
 
 class TimeSpan(Once):
