@@ -6,7 +6,7 @@ import logging
 
 import numpy as np
 
-from rfsolve.adaptive.budget import Stuck
+from rfsolve.adaptive.budget import Stalled, Stuck
 from rfsolve.adaptive.check import Checked, check, check_from_below
 from rfsolve.adaptive.diagnosis import require_consistent, require_determined
 from rfsolve.adaptive.mesh import Mesh
@@ -31,12 +31,11 @@ _FIRST_TRUST, _TRUST_BOUNDS = 0.1, (0.01, 1e4)
 _WELL_PAST = 6.0
 # An error within this factor of the features' floor may be its doing, if half of the degrees
 # resolve the solution to the second figure.
-_ABOVE_FLOOR, _PLAIN = 1e6, 1e-5
+_ABOVE_FLOOR, _PLAIN, _FLOOR_STEP = 1e6, 1e-5, 1e-3
+# A function that the equations leave free shows a sensitivity of only about one over the floor. So
+# where the two multiply to this much, the floor drops to the second figure.
+_HIDING, _EXACT_FLOOR = 1e-3, 1e-12
 _ROUND_OFF = "round-off in float64 allows no more on this problem: loosen tol"
-
-
-class Stalled(Stuck):
-    """Rounds of refinement have not lowered the error."""
 
 
 class _Progress:
@@ -112,13 +111,18 @@ class Adapter:
         """Refine from a system and a starting function until the checked error is below ``tol``."""
         self.best, progress = None, _Progress(patience)
         fit = self._fit(system, start, tol)
+        is_suspect = False
         del system
         while True:
-            fit, checked = self._approach(fit, tol, progress, may_finish=True)
+            fit, checked = self._approach(fit, tol, progress, may_finish=not is_suspect)
             if not (checked and checked.confirms(tol)):
                 checked = self._check(fit, tol)
-            start = checked.fine.step.expansion
-            if self.is_source_free and missed_by(checked.fine):
+            start, setup = checked.fine.step.expansion, fit.system.setup
+            is_suspect |= checked.is_softening
+            require_determined(checked.fine, is_suspect=is_suspect)
+            if (is_suspect and setup.lower_floor(_EXACT_FLOOR)) or (
+                self.is_source_free and missed_by(checked.fine)
+            ):
                 progress = _Progress(patience)
                 fit = self._fit(System(fit.system.slab, fit.system.mesh), start, tol)
             elif checked.confirms(tol):
@@ -143,9 +147,9 @@ class Adapter:
     ) -> tuple[Fit, Checked | None]:
         """Refine until a check should pass. A fit that is well past that needs only a cheap one."""
         may_finish &= self.is_plain
-        earlier = None
+        earlier, setup = None, fit.system.setup
         while True:
-            if progress.is_at_floor(fit) and fit.system.setup.lower_floor():
+            if progress.is_at_floor(fit) and setup.lower_floor(_FLOOR_STEP * setup.floor):
                 earlier, mesh = None, progress.restart()
                 fit = self._fit(System(fit.system.slab, mesh), fit.step.expansion, tol)
             progress.note(fit)
@@ -185,7 +189,11 @@ class Adapter:
 
     def retune(self, fit: Fit, tol: float) -> bool:
         """Correct the slab's weights if a fit shows them to be far out, and say whether it did."""
-        return rescale(fit.system, fit.step.jets)
+        system = fit.system
+        is_soft = (
+            system.sensitivities.max() / system.slab.scales.max() * system.setup.floor > _HIDING
+        )
+        return (is_soft and system.setup.lower_floor(_EXACT_FLOOR)) | rescale(system, fit.step.jets)
 
     def _fit(self, system: System, start: Functions, tol: float) -> Fit:
         fit = self.converge(system, start, tol)

@@ -11,6 +11,10 @@ class Stuck(Exception):
     """The solve cannot go on. The message says why, and what to change."""
 
 
+class Stalled(Stuck):
+    """Refinement does not lower the error, though another start might."""
+
+
 class Budget:
     """A clock, and a count of the bytes in matrices that are alive."""
 

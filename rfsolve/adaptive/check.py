@@ -26,7 +26,7 @@ _CAUTION, _FAR_MARGIN = 0.75, 1.5
 _OVER_PREDICTED = 3.0
 # A cell that keeps more than this of its indicator is singular.
 _STUBBORN = 0.3
-# A well-posed problem's sensitivity grows two or three times with the check's degrees.
+# A well-posed problem's sensitivity grows two or three times with four more degrees.
 _SOFTENING = 10.0
 # A check with more matrix entries than this does not keep the first solve's for a next round.
 _LARGE = 2e7
@@ -110,7 +110,10 @@ class Checked:
     def is_softening(self) -> bool:
         """Whether the sensitivity leaps with the degree, as when a free function comes in reach."""
         coarse, fine = self.coarse.system.sensitivities, self.fine.system.sensitivities
-        return bool((fine > _SOFTENING * coarse).any())
+        cells = (fit.system.elements[0].cell for fit in (self.fine, self.coarse))
+        step = np.subtract(*(cell.degrees for cell in cells)).max()
+        is_small = step == 2 and self.reached is self.fine
+        return bool((fine > _SOFTENING ** (0.5 if is_small else 1) * coarse).any())
 
     def confirms(self, tol: float) -> bool:
         """Whether the error is below a tolerance, and not only that of one of many solutions."""

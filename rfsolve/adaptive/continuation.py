@@ -9,7 +9,8 @@ from functools import cache, partial
 
 import numpy as np
 
-from rfsolve.adaptive.adapt import PATIENCE, Adapter, Stalled
+from rfsolve.adaptive.adapt import PATIENCE, Adapter
+from rfsolve.adaptive.budget import Stalled
 from rfsolve.adaptive.check import Checked
 from rfsolve.adaptive.element import YIELDING
 from rfsolve.adaptive.mesh import Mesh

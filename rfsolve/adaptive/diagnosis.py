@@ -20,6 +20,8 @@ from rfsolve.symbolic.program import by_axis, stack
 
 # A sensitivity above this, beyond what small cells explain, is a null space.
 _FREE = 1e9
+# So is this one, if it has been leaping with the degree.
+_SUSPECT = 1e7
 # A Parameter that data of seven digits would leave wholly uncertain is not determined by them.
 _UNSEEN = 1e7
 
@@ -32,7 +34,7 @@ class FreeMultiplier(ProblemError):
         self.symbol = unknown.symbols[0]
 
 
-def require_determined(fit: Fit, is_final: bool = False) -> None:
+def require_determined(fit: Fit, is_final: bool = False, is_suspect: bool = False) -> None:
     """Raise if the linearised equations leave some function free."""
     system, setup = fit.system, fit.system.setup
     scales = np.array([system.slab.scales[members].max() for members in setup.fields])
@@ -41,7 +43,7 @@ def require_determined(fit: Fit, is_final: bool = False) -> None:
     window = system.slab.window
     narrowest = np.min([e.cell.window.upper - e.cell.window.lower for e in system.elements], axis=0)
     allowance = ((window.upper - window.lower) / narrowest).max() ** max(setup.orders.values())
-    is_free = looseness[field] >= _FREE * allowance
+    is_free = looseness[field] >= (_SUSPECT if is_suspect else _FREE) * allowance
     if is_free or is_final:
         _require_fixed_parameters(fit, looseness, 1e-3 * looseness[field] if is_free else _UNSEEN)
     if not is_free:

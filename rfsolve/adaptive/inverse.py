@@ -12,7 +12,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from rfsolve.adaptive.adapt import Adapter, Stalled
+from rfsolve.adaptive.adapt import Adapter
+from rfsolve.adaptive.budget import Stalled
 from rfsolve.adaptive.check import Checked
 from rfsolve.adaptive.diagnosis import require_determined
 from rfsolve.adaptive.mesh import Mesh

@@ -10,7 +10,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from rfsolve.adaptive.budget import Stuck
+from rfsolve.adaptive.budget import Stalled
 from rfsolve.adaptive.setup import Setup
 from rfsolve.geometry.partition import Divider, Split, Tree, Wall, Window, map_leaves
 from rfsolve.geometry.placement import MIDPOINTS
@@ -79,7 +79,7 @@ def _bisect(setup: Setup, column: int, fraction: float, cell: Cell) -> Mesh:
     start, stop = cell.window.lower[column], cell.window.upper[column]
     axis = setup.extent.axes[column]
     if stop - start < narrowest(setup, column):
-        raise Stuck("a singularity needs cells too small for float64: loosen tol, or smooth it")
+        raise Stalled("a singularity needs cells too small for float64: loosen tol, or smooth it")
     position = start + fraction * (stop - start)
     corners = (
         setup.interior.patches[0].breaks

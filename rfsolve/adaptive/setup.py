@@ -28,8 +28,8 @@ _ZERO_FIELD = 1e-7
 _TINY = 1e-100
 # A slab shorter than this fraction of the span is not judged as a problem of its own.
 _BRIEF = 1e-3
-# The features' floor starts at this share of the tolerance, within bounds, and falls by steps.
-_FLOOR_SHARE, _FLOORS, _FLOOR_STEP = 1e-2, (LOWEST_FLOOR, 1e-7), 1e-3
+# The features' floor starts at this share of the tolerance, within bounds.
+_FLOOR_SHARE, _FLOORS = 1e-2, (LOWEST_FLOOR, 1e-7)
 # For the data and the curved panels in an integral.
 _SPARE_GAUSS_NODES = 8
 
@@ -99,11 +99,12 @@ class Setup:
         """The first instant, and those at which the data jump or kink."""
         return [float(self.extent.box.lower[0]), *self.interior.patches[0].breaks.tolist()]
 
-    def lower_floor(self) -> bool:
-        """Use more exact features from now on, if there are any."""
-        if self.activation != "sin" or self.floor <= _FLOORS[0]:
+    def lower_floor(self, floor: float) -> bool:
+        """Use more exact features from now on, and say whether they are."""
+        floor = max(floor, LOWEST_FLOOR)
+        if self.activation != "sin" or self.floor <= floor:
             return False
-        self.floor = max(self.floor * _FLOOR_STEP, _FLOORS[0])
+        self.floor = floor
         self._features.clear()
         return True
 

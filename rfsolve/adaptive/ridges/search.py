@@ -6,8 +6,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-from rfsolve.adaptive.adapt import Adapter, Stalled, logger
-from rfsolve.adaptive.budget import Stuck
+from rfsolve.adaptive.adapt import Adapter, logger
+from rfsolve.adaptive.budget import Stalled, Stuck
 from rfsolve.adaptive.check import Checked
 from rfsolve.adaptive.diagnosis import missing_condition, require_consistent, require_determined
 from rfsolve.adaptive.mesh import Cell
