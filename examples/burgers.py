@@ -24,7 +24,7 @@ nodes, weights = np.polynomial.hermite.hermgauss(150)
 y = points[:, 1:] - np.sqrt(4 * viscosity * points[:, :1]) * nodes
 kernel = weights * np.exp(-np.cos(np.pi * y) / (2 * np.pi * viscosity))
 exact = -(np.sin(np.pi * y) * kernel).sum(axis=1) / kernel.sum(axis=1)
-error = np.sqrt(np.mean((solution(points) - exact) ** 2)) / exact.std()
+error, bound = np.sqrt(np.mean((solution(points) - exact) ** 2)) / exact.std(), 1e-8
 
 print(solution)
 print(f"slope of the shock at t = 0.5: {solution[u.diff(x)](t=0.5, x=0):.4f}")

@@ -28,7 +28,7 @@ solution = rf.solve(problem, tol=1e-7)
 
 points = domain.sample(5000)
 exact = wave(points[:, 0], points[:, 1:] @ direction)
-error = np.sqrt(np.mean((solution(points) - exact) ** 2)) / exact.std()
+error, bound = np.sqrt(np.mean((solution(points) - exact) ** 2)) / exact.std(), 1e-7
 
 print(solution)
 print(f"error against the travelling wave: {error:.1e}")

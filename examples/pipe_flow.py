@@ -24,7 +24,7 @@ n = np.arange(1, 60)
 series = np.sum(n * np.exp(-n * (beta + alpha)) / np.sinh(n * (beta - alpha)))
 eccentric = 4 * offset**2 * m**2 * (1 / (beta - alpha) + 2 * series)
 exact = np.pi * gradient / (8 * viscosity) * (outer**4 - inner**4 - eccentric)
-error = abs(rate / exact - 1)
+error, bound = abs(rate / exact - 1), 1e-7
 
 print(solution)
 print(f"flow rate {rate:.8e} m³/s, off the series by {error:.1e}")

@@ -1,6 +1,6 @@
 """Seeded random problems with known solutions, in random units and at random places.
 
-Run ``python -m benchmarks.random_problems [count] [first seed]`` to see each one's outcome.
+``python -m benchmarks.random_problems [count] [first seed] [max_time]`` shows each outcome.
 """
 
 import sys
@@ -66,20 +66,22 @@ class Draw:
         if kind == "union":
             return box | rf.Ball(self.place(half * rng.uniform(0.4, 1, d)), 0.5 * self.length)
         if kind == "ellipse":
-            return rf.Implicit(
-                lambda *x: (
-                    sum(
-                        (z / h) ** 2
-                        for z, h in zip(
-                            self.unit([0] * self.time_order + [*x])[-2:], half, strict=True
-                        )
-                    )
-                    - 1
-                ),
-                self.place([-1.2, -1.2]),
-                self.place([1.2, 1.2]),
-            )
+
+            def level(*coords):
+                scaled = zip(coords, self.origin, self.length * half, strict=True)
+                return sum(((x - origin) / radius) ** 2 for x, origin, radius in scaled) - 1
+
+            return rf.Implicit(level, self.place([-1.2, -1.2]), self.place([1.2, 1.2]))
         return box
+
+    def domain(self):
+        shape = self.shape()
+        return rf.Time(0, self.duration) * shape if self.time_order else shape
+
+    def rate(self, w, domain):
+        """The highest derivative in time, without units; zero in a steady problem."""
+        order = self.time_order
+        return self.duration**order * w.diff(domain.coords[0], order) if order else 0 * w
 
     def solution(self):
         """A formula of order one in the coordinates without units, for arrays and expressions."""
@@ -137,9 +139,7 @@ class Draw:
             if kind == "convection":
                 total += length * rf.dot(drift, rf.grad(w))
             total += {"cubic": w**3, "burgers": length * w * w.diff(space[0])}.get(kind, 0)
-            if self.time_order:
-                total += self.duration**self.time_order * w.diff(coords[0], self.time_order)
-            return total
+            return total + self.rate(w, domain)
 
         return operator, 4 if kind == "biharmonic" else 2
 
@@ -155,19 +155,23 @@ class Draw:
             return [(domain.boundary, kinds["dirichlet"]), (domain.boundary, rf.dn)]
         first, second = self.pick("dirichlet", *kinds), self.pick("dirichlet", *kinds)
         self.words.append(f"{first}/{second}")
-        part = domain.boundary.where(domain.coords[-1] > self.origin[-1] + 0.1 * self.length)
-        traces = [(part, kinds[first]), (domain.boundary - part, kinds[second])]
-        for derivative in range(self.time_order):
-            traces.append((domain.initial, lambda w, n=derivative: w.diff(domain.coords[0], n)))
-        return traces
+        upper, lower = self.halves(domain)
+        return [(upper, kinds[first]), (lower, kinds[second]), *self.initial_traces(domain)]
+
+    def halves(self, domain):
+        """The boundary in two parts."""
+        upper = domain.boundary.where(domain.coords[-1] > self.origin[-1] + 0.1 * self.length)
+        return upper, domain.boundary - upper
+
+    def initial_traces(self, domain):
+        time = domain.coords[0]
+        return [(domain.initial, lambda w, n=n: w.diff(time, n)) for n in range(self.time_order)]
 
 
 def random_case(seed):
     """A case, its tolerance and a description."""
     draw = Draw(seed)
-    domain = draw.shape()
-    if draw.time_order:
-        domain = rf.Time(0, draw.duration) * domain
+    domain = draw.domain()
     formula, (operator, order) = draw.solution(), draw.operator(domain)
     u, known = rf.Field("u", domain), formula(draw.unit(domain.coords))
     w = (u - draw.offset) / draw.amplitude
@@ -187,8 +191,8 @@ class Outcome(NamedTuple):
     description: str
 
 
-def attempt(seed, max_time=30):
-    case, tol, words = random_case(seed)
+def attempt(seed, max_time=30, build=random_case):
+    case, tol, words = build(seed)
     started = time.perf_counter()
     try:
         solution = rf.solve(case.problem, tol=tol, seed=seed, max_time=max_time)
@@ -200,15 +204,16 @@ def attempt(seed, max_time=30):
     )
 
 
-if __name__ == "__main__":
-    count, first = map(int, [*sys.argv[1:], *["200", "0"][len(sys.argv) - 1 :]])
+def survey(build, count=200, first=0, max_time=30):
+    """Print the outcome of each of some seeds, and their summary."""
     errors = []
     for seed in range(first, first + count):
-        outcome = attempt(seed)
-        errors.append(outcome.error)
-        print(
-            f"{seed:5} {outcome.error:8.2g} {outcome.seconds:6.2f} s  {outcome.description[:260]}",
-            flush=True,
-        )
+        error, seconds, description = attempt(seed, max_time, build)
+        errors.append(error)
+        print(f"{seed:5} {error:8.2g} {seconds:6.2f} s  {description[:260]}", flush=True)
     raised, missed = np.isnan(errors).sum(), np.greater(errors, 1).sum()
     print(f"{raised} raised, {missed} missed; the worst error is {np.nanmax(errors):.2g} tol")
+
+
+if __name__ == "__main__":
+    survey(random_case, *map(int, sys.argv[1:]))

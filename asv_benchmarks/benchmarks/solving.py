@@ -6,7 +6,7 @@ import numpy as np
 
 import rfsolve as rf
 
-from . import random_dimensions, random_problems
+from . import random_dimensions, random_engineering, random_problems
 from .common import BACKENDS, RANDOM_PROBLEMS, Once, backend_or_skip, row_or_skip
 from .problems import ROWS, oscillator
 
@@ -69,6 +69,12 @@ class _Random:
 class RandomProblems(_Random):
     def setup_cache(self):
         return np.array([random_problems.attempt(1000 + k).error for k in range(RANDOM_PROBLEMS)])
+
+
+class RandomEngineering(_Random):
+    def setup_cache(self):
+        seeds = range(1000, 1000 + RANDOM_PROBLEMS)
+        return np.array([random_engineering.attempt(seed).error for seed in seeds])
 
 
 class RandomDimensions(_Random):
