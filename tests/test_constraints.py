@@ -1,0 +1,126 @@
+"""Systems, integrals, pinned points, and the Parameters that they determine."""
+
+import numpy as np
+import pytest
+from numpy import cos, exp, pi, sin
+from truth import assert_row_is_met, assert_survives, copied, error, solved
+
+import rfsolve as rf
+
+LINE = rf.Interval(0, 1)
+(x,) = LINE.coords
+u, load = rf.Field("u", LINE), rf.Parameter("load")
+ENDS = rf.on(LINE.boundary, u == 0)
+
+
+def metered(rate):
+    return rf.Problem(-u.diff(x, 2) == load, ENDS, rf.integral(u) == rate)
+
+
+@pytest.mark.parametrize("name", ["C1", "C3"])
+def test_standard_systems_at_a_loose_tolerance(name):
+    assert_row_is_met(name, 1e-4)
+
+
+@pytest.mark.parametrize("rate", [1e-7, 1e9])
+def test_an_integral_determines_a_parameter(rate, backend):
+    solution = rf.solve(metered(rate), tol=1e-9, backend=backend)
+    assert solution[load] == pytest.approx(12 * rate, rel=1e-9)
+
+
+def test_a_pinned_point_determines_a_parameter():
+    pin = rf.on(LINE.at(0.5), u == 1)
+    solution = solved(-u.diff(x, 2) == load, ENDS, pin, formulas={"u": lambda x: 4 * x * (1 - x)})
+    assert solution[load] == pytest.approx(8, rel=1e-8)
+
+
+def test_a_flux_determines_a_boundary_value():
+    disk = rf.Ball((0, 0), 2)
+    w, (along, _) = rf.Field("w", disk), disk.coords
+    solution = solved(
+        rf.laplacian(w) == w - along,
+        rf.on(disk.boundary, w == load + along),
+        rf.integral(rf.dn(w), disk.boundary) == 0,
+        formulas={"w": lambda x, y: x},
+        tol=1e-6,
+    )
+    assert solution[load] == pytest.approx(0, abs=1e-6)
+
+
+def test_an_integral_as_a_coefficient():
+    tension = 1 + rf.integral(u.diff(x) ** 2)
+    solution = solved(-tension * u.diff(x, 2) == 8 / 3, ENDS, formulas={"u": lambda x: x * (1 - x)})
+    assert solution[tension](0.1) == pytest.approx(4 / 3, rel=1e-8)
+
+
+def test_an_integral_over_a_part():
+    part = rf.integral(u, LINE.where(x < 0.3)) == 0.3**2 / 2 - 0.3**3 / 3
+    solved(-u.diff(x, 2) == load, ENDS, part, formulas={"u": lambda x: x * (1 - x)})
+
+
+def test_an_integral_in_time_determines_a_function_of_time():
+    span = rf.Time(0, 3)
+    domain = span * LINE
+    (t, _), heat, power = domain.coords, rf.Field("T", domain), rf.Field("power", span)
+    solved(
+        heat.diff(t) == heat.diff(x, 2) + power * sin(pi * x),
+        rf.on(domain.boundary | domain.initial, heat == 0),
+        rf.integral(heat) == 2 / pi * sin(5 * t),
+        formulas={
+            "T": lambda t, x: sin(5 * t) * sin(pi * x),
+            "power": lambda t, x: 5 * cos(5 * t) + pi**2 * sin(5 * t),
+        },
+        tol=1e-6,
+    )
+
+
+@pytest.mark.parametrize("tol", [1e-3, 1e-6])
+def test_error_of_follows_the_true_errors(tol):
+    def exact(x):
+        return 1 / (1 + 100 * (x - 0.4) ** 2)
+
+    equation = u - u.diff(x, 2) == exact(x) - exact(x).diff(x, 2)
+    solution = solved(equation, rf.on(LINE.boundary, u == exact(x)), formulas={"u": exact}, tol=tol)
+    slope = error(solution, u.diff(x), lambda x: -200 * (x - 0.4) * exact(x) ** 2)
+    assert 0.5 < solution.error_of(u.diff(x)) / slope < 300
+    total = solution.integrate(exp(u.diff(x) / 100) * u.diff(x, 2))
+    true_total = 100 * (exp(-1.2 / 37**2) - exp(0.8 / 17**2))
+    estimate = solution.error_of(rf.integral(exp(u.diff(x) / 100) * u.diff(x, 2)))
+    assert abs(total / true_total - 1) < 2 * estimate
+
+
+def test_it_is_saved_and_pickled(tmp_path):
+    solution = rf.solve(copied(metered(1)))
+    assert solution[load] == pytest.approx(12, rel=1e-6)
+    assert_survives(solution, tmp_path)
+
+
+def test_a_parameter_with_no_constraint_is_named():
+    with pytest.raises(rf.ProblemError, match="cannot determine load"):
+        rf.solve(rf.Problem(-u.diff(x, 2) == load, ENDS))
+
+
+def test_a_constraint_with_no_parameter_cannot_be_met():
+    with pytest.raises((rf.ProblemError, rf.ConvergenceError), match="contradict"):
+        rf.solve(rf.Problem(-u.diff(x, 2) == 1, ENDS, rf.integral(u) == 1))
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ((load,), "give it a region"),
+        ((u, 0.5), "a region or a shape"),
+        ((u, LINE.at(0.5)), "a fixed part of space"),
+    ],
+)
+def test_integrals_that_mean_nothing_are_refused(arguments, message):
+    with pytest.raises(rf.ProblemError, match=message):
+        rf.integral(*arguments)
+
+
+def test_integrals_past_three_dimensions_are_refused():
+    box = rf.Box(np.zeros(4), np.ones(4))
+    w = rf.Field("w", box)
+    problem = rf.Problem(rf.laplacian(w) == load, rf.on(box.boundary, w == 0), rf.integral(w) == 1)
+    with pytest.raises(rf.ProblemError, match="past three space dimensions"):
+        rf.solve(problem)

@@ -1,0 +1,123 @@
+"""Spectra with closed forms: no value is missing, spurious or beyond the tolerance."""
+
+import numpy as np
+import pytest
+from numpy import pi
+from scipy.optimize import brentq
+from truth import assert_row_is_met, assert_survives, copied, error
+
+import rfsolve as rf
+
+LINE, SQUARE, DISK = rf.Interval(0, 1), rf.Box((0, 0), (1, 1)), rf.Ball((0, 0), 1)
+(x,), lam = LINE.coords, rf.Parameter("lam")
+u, z, w = rf.Field("u", LINE), rf.Field("z", LINE, dtype=complex), rf.Field("w", SQUARE)
+LEFT, RIGHT, ENDS = LINE.face(x=0), LINE.face(x=1), rf.on(LINE.boundary, u == 0)
+STRING, TONES = [-u.diff(x, 2) == lam * u, ENDS], (pi * np.arange(1, 201)) ** 2
+DRUM = -rf.laplacian(w) == lam * w
+
+
+def check(items, exact, tol=1e-7, **options):
+    values, modes = rf.eigs(rf.Problem(items), lam, len(exact), tol=tol, **options)
+    sizes = np.where(exact, np.abs(exact), np.abs(exact).max())
+    assert (np.abs(values - exact) <= tol * sizes).all()
+    return modes
+
+
+def particle(half_width, potential):
+    line = rf.Interval(-half_width, half_width)
+    psi, (x,) = rf.Field("psi", line), line.coords
+    return [-psi.diff(x, 2) + potential(x) * psi == lam * psi, rf.on(line.boundary, psi == 0)]
+
+
+def square_well():
+    inner = brentq(lambda k: k * np.tan(k / 20) - np.sqrt(400 - k**2), 1, 19.99, xtol=1e-14)
+    return particle(8, lambda x: rf.where(abs(x - 1) < 0.05, -400, 0)), [inner**2 - 400]
+
+
+def steklov():
+    v = rf.Field("v", DISK)
+    return [rf.laplacian(v) == 0, rf.on(DISK.boundary, rf.dn(v) == lam * v)], [0, 1, 1, 2, 2]
+
+
+def bound_to_an_end(rate):
+    return [STRING[0], rf.on(LEFT, rf.dn(u) == rate * u), rf.on(RIGHT, u == 0)]
+
+
+SPECTRA = {
+    "many": (STRING, TONES[:30]),
+    "tiny units": ([-1e-38 * u.diff(x, 2) == lam * u, ENDS], 1e-38 * TONES[:3]),
+    "free edges": ([DRUM, rf.on(SQUARE.boundary, rf.dn(w) == 0)], pi**2 * np.r_[0, 1, 1, 2, 4, 4]),
+    "a torus": ([DRUM, rf.periodic(*SQUARE.coords)], 4 * pi**2 * np.r_[0, 1, 1, 1, 1]),
+    "a negative value": (bound_to_an_end(30), [-900]),
+    "buckling": (
+        [u.diff(x, 4) == -lam * u.diff(x, 2), ENDS, rf.on(LINE.boundary, rf.dn(u) == 0)],
+        [4 * pi**2],
+    ),
+    "convection": ([-u.diff(x, 2) + 10 * u.diff(x) == lam * u, ENDS], TONES[:4] + 25),
+    "an oscillator": (particle(10, lambda x: x**2), np.arange(1, 12, 2)),
+    "a square well": square_well(),
+    "a narrow well": (particle(8, lambda x: -2e4 / np.cosh(100 * (x - 1)) ** 2), [-1e4]),
+    "in a condition": steklov(),
+    "Bloch waves": (
+        [-z.diff(x, 2) - 2j * z.diff(x) + z == lam * z, rf.periodic(x)],
+        (1 + 2 * pi * np.r_[0, -1, 1, -2]) ** 2,
+    ),
+    "complex values": (
+        [-z.diff(x, 2) + 3j * z == lam * z, rf.on(LINE.boundary, z == 0)],
+        TONES[:3] + 3j,
+    ),
+}
+
+
+@pytest.mark.parametrize(("items", "exact"), SPECTRA.values(), ids=SPECTRA)
+def test_the_lowest_values(items, exact):
+    check(items, exact)
+
+
+def test_a_round_drum():
+    assert_row_is_met("C10")
+
+
+def test_the_modes_of_a_string(backend):
+    for n, mode in enumerate(check(STRING, TONES[:3], backend=backend), 1):
+        sign = np.sign(mode(0.01))
+        assert error(mode, sign * u, lambda x, n=n: 2**0.5 * np.sin(n * pi * x)) <= 1e-7
+        assert mode[lam] == pytest.approx(TONES[n - 1], rel=1e-7)
+
+
+def test_the_modes_of_one_value_are_orthonormal():
+    modes = check([DRUM, rf.on(SQUARE.boundary, w == 0)], pi**2 * np.r_[2, 5, 5], 1e-6)
+    products = [[mode.integrate(w * other[w]) for mode in modes] for other in modes]
+    np.testing.assert_allclose(products, np.eye(3), atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("items", "near", "exact"),
+    [(STRING, TONES[19], TONES[18:21]), (bound_to_an_end(3000), -8e6, [-9e6])],
+)
+def test_the_values_near_a_number(items, near, exact):
+    check(items, exact, near=near)
+
+
+def test_it_is_saved_and_pickled(tmp_path):
+    values, modes = rf.eigs(*copied((rf.Problem(STRING), lam)), 2)
+    assert values == pytest.approx(TONES[:2], rel=1e-6)
+    assert_survives(modes[1], tmp_path)
+
+
+REFUSED = {
+    "have no lowest": [u.diff(x, 2) == lam * u, ENDS],
+    "too thin": bound_to_an_end(3000),
+    "dtype=complex": [-u.diff(x, 2) + 5 * u.diff(x) == lam * u, rf.periodic(x)],
+    "must be a Parameter of the problem": [-u.diff(x, 2) == u, ENDS],
+    "linear in the fields and in lam": [-u.diff(x, 2) == lam**2 * u, ENDS],
+    "must hold for zero fields": [STRING[0], rf.on(LINE.boundary, u == 1)],
+    "normalises them itself": [*STRING, rf.integral(u**2) == 1],
+    "no time, energy or observation": [*STRING, rf.minimize(u**2)],
+}
+
+
+@pytest.mark.parametrize("message", REFUSED)
+def test_refusals(message):
+    with pytest.raises(rf.ProblemError, match=message):
+        rf.eigs(rf.Problem(REFUSED[message]), lam, 3)

@@ -1,0 +1,133 @@
+"""Energies: their minima, natural conditions and constraints."""
+
+import numpy as np
+import pytest
+from numpy import cos, pi, sin
+from truth import assert_row_is_met, assert_survives, copied, error, solved
+
+import rfsolve as rf
+from rfsolve import dot, grad, minimize
+
+LINE, SQUARE = rf.Interval(0, 1), rf.Box((0, 0), (1, 1))
+(x,), (X, Y) = LINE.coords, SQUARE.coords
+u, w, v = rf.Field("u", LINE), rf.Field("w", SQUARE), rf.Field("v", SQUARE, shape=2)
+STRETCH, MEMBRANE = u.diff(x) ** 2 / 2, dot(grad(w), grad(w)) / 2
+BENDING, STRAIN = dot(grad(grad(w)), grad(grad(w))) / 2, (grad(v) + grad(v).T) / 2
+HELD, ENDS = rf.on(LINE.at(0), u == 0), rf.on(LINE.boundary, u == 0)
+
+MINIMA = {
+    "a free end": ([minimize(STRETCH - u), HELD], {"u": lambda x: x - x**2 / 2}),
+    "a spring at an end": (
+        [minimize(STRETCH), minimize(u**2 - 3 * u, LINE.at(1)), HELD],
+        {"u": lambda x: x},
+    ),
+    "a cantilever": (
+        [minimize(u.diff(x, 2) ** 2 / 2 - u), HELD, rf.on(LINE.face(x=0), u.diff(x) == 0)],
+        {"u": lambda x: x**2 * (6 - 4 * x + x**2) / 24},
+    ),
+    "a period": (
+        [minimize(STRETCH + u**2 / 2 - sin(2 * pi * x) * u), rf.periodic(x)],
+        {"u": lambda x: sin(2 * pi * x) / (1 + 4 * pi**2)},
+    ),
+    "a given mean": (
+        [minimize(MEMBRANE - 2 * pi**2 * cos(pi * X) * cos(pi * Y) * w), rf.integral(w) == 0],
+        {"w": lambda x, y: cos(pi * x) * cos(pi * y)},
+    ),
+    "two materials": (
+        [
+            minimize(MEMBRANE),
+            minimize(9 * MEMBRANE, SQUARE.where(X > 0.5)),
+            minimize(-10 * w, SQUARE.face(x=1)),
+            rf.on(SQUARE.face(x=0), w == 0),
+        ],
+        {"w": lambda x, y: x + 9 * np.minimum(x, 0.5)},
+    ),
+    "a hinged plate": (
+        [
+            minimize(BENDING - 4 * pi**4 * sin(pi * X) * sin(pi * Y) * w),
+            rf.on(SQUARE.boundary, w == 0),
+        ],
+        {"w": lambda x, y: sin(pi * x) * sin(pi * y)},
+    ),
+    "rollers": (
+        [
+            minimize(dot(STRAIN, STRAIN) + rf.trace(STRAIN) ** 2 / 2),
+            minimize(-v[0], SQUARE.face(x=1)),
+            rf.on(SQUARE.face(x=0) | SQUARE.face(y=0), dot(v, SQUARE.normal) == 0),
+        ],
+        {"v": lambda x, y: (3 * x / 8, -y / 8)},
+    ),
+    "an incompressible flow": (
+        [
+            minimize(dot(grad(v), grad(v))),
+            rf.div(v) == 0,
+            rf.on(SQUARE.boundary, v == (4 * X * Y**3, X**4 - Y**4)),
+        ],
+        {"v": lambda x, y: (4 * x * y**3, x**4 - y**4)},
+    ),
+}
+
+
+@pytest.mark.parametrize(("items", "formulas"), MINIMA.values(), ids=MINIMA)
+def test_quadratic_energies(items, formulas):
+    solved(items, formulas=formulas, tol=1e-5)
+
+
+def test_the_four_laplacian():
+    assert_row_is_met("C14")
+
+
+def test_a_held_front(backend):
+    assert_row_is_met("C15", backend=backend)
+
+
+def test_a_hanging_chain():
+    y = rf.Field("y", LINE, guess=x * (x - 1))
+    arc = np.sqrt(1 + y.diff(x) ** 2)
+    chain = minimize(y * arc), rf.on(LINE.boundary, y == 0), rf.integral(arc) == 2 * np.sinh(0.5)
+    solved(chain, formulas={"y": lambda x: np.cosh(x - 0.5) - np.cosh(0.5)})
+
+
+@pytest.mark.parametrize("guess", [None, sin(2 * pi * x)], ids=["from rest", "from a saddle"])
+def test_the_ground_state(guess):
+    y = rf.Field("y", LINE, guess=guess)
+    items = minimize(y.diff(x) ** 2), rf.on(LINE.boundary, y == 0), rf.integral(y**2) == 1
+    assert error(rf.solve(rf.Problem(items)), abs(y), lambda x: 2**0.5 * sin(pi * x)) <= 1e-6
+
+
+def test_it_leaves_the_top_of_a_double_well():
+    solution = rf.solve(rf.Problem(minimize(0.01 * STRETCH + (u**2 - 1) ** 2 / 4)))
+    assert abs(solution.integrate(u)) == pytest.approx(1, rel=1e-6)
+
+
+def test_a_parameter_is_varied_too():
+    a = rf.Parameter("a")
+    problem = rf.Problem(
+        minimize((u.diff(x) - a) ** 2 + (a - 3) ** 2), rf.on(LINE.boundary, u == x)
+    )
+    assert rf.solve(problem)[a] == pytest.approx(2, rel=1e-6)
+
+
+def test_it_is_saved_and_pickled(tmp_path):
+    problem = rf.Problem(minimize(STRETCH), ENDS, rf.integral(u) == 1)
+    solution = rf.solve(copied(problem))
+    assert error(solution, u, lambda x: 6 * x * (1 - x)) <= 1e-6
+    assert_survives(solution, tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("items", "message"),
+    [
+        ([minimize(STRETCH - 20 * u**2 - u), ENDS], "falls without bound"),
+        ([minimize(STRETCH - 20 * u**2 - u**4), ENDS], "falls without bound"),
+        ([minimize(-STRETCH - u), ENDS], "falls without bound"),
+        ([minimize(STRETCH - cos(pi * x) * u)], "any constant can be added"),
+        ([minimize(MEMBRANE), minimize(-w, SQUARE.at((0.5, 0.5)))], "spread it out"),
+        ([minimize(BENDING - w), rf.on(SQUARE.face(x=0), w == 0, rf.dn(w) == 0)], "a free edge"),
+        ([minimize(MEMBRANE), minimize(MEMBRANE, SQUARE.boundary)], "no derivative"),
+        ([minimize(rf.Field("y", rf.Time(0, 1)) ** 2)], "over space alone"),
+    ],
+)
+def test_refusals(items, message):
+    with pytest.raises(rf.ProblemError, match=message):
+        rf.solve(rf.Problem(items))
