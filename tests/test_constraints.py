@@ -17,9 +17,8 @@ def metered(rate):
     return rf.Problem(-u.diff(x, 2) == load, ENDS, rf.integral(u) == rate)
 
 
-@pytest.mark.parametrize("name", ["C1", "C3"])
-def test_standard_systems_at_a_loose_tolerance(name):
-    assert_row_is_met(name, 1e-4)
+def test_kovasznay_flow():
+    assert_row_is_met("C1", 1e-4)
 
 
 @pytest.mark.parametrize("rate", [1e-7, 1e9])

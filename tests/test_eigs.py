@@ -55,6 +55,7 @@ SPECTRA = {
     ),
     "convection": ([-u.diff(x, 2) + 10 * u.diff(x) == lam * u, ENDS], TONES[:4] + 25),
     "an oscillator": (particle(10, lambda x: x**2), np.arange(1, 12, 2)),
+    "a mode far thinner than its box": (particle(1, lambda x: 1e8 * x**2), [1e4, 3e4, 5e4]),
     "a square well": square_well(),
     "a narrow well": (particle(8, lambda x: -2e4 / np.cosh(100 * (x - 1)) ** 2), [-1e4]),
     "in a condition": steklov(),

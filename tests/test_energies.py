@@ -14,6 +14,7 @@ u, w, v = rf.Field("u", LINE), rf.Field("w", SQUARE), rf.Field("v", SQUARE, shap
 STRETCH, MEMBRANE = u.diff(x) ** 2 / 2, dot(grad(w), grad(w)) / 2
 BENDING, STRAIN = dot(grad(grad(w)), grad(grad(w))) / 2, (grad(v) + grad(v).T) / 2
 HELD, ENDS = rf.on(LINE.at(0), u == 0), rf.on(LINE.boundary, u == 0)
+DIP = 1 - 3 * np.exp(-(((x - 0.37) / 0.003) ** 2))
 
 MINIMA = {
     "a free end": ([minimize(STRETCH - u), HELD], {"u": lambda x: x - x**2 / 2}),
@@ -100,6 +101,31 @@ def test_it_leaves_the_top_of_a_double_well():
     assert abs(solution.integrate(u)) == pytest.approx(1, rel=1e-6)
 
 
+def test_it_buckles_just_past_the_critical_load():
+    energy = STRETCH - 1.0005 * pi**2 * u**2 / 2 + u**4 / 4
+    middle = rf.solve(rf.Problem(minimize(energy), ENDS))(0.5)
+    # By the first term of the expansion about the critical load.
+    assert abs(middle) == pytest.approx(np.sqrt(0.0005 * pi**2 * 4 / 3), rel=1e-3)
+
+
+def test_it_falls_into_a_narrow_dip():
+    energy = 1e-6 * STRETCH + DIP * u**2 / 2 + u**4 / 4
+    solution = rf.solve(rf.Problem(minimize(energy), ENDS), tol=1e-4)
+    assert solution.integrate(energy) < 0
+    assert abs(solution(0.37)) > 1
+
+
+def test_a_rigid_punch_balances_its_load():
+    sinking, top = rf.Parameter("sinking"), SQUARE.face(y=1)
+    solved(
+        minimize((1 + X) * MEMBRANE),
+        minimize(-3 * sinking, top),
+        rf.on(top, w == sinking),
+        rf.on(SQUARE.face(y=0), w == 0),
+        formulas={"w": lambda x, y: 2 * y},
+    )
+
+
 def test_a_parameter_is_varied_too():
     a = rf.Parameter("a")
     problem = rf.Problem(
@@ -120,6 +146,10 @@ def test_it_is_saved_and_pickled(tmp_path):
     [
         ([minimize(STRETCH - 20 * u**2 - u), ENDS], "falls without bound"),
         ([minimize(STRETCH - 20 * u**2 - u**4), ENDS], "falls without bound"),
+        ([minimize(1e-6 * STRETCH + DIP * u**2 / 2 - u), ENDS], "falls without bound"),
+        ([minimize(u), ENDS], "falls without bound"),
+        ([minimize(STRETCH + rf.where(u > 0.5, 1, 0)), HELD], "smooth the jump"),
+        ([minimize(STRETCH), rf.on(LINE.boundary, rf.dn(u) == rf.Parameter("a"))], "on values"),
         ([minimize(-STRETCH - u), ENDS], "falls without bound"),
         ([minimize(STRETCH - cos(pi * x) * u)], "any constant can be added"),
         ([minimize(MEMBRANE), minimize(-w, SQUARE.at((0.5, 0.5)))], "spread it out"),

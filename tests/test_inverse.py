@@ -139,6 +139,17 @@ def test_bad_observations_are_refused(arguments, message):
         rf.observe(*arguments)
 
 
+def test_observations_with_no_equation_are_refused():
+    with pytest.raises(rf.ProblemError, match="an equation"):
+        rf.solve(rf.Problem(rf.observe(u, PLACES, SAG), rf.minimize(u.diff(x, 2) ** 2)))
+
+
+@pytest.mark.parametrize("source", [rf.where(x < a / 2, a, 0), a * np.sign(u - 300)], ids=str)
+def test_a_jump_that_an_unknown_moves_is_refused(source):
+    with pytest.raises(rf.ProblemError, match="smooth the jump"):
+        rf.solve(rf.Problem(-u.diff(x, 2) == source, ENDS, rf.observe(u, PLACES, SAG)))
+
+
 def test_a_negative_regulariser_is_refused():
     with pytest.raises(rf.ProblemError, match="cannot be negative"):
         rf.Problem(-u.diff(x, 2) == w, rf.observe(u, PLACES, SAG), rf.minimize(-2 * w**2))

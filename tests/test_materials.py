@@ -67,6 +67,14 @@ def test_the_form_of_the_equation_decides_what_jumps(residual, exact):
     solved(residual == 0, rf.on(LINE.boundary, u == exact(x)), formulas={"u": exact})
 
 
+def test_a_coefficient_whose_branches_meet_may_depend_on_the_field():
+    def exact(x):
+        return np.where(x < 0.5, x, np.sqrt(abs(x - 0.25)))
+
+    flux = rf.where(u < 0.5, 1, 2 * u) * u.diff(x)
+    solved(flux.diff(x) == 0, rf.on(LINE.boundary, u == exact(x)), formulas={"u": exact}, tol=1e-4)
+
+
 def test_a_stepped_beam_passes_on_its_moment():
     solved(
         (halves(2, 1) * u.diff(x, 2)).diff(x, 2) == 0,

@@ -12,12 +12,12 @@ from rfsolve.adaptive.check import Checked
 from rfsolve.adaptive.diagnosis import require_covered
 from rfsolve.adaptive.modes import Resolvent
 from rfsolve.adaptive.narrow import post_sentinels
-from rfsolve.adaptive.newton import Fit
 from rfsolve.adaptive.options import TIGHTEST_TOLERANCE, configure
 from rfsolve.adaptive.run import Answer, Run
 from rfsolve.adaptive.sounding import sound
-from rfsolve.adaptive.spectral import ModalFit, ModeFinder
+from rfsolve.adaptive.spectral import ModeFinder
 from rfsolve.adaptive.system import System
+from rfsolve.adaptive.twins import distinct_modes, times_i
 from rfsolve.arrays import Host, finite_number, whole_number
 from rfsolve.backend import Backend
 from rfsolve.errors import ProblemError
@@ -34,8 +34,8 @@ from rfsolve.symbolic.nodes import Jet
 _MOST_MODES = limits.Limit(1000, "eigenvalues in one call", "ask for those near= several values")
 # A value is zero, or real, if it or its imaginary part is within so many errors of zero.
 _ZERO = 10.0
-# A complex mode that is this much outside the span of the others is a new one.
-_INDEPENDENT = 0.1
+# A mode's error is at least this share of the difference between the two solves.
+_LEAST_MULTIPLE = 0.03
 _MOST_PASSES = 4
 
 
@@ -106,7 +106,8 @@ def _search(run: Run, pencil: Pencil, count: int, near: float | None) -> list[_P
         mesh, start = checked.coarse.system.mesh, checked.fine.step.expansion
         pairs = _pairs(checked, finder, count)
         if near is None:
-            pencil.require_surface_modes(setup.relations, min(pair.value.real for pair in pairs))
+            lowest = min(pair.value.real for pair in pairs)
+            pencil.require_surface_modes(setup.relations, slab.window, lowest)
         if (error := max(pair.error for pair in pairs)) <= setup.tol:
             return sorted(pairs, key=lambda pair: (pair.value.real, pair.value.imag))
         tol = max(min(tol, checked.error) * max(setup.tol / error, 1e-3) / 2, TIGHTEST_TOLERANCE)
@@ -115,17 +116,16 @@ def _search(run: Run, pencil: Pencil, count: int, near: float | None) -> list[_P
 
 def _pairs(checked: Checked, finder: ModeFinder, count: int) -> list[_Pair]:
     """The finer solve's modes, each with the nearest mixture of the coarser one's."""
-    system, multiple = checked.fine.system, max(checked.multiple, 0.03)
-    (values, columns, fine), (others, old, coarse) = (
-        _distinct(f) for f in (checked.fine, checked.coarse)
-    )
+    system, multiple = checked.fine.system, max(checked.multiple, _LEAST_MULTIPLE)
+    values, columns, fine = distinct_modes(checked.fine)
+    others, old, coarse = distinct_modes(checked.coarse)
     if len(values) < count:
         raise Stuck(f"only {len(values)} modes were found: ask for fewer")
 
     def sampled(fit: Resolvent, column: Host) -> Host:
         return system.weighted_values(system.values(fit.expansion(column)), finder.weighed)
 
-    twins = [part for column in old.T for part in (column, _times_i(coarse.system, column))]
+    twins = [part for column in old.T for part in (column, times_i(coarse.system, column))]
     twins = [column for column in twins if column.any()]
     span = np.column_stack([sampled(coarse, column) for column in twins])
     scale, pairs, unmatched = np.abs(values - finder.shift).max(), [], list(others)
@@ -149,60 +149,12 @@ def _pairs(checked: Checked, finder: ModeFinder, count: int) -> list[_Pair]:
     return pairs
 
 
-def _times_i(system: System, column: Host) -> Host:
-    """The coefficients of i times the complex fields, and of zero for the real ones."""
-    product, start = np.zeros_like(column), 0
-    for element in system.elements:
-        for unknown in system.setup.problem.unknowns:
-            size = element.bases[unknown.symbols[0]].features.size
-            own = slice(start, start := start + size * len(unknown.symbols))
-            if unknown.is_complex:
-                parts = column[own].reshape(-1, 2, size)
-                product[own] = (parts[:, ::-1] * [[-1], [1]]).ravel()
-    return product
-
-
-def _distinct(fit: Fit) -> tuple[Host, Host, Resolvent]:
-    """The wanted modes as real columns, with no twins; those of one value are orthogonal."""
-    assert isinstance(fit, ModalFit) and fit.modes is not None and fit.resolvent is not None
-    resolvent, values, columns = fit.resolvent, [], []
-    for value, mode in zip(
-        fit.modes.values[: fit.modes.wanted], fit.modes.coefficients.T, strict=False
-    ):
-        # With complex fields this leaves the mode of the value, and cancels that of its conjugate.
-        column = mode.real + _times_i(fit.system, mode.imag)
-        if not _times_i(fit.system, mode.real).any():
-            column = mode.real if value.imag >= 0 else mode.imag
-            mode = column
-        size = np.linalg.norm(resolvent.sample(np.column_stack([mode.real, mode.imag])))
-        close = [
-            c
-            for v, c in zip(values, columns, strict=True)
-            if abs(v - value) <= max(10 * fit.predicted, 1e-12) * abs(value - resolvent.shift)
-        ]
-        if close := close + [_times_i(fit.system, c) for c in close]:
-            span = np.column_stack(close)
-            column = (
-                column
-                - span
-                @ np.linalg.lstsq(resolvent.sample(span), resolvent.sample(column[:, None]), 1e-8)[
-                    0
-                ][:, 0]
-            )
-        samples = resolvent.sample(column[:, None])[:, 0]
-        if np.linalg.norm(samples) > _INDEPENDENT * size or not _times_i(fit.system, column).any():
-            values.append(value)
-            columns.append(column * np.sign(samples[np.abs(samples).argmax()]))
-    return np.array(values), np.column_stack(columns), resolvent
-
-
 def _norm(function: Expansion, system: System, finder: ModeFinder) -> float:
     setup, total = system.setup, 0.0
     wanted = [Jet(setup.symbols[i], ()) for i in finder.weighed]
     for element in system.elements:
-        points, weights, _ = setup.interior.nodes(
-            Quadrature(max(element.cell.degrees) + 6), element.cell.window
-        )
+        rule = Quadrature(max(element.cell.degrees) + 6)
+        points, weights, _ = setup.interior.nodes(rule, element.cell.window)
         total += float((function.jets(wanted, points) ** 2 @ weights).sum())
     return float(np.sqrt(total))
 
@@ -210,23 +162,20 @@ def _norm(function: Expansion, system: System, finder: ModeFinder) -> float:
 def _solution(run: Run, eigenvalue: Parameter, pair: _Pair) -> Solution:
     """A mode as a solution, which has its value too unless a real Parameter cannot hold it."""
     setup = run.setup
+    constant = setup.features(eigenvalue.symbols[0], ())
 
     def with_value(function: Expansion, value: complex) -> Expansion:
         parts = dict(zip(eigenvalue.symbols, (value.real, value.imag), strict=False))
 
         def extended(piece: Piece) -> Piece:
-            basis = Basis(
-                setup.features(eigenvalue.symbols[0], ()), piece.window, (), setup.extent.axes
-            )
+            basis = Basis(constant, piece.window, (), setup.extent.axes)
             bases = {**piece.bases, **dict.fromkeys(parts, basis)}
             coefficients = {**piece.coefficients, **dict.fromkeys(parts, setup.backend.zeros(1))}
             return Piece(piece.window, bases, coefficients, parts)
 
         return Expansion(map_leaves(function.tree, extended))
 
-    fine, coarse = (
-        with_value(pair.function, pair.value),
-        with_value(pair.coarse_function, pair.coarse_value),
-    )
+    fine = with_value(pair.function, pair.value)
+    coarse = with_value(pair.coarse_function, pair.coarse_value)
     answer = Answer(fine, pair.error, [fine.scaled(pair.multiple), coarse.scaled(-pair.multiple)])
     return run.solution(answer, [eigenvalue] * (eigenvalue.is_complex or not pair.value.imag))

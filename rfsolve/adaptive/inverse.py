@@ -28,6 +28,7 @@ from rfsolve.adaptive.system import System
 from rfsolve.arrays import Host
 from rfsolve.errors import ProblemError
 from rfsolve.problem.rows import Relation
+from rfsolve.problem.switching import require_no_moving_jump
 from rfsolve.results.expansion import Functions
 from rfsolve.symbolic import nodes
 from rfsolve.symbolic.nodes import Node, Symbol
@@ -59,6 +60,11 @@ class Fitter(Adapter):
 
     def __init__(self, slab: Slab, guesses: Mapping[Symbol, Node]) -> None:
         super().__init__()
+        problem = slab.setup.problem
+        if not any(relation.is_interior for relation in problem.relations):
+            raise ProblemError("rf.observe fits the solution of an equation, and there is none")
+        for relation in [*problem.relations, *problem.totals, *problem.measurements]:
+            require_no_moving_jump(relation.residual, relation.region, str(relation))
         self.noise, self._slab, self._guesses = Noise(slab.setup), slab, guesses
         self._is_finishing = False
 
@@ -206,6 +212,6 @@ def _require_no_collapse(system: System, first: Host, last: Host) -> None:
     shrunk = (system.norms(last) < _COLLAPSE * system.norms(first)) & ~setup.varies
     if names := [u.name for u, gone in zip(setup.problem.unknowns, shrunk, strict=True) if gone]:
         raise ProblemError(
-            f"the solution is not unique, as the observations cannot determine {' and '.join(names)}"
-            " (an equation holds for any common factor): give one of them a value"
+            "the solution is not unique, as the observations cannot determine "
+            f"{' and '.join(names)} (an equation holds for any common factor): give one a value"
         )

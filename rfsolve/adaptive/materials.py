@@ -16,14 +16,10 @@ from rfsolve.geometry.sweep import MOST_SWEPT_DIMENSIONS
 from rfsolve.geometry.switches import is_opaque, switch_levels, switch_surfaces
 from rfsolve.problem.jumps import Balance, balances, from_inside
 from rfsolve.problem.rows import Relation, describe_point
+from rfsolve.problem.switching import CONTINUOUS, find_jump, tests_in
 from rfsolve.symbolic import nodes
 from rfsolve.symbolic.nodes import ONE, TIME, UNKNOWN, Node, Symbol
 from rfsolve.symbolic.program import Program, by_axis, stack
-
-# Values on the two sides of a surface that differ by less than this fraction do not jump.
-_CONTINUOUS = 1e-6
-# Random segments along which a jump with no known surface is sought, and halvings of each.
-_SEGMENTS, _HALVINGS = 400, 50
 
 
 class Materials:
@@ -96,69 +92,53 @@ class Materials:
         points, _, normals = self._pilot
         if not len(points):
             return True
-        rng, jets, tests = (
-            np.random.default_rng(0),
-            nodes.unknown_jets(graphs),
-            nodes.fixed_tests(graphs),
-        )
+        rng = np.random.default_rng(0)
+        jets, tests = nodes.unknown_jets(graphs), nodes.fixed_tests(graphs)
         shared = [jet in continuous or jet.axes <= {TIME} for jet in jets]
         trials = rng.uniform(0.5, 1.5, (2, len(jets), 1))
         trials[1, shared] = trials[0, shared]
         # Zero on the interface says nothing of a quantity's size, so look elsewhere too.
         elsewhere = self._interior.draw(len(points), rng).points
-        values = []
-        for place, side, inputs in zip(
-            (points, points, elsewhere), (1, -1, 1), trials[[0, 1, 0]], strict=True
-        ):
+
+        def at(places: Host, side: float, inputs: Host) -> Host:
             program = Program([self._inside(graph, tests, side) for graph in graphs], jets)
-            values.append(
-                stack(program(by_axis(place, self._extent.has_time), normals, inputs), len(place))
-            )
+            coordinates = by_axis(places, self._extent.has_time)
+            return stack(program(coordinates, normals, inputs), len(places))
+
+        values = at(points, 1, trials[0]), at(points, -1, trials[1]), at(elsewhere, 1, trials[0])
         size = np.nanmax(np.abs(values), initial=0.0)
-        return not (np.abs(values[0] - values[1]) > _CONTINUOUS * size).any()
+        return not (np.abs(values[0] - values[1]) > CONTINUOUS * size).any()
 
     def _require_known_jumps(self, equation: Relation) -> None:
         """Raise if something is differentiated across a jump that cells cannot follow."""
         marks = [n for n in nodes.walk([equation.residual]) if n.op is nodes.across]
-        solid = self._extent.solid
         for quantity, axis in dict.fromkeys((m.args[1], m.args[2].payload) for m in marks):
-            tests = [n.args[0] for n in nodes.walk([quantity]) if n.op is np.where]
-            for test in dict.fromkeys(t for t in tests if (axis == TIME) <= (TIME in t.axes)):
-                if axis != TIME and test.axes == {TIME} and not test.traits & UNKNOWN:
-                    continue
-                is_fixed = TIME not in test.axes and not test.traits & UNKNOWN and _is_plain(test)
-                if is_fixed and solid and solid.dimension <= MOST_SWEPT_DIMENSIONS:
-                    if equation in self._strict and quantity.traits & UNKNOWN:
-                        raise ProblemError(
-                            f"{equation} has a material interface, so it must hold in the whole "
-                            "domain: choose between equations with rf.where"
-                        )
-                elif (place := self._jump(quantity, test)) is not None:
+            for test in (t for t in tests_in(quantity) if _switches_along(t, axis)):
+                if not self._is_interface(test):
+                    self._require_no_jump(equation, quantity, test)
+                elif equation in self._strict and quantity.traits & UNKNOWN:
                     raise ProblemError(
-                        f"{equation} differentiates across a jump{place}, but a material interface "
-                        "must be a fixed formula of at most three space coordinates: smooth the "
-                        "jump, with np.tanh for instance"
+                        f"{equation} has a material interface, so it must hold in the whole "
+                        "domain: choose between equations with rf.where"
                     )
 
-    def _jump(self, quantity: Node, test: Node) -> str | None:
-        """Where a quantity jumps as a test changes; None if it is found not to."""
-        if quantity.traits & UNKNOWN:
-            return ""
-        program, timed = Program([test, quantity]), self._extent.has_time
+    def _is_interface(self, test: Node) -> bool:
+        """Whether cells can follow the surface on which a test changes."""
+        solid = self._extent.solid
+        if not solid or solid.dimension > MOST_SWEPT_DIMENSIONS:
+            return False
+        is_fixed = TIME not in test.axes and not test.traits & UNKNOWN
+        return is_fixed and not any(is_opaque(level) for level in switch_levels([test]))
 
-        def at(points: Host) -> Host:
-            return stack(program(by_axis(points, timed)), len(points))
-
-        ends = self._interior.draw(2 * _SEGMENTS, np.random.default_rng(0)).points
-        size = np.nanmax(np.abs(at(ends)[1]))
-        low, high = ends[:_SEGMENTS], ends[_SEGMENTS:]
-        for _ in range(_HALVINGS):
-            middle = (low + high) / 2
-            same = (at(middle)[0] == at(low)[0])[:, None]
-            low, high = np.where(same, middle, low), np.where(same, high, middle)
-        jumps = (np.abs(at(low)[1] - at(high)[1]) > _CONTINUOUS * size) & self._extent.contains(low)
-        return f" near {describe_point(self._extent, low[jumps.argmax()])}" if jumps.any() else None
+    def _require_no_jump(self, equation: Relation, quantity: Node, test: Node) -> None:
+        if (point := find_jump(quantity, test, self._interior)) is not None:
+            place = "" if test.traits & UNKNOWN else f" near {describe_point(self._extent, point)}"
+            raise ProblemError(
+                f"{equation} differentiates across a jump{place}, but a material interface must be "
+                "a fixed formula of at most three space coordinates: smooth the jump, with np.tanh "
+                "for instance"
+            )
 
 
-def _is_plain(test: Node) -> bool:
-    return not any(is_opaque(level) for level in switch_levels([test]))
+def _switches_along(test: Node, axis: int) -> bool:
+    return TIME in test.axes if axis == TIME else bool(test.axes - {TIME})

@@ -18,6 +18,8 @@ from rfsolve.backend import NUMPY
 from rfsolve.results.expansion import Expansion
 
 _MOST_ITERATIONS = 150
+# The iteration has stalled if so many steps do not leave this much of its residual.
+_PATIENCE, _GAIN = 6, 0.8
 # A source that adds less than this to the span of the others is dropped.
 _DEPENDENT = 1e-11
 
@@ -41,12 +43,8 @@ class Resolvent:
 
     def __init__(self, system: System, mass: Host, shift: float, weighed: Sequence[int]) -> None:
         """Norms are those of the ``weighed`` symbols."""
-        self.system, self.shift, self.mass, self._backend = (
-            system,
-            shift,
-            mass,
-            system.setup.backend,
-        )
+        self.system, self.shift, self.mass = system, shift, mass
+        self._backend = system.setup.backend
         pairs = zip(system.elements, system.row_spans, strict=True)
         self._sources = [element.rows_like(mass[:, span]) for element, span in pairs]
         self._samplers = [element.sampler(weighed) for element in system.elements]
@@ -95,8 +93,8 @@ class Resolvent:
             leak = sampled - NUMPY.matmul(basis, small)
             gram, own = NUMPY.matmul(leak.T, leak), vectors[:, :wanted] / inverses[:wanted]
             residual = float(np.sqrt(np.abs(np.einsum("ij,ik,kj->j", own.conj(), gram, own))).max())
-            record, waited = (residual, 0) if residual < 0.8 * record else (record, waited + 1)
-            if residual <= accuracy or waited > 6:
+            record, waited = (residual, 0) if residual < _GAIN * record else (record, waited + 1)
+            if residual <= accuracy or waited > _PATIENCE:
                 break
         vectors = vectors / inverses
         coefficients, samples = (NUMPY.matmul(part + 0j, vectors) for part in (images, sampled))

@@ -35,8 +35,9 @@ class Noise:
 
     def precisions(self) -> dict[Relation, float]:
         """The factors that make the rows' squares add up to chi-squared and twice the energy."""
-        measured = {m: 1 / self._levels.get(m.source, 1.0) for m in self._measurements}
-        return {**dict.fromkeys(self._setup.penalties, 1.0), **measured}
+        precisions = dict.fromkeys(self._setup.penalties, 1.0)
+        precisions.update((m, 1 / self._levels.get(m.source, 1.0)) for m in self._measurements)
+        return precisions
 
     def size(self, system: System, factors: Host) -> float:
         """The norm of all the measurements' rows, at those precisions."""
@@ -53,12 +54,9 @@ class Noise:
         rivals = len({m.source for m in self._measurements}) + len(self._setup.penalties)
         if rivals < 2 or not self._levels or self._updates >= _MOST_UPDATES:
             return False
-        levels = self._levels | {
-            source: max(
-                level, tol * self._spreads[source], fit.predicted * self._spreads[source] / 10
-            )
-            for source, level in self._estimates(fit).items()
-        }
+        # A misfit below the solver's own error is not the noise.
+        least, estimates = max(tol, fit.predicted / 10), self._estimates(fit).items()
+        levels = self._levels | {s: max(level, least * self._spreads[s]) for s, level in estimates}
         ratios = np.log([levels[source] / self._levels[source] for source in levels])
         if np.abs(ratios).max() < np.log(_SETTLED):
             return False
@@ -69,9 +67,8 @@ class Noise:
         """Each level from the misfit, where the fit has left the data some freedom to miss."""
         system, found = fit.system, {}
         for source in self._levels:
-            rows = np.concatenate(
-                [_rows(system, m) for m in self._measurements if m.source is source]
-            )
+            own = (m for m in self._measurements if m.source is source)
+            rows = np.concatenate([_rows(system, measurement) for measurement in own])
             if (freedom := _freedom(system, rows)) > 0.5:
                 misfits = fit.step.residuals[rows] / system.weights[rows]
                 found[source] = float(np.sqrt((misfits**2).sum() / freedom))
@@ -85,9 +82,8 @@ class Noise:
         variances = np.zeros(len(self._setup.fields))
         for relation, weight in system.slab.objective.items():
             level = levels.get(relation.source, 1.0) if isinstance(relation, Measurement) else 1.0
-            variances += (weight * level) ** 2 * system.influence[_rows(system, relation)].sum(
-                axis=0
-            )
+            influence = system.influence[_rows(system, relation)].sum(axis=0)
+            variances += (weight * level) ** 2 * influence
         pairs = zip(self._setup.problem.unknowns, np.sqrt(variances).tolist(), strict=True)
         return {unknown.name: error for unknown, error in pairs if isinstance(unknown, Parameter)}
 
@@ -105,10 +101,6 @@ def _freedom(system: System, rows: Host) -> float:
     targets = np.zeros((len(system.weights), probes.shape[1]))
     targets[rows] = probes
     coefficients, _ = system.solve(backend.asarray(targets))
-    fitted = np.vstack(
-        [
-            backend.to_host(element.fitted(own))
-            for element, own in zip(system.elements, coefficients, strict=True)
-        ]
-    )
+    pairs = zip(system.elements, coefficients, strict=True)
+    fitted = np.vstack([backend.to_host(element.fitted(own)) for element, own in pairs])
     return float(((probes - fitted[rows]) ** 2).sum())

@@ -11,6 +11,8 @@ from dataclasses import dataclass
 import numpy as np
 import scipy.linalg
 
+from rfsolve.adaptive.correction import DEGREES, Correction
+from rfsolve.adaptive.curvature import curvatures, jets_at
 from rfsolve.adaptive.setup import Setup
 from rfsolve.arrays import Host
 from rfsolve.backend import NUMPY
@@ -20,29 +22,20 @@ from rfsolve.geometry.placement import Quadrature, Sample
 from rfsolve.geometry.regions import Region
 from rfsolve.problem.problem import Problem
 from rfsolve.problem.rows import Relation
-from rfsolve.results.expansion import Basis, Expansion, Functions, Piece, Sum
-from rfsolve.symbolic.nodes import Jet, Symbol
+from rfsolve.problem.variation import UNBOUNDED
+from rfsolve.results.expansion import Functions
+from rfsolve.symbolic.nodes import Jet
 
-# The degree of the correction, by the number of axes.
-_DEGREES = {1: 32, 2: 14, 3: 6}
-# Combinations of features smaller than this are round-off; unit ones that break the conditions by
-# less than the second figure are allowed, as no feature is exactly zero on a curved boundary.
-_RANK, _ALLOWED = 1e-7, 1e-4
-# A curvature below minus this fraction of the terms that it is made of is real.
-_DOWNHILL = 1e-3
+# Unit moves that break the conditions by less than this are allowed, as no feature is exactly zero
+# on a curved boundary.
+_ALLOWED = 1e-4
+# A curvature, as a fraction of the terms that it is made of, is uncertain by so many times what its
+# move breaks the conditions by, within these bounds. No Newton step trusts one below the upper.
+_DOUBT, _LEAST_DOUBT, _MOST_DOUBT = 100.0, 1e-6, 1e-3
 # A descent that does not end, and has grown so much, never will.
-_RUNAWAY = 1e9
+_RUNAWAY = 1e6
 _AMPLITUDES = np.append(0.0, np.outer(8.0 ** np.arange(-15, 15), [1, -1]))
 _MOST_STEPS, _ENOUGH, _SHORTEST_STEP = 60, 1e-2, 1e-6
-
-
-def curvatures(relation: Relation, sample: Sample, jets: Host) -> Host:
-    """A relation's matrix of second derivatives by its jets, at each point."""
-    second = np.zeros((len(sample.weights), len(jets), len(jets)))
-    for i, slope in enumerate(Relation(relation.region, f, "") for f in relation.factors):
-        if used := [relation.jets.index(jet) for jet in slope.jets]:
-            second[:, i, used] = slope.at(sample).linearise(jets[used])[1].T
-    return np.asarray(np.nan_to_num(second))
 
 
 @dataclass(eq=False)
@@ -62,115 +55,95 @@ class _Part:
         values, factors = self._rows.linearise(self.base + self.matrices @ move)
         return values, np.einsum("jn,jnm->nm", factors, self.matrices)
 
-    def hessian(self, move: Host, weights: Host) -> tuple[Host, Host]:
+    def integrate(self, move: Host) -> tuple[Host, Host]:
+        """The same for the integral, as one row."""
+        (values, gradients), weights = self.linearise(move), self.sample.weights[None]
+        return weights @ values, weights @ gradients
+
+    def hessians(self, move: Host, weights: Host) -> Host:
         """The weighted sum of the Hessians at the points, and the same of their moduli."""
         second = curvatures(self.relation, self.sample, self.base + self.matrices @ move)
         values, vectors = np.linalg.eigh(second * weights[:, None, None])
         rows = np.einsum("nji,jnm->nim", vectors, self.matrices).reshape(-1, len(move))
-        scaled = rows * values.reshape(-1, 1)
-        return NUMPY.matmul(rows.T, scaled), NUMPY.matmul(
-            (rows * np.sign(values).reshape(-1, 1)).T, scaled
-        )
+        values = values.reshape(-1, 1)
+        return np.array([NUMPY.matmul(rows.T, rows * own) for own in (values, np.abs(values))])
 
 
 class Landscape:
     """A problem's energy and constraints near some functions."""
 
     def __init__(self, setup: Setup, problem: Problem, window: Window, base: Functions) -> None:
-        self._setup, self._base, self._window, axes = setup, base, window, setup.extent.axes
-        degrees = (_DEGREES[len(axes)],) * len(axes)
-        self._rule = Quadrature(degrees[0] + 4)
-        self._bases = {
-            s: Basis(setup.features(s, degrees), window, s.axes, axes) for s in problem.symbols
-        }
+        self._setup, self._window, self._symbols = setup, window, problem.symbols
+        self._rule = Quadrature(DEGREES[len(setup.extent.axes)] + 4)
         self._cuts = [density for density, _ in problem.energies]
-        self._inside = inside = self._nodes(problem.domain.interior)
-        self._frames = {symbol: self._frame(symbol, inside) for symbol in problem.symbols}
-        self._energies = [
-            self._part(Relation(region, d, "the energy")) for d, region in problem.energies
-        ]
+        self._inside = self._nodes(problem.domain.interior)
+        self._correction = Correction(setup, self._symbols, window, base, self._inside)
+        self._rest = np.zeros(self._correction.size)
+        self._energies = [self._part(Relation(r, d, "the energy")) for d, r in problem.energies]
         self._conditions = [self._part(relation) for relation in problem.relations]
         self._totals = [self._part(total) for total in problem.totals]
         self._seams = [self._seam(axis, ends) for axis, ends in problem.periods.items()]
-        self._unit = float(any(part.base.any() for part in self._energies))
-        """The size of the base, in the unit of a correction."""
-        self.size = sum(frame.shape[1] for frame in self._frames.values())
+        self._is_zero = not any(part.base.any() for part in self._energies)
+
+    def is_saddle(self) -> bool:
+        """Whether the energy falls in some direction, though it is level."""
+        return self._direction(self._rest)[1]
+
+    def lowest(self) -> Functions:
+        """The functions at the bottom of the valley, roughly."""
+        first = move = self._restored(self._first_move())
+        if not np.isfinite(move).all():
+            return self._correction.base
+        for _ in range(_MOST_STEPS):
+            self._setup.budget.require()
+            step, is_saddle = self._direction(move)
+            if not is_saddle and np.linalg.norm(step) <= _ENOUGH * self._size(move):
+                break
+            if (lower := self._search(move, step)) is None:
+                break
+            move = lower
+        else:
+            if self._size(move) > _RUNAWAY * self._size(first):
+                raise ProblemError(UNBOUNDED)
+        return self._correction.applied(move)
 
     def _nodes(self, region: Region) -> Sample:
         return region.cut_at(self._cuts).nodes(self._rule, self._window)
 
-    def _matrix(self, jet: Jet, points: Host) -> Host:
-        basis = self._bases[jet.symbol]
-        matrix = basis.matrix(basis.at(points), (jet.axes,), np.ones((1, len(points))))
-        return self._setup.backend.to_host(matrix).T
-
-    def _frame(self, symbol: Symbol, inside: Sample) -> Host:
-        """Combinations of a symbol's features that are orthogonal, and about as large as it is."""
-        shares = inside.weights / inside.weights.sum()
-        weighted = np.sqrt(shares)[:, None] * self._matrix(Jet(symbol, ()), inside.points)
-        _, sizes, vectors = scipy.linalg.svd(weighted, full_matrices=False)
-        kept = sizes > _RANK * sizes[0]
-        values = self._base.jets([Jet(symbol, ())], inside.points)[0]
-        return np.asarray(vectors[kept].T / sizes[kept] * (np.sqrt(shares @ values**2) or 1.0))
-
-    def _correction(self, jet: Jet, points: Host) -> Host:
-        return np.hstack(
-            [
-                NUMPY.matmul(self._matrix(jet, points), frame)
-                if symbol == jet.symbol
-                else np.zeros((len(points), frame.shape[1]))
-                for symbol, frame in self._frames.items()
-            ]
-        )
-
     def _part(self, relation: Relation) -> _Part:
-        sample, jets = self._nodes(relation.region), [jet.payload for jet in relation.jets]
-        base = self._base.jets(jets, sample.points, self._setup.extent.inward(sample.points))
-        return _Part(
-            relation, sample, base, np.array([self._correction(j, sample.points) for j in jets])
-        )
+        sample, correction = self._nodes(relation.region), self._correction
+        matrices = np.array([correction.matrix(j.payload, sample.points) for j in relation.jets])
+        return _Part(relation, sample, jets_at(relation, sample, correction.base), matrices)
 
     def _seam(self, axis: int, ends: tuple[float, float]) -> Host:
         """Rows for the jump of the correction across a period."""
         here = self._nodes(self._setup.problem.domain.boundary).points
         here = here[np.abs(here[:, axis] - ends[0]) < 1e-9 * (ends[1] - ends[0])]
-        there = here.copy()
+        there, matrix = here.copy(), self._correction.matrix
         there[:, axis] = ends[1]
-        jets = [
-            Jet(s, (axis,) * k)
-            for s in self._frames
-            for k in range(-(-self._setup.orders.get((s, axis), 0) // 2))
-        ]
-        return np.vstack([self._correction(j, here) - self._correction(j, there) for j in jets])
+        # The energy has half the order of its equations.
+        orders = {s: (self._setup.orders.get((s, axis), 0) + 1) // 2 for s in self._symbols}
+        jets = [Jet(s, (axis,) * k) for s, order in orders.items() for k in range(order)]
+        rows = (matrix(jet, here) - matrix(jet, there) for jet in jets)
+        return np.vstack([np.empty((0, len(self._rest))), *rows])
 
-    def energy(self, move: Host) -> float:
-        """The energy of the base plus a correction; NaN counts as infinite."""
+    def _size(self, move: Host) -> float:
+        """About that of the functions after a move, in the unit of moves."""
+        return float(np.linalg.norm(move) + (not self._is_zero))
+
+    def _energy(self, move: Host) -> float:
         total = sum(part.sample.weights @ part.linearise(move)[0] for part in self._energies)
         return float(np.nan_to_num(total, nan=np.inf))
 
     def _constraints(self, move: Host) -> tuple[Host, Host, list[Host]]:
         """Residuals and rows, each set of them scaled to a like size, and those scales."""
         sets = [part.linearise(move) for part in self._conditions]
-        for part in self._totals:
-            values, rows = part.linearise(move)
-            sets.append(
-                (
-                    np.atleast_1d(part.sample.weights @ values),
-                    np.atleast_2d(part.sample.weights @ rows),
-                )
-            )
+        sets += (part.integrate(move) for part in self._totals)
         sets += ((rows @ move, rows) for rows in self._seams)
-        scales = [np.full(len(v), 1 / (np.linalg.norm(rows) or 1.0)) for v, rows in sets]
-        values = np.concatenate(
-            [np.empty(0), *(v * s for (v, _), s in zip(sets, scales, strict=True))]
-        )
-        rows = np.vstack(
-            [
-                np.empty((0, self.size)),
-                *(r * s[:, None] for (_, r), s in zip(sets, scales, strict=True)),
-            ]
-        )
-        return values, rows, scales
+        sets.append((np.empty(0), np.empty((0, len(move)))))
+        scales = [np.full(len(rows), 1 / (np.linalg.norm(rows) or 1.0)) for _, rows in sets]
+        values, rows, scale = map(np.concatenate, (*zip(*sets, strict=True), scales))
+        return scale * values, scale[:, None] * rows, scales
 
     def _restored(self, move: Host) -> Host:
         """The nearest correction that meets the constraints, or NaN."""
@@ -178,94 +151,74 @@ class Landscape:
             values, rows, _ = self._constraints(move)
             if not np.isfinite(values).all() or not np.isfinite(rows).all():
                 break
-            move = move - (
-                step := scipy.linalg.lstsq(rows, values, _ALLOWED)[0] if len(rows) else 0 * move
-            )
-            if np.linalg.norm(step) <= _ENOUGH**3 * (self._unit + np.linalg.norm(move)):
+            move = move - (step := _least_move(rows, values))
+            if np.linalg.norm(step) <= _ENOUGH**3 * self._size(move):
                 return move
-        return move * np.nan
+        return np.full_like(move, np.nan)
+
+    def _search(self, move: Host, step: Host) -> Host | None:
+        """Halve a step until it lowers the energy."""
+        energy = self._energy(move)
+        shortest = max(_SHORTEST_STEP * self._size(move), _AMPLITUDES[1])
+        while np.linalg.norm(step) > shortest:
+            if self._energy(trial := self._restored(move + step)) < energy:
+                return trial
+            step = step / 2
+        return None
 
     def _first_move(self) -> Host:
         """From zero, where many energies and constraints are flat, the best multiple of a bump."""
-        rest = np.zeros(self.size)
-        if self._unit:
-            return rest
-        rows, jets = self._constraints(rest)[1], [Jet(symbol, ()) for symbol in self._frames]
-        bump = sum(self._inside.weights @ self._correction(j, self._inside.points) for j in jets)
-        if len(rows):
-            bump = bump - scipy.linalg.lstsq(rows, rows @ bump, _ALLOWED)[0]
-        bump /= np.linalg.norm(bump)
+        if not self._is_zero:
+            return self._rest
+        points, weights, _ = self._inside
+        bump = sum(weights @ self._correction.matrix(Jet(s, ()), points) for s in self._symbols)
+        rows = self._constraints(self._rest)[1]
+        bump = bump - _least_move(rows, rows @ bump)
+        unit = np.asarray(bump / np.linalg.norm(bump))
         if any(not part.relation.is_linear for part in self._totals):
-            return np.asarray(bump)
-        return min((size * bump for size in _AMPLITUDES), key=self.energy)
+            return unit
+        return min(np.outer(_AMPLITUDES, unit), key=self._energy)
 
     def _direction(self, move: Host) -> tuple[Host, bool]:
         """Newton's step within the constraints, and whether it leaves a saddle instead."""
-        gradient = sum(p.sample.weights @ p.linearise(move)[1] for p in self._energies)
+        gradient = np.sum([part.integrate(move)[1][0] for part in self._energies], axis=0)
         _, rows, scales = self._constraints(move)
-        left, sizes, right = (
-            scipy.linalg.svd(rows, full_matrices=len(rows) < self.size)
-            if len(rows)
-            else (rows[:, :0], np.empty(0), np.eye(self.size))
-        )
-        rank = int((sizes > _ALLOWED * sizes.max(initial=0)).sum())
-        free = right[rank:].T
-        multipliers = -left[:, :rank] @ (right[:rank] @ gradient / sizes[:rank])
-        forces = np.split(multipliers, np.cumsum([len(scale) for scale in scales])[:-1])
+        free, multipliers = _tangents(rows, gradient)
+        forces = np.split(multipliers * np.concatenate(scales), np.cumsum(list(map(len, scales))))
+        hessian, modulus = free.T @ self._hessians(move, forces) @ free
+        if not modulus.any():
+            return self._rest, False
+        modulus += 1e-12 * np.trace(modulus) * np.eye(len(modulus))
+        bends, modes = scipy.linalg.eigh(hessian, modulus)
+        modes = free @ modes
+        slopes, softest = gradient @ modes, modes[:, 0] / np.linalg.norm(modes[:, 0])
+        step = -modes @ (slopes / np.maximum(np.abs(bends), _MOST_DOUBT))
+        doubt = np.clip(_DOUBT * np.linalg.norm(rows @ softest), _LEAST_DOUBT, _MOST_DOUBT)
+        if bends[0] > -doubt or np.linalg.norm(step) > _ENOUGH * self._size(move):
+            return step, False
+        return (-softest if slopes[0] > 0 else softest), True
+
+    def _hessians(self, move: Host, forces: list[Host]) -> Host:
+        """Those of the Lagrangian, given the multipliers of each set of constraints."""
         weighted = [(part, part.sample.weights) for part in self._energies]
-        for part, force, scale in zip(
-            self._conditions + self._totals, forces, scales, strict=False
-        ):
+        for part, force in zip(self._conditions + self._totals, forces, strict=False):
             if not part.relation.is_linear:
                 weighted.append(
-                    (part, force * scale * (part.sample.weights if part in self._totals else 1))
+                    (part, force * part.sample.weights if part in self._totals else force)
                 )
-        hessian, modulus = (
-            free.T @ sum(own) @ free
-            for own in zip(*(p.hessian(move, w) for p, w in weighted), strict=True)
-        )
-        if not free.size or not modulus.any():
-            return np.zeros(self.size), False
-        modulus += 1e-12 * np.trace(modulus) * np.eye(len(modulus))
-        curvatures, modes = scipy.linalg.eigh(hessian, modulus)
-        slopes = modes.T @ (free.T @ gradient)
-        step = -free @ (modes @ (slopes / np.maximum(np.abs(curvatures), _DOWNHILL)))
-        if curvatures[0] > -_DOWNHILL or np.linalg.norm(step) > _ENOUGH * (
-            self._unit + np.linalg.norm(move)
-        ):
-            return step, False
-        away = free @ modes[:, 0] * (-1 if slopes[0] > 0 else 1)
-        return away / np.linalg.norm(away), True
+        return np.asarray(np.sum([part.hessians(move, w) for part, w in weighted], axis=0))
 
-    def is_saddle(self) -> bool:
-        """Whether the energy falls in some direction, though it is level."""
-        return self._direction(np.zeros(self.size))[1]
 
-    def lowest(self) -> Functions:
-        """The functions at the bottom of the valley, roughly."""
-        move = self._restored(self._first_move())
-        if not np.isfinite(move).all():
-            return self._base
-        first = np.linalg.norm(move)
-        for _ in range(_MOST_STEPS):
-            self._setup.budget.require()
-            (step, is_saddle), energy = self._direction(move), self.energy(move)
-            size = self._unit + np.linalg.norm(move)
-            if not is_saddle and np.linalg.norm(step) <= _ENOUGH * size:
-                break
-            while not self.energy(trial := self._restored(move + step)) < energy:
-                if np.linalg.norm(step := step / 2) < _SHORTEST_STEP * size:
-                    return self._functions(move)
-            move = trial
-        else:
-            if np.linalg.norm(move) > _RUNAWAY * (self._unit + first):
-                raise ProblemError("the energy has no minimum: it falls without bound")
-        return self._functions(move)
+def _least_move(rows: Host, values: Host) -> Host:
+    if not len(rows):
+        return np.zeros(rows.shape[1])
+    return np.asarray(scipy.linalg.lstsq(rows, values, _ALLOWED)[0])
 
-    def _functions(self, move: Host) -> Functions:
-        parts = np.split(move, np.cumsum([frame.shape[1] for frame in self._frames.values()])[:-1])
-        coefficients = {
-            symbol: self._setup.backend.asarray(frame @ part)
-            for (symbol, frame), part in zip(self._frames.items(), parts, strict=True)
-        }
-        return Sum([self._base, Expansion(Piece(self._window, self._bases, coefficients, {}))])
+
+def _tangents(rows: Host, gradient: Host) -> tuple[Host, Host]:
+    """The moves that some constraints' rows allow, and the multipliers that oppose a gradient."""
+    if not len(rows):
+        return np.eye(len(gradient)), np.empty(0)
+    left, sizes, right = scipy.linalg.svd(rows, full_matrices=len(rows) < len(gradient))
+    rank = int((sizes > _ALLOWED * sizes[0]).sum())
+    return right[rank:].T, -left[:, :rank] @ (right[:rank] @ gradient / sizes[:rank])

@@ -33,21 +33,15 @@ class _Responder(Adapter):
 
     def __init__(self, finder: ModeFinder, level: float, is_everywhere: bool) -> None:
         super().__init__()
-        self._finder, self._level, self._is_everywhere, self.trust = (
-            finder,
-            level,
-            is_everywhere,
-            1.0,
-        )
+        self._finder, self._level, self._is_everywhere = finder, level, is_everywhere
+        self.trust = 1.0
 
     def converge(self, system: System, start: Functions, tol: float, final: bool = False) -> Fit:
-        mass, window = self._finder.factorise(system), system.slab.window
-        wells = np.clip(
-            self._level - _potential(self._finder, system), 0, abs(self._level - self._finder.shift)
-        )
-        ramp = 1 + (
-            (system.points[system.row_points] - window.lower) / (window.upper - window.lower)
-        ).sum(axis=1)
+        finder, window = self._finder, system.slab.window
+        mass, deepest = finder.factorise(system), abs(self._level - finder.shift)
+        wells = np.clip(self._level - _potential(finder, system), 0, deepest)
+        places = (system.points[system.row_points] - window.lower) / (window.upper - window.lower)
+        ramp = 1 + places.sum(axis=1)
         source = (wells / (wells.max() or 1.0)) ** 2 + self._is_everywhere * ramp
         step = system.step_to(system.weighted(mass.sum(axis=0) * source), {})
         fit = Fit(system, step, step.jets)
@@ -59,15 +53,15 @@ class _Responder(Adapter):
 
 
 def sound(finder: ModeFinder, mesh: Mesh, start: Functions) -> Mesh:
-    """Place the shift beside the value asked for, or below the lowest; return a mesh to start on."""
+    """Place the shift beside the value asked for, or below the lowest; return a first mesh."""
     slab = finder.slab
-    bottom, spacing = finder.pencil.rough_bottom(slab.setup.relations, slab.window)
+    outline = finder.pencil.outline(slab.setup.relations, slab.window)
+    bottom, spacing = outline.bottom, outline.spacing
     # By Weyl's law, about so many modes lie below a value.
     rise, order = max((finder.near or 0.0) - bottom, 0.0) / spacing, max(slab.setup.orders.values())
     below = 0.0 if finder.near is None else rise ** (len(slab.window.lower) / max(order, 1))
-    mesh = _roomy(
-        slab.setup, mesh, _FEATURES_PER_MODE * max(finder.block / len(finder.weighed), below)
-    )
+    modes = max(finder.block / len(finder.weighed), below)
+    mesh = _roomy(slab.setup, mesh, _FEATURES_PER_MODE * modes)
     if finder.near is not None:
         finder.move(finder.near + _ASIDE * spacing)
         responder = _Responder(finder, finder.near, is_everywhere=True)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from dataclasses import dataclass
 
 import numpy as np
@@ -52,10 +53,12 @@ class ModeFinder(Adapter):
         self._last: list[Expansion] = []
         setup = slab.setup
         self.masses = [pencil.mass(relation) for relation in setup.relations]
-        moved = {jet.payload.symbol.owner for mass in self.masses for jet in mass.jets}
-        self.weighed = [i for i, symbol in enumerate(setup.symbols) if symbol.owner in moved]
+        moved = {jet.payload.symbol for mass in self.masses for jet in mass.jets}
+        is_moved = [not moved.isdisjoint(unknown.symbols) for unknown in setup.problem.unknowns]
+        self.weighed = [i for own in itertools.compress(setup.fields, is_moved) for i in own]
+        """The positions of the symbols of the fields that the eigenvalue multiplies."""
         # A mode may well be constant, so its error is relative to its norm.
-        slab.least_sizes = np.array([0.5 * (u in moved) for u in setup.problem.unknowns])
+        slab.least_sizes = 0.5 * np.array(is_moved)
 
     def move(self, shift: float) -> None:
         """Give the slab the relations at another shift."""
@@ -102,18 +105,17 @@ class ModeFinder(Adapter):
         distances = np.abs(values - (self.shift if self.near is None else self.near))
         order, wanted = np.argsort(distances), min(self._count, len(values))
         while wanted < len(values) - 2:
-            if np.abs(
-                values[order[:wanted], None] - [values[order[wanted]], values[order[wanted]].conj()]
-            ).min() > _CLUSTER * abs(values[order[wanted]] - self.shift):
+            following = values[order[wanted]]
+            gap = np.abs(values[order[:wanted], None] - [following, following.conj()]).min()
+            if gap > _CLUSTER * abs(following - self.shift):
                 break
             wanted += 1
         return order, wanted
 
     def converge(self, system: System, start: Functions, tol: float, final: bool = False) -> Fit:
         resolvent, initial = self._resolvent(system), system.sample(start)
-        accuracy = (
-            0.0 if final else _ROUGH * min(self.latest.predicted if self.latest else 1.0, 1.0)
-        )
+        error = min(self.latest.predicted, 1.0) if self.latest else 1.0
+        accuracy = 0.0 if final else _ROUGH * error
         fit = self._mixture(resolvent, initial, max(tol / 30, accuracy))
         if accuracy > tol / 30 and fit.bias > _ROUGH * fit.predicted * 30:
             fit = self._mixture(resolvent, initial, max(tol / 30, _ROUGH * fit.predicted))
@@ -127,15 +129,14 @@ class ModeFinder(Adapter):
         self._last = [resolvent.expansion(column) for column in real.T]
 
         # The start's part in the wanted modes, unless it lacks some: then a new, even mixture.
-        basis, frame = orthonormal(resolvent.sample(real[:, wanted]))
+        basis, _ = orthonormal(resolvent.sample(real[:, wanted]))
         given = system.weighted_values(initial, self.weighed)
         amounts = basis.T @ given
         if not np.linalg.norm(amounts) > _KEPT * np.linalg.norm(given):
             amounts = system.setup.rng.choice([-1.0, 1.0], basis.shape[1]) / np.sqrt(basis.shape[1])
         parts = np.linalg.lstsq(modes.samples[:, wanted], basis @ amounts)[0]
-        source = (
-            modes.coefficients[:, wanted] @ (parts * (modes.values[wanted] - self.shift))
-        ).real
+        parts = parts * (modes.values[wanted] - self.shift)
+        source = (modes.coefficients[:, wanted] @ parts).real
         targets = backend.to_host(resolvent.targets(source[:, None]))[:, 0]
         step = system.step_to(targets, {})
         return ModalFit(system, step, initial, modes.residual, resolvent, modes)

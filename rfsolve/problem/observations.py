@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -58,13 +59,11 @@ class Measurement(Relation):
         super().__init__(region, quantity, f"the {source}")
 
     def as_condition(self) -> Relation:
-        """The relation that would have the values met exactly; repeated ones count as their mean."""
+        """The relation that meets the values exactly; repeated ones count as their mean."""
         places, which = np.unique(self.points, axis=0, return_inverse=True)
         means = np.bincount(which, self.values) / np.bincount(which)
-        table, extent = (
-            dict(zip(map(tuple, places.tolist()), means.tolist(), strict=True)),
-            self.region.extent,
-        )
+        table = dict(zip(map(tuple, places.tolist()), means.tolist(), strict=True))
+        extent = self.region.extent
 
         def values(coordinates: Mapping[int, Host], axes: Axes) -> Host:
             columns = (coordinates[axis].tolist() for axis in extent.axes)
@@ -94,17 +93,8 @@ def observe(expression: Any, points: Any, values: Any, noise: Any = None) -> Obs
     if e.has(NORMAL) and np.isnan(extent.normals(given.array)).any():
         raise ProblemError(f"{e} has a normal, so it can be observed only on the boundary")
 
-    values = to_host(values)
-    is_complex = e.has(COMPLEX) and np.iscomplexobj(values)
-    if np.ma.is_masked(values):
-        raise ProblemError(f"the observed values of {e} are masked: leave out the missing ones")
-    values = np.array(values if is_complex else real_array(values, f"the observed values of {e}"))
-    shape = (*given.shape, *e.shape)
-    if values.squeeze().shape not in (_squeezed(shape), _squeezed((len(given.array), *e.shape))):
-        raise ProblemError(f"the observed values of {e} need shape {shape}, not {values.shape}")
-    if not np.isfinite(values).all():
-        raise ProblemError(f"the observed values of {e} have NaN or infinity: leave those out")
-    rows = (len(given.array), e.entries.size)
+    shape, rows = (*given.shape, *e.shape), (len(given.array), e.entries.size)
+    values = _values(e, to_host(values), given.shape)
     spread = None if noise is None else _noise(noise, shape, given.shape).reshape(rows)
     inside = np.clip(given.array, extent.box.lower, extent.box.upper)
     return Observation(e, extent, inside, values.reshape(rows), spread)
@@ -119,6 +109,20 @@ def _observed_extent(e: Expr, extent: Extent, points: Any) -> Extent:
     else:
         are_times = np.ndim(points) < 2 or np.shape(points)[-1] == 1
     return Extent(None, extent.span, extent.frame) if are_times else extent
+
+
+def _values(e: Expr, given: Any, of_points: tuple[int, ...]) -> Host:
+    name, shape = f"the observed values of {e}", (*of_points, *e.shape)
+    if np.ma.is_masked(given):
+        raise ProblemError(f"{name} are masked: leave out the missing ones")
+    is_complex = e.has(COMPLEX) and np.iscomplexobj(given)
+    values = np.array(given if is_complex else real_array(given, name))
+    flat = (math.prod(of_points), *e.shape)
+    if values.squeeze().shape not in (_squeezed(shape), _squeezed(flat)):
+        raise ProblemError(f"{name} need shape {shape}, not {values.shape}")
+    if not np.isfinite(values).all():
+        raise ProblemError(f"{name} have NaN or infinity: leave those out")
+    return values
 
 
 def _squeezed(shape: tuple[int, ...]) -> tuple[int, ...]:
@@ -142,7 +146,7 @@ def _noise(noise: Any, shape: tuple[int, ...], of_points: tuple[int, ...]) -> Ho
 
 
 def square_roots(density: Node) -> list[Node]:
-    """Graphs whose squares add up to a regulariser's density, as nearly linear as its form allows."""
+    """Graphs whose squares add up to a regulariser's density, as linear as its form allows."""
     roots, pending = [], [(density, ONE)]
     while pending:
         node, factor = pending.pop()
@@ -156,13 +160,13 @@ def square_roots(density: Node) -> list[Node]:
         elif node.op is np.multiply and not a.traits & UNKNOWN:
             pending.append((b, factor * a))
         else:
-            is_square = (node.op is np.multiply and a is b) or (node.op is np.power and b is TWO)
-            root = a if is_square else nodes.call(np.sqrt, node)
-            if (
-                factor.op == "constant"
-                and factor.payload < 0
-                or node.op in (np.subtract, np.negative)
-            ):
-                raise ProblemError("a regulariser is a sum of terms that cannot be negative")
-            roots.append(nodes.call(np.sqrt, factor) * root)
+            roots.append(_square_root(node, factor))
     return roots
+
+
+def _square_root(term: Node, factor: Node) -> Node:
+    if term.op in (np.subtract, np.negative) or (factor.op == "constant" and factor.payload < 0):
+        raise ProblemError("a regulariser is a sum of terms that cannot be negative")
+    base, last = (term.args[0], term.args[-1]) if term.args else (term, term)
+    is_square = (term.op is np.multiply and last is base) or (term.op is np.power and last is TWO)
+    return nodes.call(np.sqrt, factor) * (base if is_square else nodes.call(np.sqrt, term))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -19,10 +19,21 @@ from rfsolve.symbolic import nodes
 from rfsolve.symbolic.derivatives import partial
 from rfsolve.symbolic.nodes import ZERO, Jet, Symbol
 
-# So much of the domain may lie below the potential's rough bottom, which may have a pole.
+# So much of the lowest well may lie below the potential's rough bottom, which may have a pole.
 _QUANTILE = 0.02
+# The coefficients are scanned at about so many points, and no more along one axis than the second.
+_PILOT_POINTS, _MOST_ALONG = 2500, 600
 # A mode that decays so many times faster than the domain's slowest wave may hide from a mesh.
 _THIN = 5.0
+
+
+class Outline(NamedTuple):
+    """About the least of a potential, and about the spacing of the lowest values."""
+
+    bottom: float
+    spacing: float
+    slowest: float
+    """What the slowest wave that the domain holds adds to the potential."""
 
 
 class Pencil:
@@ -31,23 +42,24 @@ class Pencil:
     shift = 1.0
 
     def __init__(self, problem: Problem, eigenvalue: Parameter) -> None:
-        if not isinstance(eigenvalue, Parameter) or not any(
-            u is eigenvalue for u in problem.unknowns
-        ):
+        if not isinstance(eigenvalue, Parameter) or eigenvalue.symbols[0] not in problem.symbols:
             raise ProblemError(
                 f"the eigenvalue must be a Parameter of the problem, not {eigenvalue!r}"
             )
         if problem.energies or problem.measurements or problem.domain.extent.has_time:
             raise ProblemError("eigs takes equations in space: no time, energy or observation")
         # As data, the eigenvalue can still be found in whatever is derived from the equations.
-        self._slot = nodes.jet(Symbol(eigenvalue.name, (), values=lambda *_: self.shift))
+        self._slot = nodes.jet(Symbol(eigenvalue.name, (), values=lambda *_: np.array(self.shift)))
         fixed = dict(zip(map(nodes.jet, eigenvalue.symbols), (self._slot, ZERO), strict=False))
         self.problem = copy.copy(problem)
-        self.problem.unknowns = [u for u in problem.unknowns if u is not eigenvalue]
+        self.problem.unknowns = [u for u in problem.unknowns if u.symbols != eigenvalue.symbols]
         self.problem.relations = [
             Relation(r.region, nodes.substitute([r.residual], fixed)[0], r.label)
             for r in problem.relations
         ]
+        self._require_form(problem, eigenvalue)
+
+    def _require_form(self, problem: Problem, eigenvalue: Parameter) -> None:
         own = nodes.jet(eigenvalue.symbols[0])
         for stated, relation in zip(problem.relations, self.problem.relations, strict=True):
             if partial(partial([stated.residual], own), own) != [ZERO] or not relation.is_linear:
@@ -58,18 +70,17 @@ class Pencil:
                 raise ProblemError(
                     f"{total} must be linear in the fields; eigs normalises them itself"
                 )
-        marks = (
-            n for r in problem.relations for n in nodes.walk([r.residual]) if n.op is nodes.across
-        )
-        if own in nodes.unknown_jets(mark.args[1] for mark in marks):
+        graphs = nodes.walk(relation.residual for relation in problem.relations)
+        if own in nodes.unknown_jets(n.args[1] for n in graphs if n.op is nodes.across):
             raise ProblemError(f"{eigenvalue} may not be a part of the flux across an interface")
+        if not any(self.mass(relation).jets for relation in self.problem.relations):
+            raise ProblemError(f"{eigenvalue} must multiply a field")
 
     def at(self, relation: Relation, shift: float) -> Relation:
         """``A - shift B``."""
         # A true zero would fold B's jets away.
-        (residual,) = nodes.substitute(
-            [relation.residual], {self._slot: nodes.constant(shift or 1e-300)}
-        )
+        number = nodes.constant(shift or 1e-300)
+        (residual,) = nodes.substitute([relation.residual], {self._slot: number})
         return Relation(relation.region, residual, relation.label)
 
     def mass(self, relation: Relation) -> Relation:
@@ -78,56 +89,86 @@ class Pencil:
         (slope,) = partial(nodes.substitute([relation.residual], {self._slot: unknown}), unknown)
         return Relation(relation.region, -slope, relation.label)
 
-    def rough_bottom(self, relations: Sequence[Relation], window: Window) -> tuple[float, float]:
-        """About the least of the potential, and about the spacing of the lowest values."""
-        bottoms, spacings, rates = [], [], np.pi / (window.upper - window.lower)
+    def outline(self, relations: Sequence[Relation], window: Window) -> Outline:
+        """Where the spectrum starts, by the equations' coefficients alone."""
+        outlines = self._outlines(relations, window)
+        bottom = min(outline.bottom for outline in outlines)
+        # An equation with no derivative has no spacing of its own.
+        spaced = [outline for outline in outlines if 0 < outline.slowest < np.inf]
+        if not spaced:
+            return Outline(bottom, abs(bottom) or 1.0, abs(bottom) or 1.0)
+        return Outline(bottom, min(o.spacing for o in spaced), min(o.slowest for o in spaced))
+
+    def _outlines(self, relations: Sequence[Relation], window: Window) -> list[Outline]:
+        return [self._outline(r, window) for r in relations if self.mass(r).jets]
+
+    def _outline(self, relation: Relation, window: Window) -> Outline:
+        sample, rates = _pilot(relation), np.pi / (window.upper - window.lower)
 
         def size(part: dict[Jet, Host]) -> Any:
             return sum(np.abs(f) * rates[list(jet.axes)].prod() for jet, f in part.items())
 
-        for relation in (r for r in relations if self.mass(r).jets):
-            stiffness, mass = _factors(self.at(relation, 0.0)), _factors(self.mass(relation))
-            kinetic = {jet: factor for jet, factor in stiffness.items() if jet not in mass}
-            spacings.append(np.nanmedian(size(kinetic) / size(mass)))
-            ratios = np.concatenate([stiffness[jet] / factor for jet, factor in mass.items()])
-            weights = np.tile(_pilot(relation).weights, len(mass)) * np.isfinite(ratios)
-            bottom = np.quantile(
-                np.nan_to_num(ratios), _QUANTILE, method="inverted_cdf", weights=weights + 1e-300
-            )
-            bottoms.append(float(bottom))
-        spacing = min((s for s in spacings if 0 < s < np.inf), default=abs(min(bottoms)) or 1.0)
-        self._curvature = spacing / (rates**2).sum()
-        self._bottom, self._slowest = float(max(bottoms)), float(rates.max())
-        return float(min(bottoms)), float(spacing)
+        stiffness = _factors(self.at(relation, 0.0), sample)
+        mass = _factors(self.mass(relation), sample)
+        kinetic = {jet: factor for jet, factor in stiffness.items() if jet not in mass}
+        slowest = float(np.nanmedian(size(kinetic) / size(mass)))
+        potential = np.concatenate([stiffness[jet] / factor for jet, factor in mass.items()])
+        weights = np.tile(sample.weights, len(mass)) * np.isfinite(potential) + 1e-300
+        order = np.argsort(potential := np.nan_to_num(potential))
+        potential, shares = potential[order], np.cumsum(weights[order]) / weights.sum()
+        # The lowest mode fills the share of the domain that makes its two energies least.
+        derivatives = [max((len(jet.axes) for jet in part), default=0) for part in (kinetic, mass)]
+        spacings = slowest * shares ** (-max(derivatives[0] - derivatives[1], 0) / len(rates))
+        well = int(np.nan_to_num(potential + spacings, nan=np.inf).argmin())
+        bottom = potential[np.searchsorted(shares, _QUANTILE * shares[well])]
+        return Outline(float(bottom), float(spacings[well]), slowest)
 
-    def require_surface_modes(self, relations: Sequence[Relation], lowest: float) -> None:
+    def require_surface_modes(
+        self, relations: Sequence[Relation], window: Window, lowest: float
+    ) -> None:
         """Raise if ``dn(u) == a * u`` must bind a mode that was too thin to be found."""
-        for relation in (r for r in relations if r.region.patches[0].kind == "boundary"):
-            if self.mass(relation).jets or len({jet.payload.symbol for jet in relation.jets}) > 1:
+        rates = np.pi / (window.upper - window.lower)
+        for relation in (r for r in relations if not self.mass(r).jets):
+            if (rate := _binding_rate(relation)) <= _THIN * rates.max():
                 continue
-            factors, normals = _factors(relation), _pilot(relation).normals
-            if normals is None or {len(jet.axes) for jet in factors} != {0, 1}:
-                continue
-            slope = sum(f * normals[:, jet.axes[0]] for jet, f in factors.items() if jet.axes)
-            value = sum(f for jet, f in factors.items() if not jet.axes)
-            rate = np.nan_to_num(-value / slope, posinf=0.0, neginf=0.0).max()
-            depth = self._curvature * rate**2
-            if rate > _THIN * self._slowest and lowest > self._bottom - depth / 10:
+            depth = self.outline(relations, window).slowest * rate**2 / (rates**2).sum()
+            bottom = max(outline.bottom for outline in self._outlines(relations, window))
+            if lowest > bottom - depth / 10:
                 raise ProblemError(
                     f"{relation} binds modes to the boundary that are too thin to find unaided: "
-                    f"check its sign, or ask for those near={self._bottom - depth:.3g}"
+                    f"check its sign, or ask for those near={bottom - depth:.3g}"
                 )
 
 
+def _binding_rate(relation: Relation) -> float:
+    """The greatest ``a`` of a condition that reads ``dn(u) == a * u``; else zero."""
+    jets = [jet.payload for jet in relation.jets]
+    is_robin = len({jet.symbol for jet in jets}) == 1 and {len(j.axes) for j in jets} == {0, 1}
+    if not is_robin or relation.region.patches[0].kind != "boundary":
+        return 0.0
+    factors = _factors(relation, sample := _pilot(relation))
+    if sample.normals is None:
+        return 0.0
+    slope = sum(f * sample.normals[:, jet.axes[0]] for jet, f in factors.items() if jet.axes)
+    value = sum(f for jet, f in factors.items() if not jet.axes)
+    return float(np.nan_to_num(-value / slope, posinf=0.0, neginf=0.0).max())
+
+
 def _pilot(relation: Relation) -> Sample:
-    return relation.region.nodes(Collocation(dict.fromkeys(relation.region.extent.axes, 16), 0.1))
+    axes = relation.region.extent.axes
+    counts = dict.fromkeys(axes, min(round(_PILOT_POINTS ** (1 / len(axes))), _MOST_ALONG))
+    return relation.region.nodes(Collocation(counts, 0.1))
 
 
-def _factors(relation: Relation) -> dict[Jet, Host]:
-    factors = relation.at(_pilot(relation)).linearise(np.zeros((len(relation.jets), 1)))[1]
-    return {jet.payload: factor for jet, factor in zip(relation.jets, factors, strict=True)}
+def _at_zero(relation: Relation, sample: Sample) -> tuple[Host, Host]:
+    return relation.at(sample).linearise(np.zeros((len(relation.jets), 1)))
+
+
+def _factors(relation: Relation, sample: Sample) -> dict[Jet, Host]:
+    jets = (jet.payload for jet in relation.jets)
+    return dict(zip(jets, _at_zero(relation, sample)[1], strict=True))
 
 
 def _require_homogeneous(relation: Relation) -> None:
-    if relation.at(_pilot(relation)).linearise(np.zeros((len(relation.jets), 1)))[0].any():
+    if _at_zero(relation, _pilot(relation))[0].any():
         raise ProblemError(f"{relation} must hold for zero fields; eigs normalises them itself")

@@ -8,7 +8,7 @@ from __future__ import annotations
 import copy
 import itertools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
@@ -17,10 +17,13 @@ from rfsolve.errors import ProblemError
 from rfsolve.geometry.regions import Patch, Region, face_mask
 from rfsolve.problem.problem import Problem
 from rfsolve.problem.rows import Relation
+from rfsolve.problem.switching import require_no_moving_jump
 from rfsolve.problem.unknowns import Auxiliary
 from rfsolve.symbolic import nodes
 from rfsolve.symbolic.derivatives import differentiate, partial
 from rfsolve.symbolic.nodes import ZERO, Axes, Node, Symbol
+
+UNBOUNDED = "the energy has no minimum: it falls without bound"
 
 
 class Lagrangian:
@@ -34,9 +37,13 @@ class Lagrangian:
         self.problem = problem = copy.copy(problem)
         self._extent, self._varied = problem.domain.extent, problem.symbols
         problem.unknowns, problem.totals = list(problem.unknowns), list(problem.totals)
+        dimension = len(self._extent.axes)
+        self._normal = [nodes.normal(axis, dimension) for axis in range(dimension)]
         self.inside = self.on_boundary = ZERO
         self._conditions: list[Relation] = []
         terms = list(problem.energies)
+        for density, region in terms:
+            require_no_moving_jump(density, region, "the energy")
         terms += ((self._multiplied(total, ()), total.region) for total in problem.totals)
         for relation in problem.relations:
             if relation.is_interior:
@@ -68,11 +75,8 @@ class Lagrangian:
             masks = (face_mask(solid, 0, x) for x in patch.points[at_end, 0].tolist())
             patches += (Patch(self._extent, "boundary", mask) for mask in masks)
             patches += [replace(patch, points=patch.points[~at_end])] * (not at_end.all())
-        return (
-            region
-            if patches == list(region.patches)
-            else Region(self._extent, patches, str(region))
-        )
+        is_same = patches == list(region.patches)
+        return region if is_same else Region(self._extent, patches, str(region))
 
     def _add(self, density: Node, region: Region) -> None:
         for patch in region.patches:
@@ -89,46 +93,52 @@ class Lagrangian:
         problem, relations = self.problem, list(self.problem.relations)
         for symbol in self._varied:
             relations += self._for_field(symbol) if symbol.axes else [self._for_number(symbol)]
+        if any(not relation.jets for relation in relations):
+            # Nothing can balance a force that is the same for all fields.
+            raise ProblemError(UNBOUNDED)
         problem.relations, problem.energies = relations, []
         return problem
 
     def _for_number(self, symbol: Symbol) -> Relation:
-        """The integral of the derivative by a number is zero."""
-        problem, domain, total = self.problem, self.problem.domain, ZERO
+        """The integral of the derivative by a number is zero, with the work of the reactions."""
+        domain, name = self.problem.domain, f"the energy's slope in {symbol.name}"
         slopes = partial([self.inside, self.on_boundary], nodes.jet(symbol))
-        for slope, region in zip(slopes, (domain.interior, domain.boundary), strict=True):
-            total += problem.integrated(slope, region, f"the energy's slope in {symbol.name}")
+        terms = list(zip(slopes, (domain.interior, domain.boundary), strict=True))
+        for condition in self._conditions:
+            if (slope := partial([condition.residual], nodes.jet(symbol))[0]) is not ZERO:
+                if not self._has_plain_reaction(condition):
+                    raise ProblemError(
+                        f"beside an energy, {symbol.name} may stand only in a condition on values "
+                        f"along the boundary, unlike {condition}: state the equation"
+                    )
+                terms.append((-slope * self._reaction(condition), condition.region))
+        if (total := sum((self.problem.integrated(*t, name) for t in terms), ZERO)) is ZERO:
+            raise _no_part(symbol)
         return Relation(domain.interior, total, f"the least energy in {symbol.name}")
 
     def _for_field(self, symbol: Symbol) -> Iterator[Relation]:
+        name, order, is_line = symbol.name, self._order(symbol), len(self._normal) == 1
         if (equation := self._variation(symbol, ())) is ZERO:
-            raise ProblemError(
-                f"the energy leaves {symbol.name} undetermined: it has no part in it"
-            )
-        label = f"the least energy in {symbol.name}"
-        yield Relation(self.problem.domain.interior, equation, label)
-        dimension = len(self._extent.axes)
-        normal = [nodes.normal(axis, dimension) for axis in range(dimension)]
-        order = max(len(jet.payload.axes) for jet in _jets_of(self.inside, symbol))
-        if any(
-            len(j.payload.axes) >= (max(order, 1) if dimension == 1 else 1)
-            for j in _jets_of(self.on_boundary, symbol)
-        ):
-            raise ProblemError(
-                f"an energy on the boundary may have {symbol.name}, but no derivative"
-            )
+            raise _no_part(symbol)
+        yield Relation(self.problem.domain.interior, equation, f"the least energy in {name}")
+        if _highest(self.on_boundary, symbol) >= (max(order, 1) if is_line else 1):
+            raise ProblemError(f"an energy on the boundary may have {name}, but no derivative")
         for level in range(order):
-            for region, force in self._natural(symbol, level, normal):
-                if dimension > 1 and level < order - 1:
+            for region, force in self._natural(symbol, level):
+                if not is_line and level < order - 1:
                     raise ProblemError(
-                        f"solve cannot derive the conditions of a free edge from an energy of "
-                        f"second derivatives: give {symbol.name} on all the boundary, or state the "
+                        "solve cannot derive the conditions of a free edge from an energy of "
+                        f"second derivatives: give {name} on all the boundary, or state the "
                         "equation and the edge's conditions"
                     )
-                yield Relation(region, force, f"the natural boundary condition on {symbol.name}")
+                if force is not ZERO:
+                    yield Relation(region, force, f"the natural boundary condition on {name}")
+
+    def _order(self, symbol: Symbol) -> int:
+        return _highest(self.inside, symbol)
 
     def _variation(self, symbol: Symbol, below: Axes) -> Node:
-        """The Euler operator of the interior density, by the derivative of a symbol along ``below``.
+        """The Euler operator of the interior density, by a symbol's derivative along ``below``.
 
         A mixed derivative is shared equally among the orders in which it can be taken.
         """
@@ -146,51 +156,68 @@ class Lagrangian:
                 total += share * term[0]
         return total
 
-    def _force(self, symbol: Symbol, level: int, normal: Sequence[Node]) -> Node:
+    def _force(self, symbol: Symbol, level: int) -> Node:
         """What multiplies the variation of a symbol's normal derivative of some order."""
-        total = ZERO
+        total, normal = ZERO, self._normal
         for axes in itertools.product(range(len(normal)), repeat=level + 1):
             total += math.prod((normal[axis] for axis in axes), start=self._variation(symbol, axes))
         (own,) = partial([self.on_boundary], nodes.jet(symbol, (0,) * level))
         return total + own * normal[0] ** level
 
-    def _natural(
-        self, symbol: Symbol, level: int, normal: Sequence[Node]
-    ) -> Iterator[tuple[Region, Node]]:
-        """The parts of the boundary where a variation is free, and the force that vanishes there."""
+    def _natural(self, symbol: Symbol, level: int) -> Iterator[tuple[Region, Node]]:
+        """The parts of the boundary where a variation is free, and the force that is nil there."""
         free = Region(self._extent, self.problem.open_boundary(), "the free boundary")
         held = [c for c in self._conditions if self._level(c, symbol) == level]
         for condition in held:
             free = Region(self._extent, free.less(condition.region), str(free))
         if patches := [patch for patch in free.patches if not patch.is_empty()]:
-            yield Region(self._extent, patches, str(free)), self._force(symbol, level, normal)
+            yield Region(self._extent, patches, str(free)), self._force(symbol, level)
         for condition in held:
             # Such as a slip wall: the force along the combinations that it allows must vanish.
-            symbols = [jet.payload.symbol for jet in condition.jets if jet.payload.symbol.axes]
-            is_alone = sum(c.region is condition.region for c in held) == 1
-            if len(set(symbols)) > 1 and not level and is_alone and symbol in symbols:
-                yield from self._allowed(condition, symbol, normal)
+            if not level and len(slopes := _slopes(condition)) > 1 and self._is_alone(condition):
+                force = self._force(symbol, 0) - slopes[symbol] * self._reaction(condition)
+                yield condition.region, force
 
-    def _allowed(
-        self, condition: Relation, symbol: Symbol, normal: Sequence[Node]
-    ) -> Iterator[tuple[Region, Node]]:
-        pairs = [(j.payload, f) for j, f in zip(condition.jets, condition.factors, strict=True)]
-        surface = [patch for patch in condition.region.patches if patch.kind == "boundary"]
-        if surface and not any(jet.axes for jet, _ in pairs):
-            slopes = {jet.symbol: factor for jet, factor in pairs if jet.symbol.axes}
-            forces = {other: self._force(other, 0, normal) for other in slopes}
-            along = sum((slopes[other] * forces[other] for other in slopes), ZERO)
-            length = sum((slope**2 for slope in slopes.values()), ZERO)
-            region = Region(self._extent, surface, str(condition.region))
-            yield region, forces[symbol] - slopes[symbol] * along / length
+    def _is_alone(self, condition: Relation) -> bool:
+        """Whether it holds values on a surface, and no other condition there holds the same."""
+        slopes, patches = _slopes(condition), condition.region.patches
+        others = (c for c in self._conditions if c is not condition)
+        rivals = (c for c in others if c.region.patches == patches and slopes.keys() & _slopes(c))
+        return bool(slopes) and all(p.kind == "boundary" for p in patches) and not any(rivals)
+
+    def _has_plain_reaction(self, condition: Relation) -> bool:
+        """A plate's reaction has terms along its edge that no force here includes."""
+        is_simple = all(self._order(symbol) <= 1 for symbol in _slopes(condition))
+        return self._is_alone(condition) and (is_simple or len(self._normal) == 1)
+
+    def _reaction(self, condition: Relation) -> Node:
+        """The multiple of a condition's slopes that the forces on the boundary amount to."""
+        slopes = _slopes(condition)
+        along = sum((slope * self._force(symbol, 0) for symbol, slope in slopes.items()), ZERO)
+        return along / sum((slope**2 for slope in slopes.values()), ZERO)
 
     def _level(self, condition: Relation, symbol: Symbol) -> int | None:
-        """Which normal derivative a condition holds; a stated flux replaces its natural condition."""
-        if not (own := _jets_of(condition.residual, symbol)):
+        """Which normal derivative a condition holds; a stated flux replaces the natural one."""
+        if not _jets_of(condition.residual, symbol):
             return None
-        order = max((len(jet.payload.axes) for jet in _jets_of(self.inside, symbol)), default=0)
-        stated = max(len(jet.payload.axes) for jet in own)
+        stated, order = _highest(condition.residual, symbol), self._order(symbol)
         return stated if stated < order else max(2 * order - 1 - stated, 0)
+
+
+def _no_part(symbol: Symbol) -> ProblemError:
+    return ProblemError(f"the energy leaves {symbol.name} undetermined: it has no part in it")
+
+
+def _slopes(condition: Relation) -> dict[Symbol, Node]:
+    """A condition's derivative by each field's value; none if it holds a derivative."""
+    pairs = [(j.payload, f) for j, f in zip(condition.jets, condition.factors, strict=True)]
+    if any(jet.axes for jet, _ in pairs):
+        return {}
+    return {jet.symbol: factor for jet, factor in pairs if jet.symbol.axes}
+
+
+def _highest(graph: Node, symbol: Symbol) -> int:
+    return max((len(jet.payload.axes) for jet in _jets_of(graph, symbol)), default=0)
 
 
 def _jets_of(graph: Node, symbol: Symbol) -> list[Node]:
