@@ -103,7 +103,7 @@ class Materials:
         def at(places: Host, side: float, inputs: Host) -> Host:
             program = Program([self._inside(graph, tests, side) for graph in graphs], jets)
             coordinates = by_axis(places, self._extent.has_time)
-            return stack(program(coordinates, normals, inputs), len(places))
+            return stack(program(coordinates, normals, list(inputs)), len(places))
 
         values = at(points, 1, trials[0]), at(points, -1, trials[1]), at(elsewhere, 1, trials[0])
         size = np.nanmax(np.abs(values), initial=0.0)

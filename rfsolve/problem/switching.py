@@ -41,7 +41,7 @@ def find_jump(quantity: Node, test: Node, region: Region) -> Host | None:
 
     def at(states: Host) -> Host:
         coordinates = by_axis(states[:width].T, extent.has_time)
-        return stack(program(coordinates, sample.normals, states[width:]), _SEGMENTS)
+        return stack(program(coordinates, sample.normals, list(states[width:])), _SEGMENTS)
 
     with np.errstate(all="ignore"):
         (side, first), (_, last) = at(low), at(high)
