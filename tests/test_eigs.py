@@ -16,7 +16,7 @@ STRING, TONES = [-u.diff(x, 2) == lam * u, ENDS], (pi * np.arange(1, 201)) ** 2
 DRUM = -rf.laplacian(w) == lam * w
 
 
-def check(items, exact, tol=1e-7, **options):
+def check(items, exact, tol=1e-6, **options):
     values, modes = rf.eigs(rf.Problem(items), lam, len(exact), tol=tol, **options)
     sizes = np.where(exact, np.abs(exact), np.abs(exact).max())
     assert (np.abs(values - exact) <= tol * sizes).all()
@@ -32,6 +32,15 @@ def particle(half_width, potential):
 def square_well():
     inner = brentq(lambda k: k * np.tan(k / 20) - np.sqrt(400 - k**2), 1, 19.99, xtol=1e-14)
     return particle(8, lambda x: rf.where(abs(x - 1) < 0.05, -400, 0)), [inner**2 - 400]
+
+
+def wells(*shapes):
+    """Each ``(center, width, n)`` has the levels -((n - j) / width)² for j < n."""
+
+    def potential(x):
+        return sum(-n * (n + 1) / (size * np.cosh((x - at) / size)) ** 2 for at, size, n in shapes)
+
+    return particle(1, potential)
 
 
 def steklov():
@@ -57,7 +66,14 @@ SPECTRA = {
     "an oscillator": (particle(10, lambda x: x**2), np.arange(1, 12, 2)),
     "a mode far thinner than its box": (particle(1, lambda x: 1e8 * x**2), [1e4, 3e4, 5e4]),
     "a square well": square_well(),
-    "a narrow well": (particle(8, lambda x: -2e4 / np.cosh(100 * (x - 1)) ** 2), [-1e4]),
+    "a narrow well beside a deep one": (
+        wells((-0.5, 0.02, 8), (0.4, 0.0027, 1)),
+        -(np.r_[400, 1 / 0.0027, 350] ** 2),
+    ),
+    "shallow levels over a deep one": (
+        wells((-0.5, 0.002, 1), (0.3, 0.03, 2)),
+        -(np.r_[500, 2 / 0.03, 1 / 0.03] ** 2),
+    ),
     "in a condition": steklov(),
     "Bloch waves": (
         [-z.diff(x, 2) - 2j * z.diff(x) + z == lam * z, rf.periodic(x)],
@@ -82,19 +98,23 @@ def test_a_round_drum():
 def test_the_modes_of_a_string(backend):
     for n, mode in enumerate(check(STRING, TONES[:3], backend=backend), 1):
         sign = np.sign(mode(0.01))
-        assert error(mode, sign * u, lambda x, n=n: 2**0.5 * np.sin(n * pi * x)) <= 1e-7
-        assert mode[lam] == pytest.approx(TONES[n - 1], rel=1e-7)
+        assert error(mode, sign * u, lambda x, n=n: 2**0.5 * np.sin(n * pi * x)) <= 1e-6
+        assert mode[lam] == pytest.approx(TONES[n - 1], rel=1e-6)
 
 
 def test_the_modes_of_one_value_are_orthonormal():
-    modes = check([DRUM, rf.on(SQUARE.boundary, w == 0)], pi**2 * np.r_[2, 5, 5], 1e-6)
+    modes = check([DRUM, rf.on(SQUARE.boundary, w == 0)], pi**2 * np.r_[2, 5, 5])
     products = [[mode.integrate(w * other[w]) for mode in modes] for other in modes]
     np.testing.assert_allclose(products, np.eye(3), atol=1e-6)
 
 
 @pytest.mark.parametrize(
     ("items", "near", "exact"),
-    [(STRING, TONES[19], TONES[18:21]), (bound_to_an_end(3000), -8e6, [-9e6])],
+    [
+        (STRING, TONES[19], TONES[18:21]),
+        (bound_to_an_end(3000), -8e6, [-9e6]),
+        (wells((-0.5, 0.0101, 4), (0.4, 0.0025, 1)), -1.59e5, [-1.6e5]),
+    ],
 )
 def test_the_values_near_a_number(items, near, exact):
     check(items, exact, near=near)

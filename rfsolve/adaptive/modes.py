@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import scipy.linalg
@@ -18,10 +19,19 @@ from rfsolve.backend import NUMPY
 from rfsolve.results.expansion import Expansion
 
 _MOST_ITERATIONS = 150
-# The iteration has stalled if so many steps do not leave this much of its residual.
+# The iteration has stalled if so many rounds do not leave this much of its residual.
 _PATIENCE, _GAIN = 6, 0.8
+# A round that leaves more than this of the residual, as when the wanted values are far from the
+# shift, doubles the Krylov steps before the next one, up to so many vectors in all.
+_SLOW, _MOST_VECTORS = 0.5, 300
+# A residual turns a mode towards the unwanted ones by itself over their relative gap, which counts
+# between these bounds.
+_LEAST_GAP, _WIDE_GAP = 1e-3, 0.1
 # A source that adds less than this to the span of the others is dropped.
 _DEPENDENT = 1e-11
+
+Select = Callable[[Host], tuple[Host, int]]
+"""Orders some values, and says how many of them are wanted."""
 
 
 @dataclass
@@ -75,30 +85,87 @@ class Resolvent:
         parts = np.split(column[:, None], self._ends)
         return self.system.expansion([self._backend.asarray(part.copy()) for part in parts], {})
 
-    def modes(
-        self, targets: Array, select: Callable[[Host], tuple[Host, int]], accuracy: float
-    ) -> Modes:
-        """Iterate from some sources. ``select`` orders the values, and says how many are wanted."""
-        images = self.solve(targets)
-        sampled, record, waited = self.sample(images), np.inf, 0
+    def modes(self, targets: Array, select: Select, accuracy: float) -> Modes:
+        """Iterate from some sources."""
+        images, steps = self.solve(targets), 1
+        record, last, waited = np.inf, np.inf, 0
+        sampled = self.sample(images)
         for _ in range(_MOST_ITERATIONS):
             self.system.setup.budget.require()
+            if steps > 1:
+                sampled = self.sample(images := self._accelerated(images, steps, select))
             basis, frame = orthonormal(sampled)
             images = self.solve(self.targets(NUMPY.matmul(images, frame)))
             sampled = self.sample(images)
             small = NUMPY.matmul(basis.T, sampled)
-            inverses, vectors = scipy.linalg.eig(small)
-            order, wanted = select(self.shift + 1 / inverses)
-            inverses, vectors = inverses[order], vectors[:, order]
-            leak = sampled - NUMPY.matmul(basis, small)
-            gram, own = NUMPY.matmul(leak.T, leak), vectors[:, :wanted] / inverses[:wanted]
-            residual = float(np.sqrt(np.abs(np.einsum("ij,ik,kj->j", own.conj(), gram, own))).max())
+            inverses, vectors, wanted = self._ritz(small, select)
+            residual = _residual(sampled - NUMPY.matmul(basis, small), inverses, vectors, wanted)
             record, waited = (residual, 0) if residual < _GAIN * record else (record, waited + 1)
             if residual <= accuracy or waited > _PATIENCE:
                 break
+            if residual > _SLOW * last and 2 * steps * len(inverses) <= _MOST_VECTORS:
+                steps *= 2
+            last = residual
         vectors = vectors / inverses
         coefficients, samples = (NUMPY.matmul(part + 0j, vectors) for part in (images, sampled))
         return Modes(self.shift + 1 / inverses, coefficients, samples, wanted, residual)
+
+    def _ritz(self, small: Host, select: Select) -> tuple[Host, Host, int]:
+        inverses, vectors = scipy.linalg.eig(small)
+        order, wanted = select(self.shift + 1 / inverses)
+        return inverses[order], vectors[:, order], wanted
+
+    def _accelerated(self, block: Host, steps: int, select: Select) -> Host:
+        """The responses to the best sources that some steps of Arnoldi's method find.
+
+        It works on sources, since whatever part of the coefficients no value shows would blow up.
+        """
+        backend, scales = self._backend, self._source_scales[:, None]
+
+        def source_of(coefficients: Host) -> Host:
+            return np.asarray(backend.to_host(self.targets(coefficients)) * scales)
+
+        def respond(sources: Host) -> Host:
+            return self.solve(backend.asarray(sources / scales))
+
+        newest = basis = orthonormal(source_of(block))[0]
+        images = [source_of(respond(newest))]
+        while len(images) < steps and (newest := _beyond(basis, images[-1])).size:
+            basis = np.hstack([basis, newest])
+            images.append(source_of(respond(newest)))
+        inverses, vectors, _ = self._ritz(NUMPY.matmul(basis.T, np.hstack(images)), select)
+        real = np.where(inverses.imag >= 0, vectors.real, vectors.imag)
+        return respond(NUMPY.matmul(basis, real[:, : block.shape[1]]))
+
+    @cached_property
+    def _source_scales(self) -> Host:
+        """What makes the norm of a source's rows about that of its function."""
+        system = self.system
+        masses = system.weighted(np.abs(self.mass).sum(axis=0))
+        shares = system.shares[system.row_points[: len(system.row_cells)]]
+        shares = np.append(shares, np.zeros(self._tied))
+        shares = np.maximum(shares, shares[shares > 0].min())
+        return np.asarray(np.sqrt(shares) / np.where(masses > 0, masses, 1.0))
+
+
+def _beyond(basis: Host, block: Host) -> Host:
+    """An orthonormal basis of what some columns add to an orthonormal one."""
+    block = block / np.linalg.norm(block, axis=0)
+    # What one projection leaves is too inexact once it is magnified.
+    for least in _DEPENDENT, 0.5:
+        rest = block - NUMPY.matmul(basis, NUMPY.matmul(basis.T, block))
+        block, sizes, _ = scipy.linalg.svd(rest, full_matrices=False)
+        if not (block := block[:, sizes > least]).size:
+            break
+    return block
+
+
+def _residual(leak: Host, inverses: Host, vectors: Host, wanted: int) -> float:
+    """About the relative error of the worst wanted mode, from what the images leave of the span."""
+    own = vectors[:, :wanted] / inverses[:wanted]
+    squares = np.einsum("ij,ij->j", own.conj(), NUMPY.matmul(leak.T, leak) @ own)
+    gaps = np.abs(1 - inverses[wanted:, None] / inverses[:wanted]).min(axis=0, initial=_WIDE_GAP)
+    return float((np.sqrt(np.abs(squares)) * _WIDE_GAP / np.maximum(gaps, _LEAST_GAP)).max())
 
 
 def orthonormal(columns: Host) -> tuple[Host, Host]:

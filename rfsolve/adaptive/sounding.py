@@ -12,11 +12,12 @@ from rfsolve.adaptive.adapt import Adapter
 from rfsolve.adaptive.mesh import Mesh, cut
 from rfsolve.adaptive.newton import Fit
 from rfsolve.adaptive.setup import Setup
-from rfsolve.adaptive.spectral import ModeFinder
+from rfsolve.adaptive.spectral import ModalFit, ModeFinder
 from rfsolve.adaptive.system import System
 from rfsolve.arrays import Host
 from rfsolve.geometry.partition import leaves, map_leaves
 from rfsolve.models.sampling import feature_count
+from rfsolve.problem.pencil import Outline
 from rfsolve.results.expansion import Functions
 
 # A stray low mode is sought at depths that grow by this factor, down to so many spacings at least.
@@ -39,10 +40,12 @@ class _Responder(Adapter):
     def converge(self, system: System, start: Functions, tol: float, final: bool = False) -> Fit:
         finder, window = self._finder, system.slab.window
         mass, deepest = finder.factorise(system), abs(self._level - finder.shift)
-        wells = np.clip(self._level - _potential(finder, system), 0, deepest)
+        # Smooth, and about one in every well that is as deep as the shift.
+        cubes = np.maximum((self._level - _potential(finder, system)) / deepest, 0) ** 3
+        wells = np.nan_to_num(cubes / (1 + cubes), nan=1.0)
         places = (system.points[system.row_points] - window.lower) / (window.upper - window.lower)
         ramp = 1 + places.sum(axis=1)
-        source = (wells / (wells.max() or 1.0)) ** 2 + self._is_everywhere * ramp
+        source = wells / (wells.max() or 1.0) + self._is_everywhere * ramp
         step = system.step_to(system.weighted(mass.sum(axis=0) * source), {})
         fit = Fit(system, step, step.jets)
         fit.sizes = system.norms(step.jets) + 1e-300
@@ -54,32 +57,63 @@ class _Responder(Adapter):
 
 def sound(finder: ModeFinder, mesh: Mesh, start: Functions) -> Mesh:
     """Place the shift beside the value asked for, or below the lowest; return a first mesh."""
-    slab = finder.slab
+    slab, near = finder.slab, finder.near
     outline = finder.pencil.outline(slab.setup.relations, slab.window)
-    bottom, spacing = outline.bottom, outline.spacing
     # By Weyl's law, about so many modes lie below a value.
-    rise, order = max((finder.near or 0.0) - bottom, 0.0) / spacing, max(slab.setup.orders.values())
-    below = 0.0 if finder.near is None else rise ** (len(slab.window.lower) / max(order, 1))
+    rise = 0.0 if near is None else max(near - outline.bottom, 0.0) / outline.spacing
+    below = rise ** (len(slab.window.lower) / max(1, *slab.setup.orders.values()))
     modes = max(finder.block / len(finder.weighed), below)
     mesh = _roomy(slab.setup, mesh, _FEATURES_PER_MODE * modes)
-    if finder.near is not None:
-        finder.move(finder.near + _ASIDE * spacing)
-        responder = _Responder(finder, finder.near, is_everywhere=True)
-        return responder.sketch(System(slab, mesh), start, 10 * _ACCURACY).system.mesh
-    finder.move(home := bottom - spacing / 3)
-    floor, depth = float(_potential(finder, System(slab, mesh)).min()), spacing
+    if near is None:
+        mesh = _below_the_lowest(finder, mesh, start, outline)
+    else:
+        finder.move(near + _ASIDE * outline.slowest)
+        responder = _Responder(finder, near, is_everywhere=True)
+        mesh = responder.sketch(System(slab, mesh), start, 10 * _ACCURACY).system.mesh
+    return _in_every_well(finder, mesh, start, outline.slowest)
+
+
+def _below_the_lowest(finder: ModeFinder, mesh: Mesh, start: Functions, outline: Outline) -> Mesh:
+    slab, depth, spacing = finder.slab, outline.spacing, outline.spacing
+    finder.move(home := outline.bottom - spacing / 3)
+    floor = float(_potential(finder, System(slab, mesh)).min())
     while home - depth > min(floor, home - _LEAST_DEPTH * spacing):
         depth *= _DEEPER
         finder.move(home - depth)
         if floor < home - spacing:
-            responder = _Responder(finder, home, is_everywhere=False)
-            mesh = responder.sketch(System(slab, mesh), start, _ACCURACY).system.mesh
+            mesh = _responding(finder, mesh, start, home)
         lowest = finder.nearest(System(slab, mesh), _PROBES)
         if abs(lowest - finder.shift) < depth:
             finder.descend(home := lowest.real - max(spacing, (home - lowest.real) / 10))
             depth = spacing
     finder.move(home)
     return mesh
+
+
+def _in_every_well(finder: ModeFinder, mesh: Mesh, start: Functions, slowest: float) -> Mesh:
+    """Cells for each well that dips below the wanted values, though no known mode enters it."""
+    potential = _potential(finder, system := System(finder.slab, mesh))
+    potential = potential[np.isfinite(potential)]
+    if not len(potential) or np.ptp(potential) < _LEAST_DEPTH * slowest:
+        return mesh
+    fit = finder.sketch(system, start, 10 * _ACCURACY)
+    assert isinstance(fit, ModalFit) and fit.modes is not None
+    values, home, mesh = fit.modes.values[: fit.modes.wanted].real, finder.shift, fit.system.mesh
+    level = (
+        values.max() if finder.near is None else finder.near + np.abs(values - finder.near).max()
+    )
+    depth = level - _potential(finder, fit.system).min()
+    # A shallower well is too wide to hide.
+    while depth > _LEAST_DEPTH * slowest:
+        finder.move(level - (1 + _ASIDE) * depth)
+        mesh, depth = _responding(finder, mesh, start, level), depth / _DEEPER
+    finder.move(home)
+    return mesh
+
+
+def _responding(finder: ModeFinder, mesh: Mesh, start: Functions, level: float) -> Mesh:
+    responder = _Responder(finder, level, is_everywhere=False)
+    return responder.sketch(System(finder.slab, mesh), start, _ACCURACY).system.mesh
 
 
 def _roomy(setup: Setup, mesh: Mesh, features: float) -> Mesh:

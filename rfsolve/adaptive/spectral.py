@@ -144,13 +144,9 @@ class ModeFinder(Adapter):
     def retune(self, fit: Fit, tol: float) -> bool:
         assert isinstance(fit, ModalFit) and fit.modes is not None
         values, wanted = fit.modes.values, fit.modes.wanted
-        distances, rescaled = np.abs(values - self.shift), super().retune(fit, tol)
-        following = min(wanted, len(values) - 1)
+        rescaled, following = super().retune(fit, tol), min(wanted, len(values) - 1)
         if self.near is not None:
-            if distances.min() > _NEAREST * distances[following] / wanted:
-                return rescaled
-            self.move(self.shift + 3 * _NEAREST * distances[following] / wanted)
-            return True
+            return self._stay_near(self.near, values[: following + 1]) or rescaled
         lowest = values[: following + 1].real.min()
         spread = values[: following + 1].real.max() - lowest
         # A mode that is only half resolved vanishes if the shift comes close.
@@ -158,4 +154,16 @@ class ModeFinder(Adapter):
         if not is_settled or _NEAREST * spread <= lowest - self.shift <= _FURTHEST * spread:
             return rescaled
         (self.descend if lowest < self.shift else self.move)(lowest - _USUAL * spread)
+        return True
+
+    def _stay_near(self, near: float, values: Host) -> bool:
+        """Move a shift that is on a value, or so far from ``near`` that it finds other values."""
+        distances = np.abs(values - self.shift)
+        step = _NEAREST * distances[-1] / max(len(values) - 1, 1)
+        if abs(self.shift - near) > distances.max() / 2:
+            self.move(near + 3 * step)
+        elif distances.min() <= step:
+            self.move(self.shift + 3 * step)
+        else:
+            return False
         return True
