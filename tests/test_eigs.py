@@ -57,7 +57,11 @@ SPECTRA = {
     "tiny units": ([-1e-38 * u.diff(x, 2) == lam * u, ENDS], 1e-38 * TONES[:3]),
     "free edges": ([DRUM, rf.on(SQUARE.boundary, rf.dn(w) == 0)], pi**2 * np.r_[0, 1, 1, 2, 4, 4]),
     "a torus": ([DRUM, rf.periodic(*SQUARE.coords)], 4 * pi**2 * np.r_[0, 1, 1, 1, 1]),
-    "a negative value": (bound_to_an_end(30), [-900]),
+    "a negative value": (
+        bound_to_an_end(12),
+        [-(brentq(lambda k: k - 12 * np.tanh(k), 1, 13) ** 2)],
+    ),
+    "a thin layer": (bound_to_an_end(3000), [-9e6]),
     "buckling": (
         [u.diff(x, 4) == -lam * u.diff(x, 2), ENDS, rf.on(LINE.boundary, rf.dn(u) == 0)],
         [4 * pi**2],
@@ -128,7 +132,6 @@ def test_it_is_saved_and_pickled(tmp_path):
 
 REFUSED = {
     "have no lowest": [u.diff(x, 2) == lam * u, ENDS],
-    "too thin": bound_to_an_end(3000),
     "dtype=complex": [-u.diff(x, 2) + 5 * u.diff(x) == lam * u, rf.periodic(x)],
     "must be a Parameter of the problem": [-u.diff(x, 2) == u, ENDS],
     "linear in the fields and in lam": [-u.diff(x, 2) == lam**2 * u, ENDS],

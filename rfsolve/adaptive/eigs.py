@@ -105,9 +105,6 @@ def _search(run: Run, pencil: Pencil, count: int, near: float | None) -> list[_P
         checked = finder.solve(System(slab, mesh), start, tol)
         mesh, start = checked.coarse.system.mesh, checked.fine.step.expansion
         pairs = _pairs(checked, finder, count)
-        if near is None:
-            lowest = min(pair.value.real for pair in pairs)
-            pencil.require_surface_modes(setup.relations, slab.window, lowest)
         if (error := max(pair.error for pair in pairs)) <= setup.tol:
             return sorted(pairs, key=lambda pair: (pair.value.real, pair.value.imag))
         tol = max(min(tol, checked.error) * max(setup.tol / error, 1e-3) / 2, TIGHTEST_TOLERANCE)

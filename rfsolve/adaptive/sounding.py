@@ -6,6 +6,8 @@ the response to a source has the same scales as the modes near the shift, and ca
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 import numpy as np
 
 from rfsolve.adaptive.adapt import Adapter
@@ -30,29 +32,48 @@ _FEATURES_PER_MODE = 4
 
 
 class _Responder(Adapter):
-    """Solves for a source in the wells that dip below a level, or else for a lopsided one."""
+    """Solves at the finder's shift for a source, which is given by the raw rows of a system."""
 
-    def __init__(self, finder: ModeFinder, level: float, is_everywhere: bool) -> None:
+    def __init__(self, finder: ModeFinder, source: Callable[[System, Host], Host]) -> None:
+        """The source is a function of a system and of its mass in each row."""
         super().__init__()
-        self._finder, self._level, self._is_everywhere = finder, level, is_everywhere
-        self.trust = 1.0
+        self._finder, self._source, self.trust = finder, source, 1.0
 
     def converge(self, system: System, start: Functions, tol: float, final: bool = False) -> Fit:
-        finder, window = self._finder, system.slab.window
-        mass, deepest = finder.factorise(system), abs(self._level - finder.shift)
-        # Smooth, and about one in every well that is as deep as the shift.
-        cubes = np.maximum((self._level - _potential(finder, system)) / deepest, 0) ** 3
-        wells = np.nan_to_num(cubes / (1 + cubes), nan=1.0)
-        places = (system.points[system.row_points] - window.lower) / (window.upper - window.lower)
-        ramp = 1 + places.sum(axis=1)
-        source = wells / (wells.max() or 1.0) + self._is_everywhere * ramp
-        step = system.step_to(system.weighted(mass.sum(axis=0) * source), {})
+        mass = self._finder.factorise(system).sum(axis=0)
+        step = system.step_to(system.weighted(self._source(system, mass)), {})
         fit = Fit(system, step, step.jets)
         fit.sizes = system.norms(step.jets) + 1e-300
         return fit
 
     def retune(self, fit: Fit, tol: float) -> bool:
         return False
+
+    def resolved(self, mesh: Mesh, start: Functions, accuracy: float = _ACCURACY) -> Mesh:
+        """A mesh that suits the response."""
+        return self.sketch(System(self._finder.slab, mesh), start, accuracy).system.mesh
+
+
+def _lopsided(system: System, mass: Host) -> Host:
+    """A source with no symmetry, so that modes of every parity respond."""
+    window = system.slab.window
+    places = (system.points[system.row_points] - window.lower) / (window.upper - window.lower)
+    return np.asarray(mass * (1 + places.sum(axis=1)))
+
+
+def _in_wells(finder: ModeFinder, level: float) -> _Responder:
+    """Its source is smooth, and about one in each well that dips from a level to the shift."""
+
+    def source(system: System, mass: Host) -> Host:
+        cubes = np.maximum((level - _potential(finder, system)) / (level - finder.shift), 0) ** 3
+        wells = np.nan_to_num(cubes / (1 + cubes), nan=1.0)
+        return np.asarray(mass * wells / (wells.max() or 1.0))
+
+    return _Responder(finder, source)
+
+
+def _in_condition(finder: ModeFinder, number: int) -> _Responder:
+    return _Responder(finder, lambda system, _: 1.0 * (system.row_relations == number))
 
 
 def sound(finder: ModeFinder, mesh: Mesh, start: Functions) -> Mesh:
@@ -64,12 +85,15 @@ def sound(finder: ModeFinder, mesh: Mesh, start: Functions) -> Mesh:
     below = rise ** (len(slab.window.lower) / max(1, *slab.setup.orders.values()))
     modes = max(finder.block / len(finder.weighed), below)
     mesh = _roomy(slab.setup, mesh, _FEATURES_PER_MODE * modes)
+    for number, layer in finder.pencil.thin_layers(slab.setup.relations, slab.window).items():
+        finder.move(layer.bottom - layer.spacing / 3)
+        mesh = _in_condition(finder, number).resolved(mesh, start)
+        outline = min(outline, layer)
     if near is None:
         mesh = _below_the_lowest(finder, mesh, start, outline)
     else:
         finder.move(near + _ASIDE * outline.slowest)
-        responder = _Responder(finder, near, is_everywhere=True)
-        mesh = responder.sketch(System(slab, mesh), start, 10 * _ACCURACY).system.mesh
+        mesh = _Responder(finder, _lopsided).resolved(mesh, start, 10 * _ACCURACY)
     return _in_every_well(finder, mesh, start, outline.slowest)
 
 
@@ -81,7 +105,7 @@ def _below_the_lowest(finder: ModeFinder, mesh: Mesh, start: Functions, outline:
         depth *= _DEEPER
         finder.move(home - depth)
         if floor < home - spacing:
-            mesh = _responding(finder, mesh, start, home)
+            mesh = _in_wells(finder, home).resolved(mesh, start)
         lowest = finder.nearest(System(slab, mesh), _PROBES)
         if abs(lowest - finder.shift) < depth:
             finder.descend(home := lowest.real - max(spacing, (home - lowest.real) / 10))
@@ -106,14 +130,9 @@ def _in_every_well(finder: ModeFinder, mesh: Mesh, start: Functions, slowest: fl
     # A shallower well is too wide to hide.
     while depth > _LEAST_DEPTH * slowest:
         finder.move(level - (1 + _ASIDE) * depth)
-        mesh, depth = _responding(finder, mesh, start, level), depth / _DEEPER
+        mesh, depth = _in_wells(finder, level).resolved(mesh, start), depth / _DEEPER
     finder.move(home)
     return mesh
-
-
-def _responding(finder: ModeFinder, mesh: Mesh, start: Functions, level: float) -> Mesh:
-    responder = _Responder(finder, level, is_everywhere=False)
-    return responder.sketch(System(finder.slab, mesh), start, _ACCURACY).system.mesh
 
 
 def _roomy(setup: Setup, mesh: Mesh, features: float) -> Mesh:

@@ -91,16 +91,13 @@ class Pencil:
 
     def outline(self, relations: Sequence[Relation], window: Window) -> Outline:
         """Where the spectrum starts, by the equations' coefficients alone."""
-        outlines = self._outlines(relations, window)
+        outlines = [self._outline(r, window) for r in relations if self.mass(r).jets]
         bottom = min(outline.bottom for outline in outlines)
         # An equation with no derivative has no spacing of its own.
         spaced = [outline for outline in outlines if 0 < outline.slowest < np.inf]
         if not spaced:
             return Outline(bottom, abs(bottom) or 1.0, abs(bottom) or 1.0)
         return Outline(bottom, min(o.spacing for o in spaced), min(o.slowest for o in spaced))
-
-    def _outlines(self, relations: Sequence[Relation], window: Window) -> list[Outline]:
-        return [self._outline(r, window) for r in relations if self.mass(r).jets]
 
     def _outline(self, relation: Relation, window: Window) -> Outline:
         sample, rates = _pilot(relation), np.pi / (window.upper - window.lower)
@@ -123,21 +120,16 @@ class Pencil:
         bottom = potential[np.searchsorted(shares, _QUANTILE * shares[well])]
         return Outline(float(bottom), float(spacings[well]), slowest)
 
-    def require_surface_modes(
-        self, relations: Sequence[Relation], window: Window, lowest: float
-    ) -> None:
-        """Raise if ``dn(u) == a * u`` must bind a mode that was too thin to be found."""
-        rates = np.pi / (window.upper - window.lower)
-        for relation in (r for r in relations if not self.mass(r).jets):
-            if (rate := _binding_rate(relation)) <= _THIN * rates.max():
-                continue
-            depth = self.outline(relations, window).slowest * rate**2 / (rates**2).sum()
-            bottom = max(outline.bottom for outline in self._outlines(relations, window))
-            if lowest > bottom - depth / 10:
-                raise ProblemError(
-                    f"{relation} binds modes to the boundary that are too thin to find unaided: "
-                    f"check its sign, or ask for those near={bottom - depth:.3g}"
-                )
+    def thin_layers(self, relations: Sequence[Relation], window: Window) -> dict[int, Outline]:
+        """By position, each ``dn(u) == a * u`` that binds thin modes, and where those start."""
+        rates, layers = np.pi / (window.upper - window.lower), {}
+        for number, relation in enumerate(relations):
+            rate = 0.0 if self.mass(relation).jets else _binding_rate(relation)
+            if rate > _THIN * rates.max():
+                whole = self.outline(relations, window)
+                depth = float(whole.slowest * rate**2 / (rates**2).sum())
+                layers[number] = Outline(whole.bottom - depth, depth, whole.slowest)
+        return layers
 
 
 def _binding_rate(relation: Relation) -> float:
