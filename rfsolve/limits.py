@@ -29,6 +29,7 @@ OPERATIONS = Limit(250_000, "operations in an expression that is differentiated"
 ENTRIES = Limit(1_000_000, "entries in an expression")
 COMPONENTS = Limit(1000, "real scalar unknowns in a field or a problem")
 PARAMETERS = Limit(100_000_000, "parameters in a model", "use narrower layers")
+HARMONIC = Limit(100_000, "cycles of a saved wave in its period")
 COORDINATES = Limit(500_000_000, "coordinates in a set of points", "ask for fewer points")
 VERTICES = Limit(10_000, "vertices in a polygon", "describe a curved outline with rf.Implicit")
 PARTS = Limit(10_000, "shapes in one domain")

@@ -81,6 +81,15 @@ def wave():
     )
 
 
+def ripples():
+    """Waves in a periodic box, some of them with carriers."""
+    domain = rf.Time(0, 1) * rf.Box((0, 0), (2 * np.pi, np.pi))
+    (t, x, y), psi = domain.coords, rf.Field("psi", domain, dtype=complex)
+    exact = exp(1j * (x - t)) + exp(1j * (2 * y - 5 * x - 29 * t)) / 10
+    equation, start = 1j * psi.diff(t) == -rf.laplacian(psi), rf.on(domain.initial, psi == exact)
+    return Sample(rf.Problem(equation, rf.periodic(x, y), start), {"psi": exact})
+
+
 def cooling():
     """Two dimensions and time."""
     domain = rf.Time(0, 0.5) * rf.Ball((0, 0), 1)

@@ -20,14 +20,19 @@ def check(case, tol, **options):
     return solution
 
 
-@pytest.mark.parametrize("name", [*SMOOTH, "B1", "B3", "B8", "B9", "B13"])
+@pytest.mark.parametrize("name", [*SMOOTH, "B1", "B8", "B9", "B13"])
 def test_standard_problems(name):
     check(ROWS[name].build(), ROWS[name].tol)
 
 
-@pytest.mark.parametrize("name", ["B2", "B4", "B5", "B6", "B7", "B11"])
+@pytest.mark.parametrize("name", ["B4", "B5", "B6", "B7", "B11"])
 def test_hard_problems_at_a_loose_tolerance(name):
     check(ROWS[name].build(), 1e-4)
+
+
+@pytest.mark.parametrize(("name", "tol"), [("B2", 1e-4), ("B3", 1e-7)])
+def test_a_named_activation_marches_periodic_problems_on_cells(name, tol):
+    check(ROWS[name].build(), tol, activation="sin")
 
 
 @pytest.mark.parametrize("name", ["A1", "A2", "A4", "A6", "A11u"])
@@ -197,7 +202,7 @@ def test_a_complex_field():
     (t, x), h = domain.coords, rf.Field("h", domain, dtype=complex)
     equation = 1j * h.diff(t) + h.diff(x, 2) / 2 + abs(h) ** 2 * h == 0
     problem = rf.Problem(equation, rf.periodic(x), rf.on(domain.initial, h == exp(2j * x) / 2))
-    check(Case(problem, lambda t, x: exp(2j * x - 1.75j * t) / 2), 1e-7)
+    check(Case(problem, lambda t, x: exp(2j * x - 1.75j * t) / 2), 1e-7, activation="sin")
 
 
 def test_radiation_in_kelvin_needs_no_guess():

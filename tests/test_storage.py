@@ -49,7 +49,7 @@ def record(document, kind):
     return next(record for record in document["records"] if record["kind"] == kind)
 
 
-@pytest.mark.parametrize("build", samples.ALL)
+@pytest.mark.parametrize("build", [*samples.ALL, samples.ripples])
 def test_everything_comes_back_to_the_last_bit(build, tmp_path):
     (problem, _), solution = solved(build)
     loaded = reloaded(reloaded(solution, tmp_path), tmp_path)
@@ -61,10 +61,12 @@ def test_everything_comes_back_to_the_last_bit(build, tmp_path):
     assert (repr(loaded), loaded.stats) == (repr(solution), solution.stats)
 
 
-@pytest.mark.parametrize("build", samples.ALL)
-def test_files_of_format_1_still_open(build):
+@pytest.mark.parametrize(
+    ("number", "build"), [*((1, b) for b in samples.ALL), (2, samples.ripples)]
+)
+def test_files_of_every_format_still_open(number, build):
     """These files are never written again. ``saved/README.md`` says how they were made."""
-    (problem, exact), loaded = build(), rf.load(SAVED / f"format1-{build.__name__}.rfs")
+    (problem, exact), loaded = build(), rf.load(SAVED / f"format{number}-{build.__name__}.rfs")
     points, last = problem.domain.sample(200), problem.domain.coords[-1]
     for name, formula in exact.items():
         for found, true in ((loaded[name], formula), (loaded[name].diff(last), formula.diff(last))):
@@ -158,7 +160,7 @@ def test_a_shape_cut_from_another_solution(tmp_path):
 
 def test_the_file_is_plain_arrays_and_json(path):
     with np.load(path, allow_pickle=False) as file:
-        assert json.loads(file["rfsolve.json"])["format"] == 1
+        assert json.loads(file["rfsolve.json"])["format"] == 2
         assert sorted(file) == ["integers", "reals", "rfsolve.json"]
         assert (file["reals"].dtype, file["integers"].dtype) == (np.float64, np.int64)
 
@@ -197,8 +199,8 @@ def test_foreign_files_are_refused(tmp_path):
 
 
 def test_a_newer_format_is_refused(path):
-    rewrite(path, lambda document: document.update(format=2, records=None))
-    with pytest.raises(rf.FormatError, match=r"format 2, from a newer rfsolve.*upgrade"):
+    rewrite(path, lambda document: document.update(format=3, records=None))
+    with pytest.raises(rf.FormatError, match=r"format 3, from a newer rfsolve.*upgrade"):
         rf.load(path)
 
 
@@ -219,6 +221,22 @@ def test_records_that_make_no_sense_are_refused(edit, tmp_path):
     path = tmp_path / "shapes"
     solved(samples.shapes)[1].save(path)
     rewrite(path, edit)
+    with pytest.raises(rf.FormatError, match="damaged"):
+        rf.load(path)
+
+
+@pytest.mark.parametrize(
+    ("name", "change"),
+    [
+        ("lengths", {"shape": [1, 1]}),
+        ("harmonics", {"pool": "reals"}),
+        ("frequencies", {"shape": [0]}),
+    ],
+)
+def test_waves_that_make_no_sense_are_refused(name, change, tmp_path):
+    path = tmp_path / "ripples"
+    solved(samples.ripples)[1].save(path)
+    rewrite(path, lambda document: record(document, "waves")[name].update(change))
     with pytest.raises(rf.FormatError, match="damaged"):
         rf.load(path)
 

@@ -69,13 +69,13 @@ def solve(
     run = Run(setup, guess)
     try:
         with np.errstate(all="ignore"), showing("solve", progress):
-            return run.solution(_answer(run, energy))
+            return run.solution(_answer(run, energy, may_choose=activation is None))
     except Stuck as stuck:
         failure = run.failure(stuck)
     raise failure
 
 
-def _answer(run: Run, energy: Problem | None) -> Answer:
+def _answer(run: Run, energy: Problem | None, may_choose: bool) -> Answer:
     """Each kind of problem has its method. The rarer ones load when they are needed."""
     setup = run.setup
     if not setup.is_swept:
@@ -87,6 +87,11 @@ def _answer(run: Run, energy: Problem | None) -> Answer:
             require_convex(run, energy, answer)
         return answer
     if can_march(setup):
+        if may_choose and setup.problem.periods:
+            from rfsolve.adaptive.periodic.march import march_in_waves
+
+            if in_waves := march_in_waves(run.slab):
+                return in_waves
         return march(run)
     post_sentinels(run.slab)
     if energy:

@@ -12,6 +12,7 @@ from rfsolve.geometry.partition import Split, Tree, Window
 from rfsolve.models.activations import get_activation
 from rfsolve.models.ansatz import FixedLayers, Layer
 from rfsolve.models.features import Features, LatticeFeatures
+from rfsolve.models.waves import WaveFeatures
 from rfsolve.results.expansion import Basis, Expansion, Piece
 from rfsolve.storage.records import Kind, attributes
 from rfsolve.symbolic.nodes import TIME, Axes, Symbol
@@ -25,6 +26,7 @@ def function_kinds(backend: Backend) -> list[Kind]:
     return [
         Kind("ridges", Features, ridges, partial(_ridges, backend)),
         Kind("lattice", LatticeFeatures, lattice, partial(_lattice, backend)),
+        Kind("waves", WaveFeatures, attributes("harmonics", "frequencies", "lengths"), _waves),
         Kind("cell", Piece, _describe_cell, _cell),
         Kind("cells", Expansion, _describe_cells, _cells),
         Kind("networks", Trained, _describe_networks, partial(_networks, backend)),
@@ -49,6 +51,17 @@ def _lattice(
     return features, gain / features.gain
 
 
+def _waves(harmonics: Host, frequencies: Host, lengths: Host) -> tuple[Features, float]:
+    """As for ridges, but always on the host."""
+    _require_shape(frequencies, len(harmonics))
+    _require_shape(lengths, len(harmonics))
+    if lengths.min() < 1 or not harmonics.dtype.kind == lengths.dtype.kind == "i":
+        raise ValueError("waves need whole harmonics and positive whole lengths")
+    limits.HARMONIC.require(max(int(harmonics.max()), -int(harmonics.min())))
+    limits.PARAMETERS.require(len(lengths) * int(lengths.max()))
+    return WaveFeatures(harmonics, frequencies, lengths), 1.0
+
+
 def _describe_cell(piece: Piece) -> dict[str, Any]:
     terms = [
         (
@@ -69,7 +82,8 @@ def _cell(window: Window, terms: list[Any]) -> Piece:
     bases, coefficients, offsets = {}, {}, {}
     axes = _axes(window, [symbol for symbol, *_ in terms])
     for symbol, box, (features, factor), values, offset in terms:
-        _require_shape(features.weights, len(values), len(symbol.axes))
+        _require_shape(values, features.size)
+        _require_shape(features.weights, len(features.biases), len(symbol.axes))
         key = features, box, symbol.axes
         if key not in shared:
             shared[key] = Basis(features, box, symbol.axes, axes)
