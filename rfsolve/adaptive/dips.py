@@ -89,21 +89,25 @@ class Dips:
         is_flat = all(constraint.is_linear for constraint in constraints)
         return is_flat and all(is_convex(second) for _, second in self._scans)
 
-    def way_down(self) -> Bump | None:
-        """The widest bump along which the energy curves down, if there is one."""
-        for bump in self._bumps():
-            if self._is_allowed(bump) and all(self._falls(bump, rule) for rule in _RULES):
-                return bump
-        return None
+    def way_down(self) -> tuple[Bump, Functions] | None:
+        """The bump that lowers the energy most, if any does, and the functions after it."""
+        allowed = filter(self._is_allowed, self._bumps())
+        falling = [bump for bump in allowed if all(self._falls(bump, rule) for rule in _RULES)]
+        if not falling:
+            return None
+        changes = np.array([self._energy_changes(bump) for bump in falling])
+        best, height = np.unravel_index(changes.argmin(), changes.shape)
+        return falling[best], Sum([self._base, falling[best].of_height(float(_HEIGHTS[height]))])
 
-    def lowest_along(self, bump: Bump) -> Functions:
-        """The functions plus the multiple of a bump that has the least energy."""
-        energies = np.zeros(len(_HEIGHTS))
-        for term, sample, change in self._changes(bump, _RULES[0]):
+    def _energy_changes(self, bump: Bump) -> Host:
+        """For each height of a bump."""
+        changes = np.zeros(len(_HEIGHTS))
+        for term, sample, unit in self._changes(bump, _RULES[-1]):
             rows, jets = term.at(sample), jets_at(term, sample, self._base)
-            energies += [sample.weights @ rows.linearise(jets + h * change)[0] for h in _HEIGHTS]
-        height = _HEIGHTS[np.nan_to_num(energies, nan=np.inf).argmin()]
-        return Sum([self._base, bump.of_height(float(height))])
+            level = rows.linearise(jets)[0]
+            rises = (rows.linearise(jets + height * unit)[0] - level for height in _HEIGHTS)
+            changes += [sample.weights @ rise for rise in rises]
+        return np.asarray(np.nan_to_num(changes, nan=np.inf))
 
     def _bumps(self) -> Iterator[Bump]:
         """Those where a term curves down most in a field's value."""

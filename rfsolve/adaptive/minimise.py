@@ -27,7 +27,7 @@ def minimise(run: Run, energy: Problem) -> Answer:
     for _ in range(_MOST_DESCENTS):
         if not is_quadratic:
             lowest = start if bump else Landscape(setup, energy, slab.window, start).lowest()
-            start = completed(slab, run.cell, lowest, energy.symbols)
+            start = completed(slab, mesh if bump else run.cell, lowest, energy.symbols)
         try:
             checked = solve_or_continue(run.adapter, slab, mesh, start, setup.tol)
         except FreeMultiplier as free:
@@ -41,8 +41,8 @@ def minimise(run: Run, energy: Problem) -> Answer:
             return Answer.of(checked)
         if Landscape(setup, energy, slab.window, start).is_saddle():
             bump = None
-        elif bump := dips.way_down():
-            start = dips.lowest_along(bump)
+        elif way := dips.way_down():
+            bump, start = way
             mesh = bump.resolved_by(setup, checked.coarse.system.mesh)
         else:
             return Answer.of(checked)
