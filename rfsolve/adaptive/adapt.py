@@ -55,7 +55,7 @@ class _Progress:
         ):
             return False
         worst = int(fit.indicators.argmax())
-        if fit.system.elements[worst].cell.is_singular:
+        if fit.is_cornered or fit.system.elements[worst].cell.is_singular:
             return False
         return measure_decay(fit, worst).is_below(_PLAIN)
 
@@ -216,8 +216,9 @@ class Adapter:
     def _note(self, fit: Fit, kind: str) -> None:
         require_determined(fit)
         self.latest = fit
-        if self.best is None or fit.predicted + self.unseen < self.best[1]:
-            self.best = fit.step.expansion, fit.predicted + self.unseen
+        error = norm(fit.urgencies) + self.unseen
+        if self.best is None or error < self.best[1]:
+            self.best = fit.step.expansion, error
         cells = [element.cell.degrees for element in fit.system.elements]
         report(f"{len(cells)} cells, error about {self.trust * fit.predicted:.0e}")
         logger.debug(

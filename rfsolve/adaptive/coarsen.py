@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from rfsolve.adaptive.degrees import HALF_DEGREE, Limits
-from rfsolve.adaptive.mesh import Cell, Mesh
+from rfsolve.adaptive.mesh import Cell, Corner, Mesh
 from rfsolve.adaptive.newton import Fit
 from rfsolve.adaptive.spectrum import measure_decay
 from rfsolve.arrays import Host
@@ -28,7 +28,7 @@ class _Need(NamedTuple):
 
     window: Window
     degrees: Host
-    is_singular: bool = False
+    corner: Corner | None = None
 
 
 def for_next_slab(fit: Fit, goal: float) -> tuple[Mesh, float]:
@@ -38,7 +38,7 @@ def for_next_slab(fit: Fit, goal: float) -> tuple[Mesh, float]:
     needs = {}
     for number, (element, gain) in enumerate(zip(fit.system.elements, gains, strict=True)):
         decay, cell = measure_decay(fit, number), element.cell
-        needs[cell] = _Need(cell.window, decay.degrees_for(gain) + 1, cell.is_singular)
+        needs[cell] = _Need(cell.window, decay.degrees_for(gain) + 1, cell.corner)
         if gain < 1 and decay.is_slow[0]:
             # A level spectrum in an accurate cell is the last slab's error dying away.
             needs[cell].degrees[0] = min(needs[cell].degrees[0], _NOISY_DEGREE)
@@ -50,9 +50,7 @@ def for_next_slab(fit: Fit, goal: float) -> tuple[Mesh, float]:
         need.degrees[0] *= _degree_factor(stretch)
 
     def as_cell(need: _Need) -> Cell:
-        return Cell(
-            need.window, limits.even(np.minimum(need.degrees, limits.most)), need.is_singular
-        )
+        return Cell(need.window, limits.even(np.minimum(need.degrees, limits.most)), need.corner)
 
     return map_leaves(
         _merged(map_leaves(fit.system.mesh, needs.__getitem__), limits), as_cell
@@ -91,7 +89,7 @@ def _row(tree: Tree[_Need], column: int, start: float) -> Iterator[tuple[float, 
 
 
 def _joined(a: Tree[_Need], b: Tree[_Need], column: int, limits: Limits) -> _Need | None:
-    if isinstance(a, Split) or isinstance(b, Split) or a.is_singular or b.is_singular:
+    if isinstance(a, Split) or isinstance(b, Split) or a.corner or b.corner:
         return None
     start, wall, stop = a.window.lower[column], a.window.upper[column], b.window.upper[column]
     expected = a.window.between(column, wall, stop)

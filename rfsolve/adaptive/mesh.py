@@ -24,10 +24,15 @@ from rfsolve.symbolic.nodes import TIME
 _SNAP_MARGIN = 0.12
 # Cells narrower than this many slacks of the boundary cannot be told from it.
 _NARROWEST = 4
+TOO_FINE = "a singularity needs cells too small for float64: loosen tol, or smooth it"
 # The box of an inclusion is wider by this fraction, so that its walls do not touch the interface.
 _PADDING = 0.02
 # The solids that touch every wall of their boxes.
 _TIGHT = BoxSolid, BallSolid, PolygonSolid
+
+
+Corner: TypeAlias = dict[int, float]
+"""A corner or an edge of a cell, as its position along two or more columns."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,10 +41,15 @@ class Cell:
 
     window: Window
     degrees: tuple[int, ...]
-    is_singular: bool = False
-    """Whether the solution is singular at one of the corners."""
+    corner: Corner | None = None
+    """The corner or edge at which the solution is singular."""
     promised: float = np.inf
     """If its degrees were just raised, the indicator that shows them to have helped."""
+
+    @property
+    def is_singular(self) -> bool:
+        """Whether it has such a corner."""
+        return self.corner is not None
 
 
 Mesh: TypeAlias = Tree[Cell]
@@ -79,7 +89,7 @@ def _bisect(setup: Setup, column: int, fraction: float, cell: Cell) -> Mesh:
     start, stop = cell.window.lower[column], cell.window.upper[column]
     axis = setup.extent.axes[column]
     if stop - start < narrowest(setup, column):
-        raise Stalled("a singularity needs cells too small for float64: loosen tol, or smooth it")
+        raise Stalled(TOO_FINE)
     position = start + fraction * (stop - start)
     corners = (
         setup.interior.patches[0].breaks

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from rfsolve.adaptive.budget import Budget
+from rfsolve.adaptive.junctions import require_no_checkerboard
 from rfsolve.adaptive.setup import Setup
 from rfsolve.arrays import finite_number, whole_number
 from rfsolve.backend import Backend, get_backend
@@ -51,9 +52,11 @@ def configure(
                 "rf.observe; a value at a point can be stated with rf.on(domain.at(point), ...)"
             )
     # Sines measured as fast as the others or faster, on smooth and on sharp problems.
-    return kind(
+    setup = kind(
         problem, get_backend(backend), activation or "sin", whole_number(seed, "seed"), budget, tol
     )
+    require_no_checkerboard(setup)
+    return setup
 
 
 def _limit(value: Any, name: str, default: float) -> float:

@@ -10,8 +10,9 @@ from dataclasses import replace
 
 import numpy as np
 
+from rfsolve.adaptive.budget import Stalled
 from rfsolve.adaptive.degrees import HALF_DEGREE
-from rfsolve.adaptive.mesh import Cell, Mesh, cut, separate
+from rfsolve.adaptive.mesh import TOO_FINE, Cell, Mesh, cut, separate
 from rfsolve.adaptive.newton import Fit
 from rfsolve.adaptive.singular import graded_around, graded_towards, singular_corner, small_holes
 from rfsolve.adaptive.spectrum import Decay, measure_decay
@@ -85,10 +86,13 @@ def refined(fit: Fit, goal: float) -> Mesh:
     system, errors = fit.system, fit.urgencies
     allowed, plan = _allowance(errors, goal), _Round(fit)
     for number in np.argsort(-errors).tolist():
-        if plan.changes and errors[number] < max(allowed, plan.least_share * errors.max()):
+        is_enough = plan.changes or errors[number] < plan.least_share * errors.max()
+        if is_enough and errors[number] < max(allowed, plan.least_share * errors.max()):
             break
         if system.elements[number].cell not in plan.changes:
             plan.improve(number, max(2.0, 2 * errors[number] / allowed))
+    if not plan.changes:
+        raise Stalled(TOO_FINE)
     mesh = map_leaves(system.mesh, lambda cell: plan.changes.get(cell, cell))
     if plan.shortening > 1:
         raise SlabTooLong(mesh, plan.shortening)
@@ -116,6 +120,9 @@ class _Round:
             return
         error = float(fit.indicators[number])
         wanted, corner = decay.degrees_for(gain), singular_corner(fit, number)
+        if cell.corner and len(cell.corner) == len(cell.degrees) and not marching:
+            # With no edge to resolve, nothing else can be wrong there.
+            corner = cell.corner
         if error > cell.promised:
             wanted[decay.tails >= _NOISE_SHARE * decay.tails.max()] = np.inf
         slow = decay.rates[decay.tails.argmax()] < _SINGULAR_DECAY[setup.limits.is_costly]

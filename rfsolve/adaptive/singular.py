@@ -6,15 +6,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from rfsolve.adaptive.mesh import Cell, Mesh, cut, divide, narrowest, section
+from rfsolve.adaptive.mesh import Cell, Corner, Mesh, cut, divide, narrowest, section
 from rfsolve.adaptive.newton import Fit
 from rfsolve.adaptive.setup import Setup
 from rfsolve.adaptive.system import System
 from rfsolve.geometry.partition import Wall, Window, map_leaves
 from rfsolve.geometry.surfaces import Plane, Surface
-
-Corner = dict[int, float]
-"""A corner or an edge of a cell, as its position along two or more columns."""
 
 # A corner is singular if this share of the squared residual lies within this fraction of the cell
 # from it. An even residual has a sixteenth there.
@@ -70,7 +67,9 @@ def graded_towards(system: System, cell: Cell, corner: Corner, gain: float) -> d
     levels = int(np.clip(np.log(gain) / np.log(_LEVEL_GAIN), 1, _MOST_LEVELS)) if is_sure else 1
     whole = cell.window.upper - cell.window.lower
     finest = np.array([narrowest(system.setup, column) for column in range(len(whole))])
-    widths = np.maximum(whole * _GRADING**levels, np.minimum(finest / 2, whole * _GRADING))
+    widths = np.maximum(whole * _GRADING**levels, finest / 2)
+    if (whole < _WIDE_ENOUGH * widths)[columns].all():
+        return {}
 
     def closer(other: Cell) -> Mesh:
         """Cut off the far part along one column; that part needs no further cut."""
@@ -86,7 +85,7 @@ def graded_towards(system: System, cell: Cell, corner: Corner, gain: float) -> d
         excess = (other.window.upper - other.window.lower) / widths
         cuttable = [c for c in corner if not (system.slab.is_marching and c == 0)]
         if excess[column := max(cuttable, key=excess.__getitem__)] < _WIDE_ENOUGH:
-            return replace(other, is_singular=True)
+            return replace(other, corner=corner)
         share = max(_GRADING, 1 / excess[column])
         whole_width = other.window.upper[column] - other.window.lower[column]
         near = share if corner[column] - other.window.lower[column] < whole_width / 2 else 1 - share
