@@ -269,7 +269,8 @@ def to_host(value: Any) -> Any:
     """Fetch a device array; leave anything else as it is."""
     if array_api_compat.is_cupy_array(value):
         return value.get()
-    return np.from_dlpack(value, device="cpu") if _on_device(value) else value
+    # A copy, since older NumPy makes the array read-only.
+    return np.from_dlpack(value, device="cpu").copy() if _on_device(value) else value
 
 
 def _on_device(value: Any) -> bool:

@@ -113,7 +113,11 @@ def through_the_data(
     fit = best = converge(System(flat, mesh), zero, 1.0)
 
     def misfit(fit: Fit) -> float:
-        return float(norm(fit.step.residuals) / np.sqrt(count) / (fit.sizes * setup.varies).max())
+        system = fit.system
+        is_data = np.array([relation.weight == 1 for relation in system.relations])
+        residuals = fit.step.residuals[: len(system.row_cells)]
+        missed = norm(residuals[is_data[system.row_relations[: len(residuals)]]])
+        return float(missed / np.sqrt(count) / (fit.sizes * setup.varies).max())
 
     while misfit(fit) > _DRAWN and waited < (_PATIENCE if misfit(fit) > _ROUGH else 1):
         system = System(flat, refined(fit, fit.predicted / 10), fit.system)
