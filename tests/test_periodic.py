@@ -235,6 +235,11 @@ def test_it_pickles_and_serves_as_data_and_as_a_guess():
     assert Case(case.problem, lambda t, x: sin(x) * exp(-t)).error(cooling) < 1e-6
 
 
+def test_any_backend_gets_the_same_answer(backend):
+    case = copper()
+    assert case.error(rf.solve(case.problem, backend=backend)) == case.error(rf.solve(case.problem))
+
+
 def test_the_features_are_those_that_the_format_names():
     features = WaveFeatures(np.array([[3], [-1]]), np.array([0.0, 2.5]), np.array([1, 2]))
     points = np.random.default_rng(0).uniform(-1, 1, (5, 2))

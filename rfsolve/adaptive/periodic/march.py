@@ -49,9 +49,9 @@ _OVERHEAD, _MOST_WORK = 6e3, 3e8
 _FREE_WORK = 0.1
 # Short slabs may be only an initial layer, so the work to come is foretold after so many.
 _PATIENCE = 30
-# With tails this far below their allowance only the iteration keeps slabs short, and on so few
-# points Newton's method in cells is quicker.
-_IDLE, _FEW_POINTS = 1e-3, 64
+# With tails this far below their allowance only the iteration keeps slabs short. With so few
+# points and so many slabs to come, Newton's method in cells is then quicker.
+_IDLE, _FEW_POINTS, _MANY_SLABS = 1e-3, 64, 250
 # Arrays of the size of a slab's values that are alive at once, and copies of each coefficient.
 _ARRAYS, _COPIES = 24, 4
 
@@ -141,7 +141,7 @@ class _March:
             self._regrid(1 + lacking)
             return 1.0
         if len(self._pieces) > _PATIENCE and tail < _IDLE and grid.size <= _FEW_POINTS:
-            is_easy = count < _EASY_ITERATIONS or self._last - stop < _PATIENCE * length
+            is_easy = count < _EASY_ITERATIONS or self._last - stop < _MANY_SLABS * length
             require(is_easy, "the rest of the equations is stiff")
         if not (moments := self._check(step, stop)):
             return _STRETCHES[0]
