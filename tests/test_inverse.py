@@ -80,6 +80,13 @@ def test_data_stand_in_for_initial_values():
     assert [solution.stderr(a), solution.stderr(b)] == pytest.approx(errors, rel=2e-2)
 
 
+def test_the_logarithm_of_a_decay():
+    span, times = rf.Time(0, 10), np.linspace(0.5, 10, 20)
+    (t,), y, values = span.coords, rf.Field("y", span, guess=1), noisy(3 - 0.7 * times, 0.1)
+    solution = rf.solve(rf.Problem(y.diff(t) == -a * y, rf.observe(np.log(y), times, values)))
+    assert solution[a] == pytest.approx(-np.polyfit(times, values, 1)[0], rel=1e-6)
+
+
 def test_the_conductivity_of_a_layer():
     values = (np.minimum(PLACES, 0.4) / 3 + np.maximum(PLACES - 0.4, 0) / 70) / (0.4 / 3 + 0.6 / 70)
     equation = (rf.where(x < 0.4, 3, a) * u.diff(x)).diff(x) == 0
@@ -114,10 +121,11 @@ UNDETERMINED = {
 
 
 @pytest.mark.parametrize("message", UNDETERMINED)
-def test_what_the_data_cannot_determine_is_named(message):
+@pytest.mark.parametrize("tol", [1e-3, 1e-6])
+def test_what_the_data_cannot_determine_is_named(message, tol):
     observations = rf.observe(u, PLACES, noisy(6 * SAG, 1e-3))
     with pytest.raises(rf.ProblemError, match=message):
-        rf.solve(rf.Problem(UNDETERMINED[message], ENDS, observations), tol=1e-3)
+        rf.solve(rf.Problem(UNDETERMINED[message], ENDS, observations), tol=tol)
 
 
 @pytest.mark.parametrize(

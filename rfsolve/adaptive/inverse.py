@@ -39,6 +39,9 @@ _EASING, _STAGE_ACCURACY = 0.2, 0.1
 # The equations rule once the pull times their softness is below this. If they do not even at the
 # second figure, the data are standing in for conditions.
 _STIFF, _FAINTEST = 0.1, 1e-8
+# That product cannot rise as the pull is eased, unless the mesh's error rivals the data. Above the
+# second figure, something is fixed by neither equations nor data.
+_LEAP, _LOOSE = 1.5, 1e5
 # A stage's mesh leaves a residual this far below the data's, or it would move the parameters.
 # The data's counts as no less than the second figure.
 _MESH_SHARE, _LEAST_MISFIT = 0.1, 1e-2
@@ -113,9 +116,12 @@ class Fitter(Adapter):
     def _eased(self, fit: Fit, tol: float) -> Fit:
         """Lower the pull until the equations rule, unless the data agree with them anyway."""
         is_noisy = any(m.noise is not None for m in self._slab.setup.problem.measurements)
-        exact, refined_at = max(_EXACT * tol, _ROUND_OFF), _STRONG
+        exact, refined_at, slack = max(_EXACT * tol, _ROUND_OFF), _STRONG, np.inf
         for _ in range(_MOST_STAGES):
             now, pull, mesh = Tension(fit), self._slab.pull, fit.system.mesh
+            if pull * now.softness > _LOOSE:
+                # At a fainter pull, the features' own error would seem to fix what is free.
+                require_determined(fit, is_final=True)
             is_coarse = now.violation > _MESH_SHARE * pull * max(now.misfit, _LEAST_MISFIT)
             violation, finer = now.violation, None
             if is_coarse and pull < refined_at:
@@ -123,11 +129,16 @@ class Fitter(Adapter):
             elif is_coarse or (now.misfit < _LEAST_MISFIT**2 and violation > exact):
                 # Only more degrees tell the mesh's residual from the data's: cuts lower both.
                 finer = _one_step(System(self._slab, enriched(fit)), fit)
-                violation = Tension(finer).violation
+                # In the old unit: data that bend the fields far also change their size.
+                violation = (then := Tension(finer)).violation * then.unit / now.unit
             if violation < exact and (pull <= _EXACT_PULL or not is_noisy):
                 return fit
             if finer and exact <= violation < _HELPED * now.violation:
                 mesh = finer.system.mesh if can_climb(finer) else refined(fit, fit.predicted / 30)
+            if mesh is fit.system.mesh and pull * now.softness > _LEAP * slack:
+                self._slab.setup.lower_floor(0.0)
+                mesh = enriched(fit) if can_climb(fit) else refined(fit, fit.predicted / 30)
+            slack = pull * now.softness if mesh is fit.system.mesh else np.inf
             if mesh is fit.system.mesh:
                 if pull * now.softness <= _STIFF:
                     return fit

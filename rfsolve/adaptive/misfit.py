@@ -50,19 +50,19 @@ class Tension:
         return np.asarray(system.slab.scales[[members[0] for members in system.setup.fields]])
 
     @cached_property
-    def _unit(self) -> float:
+    def unit(self) -> float:
         """The size of the fields in the unit of the rows."""
         return float((self.fit.sizes / self._scales)[self.fit.system.setup.varies].max())
 
     @property
     def violation(self) -> float:
         """The norm of the equations' residuals, relative to the fields."""
-        return norm(self.fit.step.residuals[~self._fitted], self.fit.step.jumps) / self._unit
+        return norm(self.fit.step.residuals[~self._fitted], self.fit.step.jumps) / self.unit
 
     @property
     def misfit(self) -> float:
         """The typical miss of the data, relative to the fields."""
-        return norm(self.fit.step.residuals[self._fitted]) / self.fit.system.slab.pull / self._unit
+        return norm(self.fit.step.residuals[self._fitted]) / self.fit.system.slab.pull / self.unit
 
     @cached_property
     def softness(self) -> float:
