@@ -21,7 +21,7 @@ from rfsolve.results.expansion import Expansion
 # errors, times this margin; but never as more of the difference than the second figure.
 _MARGIN, _MOST_SHARE = 5.0, 2.0
 # The further apart the two are, the less that ratio is trusted: it counts to this power.
-_CAUTION, _FAR_MARGIN = 0.75, 1.5
+_CAUTION = 0.75
 # Nor is it less than this many predicted errors; the true one measured up to half of that.
 _OVER_PREDICTED = 3.0
 # A cell that keeps more than this of its indicator is singular.
@@ -81,7 +81,7 @@ class Checked:
         """
         coarse, fine = self.coarse.predicted, self.fine.predicted
         ratio = fine / coarse if coarse else 1.0
-        share = min(max(_MARGIN * ratio, _FAR_MARGIN * ratio**_CAUTION), _MOST_SHARE)
+        share = min(max(_MARGIN * ratio, ratio**_CAUTION), _MOST_SHARE)
         measured = share * self.fine.relative(self.difference)
         return max(math.hypot(measured, self._stubborn), _OVER_PREDICTED * fine) + self.fine.bias
 

@@ -33,6 +33,8 @@ _BENEFIT_OF_DOUBT = 1.3
 # Smooth functions' residuals gather at corners too; a singular one also decays more slowly than
 # this. By whether cells are costly, when a false alarm is.
 _SINGULAR_DECAY = {False: 1.0, True: 0.6}
+# A costly degree rises by at most this: decay speeds up, so a longer forecast overshoots.
+_COSTLY_LEAP = 4
 # Higher degrees have helped if they leave less than this of the error.
 _HELPED = 0.7
 # A slab is halved if time is at least this rough beside space. At a singular corner it shrinks
@@ -176,7 +178,7 @@ def _raise_or_cut(system: System, decay: Decay, wanted: Host) -> tuple[Host, Hos
     raised = np.clip(
         wanted,
         0 if alone else now,
-        np.maximum(now, np.minimum(now + 6 if limit.is_costly else 2 * now + 2, most)),
+        np.maximum(now, np.minimum(now + _COSTLY_LEAP if limit.is_costly else 2 * now + 2, most)),
     )
     if not rough.any() and feature_count(limit.even(raised)) > limit.features * (1 + alone):
         rough[np.where(raised > now, raised, 0).argmax()] = True

@@ -19,7 +19,7 @@ _SHARE, _NEAR = 0.45, 0.15
 # Cutting this close to it takes half the rounds of bisection, and leaves neighbours easy.
 _GRADING = 0.25
 # Each such cut gains about this much, and so many are made at once.
-_LEVEL_GAIN, _MOST_LEVELS = 4.5, 3
+_LEVEL_GAIN, _MOST_LEVELS = 3.5, 3
 # A cell at the corner is left alone unless it is so many times wider than wanted.
 _WIDE_ENOUGH = 2.0
 # A hole is small below this fraction of a cell. Cells near one are at most so many times wider than
@@ -64,7 +64,11 @@ def graded_towards(system: System, cell: Cell, corner: Corner, gain: float) -> d
 
     # A first cut shows whether the corner is singular at all.
     is_sure = cell.is_singular and not system.slab.is_marching
-    levels = int(np.clip(np.log(gain) / np.log(_LEVEL_GAIN), 1, _MOST_LEVELS)) if is_sure else 1
+    levels = (
+        int(np.clip(np.round(np.log(gain) / np.log(_LEVEL_GAIN)), 1, _MOST_LEVELS))
+        if is_sure
+        else 1
+    )
     whole = cell.window.upper - cell.window.lower
     finest = np.array([narrowest(system.setup, column) for column in range(len(whole))])
     widths = np.maximum(whole * _GRADING**levels, finest / 2)
