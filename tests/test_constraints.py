@@ -57,6 +57,21 @@ def test_an_integral_over_a_part():
     solved(-u.diff(x, 2) == load, ENDS, part, formulas={"u": lambda x: x * (1 - x)})
 
 
+def test_integrals_of_data_see_a_narrow_bump():
+    bump = exp(-(((x - 0.3) / 1e-4) ** 2)) / (1e-4 * pi**0.5)
+    source = 2 * rf.integral(bump, LINE)
+    solution = solved(-u.diff(x, 2) == source, ENDS, formulas={"u": lambda x: x * (1 - x)})
+    assert solution.integrate(u * bump) == pytest.approx(0.21 - 5e-9, rel=1e-8)
+
+
+def test_integrals_see_a_narrow_bump_that_moves():
+    domain = rf.Time(0, 1) * rf.Ball((0, 0), 1)
+    (t, x, y), w = domain.coords, rf.Field("w", domain)
+    solution = rf.solve(rf.Problem(w == x + t), tol=1e-4)
+    bump = exp(-((x - t / 2) ** 2 + (y - 0.1) ** 2) / 1e-6) / (1e-6 * pi)
+    assert solution.integrate(w * bump, t=[0.2, 1]) == pytest.approx([0.3, 1.5], rel=1e-4)
+
+
 def test_an_integral_in_time_determines_a_function_of_time():
     span = rf.Time(0, 3)
     domain = span * LINE

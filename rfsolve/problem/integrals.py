@@ -15,6 +15,7 @@ from rfsolve.geometry.integration import integrate
 from rfsolve.geometry.partition import Window
 from rfsolve.geometry.placement import Sample
 from rfsolve.geometry.regions import Region
+from rfsolve.problem.bumps import around_bumps
 from rfsolve.problem.unknowns import Field
 from rfsolve.symbolic import nodes
 from rfsolve.symbolic.derivatives import differentiate
@@ -127,6 +128,7 @@ class IntegralValues:
         region, windows = self.region, list(self.windows)
         if time is not None:
             region, windows = at_instant(region, windows, time)
+        windows = around_bumps(program.outputs, region, windows)
         return float(integrate(integrand, region, windows, self.tol or _DATA_TOLERANCE)[0])
 
 

@@ -14,6 +14,7 @@ from rfsolve.geometry.domains import Domain
 from rfsolve.geometry.integration import integrate
 from rfsolve.geometry.placement import Quadrature, Sample, concatenate
 from rfsolve.geometry.regions import Region
+from rfsolve.problem.bumps import around_bumps
 from rfsolve.problem.integrals import at_instant
 from rfsolve.problem.items import require_no_normal
 from rfsolve.problem.unknowns import Parameter, Unknown
@@ -147,6 +148,7 @@ class Solution:
         def integrand(sample: Sample) -> Host:
             return solved.evaluate(sample.points, sample.normals)
 
+        windows = around_bumps(solved.nodes, part, windows)
         total = integrate(integrand, part, windows, self._binding.integral_tolerance)
         return total.reshape(solved.shape) if solved.shape else total.item()
 

@@ -6,11 +6,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from rfsolve.adaptive.narrow import bump_depths, post_sentinels
+from rfsolve.adaptive.narrow import post_sentinels
 from rfsolve.adaptive.periodic.equations import require
 from rfsolve.adaptive.setup import Slab
 from rfsolve.arrays import Host
 from rfsolve.geometry.partition import Window
+from rfsolve.problem.bumps import bump_depths
 from rfsolve.problem.rows import Relation
 from rfsolve.symbolic import nodes
 from rfsolve.symbolic.nodes import UNKNOWN, Node
@@ -31,7 +32,7 @@ def narrowest(whole: Slab, relations: list[Relation]) -> Host:
     if not slab.sentinels:
         return shares
     peaks = np.concatenate([sample.points for sample in slab.sentinels.values()])
-    for depth in bump_depths(relations):
+    for depth in bump_depths(relation.residual for relation in relations):
         at_peaks = _values(depth, peaks)
         for column, side in enumerate(np.diag(window.upper - window.lower)):
             around = peaks[at_peaks.argmin()] + np.outer([steps, -steps], side)

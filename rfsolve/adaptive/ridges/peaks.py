@@ -6,10 +6,10 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from rfsolve.adaptive.narrow import bump_depths
 from rfsolve.arrays import Host
 from rfsolve.geometry.placement import Sample
 from rfsolve.geometry.regions import Extent
+from rfsolve.problem.bumps import bump_depths
 from rfsolve.problem.rows import Relation
 from rfsolve.symbolic.nodes import Node
 from rfsolve.symbolic.program import Program, by_axis, stack
@@ -25,7 +25,7 @@ def around_peaks(
 ) -> Iterator[Sample]:
     """Cubes of points that close in on each peak, weighted by their share of a uniform sample."""
     extent = relations[0].region.extent
-    for depth in bump_depths(relations):
+    for depth in bump_depths(relation.residual for relation in relations):
         columns = [extent.axes.index(axis) for axis in depth.axes]
         if len(columns) < 2 or (peak := _lowest(depth, extent, sample)) is None:
             continue

@@ -1,0 +1,120 @@
+"""Finding the narrow bumps of a formula.
+
+A bump is narrow, but its argument is smooth, so zooming in on the argument finds any width.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Sequence
+
+import numpy as np
+
+from rfsolve.arrays import Host
+from rfsolve.geometry.partition import Wall, Window
+from rfsolve.geometry.placement import Collocation, Sample
+from rfsolve.geometry.regions import Region
+from rfsolve.geometry.sweep import MOST_SWEPT_DIMENSIONS
+from rfsolve.symbolic import nodes
+from rfsolve.symbolic.nodes import NORMAL, UNKNOWN, Node
+from rfsolve.symbolic.program import Program, by_axis, stack
+
+_SCAN_POINTS, _ZOOM_POINTS, _MOST_ZOOMS = 1500, 600, 14
+# A bump's argument changes by about this much over its width.
+_BUMP_RANGE = 3.0
+# A lower power makes no bump that the first cell misses.
+_HIGH_POWER = 20
+# Distances, as fractions of the domain, at which a bump's edge is sought.
+_REACHES = 1.2 ** np.arange(-110, 1)
+# A bump that falls like a Gaussian, or like an exponential, is nil beyond so many times its box.
+_SKIRT = 12.0
+_SATURATING = frozenset({"cosh", "tanh", "erf", "erfc", "expit", "arctan"})
+
+
+def scan(region: Region, window: Window, count: int = _SCAN_POINTS) -> Sample:
+    """About so many points, spread over a window of a region."""
+    axes = region.extent.axes
+    return region.nodes(
+        Collocation(dict.fromkeys(axes, round(count ** (1 / len(axes)))), 0.07), window
+    )
+
+
+def bump_depths(graphs: Iterable[Node]) -> list[Node]:
+    """Functions that are least at the data's bumps, and rise by about 1 over their width."""
+    depths = []
+    for node in nodes.walk(graphs):
+        argument = node.args[-1 if node.op is np.divide else 0] if node.args else node
+        if not node.args or not argument.axes or argument.traits & UNKNOWN:
+            continue
+        constant = node.op is np.power and node.args[1].op == "constant"
+        exponent = node.args[1].payload.real if constant else -1 if node.op is np.divide else 0
+        if node.op is np.exp:
+            depths.append(-nodes.call(np.real, argument))
+        elif node.op.__name__ in _SATURATING:
+            depths.append(nodes.call(np.absolute, argument))
+        elif not 0 <= exponent < _HIGH_POWER:
+            depths.append(-exponent * nodes.call(np.log, nodes.call(np.absolute, argument)))
+    return list(dict.fromkeys(depths))
+
+
+def peak_of(region: Region, whole: Window, first: Sample, depth: Node) -> Sample | None:
+    """The point where a depth is least; none if the bump is wide, or is a singularity."""
+    program, window, sample, count = Program([depth]), whole, first, _SCAN_POINTS
+    for zoom in range(_MOST_ZOOMS):
+        values = stack(
+            program(by_axis(sample.points, region.extent.has_time), sample.normals),
+            len(sample.weights),
+        )[0]
+        if not np.isfinite(values).any():
+            break
+        best = int(np.nanargmin(values))
+        if np.mean(values <= values[best] + _BUMP_RANGE) > 0.1:
+            return sample.take(slice(best, best + 1)) if zoom else None
+        center = sample.points[best]
+        reach = (window.upper - window.lower) * min(2.5 / count ** (1 / len(center)), 0.3)
+        window = Window(
+            np.maximum(center - reach, whole.lower), np.minimum(center + reach, whole.upper)
+        )
+        sample, count = scan(region, window, _ZOOM_POINTS), _ZOOM_POINTS
+    return None
+
+
+def box_of(region: Region, whole: Window, peak: Host, depth: Node) -> Window:
+    """The box that a bump fills along the axes through its peak."""
+    sizes, program = whole.upper - whole.lower, Program([depth])
+    steps = np.diag(sizes)[:, None] * np.append(0.0, _REACHES)[:, None]
+    points = (peak + np.array([-steps, steps])).reshape(-1, len(peak))
+    values = stack(program(by_axis(points, region.extent.has_time)), len(points))
+    rises = values.reshape(2, len(peak), -1) - values[0, 0]
+    has_ended = rises[..., 1:] > _BUMP_RANGE
+    has_ended[..., -1] = True
+    below, above = sizes * _REACHES[has_ended.argmax(axis=2)]
+    return Window(peak - below, peak + above)
+
+
+def around_bumps(graphs: Iterable[Node], region: Region, windows: Sequence[Window]) -> list[Window]:
+    """Windows for an integral, cut so that each narrow bump fills one and cannot be overlooked."""
+    solid, found = region.extent.solid, list(windows)
+    depths = [depth for depth in bump_depths(graphs) if not depth.traits & NORMAL]
+    if not depths or not found or not solid or solid.dimension > MOST_SWEPT_DIMENSIONS:
+        return found
+    whole = Window(np.min([w.lower for w in found], 0), np.max([w.upper for w in found], 0))
+    first = scan(region, whole)
+    for depth in depths:
+        if peak := peak_of(region, whole, first, depth):
+            center, box = peak.points[0], box_of(region, whole, peak.points[0], depth)
+            skirt = Window(*(center + _SKIRT * (end - center) for end in (box.lower, box.upper)))
+            found = [part for window in found for part in _parts(window, skirt)]
+    return found
+
+
+def _parts(window: Window, box: Window) -> Iterator[Window]:
+    """A window in parts, of which one is all that it has in a box."""
+    if (window.lower <= box.upper).all() and (box.lower <= window.upper).all():
+        for column in range(len(box.lower)):
+            if window.lower[column] < box.lower[column] < window.upper[column]:
+                outside, window = window.halves(Wall(column, float(box.lower[column])))
+                yield outside
+            if window.lower[column] < box.upper[column] < window.upper[column]:
+                window, outside = window.halves(Wall(column, float(box.upper[column])))
+                yield outside
+    yield window
