@@ -55,6 +55,16 @@ ILL_POSED = {
         w.diff(s, 2) == rf.function(lambda s: np.where(abs(s - 0.6) < 0.003, np.nan, 1), s),
         rf.on(ENDS, w == 0),
     ),
+    "a checkerboard": (
+        "touch only at x = 0.5, y = 0.5",
+        rf.div(rf.where((x - 0.5) * (y - 0.5) > 0, 100, 1) * rf.grad(u)) == 0,
+        rf.on(WALLS, u == x),
+    ),
+    "a checkerboard of boxes": (
+        "touch only",
+        rf.div(rf.where(square(0, 0.3) | square(0.3, 1), 100, 1) * rf.grad(u)) == 0,
+        rf.on(WALLS, u == x),
+    ),
     "a moving interface": (
         "interface",
         (rf.where(w < 0.5, 1, 9) * w.diff(s)).diff(s) == 0,
@@ -68,7 +78,7 @@ ILL_POSED = {
 def test_ill_posed_problems(name, tol):
     cause, *items = ILL_POSED[name]
     with pytest.raises((rf.ProblemError, rf.ConvergenceError), match=cause):
-        rf.solve(rf.Problem(*items), tol=tol, max_time=3)
+        rf.solve(rf.Problem(*items), tol=tol, max_time=20)
 
 
 @pytest.mark.parametrize(

@@ -41,7 +41,9 @@ def test_a_tree_gives_the_dense_step(backend, seed):
         own = [link for link in dense if dense[link][:, i].any()]
         coupling = backend.asarray(np.vstack([dense[link][:, i] for link in own]).T)
         return Block(
-            DampedQR([backend.asarray(matrices[i])], size, DAMPING, backend), own, coupling
+            DampedQR([backend.asarray(matrices[i])], size, DAMPING, backend, rng.permutation(size)),
+            own,
+            coupling,
         )
 
     blocks = [block(i) for i in range(count)]
@@ -52,8 +54,10 @@ def test_a_tree_gives_the_dense_step(backend, seed):
 
     own_rows = np.einsum("irk,ij->irjk", matrices, np.eye(count)).reshape(-1, count * size)
     whole = np.vstack([own_rows, *(dense[link].reshape(link.size, -1) for link in links)])
-    target = np.r_[targets.ravel(), np.zeros(len(whole) - targets.size)]
-    found = [backend.to_host(c) for c in tree.solve([backend.asarray(t) for t in targets], {})[0]]
+    demands = {link: rng.normal(size=(link.size, 1)) for link in links}
+    target = np.r_[targets.ravel(), np.vstack(list(demands.values()))[:, 0]]
+    demands = {link: backend.asarray(rows) for link, rows in demands.items()}
+    found = [backend.to_host(c) for c in tree.solve([*map(backend.asarray, targets)], demands)[0]]
     expected = damped_lstsq(whole, target, np.zeros(count * size))
     np.testing.assert_allclose(np.ravel(found), expected, atol=1e-10)
 

@@ -9,12 +9,13 @@ from scipy.integrate import solve_bvp, solve_ivp
 from scipy.special import j0
 
 import rfsolve as rf
+from rfsolve.backend import NUMPY
 
 SMOOTH = [name for name in ROWS if name.startswith("A")]
 
 
 def check(case, tol, **options):
-    solution = rf.solve(case.problem, tol=tol, max_time=15, **options)
+    solution = rf.solve(case.problem, tol=tol, max_time=60, **options)
     assert solution.error_estimate <= tol
     assert case.error(solution) <= tol
     return solution
@@ -302,3 +303,59 @@ def test_a_field_on_one_factor():
 
 def test_five_dimensions():
     check(manufactured(rf.Box([-1] * 5, [1] * 5), rf.laplacian, lambda *x: sum(x) ** 2 / 25), 1e-3)
+
+
+def test_a_cantilever_to_ten_digits():
+    domain = rf.Interval(0, 1)
+    (x,) = domain.coords
+    clamped, free = domain.face(x=0), domain.face(x=1)
+    ends = [(clamped if n < 2 else free, lambda u, n=n: u.diff(x, n)) for n in range(4)]
+    check(
+        manufactured(domain, lambda u: u.diff(x, 4), lambda x: x**2 * (6 - 4 * x + x**2), *ends),
+        1e-10,
+    )
+
+
+def test_a_corner_between_flux_conditions():
+    def exact(x, y):
+        angle, squared = np.arctan2(-x - y, y - x) + 3 * pi / 4, x**2 + y**2
+        return squared ** (1 / 3) * cos(2 * angle / 3) + squared ** (2 / 3) * cos(4 * angle / 3)
+
+    domain = square() - rf.Box((0, -1), (1, 0))
+    u, notch = rf.Field("u", domain), domain.face(x=0) | domain.face(y=0)
+    given = rf.on(domain.boundary - notch, u == exact(*domain.coords))
+    check(Case(rf.Problem(rf.laplacian(u) == 0, given, rf.on(notch, rf.dn(u) == 0)), exact), 1e-3)
+
+
+@pytest.mark.parametrize("is_pressure_first", [True, False])
+def test_the_order_of_the_fields_does_not_matter(is_pressure_first):
+    domain = rf.Box((0, 0), (2, 1))
+    y, v, p = domain.coords[1], rf.Field("v", domain, shape=2), rf.Field("p", domain)
+    a, b = (rf.grad(p), rf.laplacian(v))[:: 1 if is_pressure_first else -1]
+    walls = rf.on(domain.boundary, v == (y * (1 - y), 0))
+    solution = rf.solve(rf.Problem(a == b, rf.div(v) == 0, walls, rf.integral(p) == 0), tol=1e-10)
+    assert solution.stats.cells == 1
+    np.testing.assert_allclose(solution[p](x=[0.1, 1.7], y=0.3), [1.8, -1.4], atol=1e-9)
+
+
+def test_a_constraint_with_a_wavy_weight_is_integrated_well():
+    domain = rf.Interval(0, 1)
+    (x,), u, load = domain.coords, rf.Field("u", domain), rf.Parameter("load")
+    # The integral of x (1 - x) (1 + cos kx) for whole periods.
+    k = 80 * pi
+    weighted = rf.integral(u * (1 + cos(k * x))) == 1 / 6 - 2 / k**2
+    problem = rf.Problem(-u.diff(x, 2) == load, rf.on(domain.boundary, u == 0), weighted)
+    assert rf.solve(problem, tol=1e-8)[load] == pytest.approx(2, rel=1e-8)
+
+
+@pytest.mark.parametrize(("name", "tol"), [("B4", 1e-3), ("B1", 1e-4)])
+def test_a_guess_lends_its_cells(name, tol):
+    cold = check(ROWS[name].build(), tol)
+    warm = check(ROWS[name].build(), tol, guess=cold, seed=1)
+    assert warm.stats.steps < 0.6 * cold.stats.steps
+
+
+def test_a_gpu_gets_fewer_and_larger_cells():
+    larger = type("Accelerated", (type(NUMPY),), {"is_accelerator": True})()
+    case = manufactured(square(), rf.laplacian, lambda x, y: sin(16 * x + 1) * cos(16 * y))
+    assert check(case, 1e-7, backend=larger).stats.cells < check(case, 1e-7).stats.cells

@@ -6,15 +6,14 @@ import logging
 
 import numpy as np
 
-from rfsolve.adaptive.budget import Stalled, Stuck
+from rfsolve.adaptive.budget import Stuck
 from rfsolve.adaptive.check import Checked, check, check_from_below
 from rfsolve.adaptive.diagnosis import require_consistent, require_determined
-from rfsolve.adaptive.mesh import Mesh
-from rfsolve.adaptive.narrow import missed_by
+from rfsolve.adaptive.narrow import is_underintegrated, missed_by
 from rfsolve.adaptive.newton import Fit, converge, norm
 from rfsolve.adaptive.refine import can_climb, is_richer, refined
 from rfsolve.adaptive.scaling import rescale
-from rfsolve.adaptive.spectrum import measure_decay
+from rfsolve.adaptive.stalling import PATIENCE, ROUND_OFF, Progress
 from rfsolve.adaptive.system import System
 from rfsolve.geometry.partition import leaves
 from rfsolve.progress import report
@@ -22,69 +21,15 @@ from rfsolve.results.expansion import Expansion, Functions
 
 logger = logging.getLogger("rfsolve")
 
-# Rounds of refinement without halving the error, after which it has stalled. A round that closes
-# in on one place counts for less, and one that looks like a contradiction for more.
-PATIENCE, _LOCAL_ROUND, _SUSPECT_ROUND = 14, 0.3, 3
 # The checked error over the predicted one: as first assumed, and the bounds on what is learned.
 _FIRST_TRUST, _TRUST_BOUNDS = 0.1, (0.01, 1e4)
 # A fit whose predicted error is so many times below the tolerance can be the finer of the two.
 _WELL_PAST = 6.0
-# An error within this factor of the features' floor may be its doing, if half of the degrees
-# resolve the solution to the second figure.
-_ABOVE_FLOOR, _PLAIN, _FLOOR_STEP = 1e6, 1e-5, 1e-3
 # A function that the equations leave free shows a sensitivity of only about one over the floor. So
 # where the two multiply to this much, the floor drops to the second figure.
 _HIDING, _EXACT_FLOOR = 1e-3, 1e-12
-_ROUND_OFF = "round-off in float64 allows no more on this problem: loosen tol"
-
-
-class _Progress:
-    """Stops a refinement that has not halved the error in so many rounds.
-
-    It goes by the sum of the cells' bounds, which spreading a defect over more cells cannot lower.
-    """
-
-    def __init__(self, patience: int) -> None:
-        self._patience, self._record, self._waited, self._cells = patience, np.inf, 0.0, 1
-
-    def is_at_floor(self, fit: Fit) -> bool:
-        """Whether refining failed, on a solution that needs far fewer degrees than it has."""
-        if (
-            fit.bounds.sum() <= self._record / 2
-            or fit.predicted > _ABOVE_FLOOR * fit.system.setup.floor
-        ):
-            return False
-        worst = int(fit.indicators.argmax())
-        if fit.is_cornered or fit.system.elements[worst].cell.is_singular:
-            return False
-        return measure_decay(fit, worst).is_below(_PLAIN)
-
-    def restart(self) -> Mesh:
-        """Forget the rounds since the best, and return its mesh."""
-        self._record, self._waited = np.inf, 0.0
-        return self._mesh
-
-    def note(self, fit: Fit) -> None:
-        bound, cells = float(fit.bounds.sum()), len(fit.bounds)
-        spreading, self._cells = cells > 1.3 * self._cells + 1, cells
-        if bound <= self._record / 2:
-            self._record, self._waited, self._mesh = bound, 0, fit.system.mesh
-            return
-        if self._waited and fit.is_round_off:
-            raise Stuck(_ROUND_OFF)
-        if not spreading:
-            # Closing in on one place is cheap, and ends when its cells get too small.
-            self._waited += _LOCAL_ROUND
-        else:
-            # A solution that has settled, or is smooth, while its residual stays is a compromise.
-            settled = fit.relative(fit.step.jets - fit.start) < 0.02 * min(bound, 1)
-            smooth = measure_decay(fit, int(fit.indicators.argmax())).is_resolved
-            self._waited += _SUSPECT_ROUND if settled or smooth else 1
-        if self._waited >= self._patience:
-            raise Stalled(
-                "refining no longer helps, so the solution is singular there, or the equations "
-                "and conditions contradict each other"
-            )
+# Where the floor is what stops refinement, it drops by this factor.
+_FLOOR_STEP = 1e-3
 
 
 class Adapter:
@@ -109,7 +54,7 @@ class Adapter:
         self, system: System, start: Functions, tol: float, patience: int = PATIENCE
     ) -> Checked:
         """Refine from a system and a starting function until the checked error is below ``tol``."""
-        self.best, progress = None, _Progress(patience)
+        self.best, progress = None, Progress(patience)
         fit = self._fit(system, start, tol)
         is_suspect = False
         del system
@@ -120,30 +65,34 @@ class Adapter:
             start, setup = checked.fine.step.expansion, fit.system.setup
             is_suspect |= checked.is_softening
             require_determined(checked.fine, is_suspect=is_suspect)
-            if (is_suspect and setup.lower_floor(_EXACT_FLOOR)) or (
-                self.is_source_free and missed_by(checked.fine)
+            if (is_suspect and setup.lower_floor(_EXACT_FLOOR)) or self._audit_fails(
+                checked.fine, tol
             ):
-                progress = _Progress(patience)
+                progress = Progress(patience)
                 fit = self._fit(System(fit.system.slab, fit.system.mesh), start, tol)
             elif checked.confirms(tol):
                 if checked.fine.rounding > tol:
-                    raise Stuck(_ROUND_OFF)
+                    raise Stuck(ROUND_OFF)
                 if self.is_source_free:
                     require_consistent(checked.fine, tol)
                 return checked
             elif can_climb(checked.fine):
-                progress = _Progress(patience) if checked.is_softening else progress
+                progress = Progress(patience) if checked.is_softening else progress
                 fit = checked.fine
             else:
                 del checked
                 fit = self._refine(fit, start, tol)
 
+    def _audit_fails(self, fit: Fit, tol: float) -> bool:
+        """Look between a fit's points, and give the slab whatever more that shows it to need."""
+        return (self.is_source_free and missed_by(fit)) or is_underintegrated(fit, tol)
+
     def sketch(self, system: System, start: Functions, tol: float) -> Fit:
         """Refine until the predicted error is below ``tol``, with no check."""
-        return self._approach(self._fit(system, start, tol), tol, _Progress(PATIENCE))[0]
+        return self._approach(self._fit(system, start, tol), tol, Progress(PATIENCE))[0]
 
     def _approach(
-        self, fit: Fit, tol: float, progress: _Progress, may_finish: bool = False
+        self, fit: Fit, tol: float, progress: Progress, may_finish: bool = False
     ) -> tuple[Fit, Checked | None]:
         """Refine until a check should pass. A fit that is well past that needs only a cheap one."""
         may_finish &= self.is_plain
@@ -155,7 +104,7 @@ class Adapter:
             progress.note(fit)
             if norm(fit.urgencies) <= self._aim(fit, tol):
                 break
-            # Where a solve costs much more than a round's other work, aim to make the next the last.
+            # Where the solve is most of a round's work, aim to make the next one the last.
             is_dear = len(fit.system.elements) == 1 or fit.system.setup.limits.is_costly
             earlier = fit if may_finish and is_dear else None
             fit = self._refine(fit, fit.step.expansion, tol, earlier is not None)

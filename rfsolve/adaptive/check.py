@@ -110,9 +110,10 @@ class Checked:
     def is_softening(self) -> bool:
         """Whether the sensitivity leaps with the degree, as when a free function comes in reach."""
         coarse, fine = self.coarse.system.sensitivities, self.fine.system.sensitivities
-        cells = (fit.system.elements[0].cell for fit in (self.fine, self.coarse))
-        step = np.subtract(*(cell.degrees for cell in cells)).max()
-        is_small = step == 2 and self.reached is self.fine
+        richer, poorer = (
+            max(fit.system.elements[0].cell.degrees) for fit in (self.fine, self.coarse)
+        )
+        is_small = richer - poorer <= 2 and self.reached is self.fine
         return bool((fine > _SOFTENING ** (0.5 if is_small else 1) * coarse).any())
 
     def confirms(self, tol: float) -> bool:

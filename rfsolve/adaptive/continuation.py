@@ -9,14 +9,15 @@ from functools import cache, partial
 
 import numpy as np
 
-from rfsolve.adaptive.adapt import PATIENCE, Adapter
+from rfsolve.adaptive.adapt import Adapter
 from rfsolve.adaptive.budget import Stalled
 from rfsolve.adaptive.check import Checked
-from rfsolve.adaptive.element import YIELDING
+from rfsolve.adaptive.collocation import YIELDING
 from rfsolve.adaptive.mesh import Mesh
 from rfsolve.adaptive.newton import Diverged
 from rfsolve.adaptive.setup import Slab
 from rfsolve.adaptive.singular import graded_to_wall
+from rfsolve.adaptive.stalling import PATIENCE
 from rfsolve.adaptive.start import as_data
 from rfsolve.adaptive.system import System
 from rfsolve.arrays import Host

@@ -1,4 +1,4 @@
-"""One cell's points, features and block of the least-squares system."""
+"""One cell's features, and its block of the least-squares system."""
 
 from __future__ import annotations
 
@@ -7,13 +7,11 @@ from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
+from rfsolve.adaptive.collocation import CellRows
 from rfsolve.adaptive.joints import Joint
 from rfsolve.adaptive.mesh import Cell
-from rfsolve.adaptive.objective import objective_rows
 from rfsolve.adaptive.setup import Slab
 from rfsolve.arrays import Array, Host
-from rfsolve.geometry.placement import Sample, concatenate
-from rfsolve.geometry.regions import Region
 from rfsolve.linalg.dense import DampedQR
 from rfsolve.linalg.tree import Block, Link
 from rfsolve.models.features import Table
@@ -22,32 +20,24 @@ from rfsolve.symbolic.nodes import Jet, Symbol
 
 # On rows of unit norm. Ten times round-off: less lets noise in, and more costs the last digits.
 DAMPING = 3e-14
-# The weight of a condition that a cell cannot meet. At full weight, least squares bends the
-# equation for many cells around to hide a singularity, which measured 15 times the error.
-YIELDING = 0.1
 # Entries in one block of rows, which bounds the memory of assembly and the wait for Ctrl-C.
 _BLOCK_ENTRIES = 1 << 22
-# An error confined to a cell narrower than this fraction of the domain soon spreads thin, so later
-# slabs inherit less of it. Where it does not, the error carried along shows that.
-_FLEETING = 3e-3
 # The error's norm is probed by so many random functionals a field, at so many points a cell.
 PROBES, _PROBE_POINTS = 4, 32
 
 
-class Element:
-    """A cell of a slab. Its rows are each relation's points in turn."""
+class Element(CellRows):
+    """A cell's rows with their features, and the matrices that those make."""
 
     def __init__(self, slab: Slab, cell: Cell, plan: JetPlan) -> None:
-        self.slab, self.cell, self._plan, setup = slab, cell, plan, slab.setup
+        super().__init__(slab, cell)
+        self._plan, setup = plan, slab.setup
         shared = {
             s.axes: Basis(setup.features(s, cell.degrees), cell.window, s.axes, setup.extent.axes)
             for s in setup.symbols
         }
         self.bases = {symbol: shared[symbol.axes] for symbol in setup.symbols}
         self.size = sum(basis.features.size for basis in self.bases.values())
-        self.emphasis = slab.zone_weights.get(cell.window.zone, 1.0)
-        """The norm of its rows."""
-        self._collocate()
         self.weights = np.ones(len(self.row_points))
         self.latest: tuple[Piece, Host] | None = None
         """The last piece that was evaluated here, and its jets."""
@@ -68,55 +58,6 @@ class Element:
         """How many numbers the factorisation and the tables hold; a lattice's tables are small."""
         copies = 1 if self.slab.setup.activation == "sin" else 5
         return self.size * (copies * len(self.row_points) + self.size)
-
-    def _collocate(self) -> None:
-        slab, setup, window = self.slab, self.slab.setup, self.cell.window
-        placement = setup.collocation(self.cell.degrees)
-        samples: list[Sample] = []
-        spans: dict[Region, slice] = {}
-        for region in dict.fromkeys([setup.interior, *(r.region for r in slab.relations)]):
-            sample = region.nodes(placement, window)
-            if extra := slab.sentinels.get(region):
-                sample = concatenate(
-                    [sample, extra.take(window.holds(extra.points))], len(window.lower)
-                )
-            start = sum(len(s.weights) for s in samples)
-            spans[region] = slice(start, start + len(sample.weights))
-            samples.append(sample)
-        self._spans = [spans[relation.region] for relation in slab.relations]
-        self._fixed_weights: list[Host] = []
-        self.targets = np.zeros(sum(span.stop - span.start for span in self._spans))
-        """What each row's residual should be: zero, but for measurements."""
-        for relation, weight in slab.objective.items():
-            sample, targets = objective_rows(slab, relation, self.cell)
-            start = sum(len(s.weights) for s in samples)
-            self._spans.append(slice(start, start + len(targets)))
-            self._fixed_weights.append(weight * sample.weights)
-            self.targets = np.append(self.targets, targets)
-            samples.append(sample)
-        if slab.handover:
-            samples.append(
-                setup.interior.nodes(placement, window.between(0, *window.upper[[0, 0]]))
-            )
-        self.points = np.concatenate([sample.points for sample in samples])
-        space = len(window.lower) - setup.extent.has_time
-        self.normals = np.concatenate(
-            [np.zeros((len(s.weights), space)) if s.normals is None else s.normals for s in samples]
-        )
-        self.measures = np.concatenate([sample.weights for sample in samples])
-        self.shares = np.zeros(len(self.points))
-        """The share of the whole domain that each interior point stands for."""
-        self.shares[spans[setup.interior]] = samples[0].weights / setup.volume
-        self.gauge = self.shares.copy()
-        """The weights of the norm of errors: the shares, and the end that later slabs inherit."""
-        if slab.handover:
-            sizes, ending = setup.extent.box.upper - setup.extent.box.lower, samples[-1].weights
-            lasting = ((window.upper - window.lower) / sizes / _FLEETING)[1:].min(initial=1.0)
-            ending = ending * slab.handover * lasting * sizes[0] / setup.volume
-            self.gauge[len(self.gauge) - len(ending) :] = ending
-        self.row_points = np.concatenate([np.arange(s.start, s.stop) for s in self._spans])
-        counts = [span.stop - span.start for span in self._spans]
-        self.row_relations = np.repeat(np.arange(len(counts)), counts)
 
     @property
     def tables(self) -> dict[Basis, Table]:
@@ -149,7 +90,7 @@ class Element:
     def factorise(self, factors: Host) -> None:
         """Assemble the Jacobian with rows of unit norm, and factorise it."""
         self.factors, self._qr, self._block = factors.copy(), None, None
-        self.weights, is_unit = self._row_sizes()
+        self.weights, is_unit = self.row_sizes()
         backend, squares = self.slab.setup.backend, self._squared_norms(factors)
         if squares is not None:
             self.weights /= np.sqrt(np.where(is_unit & (squares > 0), squares, 1.0))
@@ -157,19 +98,6 @@ class Element:
         order = self.slab.setup.rng.permutation(self.size) if len(self.bases) > 1 else None
         self._qr = DampedQR(blocks, self.size, DAMPING, backend, order)
         self.slab.setup.budget.hold(self._qr, self.entries)
-
-    def _row_sizes(self) -> tuple[Host, Host]:
-        """The norm wanted of each row, or else its weight; and which are the former."""
-        sizes = []
-        for relation, span in zip(self.slab.relations, self._spans, strict=False):
-            yielding = self.cell.is_singular and not relation.is_interior
-            size = self.emphasis * relation.weight * (YIELDING if yielding else 1.0)
-            by_measure = relation.is_interior and span.stop > span.start
-            sizes.append(
-                size * (self._by_measure(span) if by_measure else np.ones(span.stop - span.start))
-            )
-        is_unit = self.row_relations < len(self.slab.relations)
-        return np.concatenate([*sizes, *self._fixed_weights]), is_unit
 
     def _squared_norms(self, factors: Host) -> Host | None:
         total = np.zeros(factors.shape[1])
@@ -206,15 +134,6 @@ class Element:
             self._fill(matrix[:, start:stop], self._plan, own, self.tables, points)
         return matrix
 
-    def _by_measure(self, span: slice) -> Host:
-        """Weights that make the rows a quadrature; sentinels count fully.
-
-        Else the nodes that crowd at the walls outweigh the rest, which measured less accurate,
-        and gives eigenvalue problems spurious modes.
-        """
-        measures = self.measures[span]
-        return np.asarray(np.sqrt(np.where(measures > 0, measures / measures.max(), 1.0)))
-
     def fitted(self, coefficients: Array) -> Array:
         """The weighted rows, as factorised, times columns of coefficients."""
         assert self._qr is not None
@@ -225,7 +144,7 @@ class Element:
         return self._rows(factors * self.weights, slice(0, len(self.row_points)))
 
     def sampler(self, symbols: Sequence[int]) -> Array:
-        """Each of some symbols' values in turn, times the root of the shares, as unknowns by rows."""
+        """Some symbols' values in turn, times the root of the shares, as unknowns by rows."""
         picks = np.eye(len(self._plan.jets))[list(symbols), :, None] * np.sqrt(self.shares)
         matrices = [self._matrix(self._plan, pick, self.tables, slice(None)) for pick in picks]
         return self.slab.setup.backend.xp.concat(matrices, axis=1)

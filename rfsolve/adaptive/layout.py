@@ -140,6 +140,13 @@ class Layout:
         """Which of the cells' rows are only minimised."""
         return np.asarray(self.row_relations[: len(self.row_cells)] >= len(self.slab.relations))
 
+    def totals(self, raw: Host) -> Host:
+        """The rows of the integrals, which come last, from values of the raw rows."""
+        pairs = zip(self.ties, self.tie_spans, strict=True)
+        return np.concatenate(
+            [t.summed(raw[s]) for t, s in pairs if t.relation in self.slab.totals]
+        )
+
     def _bind_rows(self) -> None:
         normals = self._normals
         # A boundary may lie along a wall: its points belong to the cell behind them.

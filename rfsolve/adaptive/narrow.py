@@ -2,8 +2,12 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 import numpy as np
 
+from rfsolve.adaptive.budget import Stuck
+from rfsolve.adaptive.layout import Layout
 from rfsolve.adaptive.newton import Fit
 from rfsolve.adaptive.setup import Slab
 from rfsolve.geometry.placement import Random, Sample, concatenate
@@ -17,6 +21,8 @@ from rfsolve.symbolic.nodes import NORMAL
 _AUDIT_POINTS = 40_000
 # An audited residual so many times the greatest collocated one marks something missed.
 _SURPRISE = 30.0
+# The share of the tolerance for the rules of integrals, and how many times finer they may get.
+_QUADRATURE_SHARE, _MOST_THOROUGH = 0.1, 16
 
 
 def post_sentinels(slab: Slab) -> None:
@@ -62,3 +68,23 @@ def missed_by(fit: Fit) -> bool:
         _post(slab, relation.region, [sample.take(worst)])
         found |= bool(len(worst))
     return found
+
+
+def is_underintegrated(fit: Fit, tol: float) -> bool:
+    """Take a fit's integrals with more nodes; if that would move it, use those from now on."""
+    system, slab = fit.system, fit.system.slab
+    if not slab.totals:
+        return False
+    finer = Layout(replace(slab, thoroughness=2 * slab.thoroughness), system.mesh)
+    usual, better = (
+        layout.totals(layout.linearise(jets).residuals)
+        for layout, jets in ((system, fit.step.jets), (finer, finer.sample(fit.step.expansion)))
+    )
+    rows = slice(len(system.weights) - len(usual), len(system.weights))
+    changes = np.abs(better - usual) * system.weights[rows]
+    if (changes @ np.sqrt(system.influence[rows]) / fit.sizes).max() <= _QUADRATURE_SHARE * tol:
+        return False
+    if slab.thoroughness >= _MOST_THOROUGH:
+        raise Stuck("an integral does not settle: its integrand is singular or very rough")
+    slab.thoroughness *= 2
+    return True

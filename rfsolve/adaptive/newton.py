@@ -20,7 +20,7 @@ _SHORTEST_STEP = 1 / 256
 # A cell keeps its factorisation until its unit rows have changed by this much, as long as each
 # step cuts the nonlinear defect by the second factor. A step with an old Jacobian costs a fifth.
 _STALENESS, _CONTRACTION = 0.02, 0.1
-# The defect, as a fraction of the mesh's own residual, that is enough: by whether the fit is final.
+# The defect that is enough, as a share of the mesh's own residual: by whether the fit may be final.
 _ENOUGH = {False: 0.3, True: 0.003}
 # The greatest residual of unit rows that is only noise, relative to the greatest value.
 _ROUND_OFF = 1e-12
@@ -105,7 +105,7 @@ class Fit:
 
     @cached_property
     def urgencies(self) -> Host:
-        """The indicators, with those at such corners raised to count as the check will count them."""
+        """The indicators, with those at such corners raised as the check will raise them."""
         if not self.is_cornered:
             return self.indicators
         singular = np.array([element.cell.is_singular for element in self.system.elements])
@@ -162,7 +162,7 @@ class Fit:
 def converge(system: System, start: Functions, accuracy: float, final: bool = False) -> Fit:
     """Iterate until what is left to gain is below the accuracy, relative to the fields' sizes.
 
-    Unless the fit is ``final``, it is enough to get below the mesh's own error.
+    Unless the fit is ``final``, or may become so, it is enough to get below the mesh's own error.
     """
     state = system.linearise(initial := system.sample(start))
     if not is_finite(state):
@@ -180,7 +180,10 @@ def converge(system: System, start: Functions, accuracy: float, final: bool = Fa
         floor = norm(fit.step.residuals, fit.step.jumps)
         next_step = defect * (system.sensitivities / fit.sizes).max()
         left = min(next_step, fit.relative(reached.jets - state.jets))
-        if is_finite(reached) and (left <= accuracy / 10 or defect <= _ENOUGH[final] * floor):
+        may_be_final = final or fit.predicted < accuracy
+        if is_finite(reached) and (
+            left <= accuracy / 10 or defect <= _ENOUGH[may_be_final] * floor
+        ):
             return fit
         if found := _search(fit, state, jumps, reached):
             length, state, jumps = found

@@ -52,7 +52,7 @@ def singular_corner(fit: Fit, number: int) -> Corner:
 
 
 def graded_towards(system: System, cell: Cell, corner: Corner, gain: float) -> dict[Cell, Mesh]:
-    """Close in on a cell's corner, to divide its error by up to ``gain``, and so all cells there."""
+    """Cut all cells at a cell's corner towards it, to divide its error by up to ``gain``."""
     columns, position = list(corner), np.array(list(corner.values()))
     others = [column for column in range(len(cell.degrees)) if column not in corner]
 

@@ -18,8 +18,9 @@ from rfsolve.arrays import Host, finite_number
 from rfsolve.errors import ProblemError
 from rfsolve.geometry import solids
 from rfsolve.geometry.domains import Domain
+from rfsolve.geometry.extents import Extent
 from rfsolve.geometry.placement import Quadrature, Sample
-from rfsolve.geometry.regions import Extent, Patch
+from rfsolve.geometry.regions import Patch
 from rfsolve.geometry.solids import Solid
 from rfsolve.symbolic import nodes
 from rfsolve.symbolic.expression import Expr

@@ -12,8 +12,9 @@ import numpy as np
 from rfsolve.arrays import Host, finite_number
 from rfsolve.backend import to_host
 from rfsolve.errors import ProblemError
+from rfsolve.geometry.extents import Extent
 from rfsolve.geometry.points import read_points
-from rfsolve.geometry.regions import Extent, Patch, Region, face_mask
+from rfsolve.geometry.regions import Patch, Region, face_mask
 from rfsolve.geometry.solids import Difference, Intersection, Membership, Solid, Union
 from rfsolve.symbolic import nodes
 from rfsolve.symbolic.expression import Condition, Expr

@@ -10,8 +10,9 @@ from typing import Any, Literal
 import numpy as np
 
 from rfsolve import limits
-from rfsolve.arrays import EPSILON, Host, whole_number
+from rfsolve.arrays import Host, whole_number
 from rfsolve.errors import ProblemError
+from rfsolve.geometry.extents import Extent
 from rfsolve.geometry.partition import Window
 from rfsolve.geometry.placement import Collocation, Placement, Random, Sample, concatenate
 from rfsolve.geometry.solids import Solid
@@ -20,7 +21,6 @@ from rfsolve.geometry.sweep import Section
 from rfsolve.geometry.switches import switch_surfaces, switch_times
 from rfsolve.symbolic import nodes
 from rfsolve.symbolic.expression import as_condition
-from rfsolve.symbolic.frame import Frame
 from rfsolve.symbolic.nodes import ONE, TIME, UNKNOWN, ZERO, Node
 from rfsolve.symbolic.program import Program, by_axis
 
@@ -30,89 +30,6 @@ _PILOT_COUNTS = (3, 48)
 _SAMPLING_ROUNDS = 200
 # More than the cells and faces of a large mesh, and some tens of megabytes at most.
 _KEPT_SECTIONS = 2000
-
-
-@dataclass(frozen=True)
-class Extent:
-    """A solid, a span of time, or their product. Points have time in their first column."""
-
-    solid: Solid | None = field(compare=False)
-    """The frame identifies it, so a pickled copy of an extent equals the original."""
-    span: tuple[float, float] | None
-    frame: Frame
-
-    @property
-    def has_time(self) -> bool:
-        """Whether time is an axis."""
-        return self.span is not None
-
-    @cached_property
-    def axes(self) -> tuple[int, ...]:
-        """The axes, in the order of the columns."""
-        return tuple(range(-self.has_time, self.solid.dimension if self.solid else 0))
-
-    @cached_property
-    def box(self) -> Window:
-        """A box around everything."""
-        parts = [np.c_[list(self.span)]] if self.span else []
-        parts += [np.array([self.solid.lower, self.solid.upper])] if self.solid else []
-        return Window(*np.hstack(parts))
-
-    @property
-    def time_slack(self) -> float:
-        """How far apart two instants may be and count as one."""
-        start, stop = self.span or (0.0, 0.0)
-        return 1e-9 * (stop - start) + 8 * EPSILON * max(abs(start), abs(stop))
-
-    def contains(self, points: Host, precision: float = 0.0) -> Host:
-        """Which points are inside or on the boundary, given their relative precision."""
-        found = np.asarray(np.isfinite(points).all(axis=1))
-        rounding = precision * np.abs([self.box.lower, self.box.upper]).max(axis=0)
-        if self.span:
-            slack = self.time_slack + rounding[0]
-            found &= (points[:, 0] >= self.span[0] - slack) & (points[:, 0] <= self.span[1] + slack)
-        if self.solid:
-            space = points[found, self.has_time :]
-            found[found] = self.solid.contains(space, float(rounding[self.has_time :].max()))
-        return np.asarray(found)
-
-    def inward(self, points: Host, precision: float = 0.0) -> Host:
-        """The points, with those on the boundary moved just inside."""
-        if self.solid is None:
-            return points
-        space = points[:, self.has_time :]
-        rounding = precision * float(np.abs([self.solid.lower, self.solid.upper]).max())
-        edge = np.flatnonzero(self.solid.distance(space) > -self.solid.gap)
-        moved = points.copy()
-        moved[edge, self.has_time :] = self.solid.nudge(space[edge], rounding)[0]
-        return moved
-
-    def aside(self, points: Host) -> Host:
-        """The points, moved by a hair in a direction that no surface has."""
-        assert self.solid is not None
-        direction = 1 / np.sqrt(np.pi + np.arange(self.solid.dimension))
-        step = self.solid.slack * direction / np.linalg.norm(direction)
-        return np.asarray(points + np.append(np.zeros(int(self.has_time)), step))
-
-    def normals(self, points: Host) -> Host:
-        """Outward unit normals at points of the boundary, and NaN at others."""
-        assert self.solid is not None
-        space, step = points[:, self.has_time :], 4 * self.solid.slack
-        found = np.full(space.shape, np.nan)
-        for face in self.solid.surfaces:
-            normals = face.normals(space)
-            behind, ahead = space - step * normals, space + step * normals
-            crosses = (face.values(behind) < 0) != (face.values(ahead) < 0)
-            inward = self.solid.inside(behind)
-            bounds = crosses & (inward != self.solid.inside(ahead))
-            found[bounds] = np.where(inward[:, None], normals, -normals)[bounds]
-        return found
-
-    @cached_property
-    def somewhere(self) -> Host:
-        """One point inside."""
-        pilot = Collocation(dict.fromkeys(self.axes, _PILOT_COUNTS[0]), 0.1)
-        return np.asarray(Patch(self, "interior").nodes(pilot, self.box).points[0])
 
 
 @dataclass(frozen=True, eq=False)
@@ -375,7 +292,11 @@ class Region:
         while found < max(count, 1):
             pool = self.nodes(Random(max(1000, min(2 * count, 1 << 18)), rng))
             measures.append(pool.weights.sum())
-            accepted = rng.random(len(pool.weights)) * pool.weights.max(initial=0) < pool.weights
+            # A volume in many dimensions may underflow, but its points all weigh the same.
+            odds = (
+                pool.weights if pool.normals is not None or pool.weights.any() else pool.weights + 1
+            )
+            accepted = rng.random(len(odds)) * odds.max(initial=0) < odds
             batches.append(pool.take(accepted))
             found += int(accepted.sum())
             if not found and len(batches) == _SAMPLING_ROUNDS:

@@ -9,7 +9,7 @@ from rfsolve import limits
 from rfsolve.arrays import Host, finite_array, finite_number
 from rfsolve.errors import ProblemError
 from rfsolve.geometry.domains import Domain
-from rfsolve.geometry.regions import Extent
+from rfsolve.geometry.extents import Extent
 from rfsolve.geometry.solids import BallSolid, BoxSolid, ImplicitSolid, PolygonSolid, Solid
 from rfsolve.symbolic import nodes
 from rfsolve.symbolic.expression import Condition, Expr, as_expr

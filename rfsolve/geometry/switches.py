@@ -93,7 +93,10 @@ def _branches(level: Node) -> list[Node]:
         candidate = pending.pop()
         # The outermost switch first: nested maxima then give one branch each.
         switch = next((n for n in reversed(nodes.walk([candidate])) if _options(n)), None)
-        if switch is None:
+        if candidate.op is np.multiply:
+            # The zeros of a product cross each other, which one smooth surface cannot.
+            pending += candidate.args
+        elif switch is None:
             smooth[candidate] = None
         else:
             pending += (nodes.substitute([candidate], {switch: o})[0] for o in _options(switch))

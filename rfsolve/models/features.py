@@ -63,7 +63,7 @@ class Features:
         return self._magnitudes[derivatives]
 
     def gram(self, derivatives: Derivatives) -> Host | None:
-        """The derivatives' inner products over the features, if those are the same at all points."""
+        """The derivatives' inner products over the features, if the same at all points."""
         return None
 
     def fill(

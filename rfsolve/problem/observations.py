@@ -12,8 +12,9 @@ import numpy as np
 from rfsolve.arrays import Host, real_array
 from rfsolve.backend import to_host
 from rfsolve.errors import ProblemError
+from rfsolve.geometry.extents import Extent
 from rfsolve.geometry.points import read_points
-from rfsolve.geometry.regions import Extent, Patch, Region
+from rfsolve.geometry.regions import Patch, Region
 from rfsolve.problem.integrals import unknowns_in, widest_domain
 from rfsolve.problem.rows import Relation, describe_point
 from rfsolve.symbolic import nodes

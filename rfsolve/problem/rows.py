@@ -10,8 +10,9 @@ import numpy as np
 
 from rfsolve.arrays import Host
 from rfsolve.errors import ProblemError
+from rfsolve.geometry.extents import Extent
 from rfsolve.geometry.placement import Sample
-from rfsolve.geometry.regions import Extent, Region
+from rfsolve.geometry.regions import Region
 from rfsolve.symbolic import nodes
 from rfsolve.symbolic.derivatives import is_linear, partial
 from rfsolve.symbolic.nodes import TIME, Node

@@ -120,7 +120,7 @@ class Piece:
 
 
 def evaluate(plan: JetPlan, parts: Iterable[tuple[Piece, Mapping[Basis, Table]]]) -> Host:
-    """The jets of pieces at the points of their tables, side by side, in one fetch from a device."""
+    """The jets of pieces at their tables' points, side by side, in one fetch from a device."""
     blocks, stretches, offsets = [], [], []
     for piece, tables in parts:
         found, factors = [], []
@@ -145,7 +145,7 @@ class Expansion:
     def __init__(self, tree: Tree[Piece], until: float | None = None) -> None:
         self.tree, self.until = tree, until
         self.plan: Any = None
-        """The solver's own cells, from which a solve of a like problem can start. It is not saved."""
+        """The solver's cells, from which a solve of a like problem can start. It is not saved."""
 
     def jets(self, wanted: Sequence[Jet], points: Host, inner: Host | None = None) -> Host:
         """Derivatives at ``(n, d)`` points, as ``(jets, n)``."""

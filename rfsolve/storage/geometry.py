@@ -8,8 +8,8 @@ from rfsolve import limits
 from rfsolve.arrays import Host
 from rfsolve.geometry import shapes, solids
 from rfsolve.geometry.domains import Domain
+from rfsolve.geometry.extents import Extent
 from rfsolve.geometry.partition import Wall, Window
-from rfsolve.geometry.regions import Extent
 from rfsolve.geometry.surfaces import LevelSet, Plane, Sphere
 from rfsolve.storage.records import Kind, attributes
 from rfsolve.symbolic.frame import Frame

@@ -10,7 +10,8 @@ import numpy as np
 
 from rfsolve.errors import ProblemError
 from rfsolve.geometry.domains import Domain
-from rfsolve.geometry.regions import Extent, Region
+from rfsolve.geometry.extents import Extent
+from rfsolve.geometry.regions import Region
 from rfsolve.problem.unknowns import Unknown
 from rfsolve.results.solution import Solution
 from rfsolve.results.solved import Binding

@@ -13,8 +13,8 @@ import numpy as np
 
 from rfsolve import limits
 from rfsolve.arrays import Host, whole_number
+from rfsolve.geometry.extents import Extent
 from rfsolve.geometry.partition import Window
-from rfsolve.geometry.regions import Extent
 from rfsolve.geometry.surfaces import Sphere, Surface
 from rfsolve.viewing.cutting import Mesh, cut
 

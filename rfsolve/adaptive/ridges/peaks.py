@@ -7,8 +7,8 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from rfsolve.arrays import Host
+from rfsolve.geometry.extents import Extent
 from rfsolve.geometry.placement import Sample
-from rfsolve.geometry.regions import Extent
 from rfsolve.problem.bumps import bump_depths
 from rfsolve.problem.rows import Relation
 from rfsolve.symbolic.nodes import Node
