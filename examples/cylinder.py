@@ -21,7 +21,7 @@ problem = rf.Problem(
     rf.on(outlet, traction == 0),
     rf.on(domain.boundary - inlet - outlet, v == 0),
 )
-solution = rf.solve(problem, tol=1e-2)
+solution = rf.solve(problem, tol=1e-3)
 
 coefficients = -2 * traction / (speed**2 * diameter)
 drag, lift = solution.integrate(coefficients, body)
