@@ -27,7 +27,7 @@ class Radau:
 
     def __init__(self, count: int) -> None:
         polynomial = legendre.Legendre([0] * (count - 1) + [-1, 1])
-        roots = polynomial.roots()
+        roots = polynomial.roots().real
         roots = roots - polynomial(roots) / polynomial.deriv()(roots)
         self.nodes = (roots + 1) / 2
         self.to_legendre = np.linalg.inv(legendre.legvander(np.append(-1, roots), count))
