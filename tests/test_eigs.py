@@ -48,8 +48,8 @@ def steklov():
     return [rf.laplacian(v) == 0, rf.on(DISK.boundary, rf.dn(v) == lam * v)], [0, 1, 1, 2, 2]
 
 
-def bound_to_an_end(rate):
-    return [STRING[0], rf.on(LEFT, rf.dn(u) == rate * u), rf.on(RIGHT, u == 0)]
+def bound_to_an_end(rate, u=u):
+    return [-u.diff(x, 2) == lam * u, rf.on(LEFT, rf.dn(u) == rate * u), rf.on(RIGHT, u == 0)]
 
 
 SPECTRA = {
@@ -61,6 +61,7 @@ SPECTRA = {
         bound_to_an_end(12),
         [-(brentq(lambda k: k - 12 * np.tanh(k), 1, 13) ** 2)],
     ),
+    "a thin layer of a complex field": (bound_to_an_end(3000, z), [-9e6]),
     "a thin layer": (bound_to_an_end(3000), [-9e6]),
     "buckling": (
         [u.diff(x, 4) == -lam * u.diff(x, 2), ENDS, rf.on(LINE.boundary, rf.dn(u) == 0)],

@@ -133,17 +133,19 @@ class Pencil:
 
 
 def _binding_rate(relation: Relation) -> float:
-    """The greatest ``a`` of a condition that reads ``dn(u) == a * u``; else zero."""
-    jets = [jet.payload for jet in relation.jets]
-    is_robin = len({jet.symbol for jet in jets}) == 1 and {len(j.axes) for j in jets} == {0, 1}
-    if not is_robin or relation.region.patches[0].kind != "boundary":
+    """The greatest ``a`` of a condition that reads ``dn(u) == a * u + ...``; else zero."""
+    orders = {len(jet.payload.axes) for jet in relation.jets}
+    if orders != {0, 1} or relation.region.patches[0].kind != "boundary":
         return 0.0
-    factors = _factors(relation, sample := _pilot(relation))
+    factors, rate = _factors(relation, sample := _pilot(relation)), 0.0
     if sample.normals is None:
-        return 0.0
-    slope = sum(f * sample.normals[:, jet.axes[0]] for jet, f in factors.items() if jet.axes)
-    value = sum(f for jet, f in factors.items() if not jet.axes)
-    return float(np.nan_to_num(-value / slope, posinf=0.0, neginf=0.0).max())
+        return rate
+    for symbol in {jet.symbol for jet in factors if jet.axes}:
+        gradient = (factors.get(Jet(symbol, (axis,)), 0.0) for axis in symbol.axes)
+        slope = sum(map(np.multiply, gradient, sample.normals.T))
+        rates = -factors.get(Jet(symbol, ()), 0.0) / slope
+        rate = max(rate, float(np.nan_to_num(rates, posinf=0.0, neginf=0.0).max()))
+    return rate
 
 
 def _pilot(relation: Relation) -> Sample:
