@@ -22,6 +22,8 @@ from rfsolve.results.expansion import Expansion
 _MARGIN, _MOST_SHARE = 5.0, 2.0
 # The further apart the two are, the less that ratio is trusted: it counts to this power.
 _CAUTION = 0.75
+# With several fields the error measured up to twice that, as for the flux in Darcy's law.
+_SYSTEM_MARGIN = 3.0
 # Nor is it less than this many predicted errors; the true one measured up to half of that.
 _OVER_PREDICTED = 3.0
 # A cell that keeps more than this of its indicator is singular.
@@ -81,7 +83,8 @@ class Checked:
         """
         coarse, fine = self.coarse.predicted, self.fine.predicted
         ratio = fine / coarse if coarse else 1.0
-        share = min(max(_MARGIN * ratio, ratio**_CAUTION), _MOST_SHARE)
+        margin = _SYSTEM_MARGIN if self.fine.system.setup.varies.sum() > 1 else 1.0
+        share = min(margin * max(_MARGIN * ratio, ratio**_CAUTION), _MOST_SHARE)
         measured = share * self.fine.relative(self.difference)
         return max(math.hypot(measured, self._stubborn), _OVER_PREDICTED * fine) + self.fine.bias
 

@@ -45,7 +45,10 @@ def _rescale_zones(system: System, jets: Host) -> bool:
         return False
     zones = np.concatenate([np.full(len(e.points), e.cell.window.zone) for e in system.elements])
     values = jets[: len(setup.symbols), : len(zones)]
-    ranges = np.array([np.ptp(values[:, zones == zone], axis=1) for zone in np.unique(zones)])
+    times = system.points[: len(zones), 0] * setup.extent.has_time
+    ranges = np.array(
+        [_spatial_range(values[:, zones == z], times[zones == z]) for z in np.unique(zones)]
+    )
     spatial = [bool(set(symbol.axes) - {TIME}) for symbol in setup.symbols]
     shares = (ranges / slab.scales)[:, spatial].max(axis=1)
     weights = np.clip(np.nan_to_num(shares.max() / shares, nan=1.0), 1, _MOST_EMPHASIS)
@@ -55,6 +58,14 @@ def _rescale_zones(system: System, jets: Host) -> bool:
         return False
     slab.zone_weights.update(wanted)
     return True
+
+
+def _spatial_range(values: Host, times: Host) -> Host:
+    """The most that each row of values varies at any one time."""
+    order = times.argsort()
+    starts = np.unique(times[order], return_index=True)[1]
+    low, high = (end.reduceat(values[:, order], starts, axis=1) for end in (np.minimum, np.maximum))
+    return np.asarray((high - low).max(axis=1))
 
 
 def _rescale_fields(system: System, jets: Host) -> bool:
