@@ -28,8 +28,8 @@ from rfsolve.symbolic.expression import Expr, where
 
 if TYPE_CHECKING:
     from rfsolve import theory
-    from rfsolve.adaptive.eigs import eigs
     from rfsolve.adaptive.solve import solve
+    from rfsolve.adaptive.spectra.eigs import eigs
     from rfsolve.geometry.cutoff import cutoff
     from rfsolve.models.networks import Network, RandomFeatures
     from rfsolve.storage.solutions import load
@@ -102,7 +102,7 @@ _DEFERRED = {
     "RandomFeatures": "models.networks",
     "Run": "training.run",
     "cutoff": "geometry.cutoff",
-    "eigs": "adaptive.eigs",
+    "eigs": "adaptive.spectra.eigs",
     "load": "storage.solutions",
     "solve": "adaptive.solve",
     "theory": "theory",

@@ -7,10 +7,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from rfsolve.adaptive.decay import measure_decay
 from rfsolve.adaptive.degrees import HALF_DEGREE, Limits
 from rfsolve.adaptive.mesh import Cell, Corner, Mesh
 from rfsolve.adaptive.newton import Fit
-from rfsolve.adaptive.spectrum import measure_decay
 from rfsolve.arrays import Host
 from rfsolve.geometry.partition import Split, Tree, Wall, Window, chain, map_leaves
 

@@ -79,7 +79,7 @@ def _answer(run: Run, energy: Problem | None, may_choose: bool) -> Answer:
     """Each kind of problem has its method. The rarer ones load when they are needed."""
     setup = run.setup
     if not setup.is_swept:
-        from rfsolve.adaptive.minimise import require_convex
+        from rfsolve.adaptive.energy.minimise import require_convex
         from rfsolve.adaptive.ridges.search import search
 
         answer = Answer(*search(run.adapter, run.slab, run.cell, run.start, setup.tol))
@@ -95,11 +95,11 @@ def _answer(run: Run, energy: Problem | None, may_choose: bool) -> Answer:
         return march(run)
     post_sentinels(run.slab)
     if energy:
-        from rfsolve.adaptive.minimise import minimise
+        from rfsolve.adaptive.energy.minimise import minimise
 
         return minimise(run, energy)
     if setup.problem.measurements:
-        from rfsolve.adaptive.inverse import Fitter
+        from rfsolve.adaptive.fitting.inverse import Fitter
 
         run.adapter = fitter = Fitter(run.slab, run.guesses)
         checked = fitter.fit(run.mesh(), setup.tol)

@@ -3,9 +3,9 @@
 import numpy as np
 
 from rfsolve.adaptive.budget import Stalled, Stuck
+from rfsolve.adaptive.decay import measure_decay
 from rfsolve.adaptive.mesh import Mesh
 from rfsolve.adaptive.newton import Fit
-from rfsolve.adaptive.spectrum import measure_decay
 
 # Rounds of refinement without halving the error, after which it has stalled. A round that closes
 # in on one place counts for less, and one that looks like a contradiction for more.

@@ -7,9 +7,9 @@ from functools import partial
 
 import numpy as np
 
+from rfsolve.adaptive.decay import chord_nodes, envelope
 from rfsolve.adaptive.mesh import Cell, Mesh, cut, divide, narrowest, zoned
 from rfsolve.adaptive.setup import Setup
-from rfsolve.adaptive.spectrum import chord_nodes, envelope
 from rfsolve.arrays import Host
 from rfsolve.geometry.partition import Split, Wall, Window, is_above, map_leaves
 from rfsolve.geometry.placement import MIDPOINTS, Sample

@@ -8,9 +8,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from rfsolve.adaptive.adapt import Adapter
-from rfsolve.adaptive.modes import Modes, Resolvent, orthonormal
 from rfsolve.adaptive.newton import Fit
 from rfsolve.adaptive.setup import Slab
+from rfsolve.adaptive.spectra.modes import Modes, Resolvent, orthonormal
 from rfsolve.adaptive.system import System
 from rfsolve.arrays import Array, Host
 from rfsolve.errors import ProblemError

@@ -11,8 +11,8 @@ from dataclasses import dataclass
 import numpy as np
 import scipy.linalg
 
-from rfsolve.adaptive.correction import DEGREES, Correction
-from rfsolve.adaptive.curvature import curvatures, jets_at
+from rfsolve.adaptive.energy.correction import DEGREES, Correction
+from rfsolve.adaptive.energy.curvature import curvatures, jets_at
 from rfsolve.adaptive.setup import Setup
 from rfsolve.arrays import Host
 from rfsolve.backend import NUMPY

@@ -14,7 +14,7 @@ from rfsolve.adaptive.adapt import Adapter
 from rfsolve.adaptive.mesh import Mesh, cut
 from rfsolve.adaptive.newton import Fit
 from rfsolve.adaptive.setup import Setup
-from rfsolve.adaptive.spectral import ModalFit, ModeFinder
+from rfsolve.adaptive.spectra.finder import ModalFit, ModeFinder
 from rfsolve.adaptive.system import System
 from rfsolve.arrays import Host
 from rfsolve.geometry.partition import leaves, map_leaves

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import numpy as np
 
-from rfsolve.adaptive.modes import Resolvent
 from rfsolve.adaptive.newton import Fit
-from rfsolve.adaptive.spectral import ModalFit
+from rfsolve.adaptive.spectra.finder import ModalFit
+from rfsolve.adaptive.spectra.modes import Resolvent
 from rfsolve.adaptive.system import System
 from rfsolve.arrays import Host
 

@@ -10,14 +10,14 @@ from rfsolve import limits
 from rfsolve.adaptive.budget import Stuck
 from rfsolve.adaptive.check import Checked
 from rfsolve.adaptive.diagnosis import require_covered
-from rfsolve.adaptive.modes import Resolvent
 from rfsolve.adaptive.narrow import post_sentinels
 from rfsolve.adaptive.options import TIGHTEST_TOLERANCE, configure
 from rfsolve.adaptive.run import Answer, Run
-from rfsolve.adaptive.sounding import sound
-from rfsolve.adaptive.spectral import ModeFinder
+from rfsolve.adaptive.spectra.finder import ModeFinder
+from rfsolve.adaptive.spectra.modes import Resolvent
+from rfsolve.adaptive.spectra.sounding import sound
+from rfsolve.adaptive.spectra.twins import distinct_modes, times_i
 from rfsolve.adaptive.system import System
-from rfsolve.adaptive.twins import distinct_modes, times_i
 from rfsolve.arrays import Host, finite_number, whole_number
 from rfsolve.backend import Backend
 from rfsolve.errors import ProblemError

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from rfsolve.adaptive.curvature import curvatures, is_convex, jets_at
+from rfsolve.adaptive.energy.curvature import curvatures, is_convex, jets_at
 from rfsolve.adaptive.mesh import Cell, Mesh, cut
 from rfsolve.adaptive.setup import Setup, Slab
 from rfsolve.adaptive.start import Formulas

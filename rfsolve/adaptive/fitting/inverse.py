@@ -16,10 +16,10 @@ from rfsolve.adaptive.adapt import Adapter
 from rfsolve.adaptive.budget import Stalled
 from rfsolve.adaptive.check import Checked
 from rfsolve.adaptive.diagnosis import require_determined
+from rfsolve.adaptive.fitting.misfit import Tension, descend
+from rfsolve.adaptive.fitting.noise import Noise
 from rfsolve.adaptive.mesh import Mesh
-from rfsolve.adaptive.misfit import Tension, descend
 from rfsolve.adaptive.newton import Diverged, Fit, is_finite
-from rfsolve.adaptive.noise import Noise
 from rfsolve.adaptive.refine import can_climb, enriched, refined
 from rfsolve.adaptive.scaling import balance, rescale
 from rfsolve.adaptive.setup import Slab

@@ -2,10 +2,10 @@
 
 from rfsolve.adaptive.budget import Stuck
 from rfsolve.adaptive.continuation import solve_or_continue
-from rfsolve.adaptive.curvature import curvatures, is_convex, jets_at
 from rfsolve.adaptive.diagnosis import FreeMultiplier
-from rfsolve.adaptive.dips import Dips
-from rfsolve.adaptive.ritz import Landscape
+from rfsolve.adaptive.energy.curvature import curvatures, is_convex, jets_at
+from rfsolve.adaptive.energy.dips import Dips
+from rfsolve.adaptive.energy.ritz import Landscape
 from rfsolve.adaptive.run import Answer, Run
 from rfsolve.adaptive.start import completed
 from rfsolve.errors import ProblemError

@@ -1,0 +1,1 @@
+"""Minimising an energy, and telling its minima from its saddles."""

@@ -1,0 +1,1 @@
+"""Inverse problems: fitting observations, subject to the equations."""
