@@ -122,9 +122,6 @@ class _Round:
             return
         error = float(fit.indicators[number])
         wanted, corner = decay.degrees_for(gain), singular_corner(fit, number)
-        if cell.corner and len(cell.corner) == len(cell.degrees) and not marching:
-            # With no edge to resolve, nothing else can be wrong there.
-            corner = cell.corner
         if error > cell.promised:
             wanted[decay.tails >= _NOISE_SHARE * decay.tails.max()] = np.inf
         slow = decay.rates[decay.tails.argmax()] < _SINGULAR_DECAY[setup.limits.is_costly]

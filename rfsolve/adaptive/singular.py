@@ -48,7 +48,27 @@ def singular_corner(fit: Fit, number: int) -> Corner:
     if fit.system.slab.is_marching and corner.get(0) not in fit.system.setup.sudden_times:
         # Away from the data's own jumps, a front is only passing through the corner.
         corner.pop(0, None)
+    setup, cell = fit.system.setup, fit.system.elements[number].cell
+    if not setup.extent.has_time:
+        if cell.corner and _is_vertex(setup, cell.corner):
+            # With no edge to resolve, nothing else can be wrong in the cell.
+            return cell.corner
+        is_point = len(corner) == len(window.lower)
+        if is_point and section(setup, window).cutters() and not _is_vertex(setup, corner):
+            # The residual of a boundary that the cell cannot follow yet gathers anywhere.
+            return {}
     return corner if len(corner) > 1 else {}
+
+
+def _is_vertex(setup: Setup, corner: Corner) -> bool:
+    """Whether a corner is a point where faces, interfaces or the ends of conditions meet."""
+    solid = setup.extent.solid
+    if solid is None or len(corner) < solid.dimension:
+        return False
+    point = np.array([corner[column] for column in sorted(corner)])
+    patches = {patch for relation in setup.relations for patch in relation.region.patches}
+    around = Window(point - solid.slack, point + solid.slack)
+    return any(len(patch.section(around).cutters()) >= len(point) for patch in patches)
 
 
 def graded_towards(system: System, cell: Cell, corner: Corner, gain: float) -> dict[Cell, Mesh]:
