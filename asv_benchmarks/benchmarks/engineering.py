@@ -1,6 +1,7 @@
 """The standard systems, materials, inverse problems, spectra and energies."""
 
 from dataclasses import dataclass
+from functools import cache
 
 import numpy as np
 from numpy import cos, exp, pi, sin
@@ -50,16 +51,19 @@ def kovasznay():
 
 @dataclass
 class Converged(Case):
-    """There is no closed form, so the reference is a solve to ``tighter``."""
-
-    tighter: float = 1e-5
+    """There is no closed form, so the reference is a solve to 1e-5."""
 
     def error(self, solution):
-        reference = rf.solve(self.problem, tol=self.tighter, seed=99)
+        reference = _tight_cavity()
         points = self.problem.domain.sample(200_000, seed=12345)
         return max(
             relative_error(solution[u](points), reference[u](points)) for u in solution.unknowns
         )
+
+
+@cache
+def _tight_cavity():
+    return cavity().solve(tol=1e-5, seed=99)
 
 
 @row("C2", 1e-3, 30)

@@ -34,7 +34,9 @@ class Case:
 
 def relative_error(found, values):
     """The L2 error of values at uniform points, relative to their deviation from their mean."""
-    return float(np.linalg.norm(found - values) / np.linalg.norm(values - values.mean(axis=0)))
+    # Not np.linalg.norm, whose threads would go on spinning through the next timed solve.
+    squares = (np.abs(part) ** 2 for part in (found - values, values - values.mean(axis=0)))
+    return float(np.sqrt(np.divide(*map(np.sum, squares))))
 
 
 @dataclass

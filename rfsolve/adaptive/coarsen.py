@@ -16,11 +16,11 @@ from rfsolve.geometry.partition import Split, Tree, Wall, Window, chain, map_lea
 
 # Shares of the highest degree that a slab aims at in time, and that a merged cell may need. What
 # is left lets the next slab be a little harder without being cut.
-_TIME_AIM, _MERGE_AIM = 0.8, 0.8
+_TIME_AIM, _MERGE_AIM = 0.72, 0.8
 # A slab is at most so many times longer than the last, and at least this fraction of it.
 _MOST_STRETCH, _LEAST_STRETCH = 3.0, 0.7
 # The most that noise counts for in the degree of time.
-_NOISY_DEGREE = 8
+_NOISY_DEGREE = 7
 
 
 class _Need(NamedTuple):

@@ -24,6 +24,8 @@ _STALENESS, _CONTRACTION = 0.02, 0.1
 _ENOUGH = {False: 0.3, True: 0.003}
 # The greatest residual of unit rows that is only noise, relative to the greatest value.
 _ROUND_OFF = 1e-12
+# Until it is measured, a unit residual is taken to move a field by this much of its scale.
+_LEAST_REACH = 0.1
 # The true error at a re-entrant corner measured up to this many times its bound, and below this
 # many times its indicator. The check counts other indicators so many times.
 _CORNER_MARGIN, _CORNER_MOST, _CORNER_SHARE = 3.0, 30.0, 5.0
@@ -178,13 +180,18 @@ def converge(system: System, start: Functions, accuracy: float, final: bool = Fa
         reached = system.linearise(fit.step.jets)
         defect = norm(system.weighted(reached.residuals) - fit.step.residuals)
         floor = norm(fit.step.residuals, fit.step.jumps)
-        next_step = defect * (system.sensitivities / fit.sizes).max()
-        left = min(next_step, fit.relative(reached.jets - state.jets))
-        may_be_final = final or fit.predicted < accuracy
-        if is_finite(reached) and (
-            left <= accuracy / 10 or defect <= _ENOUGH[may_be_final] * floor
-        ):
-            return fit
+        # The influences take a solve of their own, so they are asked for only when the end is near.
+        change = fit.relative(reached.jets - state.jets)
+        is_near = (
+            defect <= floor * _ENOUGH[False]
+            or min(change, _LEAST_REACH * defect * (system.slab.scales.min() / fit.sizes.max()))
+            <= accuracy
+        )
+        if is_finite(reached) and is_near:
+            reach = float((system.sensitivities / fit.sizes).max())
+            enough = _ENOUGH[final or fit.predicted < accuracy]
+            if min(defect * reach, change) <= accuracy / 10 or defect <= enough * floor:
+                return fit
         if found := _search(fit, state, jumps, reached):
             length, state, jumps = found
         elif not staleness:

@@ -91,7 +91,7 @@ class System(Layout):
         parts: list[Element | Tie] = [*self.elements, *self.ties]
         self.weights = np.concatenate([part.weights for part in parts])
         self._factors = np.hstack([part.factors for part in parts if part.factors is not None])
-        self._measure_influence(self._tree.influence())
+        self._is_measured = False
 
     def _merge(self, fronts: Sequence[Front]) -> Merge:
         # Forming it takes about three copies of what it keeps.
@@ -99,20 +99,35 @@ class System(Layout):
         self.setup.budget.require(3 * entries)
         return self.setup.budget.hold(Merge(fronts), entries)
 
-    def _measure_influence(self, motion: Motion) -> None:
-        """The squared error of each field that a unit residual in each row would cause."""
-        self._adjoint = motion
+    @property
+    def influence(self) -> Host:
+        """The squared error of each field that a unit residual in each row would cause.
+
+        It is rows by fields: the cells' rows, then the links'.
+        """
+        self._measure()
+        return self._influence
+
+    @property
+    def sensitivities(self) -> Host:
+        """Each field's error for unit noise in every row, the damping's included."""
+        self._measure()
+        return self._sensitivities
+
+    def _measure(self) -> None:
+        if self._is_measured:
+            return
+        assert self._tree is not None
+        motion = self._adjoint = self._tree.influence()
         damping, rows = zip(*(b.qr.rows_of(motion[b]) for b in self._blocks), strict=True)
 
         def by_field(moves: Host) -> Host:
             return np.asarray((moves**2).reshape(-1, len(self.setup.fields), PROBES).sum(axis=2))
 
         linked = (motion[link] for link in (*self.ties, *self.joints))
-        self.influence = by_field(self._fetch([*rows, *linked]))
-        """Rows by fields: the cells' rows, then the links'."""
-        total = self.influence.sum(axis=0) + by_field(self._fetch(damping)).sum(axis=0)
-        self.sensitivities = np.sqrt(total)
-        """Each field's error for unit noise in every row, the damping's included."""
+        self._influence = by_field(self._fetch([*rows, *linked]))
+        total = self._influence.sum(axis=0) + by_field(self._fetch(damping)).sum(axis=0)
+        self._sensitivities, self._is_measured = np.sqrt(total), True
 
     def _fetch(self, arrays: Sequence[Array]) -> Host:
         return self.setup.backend.to_host(self.setup.backend.xp.concat(list(arrays), axis=0))

@@ -183,9 +183,10 @@ class _LatticeTable:
         backend, xp = features.backend, features.backend.xp
         for spectrum, column in zip(features.spectra, points.T, strict=True):
             # Collocation points share few positions along each axis.
-            ordered = np.sort(column)
-            is_new = np.ones(len(column), bool)
-            np.not_equal(ordered[1:], ordered[:-1], out=is_new[1:])
+            ordered = column.copy()
+            ordered.sort()
+            is_new = np.empty(len(column), bool)
+            is_new[:1], is_new[1:] = True, ordered[1:] != ordered[:-1]
             positions = ordered[is_new]
             waves = xp.exp(spectrum * backend.asarray(positions))
             if self._factors:

@@ -45,6 +45,9 @@ class Symbol:
     """Maps coordinates by axis, and a derivative, to values."""
     token: int = field(default_factory=new_token, repr=False)
 
+    def __hash__(self) -> int:
+        return hash(self.token)
+
     def __reduce__(self) -> tuple[Any, ...]:
         # The owner holds nodes that are looked up by this token, so it must come second.
         return Symbol, (self.name, self.axes, None, None, self.token), vars(self)

@@ -33,6 +33,9 @@ from rfsolve.results.expansion import Functions
 from rfsolve.symbolic import nodes
 from rfsolve.symbolic.nodes import Node, Symbol
 
+# A parameter may hang on a small term of high order, which magnifies the features' floor. Below
+# this one, the damping would rival a weak regulariser.
+_FLOOR = 1e-12
 _MOST_STEPS, _MOST_STAGES = 40, 50
 # Each stage keeps this much of the last one's pull, and is solved to this accuracy.
 _EASING, _STAGE_ACCURACY = 0.2, 0.1
@@ -63,6 +66,7 @@ class Fitter(Adapter):
 
     def __init__(self, slab: Slab, guesses: Mapping[Symbol, Node]) -> None:
         super().__init__()
+        slab.setup.lower_floor(_FLOOR)
         problem = slab.setup.problem
         if not any(relation.is_interior for relation in problem.relations):
             raise ProblemError("rf.observe fits the solution of an equation, and there is none")
