@@ -127,7 +127,8 @@ class System(Layout):
         linked = (motion[link] for link in (*self.ties, *self.joints))
         self._influence = by_field(self._fetch([*rows, *linked]))
         total = self._influence.sum(axis=0) + by_field(self._fetch(damping)).sum(axis=0)
-        self._sensitivities, self._is_measured = np.sqrt(total), True
+        self._sensitivities: Host = np.sqrt(total)
+        self._is_measured = True
 
     def _fetch(self, arrays: Sequence[Array]) -> Host:
         return self.setup.backend.to_host(self.setup.backend.xp.concat(list(arrays), axis=0))
