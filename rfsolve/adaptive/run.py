@@ -103,6 +103,8 @@ class Run:
             reached = f"the error is about {answer.error:.1e}"
             if (until := answer.expansion.until) is not None:
                 reached += f" up to t = {until:.6g}"
+            elif answer.error <= self.setup.tol:
+                reached += ", but no check has confirmed it"
         place = f" The trouble is greatest in {latest.worst_place()}." if latest else ""
         hint = f" Note that {missing}." if (missing := missing_condition(self.setup)) else ""
         return ConvergenceError(
