@@ -121,7 +121,7 @@ class _Round:
         if decay.tails.max() < _POLLUTED * self._tails[around].max(initial=0):
             return
         error = float(fit.indicators[number])
-        wanted, corner = decay.degrees_for(gain), singular_corner(fit, number)
+        wanted, corner = decay.degrees_for(gain), singular_corner(fit, number, decay.is_resolved)
         if error > cell.promised:
             wanted[decay.tails >= _NOISE_SHARE * decay.tails.max()] = np.inf
         slow = decay.rates[decay.tails.argmax()] < _SINGULAR_DECAY[setup.limits.is_costly]

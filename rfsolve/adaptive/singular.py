@@ -31,7 +31,7 @@ _WIDE_LAYER = 20.0
 _SKIRT = 2.9
 
 
-def singular_corner(fit: Fit, number: int) -> Corner:
+def singular_corner(fit: Fit, number: int, is_resolved: bool) -> Corner:
     """The corner or edge of a cell where its residual gathers, if there is one."""
     window = fit.system.elements[number].cell.window
     points, squares = fit.residuals_in(number)
@@ -54,8 +54,9 @@ def singular_corner(fit: Fit, number: int) -> Corner:
             # With no edge to resolve, nothing else can be wrong in the cell.
             return cell.corner
         is_point = len(corner) == len(window.lower)
-        if is_point and section(setup, window).cutters() and not _is_vertex(setup, corner):
-            # The residual of a boundary that the cell cannot follow yet gathers anywhere.
+        is_lost = not is_resolved or section(setup, window).cutters()
+        if is_point and is_lost and not _is_vertex(setup, corner):
+            # The residual of a wave or a boundary that the cell cannot follow yet gathers anywhere.
             return {}
     return corner if len(corner) > 1 else {}
 
