@@ -16,6 +16,8 @@ from rfsolve.geometry.surfaces import Plane, Surface
 # A corner is singular if this share of the squared residual lies within this fraction of the cell
 # from it. An even residual has a sixteenth there.
 _SHARE, _NEAR = 0.45, 0.15
+# While the whole error is above this, a cell's residual is as much its neighbours' as its own.
+_POLLUTING = 0.01
 # Cutting this close to it takes half the rounds of bisection, and leaves neighbours easy.
 _GRADING = 0.25
 # Each such cut gains about this much, and so many are made at once.
@@ -54,7 +56,7 @@ def singular_corner(fit: Fit, number: int, is_resolved: bool) -> Corner:
             # With no edge to resolve, nothing else can be wrong in the cell.
             return cell.corner
         is_point = len(corner) == len(window.lower)
-        is_lost = not is_resolved or section(setup, window).cutters()
+        is_lost = not is_resolved or fit.predicted > _POLLUTING or section(setup, window).cutters()
         if is_point and is_lost and not _is_vertex(setup, corner):
             # The residual of a wave or a boundary that the cell cannot follow yet gathers anywhere.
             return {}
