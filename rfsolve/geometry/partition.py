@@ -86,15 +86,18 @@ class Split(Generic[Leaf]):
 Tree: TypeAlias = Leaf | Split[Leaf]
 
 
-def leaves(tree: Tree[Leaf]) -> Iterator[Leaf]:
-    """The leaves, from below to above."""
+def in_prefix_order(tree: Tree[Leaf]) -> Iterator[Tree[Leaf]]:
+    """Each split, then what is below it, then what is above."""
     pending = [tree]
     while pending:
-        node = pending.pop()
+        yield (node := pending.pop())
         if isinstance(node, Split):
             pending += node.above, node.below
-        else:
-            yield node
+
+
+def leaves(tree: Tree[Leaf]) -> Iterator[Leaf]:
+    """The leaves, from below to above."""
+    return (node for node in in_prefix_order(tree) if not isinstance(node, Split))
 
 
 def map_leaves(tree: Tree[Leaf], change: Callable[[Leaf], Tree[Other]]) -> Tree[Other]:

@@ -8,7 +8,7 @@ from typing import Any
 from rfsolve import limits
 from rfsolve.arrays import Host
 from rfsolve.backend import Backend
-from rfsolve.geometry.partition import Split, Tree, Window
+from rfsolve.geometry.partition import Split, Tree, Window, in_prefix_order
 from rfsolve.models.activations import get_activation
 from rfsolve.models.ansatz import FixedLayers, Layer
 from rfsolve.models.features import Features, LatticeFeatures
@@ -93,15 +93,11 @@ def _cell(window: Window, terms: list[Any]) -> Piece:
 
 
 def _describe_cells(expansion: Expansion) -> dict[str, Any]:
-    return {"tree": list(_in_prefix_order(expansion.tree)), "until": expansion.until}
+    return {"tree": list(_dividers_and_pieces(expansion.tree)), "until": expansion.until}
 
 
-def _in_prefix_order(tree: Tree[Piece]) -> Iterator[Any]:
-    pending = [tree]
-    while pending:
-        node = pending.pop()
-        if isinstance(node, Split):
-            pending += node.above, node.below
+def _dividers_and_pieces(tree: Tree[Piece]) -> Iterator[Any]:
+    for node in in_prefix_order(tree):
         yield node.divider if isinstance(node, Split) else node
 
 
