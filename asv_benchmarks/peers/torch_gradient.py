@@ -65,7 +65,8 @@ def compare(backend="numpy", device="cpu"):
         "PyTorch": with_torch(case, loss, device),
     }
     # New parameters at every call, so that nothing can be remembered.
-    thetas = loss.theta0 + 0.01 * np.random.default_rng(0).normal(size=(CALLS, loss.theta0.size))
+    theta0 = to_host(loss.theta0)
+    thetas = theta0 + 0.01 * np.random.default_rng(0).normal(size=(CALLS, theta0.size))
     for ours, theirs in zip(*(evaluate(thetas[-1]) for evaluate in peers.values()), strict=True):
         assert np.linalg.norm(ours - theirs) < 1e-12 * np.linalg.norm(theirs)
     seconds = {name: [] for name in peers}
