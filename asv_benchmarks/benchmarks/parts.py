@@ -9,8 +9,10 @@ from scipy.optimize import brentq
 
 import rfsolve as rf
 
+from .described_parts import reference
 from .engineering import Spectrum
-from .problems import Case, row, square
+from .problems import Case, relative_error, row, square
+from .samples import aligned
 
 YOUNG, POISSON = 210e9, 0.3
 MU0 = 4e-7 * pi
@@ -18,9 +20,19 @@ MU0 = 4e-7 * pi
 
 @dataclass
 class Part(Case):
-    """``figures(solution)`` maps each number's name to what was found and what it should be."""
+    """``figures(solution)`` maps each number's name to what was found and what it should be.
 
+    Without a formula, ``error`` needs NGSolve, the first time that it is asked for a row.
+    """
+
+    name: str | None = None
     figures: Callable | None = None
+
+    def error(self, solution):
+        if self.exact:
+            return super().error(solution)
+        points, fields, _ = reference(self.name)
+        return max(relative_error(solution[u](points), values) for u, values in fields.items())
 
 
 def steel(u):
@@ -74,6 +86,7 @@ def heat_sink():
     )
     return Part(
         problem,
+        name="D1",
         figures=lambda s: {
             "T(20, 20, 0)": (s(x=20, y=20, z=0), 71.559),
             "heat lost": (s.integrate(loss, cooled), 20),
@@ -90,7 +103,7 @@ def c_core():
         -rf.div(rf.where(iron, 1e-3, 1) * rf.grad(A)) == MU0 * current,
         rf.on(domain.boundary, A == 0),
     )
-    return Part(problem, figures=lambda s: {"A(20, 0)": (s(x=20, y=0), 1.48229e-3)})
+    return Part(problem, name="D2", figures=lambda s: {"A(20, 0)": (s(x=20, y=0), 1.48229e-3)})
 
 
 @row("D3", 1e-4, 1)
@@ -121,7 +134,9 @@ def saturating_iron():
 def strip():
     domain = rf.Box((0, 0), (1, 0.05))
     problem = cantilever(domain, domain.face(x=0), domain.face(x=1), (0, -1e6))
-    return Part(problem, figures=lambda s: {"u_y(1, 0.025)": (s(x=1, y=0.025)[1], -7.627433e-3)})
+    return Part(
+        problem, name="D4", figures=lambda s: {"u_y(1, 0.025)": (s(x=1, y=0.025)[1], -7.627433e-3)}
+    )
 
 
 @row("D5", 1e-3, 2.5)
@@ -129,6 +144,7 @@ def bracket():
     domain = rf.Box((0, 0, 0), (60, 10, 30)) | rf.Box((0, 0, 0), (10, 60, 30))
     return Part(
         cantilever(domain, domain.face(y=60), domain.face(x=60), (0, -1e6, 0)),
+        name="D5",
         figures=lambda s: {
             "u_x(60, 5, 15)": (s(x=60, y=5, z=15)[0], -0.04665),
             "u_y(60, 5, 15)": (s(x=60, y=5, z=15)[1], -0.12015),
@@ -144,6 +160,7 @@ def lug():
     domain = rf.Box((0, 0, 0), (100, 40, 8)) - hole
     return Part(
         cantilever(domain, domain.face(x=0), domain.face(x=100), (1e7, 0, 0)),
+        name="D6",
         figures=lambda s: {"u_x(100, 20, 4)": (s(x=100, y=20, z=4)[0], 5.278e-3)},
     )
 
@@ -152,6 +169,7 @@ def lug():
 def fichera():
     return Part(
         torsion(rf.Box((-1, -1, -1), (1, 1, 1)) - rf.Box((0, 0, 0), (1, 1, 1))),
+        name="D7",
         figures=lambda s: {"u(-0.5, -0.5, -0.5)": (s(x=-0.5, y=-0.5, z=-0.5), 0.1094)},
     )
 
@@ -159,7 +177,7 @@ def fichera():
 @row("D8", 1e-6, 1)
 def many_corners():
     domain = rf.Polygon([(cos(k * pi / 32), sin(k * pi / 32)) for k in range(64)])
-    return Part(torsion(domain), figures=lambda s: {"u(0, 0)": (s(x=0, y=0), 0.2495941)})
+    return Part(torsion(domain), name="D8", figures=lambda s: {"u(0, 0)": (s(x=0, y=0), 0.2495941)})
 
 
 @row("D9", 1e-4, 2.5)
@@ -173,7 +191,7 @@ def embedded_ball():
         rf.on(heated, rf.dn(T) == 1),
         rf.on(domain.boundary - cold - heated, rf.dn(T) == 0),
     )
-    return Part(problem, figures=lambda s: {"T(1, 0, 0)": (s(x=1, y=0, z=0), 1.57278)})
+    return Part(problem, name="D9", figures=lambda s: {"T(1, 0, 0)": (s(x=1, y=0, z=0), 1.57278)})
 
 
 @row("D10", 1e-3, 2.5)
@@ -186,9 +204,9 @@ def backward_step():
 
     def figures(solution):
         shear = solution[v[0].diff(y)]
-        return {"reattachment / step": (brentq(lambda x: shear(x=x, y=0), 1, 6) / step, 2.9)}
+        return {"reattachment / step": (brentq(lambda x: shear(x=x, y=0), 1, 6) / step, 2.8752)}
 
-    return Part(problem, figures=figures)
+    return Part(problem, name="D10", figures=figures)
 
 
 @row("D11", 1e-4, 5)
@@ -208,7 +226,9 @@ def heated_cavity():
         rf.on(domain.boundary - hot - cold, rf.dn(T) == 0),
     )
     # The figure is Le Quéré's.
-    return Part(problem, figures=lambda s: {"Nusselt": (s.integrate(rf.dn(T), hot), 8.8252)})
+    return Part(
+        problem, name="D11", figures=lambda s: {"Nusselt": (s.integrate(rf.dn(T), hot), 8.8252)}
+    )
 
 
 @row("D12", 1e-5, 1.5)
@@ -223,6 +243,7 @@ def cylinder():
     drag = -2 * traction[0] / (speed**2 * diameter)
     return Part(
         problem,
+        name="D12",
         figures=lambda s: {"drag": (s.integrate(drag, domain.boundary_of(body)), 5.5795352)},
     )
 
@@ -243,6 +264,7 @@ def microstrip():
     energy, charge = permittivity * rf.dot(rf.grad(V), rf.grad(V)), permittivity * rf.dn(V)
     return Part(
         problem,
+        name="D13",
         figures=lambda s: {
             "capacitance from energy": (s.integrate(energy), 7.133363),
             "capacitance from charge": (s.integrate(charge, live), 7.133363),
@@ -252,6 +274,21 @@ def microstrip():
 
 @dataclass
 class Vibration(Spectrum):
+    """The error is that of the worst eigenvalue or mode."""
+
+    name: str | None = None
+
+    def solve(self, **options):
+        (eigenvalue,) = (u for u in self.problem.unknowns if isinstance(u, rf.Parameter))
+        self.values, self.modes = rf.eigs(self.problem, eigenvalue, len(self.exact), **options)
+        return self.modes[-1]
+
+    def error(self, solution):
+        points, shapes, _ = reference(self.name)
+        pairs = zip(self.modes, shapes.values(), strict=True)
+        errors = [relative_error(aligned(mode(points), shape), shape) for mode, shape in pairs]
+        return max(super().error(solution), *errors)
+
     def figures(self, solution):
         pairs = enumerate(zip(self.values, self.exact, strict=True), 1)
         return {f"eigenvalue {k}": pair for k, pair in pairs}
@@ -266,4 +303,6 @@ def ringing_bar():
         rf.on(clamped, u == 0),
         rf.on(domain.boundary - clamped, steel(u) @ domain.normal == 0),
     )
-    return Vibration(problem, np.array([69219, 272825, 2.6564e6, 9.8150e6, 1.4230e7, 2.0108e7]))
+    return Vibration(
+        problem, np.array([69219, 272825, 2.6564e6, 9.8150e6, 1.4230e7, 2.0108e7]), name="D14"
+    )
