@@ -28,10 +28,10 @@ from rfsolve.symbolic.expression import Expr, where
 
 if TYPE_CHECKING:
     from rfsolve import theory
-    from rfsolve.adaptive.solve import solve
     from rfsolve.adaptive.spectra.eigs import eigs
     from rfsolve.geometry.cutoff import cutoff
     from rfsolve.models.networks import Network, RandomFeatures
+    from rfsolve.solvers.solve import solve
     from rfsolve.storage.solutions import load
     from rfsolve.training.flow import GradientFlow
     from rfsolve.training.implicit import GaussNewton, ImplicitGD
@@ -104,7 +104,7 @@ _DEFERRED = {
     "cutoff": "geometry.cutoff",
     "eigs": "adaptive.spectra.eigs",
     "load": "storage.solutions",
-    "solve": "adaptive.solve",
+    "solve": "solvers.solve",
     "theory": "theory",
     "train": "training.run",
 }

@@ -4,6 +4,7 @@ Matrices live on the backend's device and are handled through ``Backend.xp``. Wh
 standard lacks (transfers, triangular solves, Householder QR) is a method here.
 """
 
+from itertools import pairwise
 from typing import Any, Protocol
 
 import array_api_compat
@@ -19,6 +20,8 @@ _CUPY_ADVICE = (
     "`pip install 'cupy-cuda12x[ctk]'` (or cupy-cuda13x for CUDA 13), or use backend='numpy'"
 )
 _RECYCLED_BYTES = 31 << 20
+# A square slice costs as much Python as indexing its entries does, if its side is this long.
+_SLICE_SIDE = 20
 
 
 class Rotation(Protocol):
@@ -75,6 +78,18 @@ class Backend:
         padded = self.xp.concat([rows, self.zeros(1, rows.shape[1])], axis=0)
         out[...] = self.rows(padded, self.asarray(sources))
 
+    def add_rows(self, out: Array, index: Array, rows: Array) -> None:
+        """Add to some distinct rows of a matrix."""
+        spread = self.zeros(*out.shape)
+        self.place(spread, index, rows)
+        out += spread
+
+    def add_block(self, out: Array, index: Host, block: Array) -> None:
+        """Add a square block to the same distinct rows and columns of a matrix."""
+        on_device, wide = self.asarray(index), self.zeros(out.shape[1], block.shape[0])
+        self.place(wide, on_device, block.T)
+        self.add_rows(out, on_device, wide.T)
+
     def matmul(self, left: Array, right: Array) -> Array:
         """The product of two matrices."""
         return left @ right
@@ -130,6 +145,13 @@ class _CuPyBackend(Backend):
     def place(self, out: Array, index: Array, rows: Array) -> None:
         out[index] = rows
 
+    def add_rows(self, out: Array, index: Array, rows: Array) -> None:
+        out[index] += rows
+
+    def add_block(self, out: Array, index: Host, block: Array) -> None:
+        on_device = self.asarray(index)
+        out[on_device[:, None], on_device] += block
+
 
 class _NumPyBackend(Backend):
     """Products and factorisations all use SciPy's BLAS.
@@ -170,6 +192,20 @@ class _NumPyBackend(Backend):
 
     def place(self, out: Array, index: Array, rows: Array) -> None:
         out[index] = rows
+
+    def add_rows(self, out: Array, index: Array, rows: Array) -> None:
+        out[index] += rows
+
+    def add_block(self, out: Array, index: Host, block: Array) -> None:
+        if len(index) > 4 * _SLICE_SIDE:
+            ends = [0, *(np.flatnonzero(index[1:] != index[:-1] + 1) + 1).tolist(), len(index)]
+            if _SLICE_SIDE * len(ends) < len(index):
+                runs = [(slice(a, b), slice(index[a], index[b - 1] + 1)) for a, b in pairwise(ends)]
+                for rows, to_rows in runs:
+                    for columns, to_columns in runs:
+                        out[to_rows, to_columns] += block[rows, columns]
+                return
+        out.ravel()[(index[:, None] * out.shape[1] + index).ravel()] += block.ravel()
 
     def matmul(self, left: Array, right: Array) -> Array:
         if 0 in left.shape or 0 in right.shape:

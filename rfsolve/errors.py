@@ -11,6 +11,14 @@ class UsageError(ProblemError, TypeError):
     """A symbolic object was used where Python or NumPy needs a number or a truth value."""
 
 
+class FreeMultiplier(ProblemError):
+    """A constant can be added to an auxiliary unknown, as to the pressure in a closed flow."""
+
+    def __init__(self, unknown: Any) -> None:
+        super().__init__(f"{unknown} is not determined: a constraint is redundant or degenerate")
+        self.symbol = unknown.symbols[0]
+
+
 class FormatError(ProblemError):
     """A file is not a whole saved solution of a format that this release reads."""
 

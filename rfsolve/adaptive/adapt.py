@@ -6,15 +6,15 @@ import logging
 
 import numpy as np
 
-from rfsolve.adaptive.budget import Stuck
 from rfsolve.adaptive.check import Checked, check, check_from_below
 from rfsolve.adaptive.diagnosis import require_consistent, require_determined
 from rfsolve.adaptive.narrow import is_underintegrated, missed_by
 from rfsolve.adaptive.newton import Fit, converge, norm
 from rfsolve.adaptive.refine import can_climb, is_richer, refined
 from rfsolve.adaptive.scaling import rescale
-from rfsolve.adaptive.stalling import PATIENCE, ROUND_OFF, Progress
+from rfsolve.adaptive.stalling import PATIENCE, Progress
 from rfsolve.adaptive.system import System
+from rfsolve.budget import ROUND_OFF, Stuck
 from rfsolve.geometry.partition import leaves
 from rfsolve.progress import report
 from rfsolve.results.expansion import Expansion, Functions

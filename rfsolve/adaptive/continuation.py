@@ -10,7 +10,6 @@ from functools import cache, partial
 import numpy as np
 
 from rfsolve.adaptive.adapt import Adapter
-from rfsolve.adaptive.budget import Stalled
 from rfsolve.adaptive.check import Checked
 from rfsolve.adaptive.collocation import YIELDING
 from rfsolve.adaptive.mesh import Mesh
@@ -21,6 +20,7 @@ from rfsolve.adaptive.stalling import PATIENCE
 from rfsolve.adaptive.start import as_data
 from rfsolve.adaptive.system import System
 from rfsolve.arrays import Host
+from rfsolve.budget import Stalled
 from rfsolve.geometry.partition import map_leaves
 from rfsolve.problem.rows import Relation
 from rfsolve.results.expansion import Functions

@@ -2,19 +2,17 @@
 
 from __future__ import annotations
 
-import itertools
-
 import numpy as np
 
 from rfsolve.adaptive.newton import Fit
 from rfsolve.adaptive.refine import SlabTooLong
 from rfsolve.adaptive.setup import Setup
 from rfsolve.arrays import Host
-from rfsolve.errors import ProblemError
+from rfsolve.errors import FreeMultiplier, ProblemError
 from rfsolve.geometry.placement import Collocation, Sample
 from rfsolve.geometry.regions import Region
 from rfsolve.problem.rows import Relation, describe_point
-from rfsolve.problem.unknowns import Parameter, Unknown
+from rfsolve.problem.unknowns import Parameter
 from rfsolve.symbolic.nodes import TIME, UNKNOWN, ZERO
 from rfsolve.symbolic.program import by_axis, stack
 
@@ -24,14 +22,6 @@ _FREE = 1e9
 _SUSPECT = 1e7
 # A Parameter that data of seven digits would leave wholly uncertain is not determined by them.
 _UNSEEN = 1e7
-
-
-class FreeMultiplier(ProblemError):
-    """A constant can be added to an auxiliary unknown, as to the pressure in a closed flow."""
-
-    def __init__(self, unknown: Unknown) -> None:
-        super().__init__(f"{unknown} is not determined: a constraint is redundant or degenerate")
-        self.symbol = unknown.symbols[0]
 
 
 def require_determined(fit: Fit, is_final: bool = False, is_suspect: bool = False) -> None:
@@ -98,30 +88,6 @@ def missing_condition(setup: Setup) -> str:
     second = given and any(setup.orders.get((symbol, TIME), 0) > 1 for symbol in setup.symbols)
     advice = "give the initial velocity too" if second else "give each field's initial value"
     return f"the equations need {needed} initial conditions and have {given}; {advice}"
-
-
-def require_compatible(setup: Setup) -> None:
-    """Raise if two linear conditions prescribe different values for one quantity at one place."""
-    conditions = [r for r in setup.relations if r.is_linear and not r.is_interior]
-    pilot = Collocation(dict.fromkeys(setup.extent.axes, 5), 0.1)
-    for a, b in itertools.combinations(conditions, 2):
-        if set(a.jets) != set(b.jets):
-            continue
-        sample = a.region.overlap(b.region).nodes(pilot)
-        if not len(sample.weights):
-            continue
-        (ra, fa), (rb, fb) = (_unit_rows(r, a, sample) for r in (a, b))
-        cosines = (fa * fb).sum(axis=0)
-        gaps = np.where(np.abs(cosines) > 1 - 1e-14, np.abs(ra - cosines * rb), 0.0)
-        if gaps.max() > 1e-6 * np.abs([ra, rb]).max() + 1e-14:
-            place = describe_point(setup.extent, sample.points[gaps.argmax()])
-            raise ProblemError(f"the conditions {a} and {b} contradict each other at {place}")
-
-
-def _unit_rows(relation: Relation, like: Relation, sample: Sample) -> tuple[Host, Host]:
-    residuals, factors = relation.at(sample).linearise(np.zeros((len(relation.jets), 1)))
-    norms = np.maximum(np.linalg.norm(factors, axis=0), 1e-300)
-    return residuals / norms, factors[[relation.jets.index(jet) for jet in like.jets]] / norms
 
 
 def require_consistent(fit: Fit, tol: float) -> None:

@@ -8,7 +8,6 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from rfsolve.adaptive.adapt import Adapter, logger
-from rfsolve.adaptive.budget import Stuck
 from rfsolve.adaptive.check import Checked
 from rfsolve.adaptive.coarsen import for_next_slab
 from rfsolve.adaptive.mesh import Mesh, retimed
@@ -16,16 +15,18 @@ from rfsolve.adaptive.narrow import post_sentinels
 from rfsolve.adaptive.newton import Diverged
 from rfsolve.adaptive.options import TIGHTEST_TOLERANCE
 from rfsolve.adaptive.refine import SlabTooLong
-from rfsolve.adaptive.run import Answer, Run
+from rfsolve.adaptive.run import Run
 from rfsolve.adaptive.setup import Setup, Slab
 from rfsolve.adaptive.start import as_data
 from rfsolve.adaptive.survey import first_mesh, like_earlier
 from rfsolve.adaptive.system import System
 from rfsolve.arrays import Host
+from rfsolve.budget import Stuck
 from rfsolve.geometry.partition import Window, chain, leaves
 from rfsolve.geometry.regions import Region
 from rfsolve.problem.rows import Relation
 from rfsolve.progress import report
+from rfsolve.results.answer import Answer
 from rfsolve.results.expansion import Expansion, Functions, Sum
 from rfsolve.symbolic import nodes
 from rfsolve.symbolic.nodes import TIME, Jet

@@ -10,8 +10,8 @@ from typing import TypeAlias
 
 import numpy as np
 
-from rfsolve.adaptive.budget import Stalled
 from rfsolve.adaptive.setup import Setup
+from rfsolve.budget import Stalled
 from rfsolve.geometry.partition import Divider, Split, Tree, Wall, Window, map_leaves
 from rfsolve.geometry.placement import MIDPOINTS
 from rfsolve.geometry.solids import BallSolid, BoxSolid, PolygonSolid

@@ -6,10 +6,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from rfsolve.adaptive.budget import Stuck
 from rfsolve.adaptive.layout import Layout
 from rfsolve.adaptive.newton import Fit
 from rfsolve.adaptive.setup import Slab
+from rfsolve.budget import Stuck
 from rfsolve.geometry.placement import Random, Sample, concatenate
 from rfsolve.geometry.regions import Region
 from rfsolve.problem.bumps import box_of, bump_depths, peak_of, scan

@@ -7,10 +7,10 @@ from functools import cached_property
 
 import numpy as np
 
-from rfsolve.adaptive.budget import Stuck
 from rfsolve.adaptive.layout import Linearisation
 from rfsolve.adaptive.system import Step, System
 from rfsolve.arrays import EPSILON, Host
+from rfsolve.budget import Stuck
 from rfsolve.geometry.partition import leaves
 from rfsolve.problem.rows import describe_point
 from rfsolve.results.expansion import Functions, Piece

@@ -10,7 +10,6 @@ from dataclasses import replace
 
 import numpy as np
 
-from rfsolve.adaptive.budget import Stalled
 from rfsolve.adaptive.decay import Decay, measure_decay
 from rfsolve.adaptive.degrees import HALF_DEGREE
 from rfsolve.adaptive.mesh import TOO_FINE, Cell, Mesh, cut, separate
@@ -18,6 +17,7 @@ from rfsolve.adaptive.newton import Fit
 from rfsolve.adaptive.singular import graded_around, graded_towards, singular_corner, small_holes
 from rfsolve.adaptive.system import System
 from rfsolve.arrays import Host
+from rfsolve.budget import Stalled
 from rfsolve.geometry.partition import Split, map_leaves
 from rfsolve.models.sampling import feature_count
 

@@ -4,60 +4,50 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from functools import partial
-from typing import NamedTuple
 
 import numpy as np
 
 from rfsolve.adaptive.adapt import Adapter
-from rfsolve.adaptive.budget import Stuck
 from rfsolve.adaptive.check import Checked
 from rfsolve.adaptive.diagnosis import missing_condition
-from rfsolve.adaptive.mesh import Mesh, tight_window
+from rfsolve.adaptive.mesh import Cell, Mesh, tight_window
 from rfsolve.adaptive.scaling import balance
 from rfsolve.adaptive.setup import Setup, Slab
 from rfsolve.adaptive.singular import graded_to_bump
 from rfsolve.adaptive.start import lent_functions, starting_point
 from rfsolve.adaptive.survey import first_cell, first_mesh, like_earlier
 from rfsolve.adaptive.system import System
-from rfsolve.errors import ConvergenceError, ProblemError
-from rfsolve.geometry.partition import map_leaves
-from rfsolve.problem.problem import Problem
+from rfsolve.budget import Stuck
+from rfsolve.errors import ConvergenceError
+from rfsolve.geometry.partition import Split, map_leaves
 from rfsolve.problem.unknowns import Unknown
-from rfsolve.results.expansion import Expansion, Functions
-from rfsolve.results.solution import Solution, Stats
-from rfsolve.symbolic.expression import as_expr
+from rfsolve.results.answer import Answer
+from rfsolve.results.expansion import Functions
+from rfsolve.results.solution import Solution
 from rfsolve.symbolic.nodes import Node, Symbol
 
 
-class Answer(NamedTuple):
-    """Functions, their relative error, and functions whose sum stands for that."""
-
-    expansion: Expansion
-    error: float
-    error_terms: Sequence[Expansion] = ()
-    standard_errors: Mapping[str, float] | None = None
-
-    @classmethod
-    def of(cls, checked: Checked) -> Answer:
-        """The finer of two solves."""
-        checked.fine.step.expansion.plan = checked.reached.system.mesh
-        return cls(checked.fine.step.expansion, checked.error, checked.error_terms)
+def answer_of(checked: Checked) -> Answer:
+    """The finer of two solves."""
+    checked.fine.step.expansion.plan = checked.reached.system.mesh
+    return Answer(checked.fine.step.expansion, checked.error, checked.error_terms)
 
 
 class Run:
     """One call of ``solve`` or ``eigs``."""
 
-    def __init__(self, setup: Setup, guess: Solution | None = None) -> None:
-        self.setup, self.guesses, self.adapter = setup, _guesses(setup.problem, guess), Adapter()
+    def __init__(
+        self, setup: Setup, guesses: Mapping[Symbol, Node], guess: Solution | None
+    ) -> None:
+        self.setup, self.guesses, self.adapter = setup, guesses, Adapter()
         window, ones = tight_window(setup), np.ones(len(setup.symbols))
         self.slab = Slab(
             setup, window, setup.relations, ones, np.zeros(len(setup.fields)), totals=setup.totals
         )
         self.cell = first_cell(setup, window)
         is_alike = guess is not None and guess.domain.extent.axes == setup.extent.axes
-        self.earlier: Mesh | None = (
-            getattr(guess.functions, "plan", None) if guess and is_alike else None
-        )
+        plan = getattr(guess.functions, "plan", None) if guess and is_alike else None
+        self.earlier: Mesh | None = plan if isinstance(plan, Cell | Split) else None
         """The cells that the guess lends."""
         self.lent = lent_functions(setup, guess) if guess and is_alike else None
         """The guess itself, if it will do as a start."""
@@ -82,18 +72,8 @@ class Run:
 
     def solution(self, answer: Answer, unknowns: Sequence[Unknown] = ()) -> Solution:
         """An answer as the user gets it, for the problem's unknowns and maybe some more."""
-        setup, problem, expansion = self.setup, self.setup.problem, answer.expansion
-        cells, seconds = len(expansion.windows()), setup.budget.seconds()
-        return Solution(
-            problem.domain,
-            [*problem.stated_unknowns, *unknowns],
-            expansion,
-            Stats(cells, expansion.unknowns, setup.steps, seconds),
-            answer.error,
-            problem.has_cutoff,
-            answer.error_terms,
-            answer.standard_errors,
-        )
+        setup = self.setup
+        return answer.solution(setup.problem, setup.steps, setup.budget.seconds(), unknowns)
 
     def failure(self, stuck: Stuck) -> ConvergenceError:
         """The error to raise: what was reached, where the trouble is, and what to change."""
@@ -111,19 +91,3 @@ class Run:
             f"tol = {self.setup.tol:g} was not met ({reached}): {stuck}.{place}{hint}",
             self.solution(answer) if answer else None,
         )
-
-
-def _guesses(problem: Problem, earlier: Solution | None) -> dict[Symbol, Node]:
-    if earlier is not None and not isinstance(earlier, Solution):
-        raise ProblemError("guess takes an earlier Solution; for data, use rf.Field(..., guess=)")
-    if earlier is not None and not any(u.name in earlier.unknowns for u in problem.unknowns):
-        raise ProblemError(
-            f"the guess has no field of this problem, only {', '.join(earlier.unknowns)}"
-        )
-    guesses: dict[Symbol, Node] = {}
-    for unknown in problem.stated_unknowns:
-        if earlier is not None and unknown.name in earlier.unknowns:
-            guesses |= unknown.by_symbol(as_expr(earlier[unknown.name]))
-        elif unknown.guess is not None:
-            guesses |= unknown.by_symbol(unknown.guess)
-    return guesses

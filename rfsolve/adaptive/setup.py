@@ -6,11 +6,11 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from rfsolve.adaptive.budget import Budget
 from rfsolve.adaptive.degrees import degree_limits
 from rfsolve.adaptive.materials import Materials
 from rfsolve.arrays import Host, measured_against
 from rfsolve.backend import Backend
+from rfsolve.budget import Budget
 from rfsolve.geometry.partition import Window
 from rfsolve.geometry.placement import Collocation, Placement, Quadrature, Sample
 from rfsolve.geometry.regions import Region
@@ -42,13 +42,13 @@ class Setup:
         problem: Problem,
         backend: Backend,
         activation: str,
-        seed: int,
+        rng: np.random.Generator,
         budget: Budget,
         tol: float,
     ) -> None:
         self.problem, self.backend, self.activation = problem, backend, activation
         self.extent, self.symbols = problem.domain.extent, problem.symbols
-        self.rng = np.random.default_rng(seed)
+        self.rng = rng
         self.limits = degree_limits(len(self.extent.axes), activation, tol, backend.is_accelerator)
         self.steps = 0
         self.budget, self.tol = budget, tol

@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from rfsolve.adaptive.budget import Stalled, Stuck
 from rfsolve.adaptive.decay import measure_decay
 from rfsolve.adaptive.mesh import Mesh
 from rfsolve.adaptive.newton import Fit
+from rfsolve.budget import ROUND_OFF, Stalled, Stuck
 
 # Rounds of refinement without halving the error, after which it has stalled. A round that closes
 # in on one place counts for less, and one that looks like a contradiction for more.
@@ -13,7 +13,6 @@ PATIENCE, _LOCAL_ROUND, _SUSPECT_ROUND = 14, 0.3, 3
 # An error within this factor of the features' floor may be its doing, if half of the degrees
 # resolve the solution to the second figure.
 _ABOVE_FLOOR, _PLAIN = 1e6, 1e-5
-ROUND_OFF = "round-off in float64 allows no more on this problem: loosen tol"
 
 
 class Progress:

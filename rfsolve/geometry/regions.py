@@ -270,6 +270,19 @@ class Region:
             )
         return Region(extent, (replace(p, extent=extent) for p in self.patches), self._label)
 
+    def with_ends_as_faces(self) -> Region:
+        """The same region. In one dimension, a point at an end is a face."""
+        solid, patches = self.extent.solid, []
+        for patch in self.patches:
+            if solid is None or solid.dimension > 1 or patch.points is None:
+                patches.append(patch)
+                continue
+            at_end = np.abs(solid.distance(patch.points)) <= solid.slack
+            masks = (face_mask(solid, 0, x) for x in patch.points[at_end, 0].tolist())
+            patches += (Patch(self.extent, "boundary", mask) for mask in masks)
+            patches += [replace(patch, points=patch.points[~at_end])] * (not at_end.all())
+        return self if patches == list(self.patches) else Region(self.extent, patches, str(self))
+
     def cut_at(self, expressions: Iterable[Node]) -> Region:
         """The same region, with nodes that respect the expressions' jumps and kinks."""
         cuts = tuple(expressions)

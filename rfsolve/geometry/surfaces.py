@@ -17,6 +17,8 @@ from rfsolve.symbolic.program import Program, by_axis, stack
 # Samples along a line in the search for a level set's crossings. Turning points are found too,
 # so only wiggles shorter than two samples can hide.
 _SCAN = 96
+# A line that spans only a part of the level set's box takes its share, but at least this.
+_LEAST_SCAN = 6
 # The Illinois method gains a factor 1.44 in digits per step; steep levels need the rest.
 _ROOT_STEPS = 60
 
@@ -152,7 +154,7 @@ class LevelSet(Surface):
     def normals(self, points: Host) -> Host:
         return _unit(_evaluate(self._gradient, points))
 
-    def crossings(self, points: Host, axis: int, start: float, stop: float) -> Host:
+    def crossings(self, points: Host, axis: int, start: float | Host, stop: float | Host) -> Host:
         def along(program: Program) -> Callable[[Host, Host], Host]:
             def values(lines: Host, positions: Host) -> Host:
                 columns = {**by_axis(points[lines], False), axis: positions}
@@ -161,10 +163,12 @@ class LevelSet(Surface):
             return values
 
         # A little past each end, where a shape may touch its box.
-        margin = 1e-3 * (stop - start)
-        scan = np.tile(np.linspace(start - margin, stop + margin, _SCAN), (len(points), 1))
+        lengths = np.broadcast_to(stop - start, len(points))
+        share = lengths.max(initial=0.0) / (self.upper - self.lower)[axis]
+        count = int(np.clip(_SCAN * share, _LEAST_SCAN, _SCAN))
+        scan = np.linspace(start - 1e-3 * lengths, stop + 1e-3 * lengths, count, axis=1)
         turns = roots_between(along(self._slopes[axis]), scan)
-        scan = np.sort(np.hstack([scan, np.where(np.isnan(turns), stop + margin, turns)]), axis=1)
+        scan = np.sort(np.hstack([scan, np.where(np.isnan(turns), scan[:, -1:], turns)]), axis=1)
         return roots_between(along(self._value), scan)
 
     def meets(self, lower: Host, upper: Host) -> bool:

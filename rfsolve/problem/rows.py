@@ -27,8 +27,10 @@ class Relation:
     """
 
     def __init__(self, region: Region, residual: Node, label: str, weight: float = 1.0) -> None:
-        self.region, self.residual, self.label, self.weight = region, residual, label, weight
-        self.jets = nodes.unknown_jets([residual])
+        self.region, self.label, self.weight = region, label, weight
+        self.written, self.residual = residual, nodes.expanded(residual)
+        """The residual with its fluxes still marked, and without."""
+        self.jets = nodes.unknown_jets([self.residual])
 
     def __repr__(self) -> str:
         return self.label

@@ -9,12 +9,11 @@ import copy
 import itertools
 import math
 from collections.abc import Iterator
-from dataclasses import replace
 
 import numpy as np
 
 from rfsolve.errors import ProblemError
-from rfsolve.geometry.regions import Patch, Region, face_mask
+from rfsolve.geometry.regions import Region
 from rfsolve.problem.problem import Problem
 from rfsolve.problem.rows import Relation
 from rfsolve.problem.switching import require_no_moving_jump
@@ -54,29 +53,15 @@ class Lagrangian:
                         f"beside an energy, {relation} must hold in the whole domain"
                     )
             else:
-                region = self._as_surface(relation.region)
+                region = relation.region.with_ends_as_faces()
                 self._conditions.append(Relation(region, relation.residual, relation.label))
         for density, region in terms:
-            self._add(density, self._as_surface(region))
+            self._add(density, region.with_ends_as_faces())
 
     def _multiplied(self, constraint: Relation, axes: Axes) -> Node:
         multiplier = Auxiliary(f"the multiplier of {constraint}", axes)
         self.problem.unknowns.append(multiplier)
         return multiplier.nodes[0] * constraint.residual
-
-    def _as_surface(self, region: Region) -> Region:
-        """In one dimension, a point at an end is a face."""
-        solid, patches = self._extent.solid, []
-        for patch in region.patches:
-            if solid is None or solid.dimension > 1 or patch.points is None:
-                patches.append(patch)
-                continue
-            at_end = np.abs(solid.distance(patch.points)) <= solid.slack
-            masks = (face_mask(solid, 0, x) for x in patch.points[at_end, 0].tolist())
-            patches += (Patch(self._extent, "boundary", mask) for mask in masks)
-            patches += [replace(patch, points=patch.points[~at_end])] * (not at_end.all())
-        is_same = patches == list(region.patches)
-        return region if is_same else Region(self._extent, patches, str(region))
 
     def _add(self, density: Node, region: Region) -> None:
         for patch in region.patches:

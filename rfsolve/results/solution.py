@@ -44,6 +44,8 @@ class Stats:
     unknowns: int
     steps: int
     seconds: float
+    formulation: str = "least squares"
+    """Or "weak form"."""
 
 
 class Solution:

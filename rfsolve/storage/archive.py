@@ -13,7 +13,7 @@ from rfsolve.arrays import Host
 from rfsolve.errors import FormatError
 from rfsolve.files import replacing
 
-FORMAT = 2
+FORMAT = 3
 """The newest format that this release reads, and the one that it writes."""
 
 POOLS = {"reals": np.dtype("<f8"), "integers": np.dtype("<i8")}

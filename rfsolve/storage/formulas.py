@@ -42,7 +42,7 @@ def _step(node: Node, args: list[int]) -> list[Any]:
         return ["coordinate", node.payload]
     if node.op == "jet":
         return ["data", node.payload.symbol.values, node.payload.axes]
-    if node.op is nodes.across:
+    if node.op in nodes.MARKS:
         return ["identity", args[:1]]
     if isinstance(node.op, Membership):
         return ["inside", node.op.solid, args]

@@ -12,6 +12,7 @@ from rfsolve.geometry.partition import Split, Tree, Window, in_prefix_order
 from rfsolve.models.activations import get_activation
 from rfsolve.models.ansatz import FixedLayers, Layer
 from rfsolve.models.features import Features, LatticeFeatures
+from rfsolve.models.polynomials import MOST_DEGREES, PolynomialFeatures
 from rfsolve.models.waves import WaveFeatures
 from rfsolve.results.expansion import Basis, Expansion, Piece
 from rfsolve.storage.records import Kind, attributes
@@ -27,6 +28,12 @@ def function_kinds(backend: Backend) -> list[Kind]:
         Kind("ridges", Features, ridges, partial(_ridges, backend)),
         Kind("lattice", LatticeFeatures, lattice, partial(_lattice, backend)),
         Kind("waves", WaveFeatures, attributes("harmonics", "frequencies", "lengths"), _waves),
+        Kind(
+            "polynomials",
+            PolynomialFeatures,
+            attributes("degree", "weights", "biases"),
+            _polynomials,
+        ),
         Kind("cell", Piece, _describe_cell, _cell),
         Kind("cells", Expansion, _describe_cells, _cells),
         Kind("networks", Trained, _describe_networks, partial(_networks, backend)),
@@ -60,6 +67,14 @@ def _waves(harmonics: Host, frequencies: Host, lengths: Host) -> tuple[Features,
     limits.HARMONIC.require(max(int(harmonics.max()), -int(harmonics.min())))
     limits.PARAMETERS.require(len(lengths) * int(lengths.max()))
     return WaveFeatures(harmonics, frequencies, lengths), 1.0
+
+
+def _polynomials(degree: int, weights: Host, biases: Host) -> tuple[Features, float]:
+    """As for waves."""
+    _require_shape(weights, len(biases), len(biases))
+    if not isinstance(degree, int) or not 0 <= degree <= MOST_DEGREES[len(biases)]:
+        raise ValueError(f"polynomials cannot have the degree {degree}")
+    return PolynomialFeatures(degree, weights, biases), 1.0
 
 
 def _describe_cell(piece: Piece) -> dict[str, Any]:

@@ -84,7 +84,7 @@ def _describe_solution(solution: Solution) -> dict[str, Any]:
         **attributes("domain", "functions", "errors", "error_estimate", "has_cutoff")(solution),
         "unknowns": list(solution.unknowns.values()),
         "standard_errors": list(solution.standard_errors.items()),
-        "stats": [stats.cells, stats.unknowns, stats.steps, stats.seconds],
+        "stats": [stats.cells, stats.unknowns, stats.steps, stats.seconds, stats.formulation],
     }
 
 

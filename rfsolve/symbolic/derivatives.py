@@ -28,10 +28,15 @@ def differentiate(roots: Sequence[Node], axis: int, rigid_normal: bool = False) 
         return ONE if leaf.op == "coordinate" else ZERO
 
     derivatives = _propagate(roots, lambda node: axis in node.axes, of_leaf)
-    return [
-        call(nodes.across, derivative, root, axis) if _may_jump(root, axis) else derivative
-        for root, derivative in zip(roots, derivatives, strict=True)
-    ]
+    return [_marked(*pair, axis) for pair in zip(derivatives, roots, strict=True)]
+
+
+def _marked(derivative: Node, root: Node, axis: int) -> Node:
+    """A derivative that remembers what it is of, where expanding it would lose that."""
+    if _may_jump(root, axis):
+        return call(nodes.across, derivative, root, axis)
+    is_flux = root.traits & nodes.GRADIENT and root.args and axis != TIME and derivative is not ZERO
+    return call(nodes.of_flux, derivative, root, axis) if is_flux else derivative
 
 
 def _may_jump(node: Node, axis: int) -> bool:
@@ -91,7 +96,7 @@ def _chain(node: Node, inner: list[Node]) -> Node:
         return ZERO
     if op in _LINEAR:
         return call(op, *inner)
-    if op is nodes.across:
+    if op in nodes.MARKS:
         return inner[0]
     if op is np.multiply or op is nodes.damped_product:
         return call(op, inner[0], args[1]) + call(op, args[0], inner[1])

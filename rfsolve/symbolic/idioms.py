@@ -40,6 +40,8 @@ def _term(node: Node, axis: int, dimension: int) -> Idiom | None:
 
 
 def _derivative(node: Node) -> Idiom | None:
+    if node.op is nodes.of_flux:
+        return _derivative(node.args[0])
     if node.op == "jet":
         return Idiom(node.payload.symbol.name, node.payload.axes)
     if node.op is np.add and node.args[0].op == "jet" and node.args[1].op is np.multiply:

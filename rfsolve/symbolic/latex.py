@@ -120,7 +120,7 @@ def _operation(node: Node, args: list[Text]) -> Text:
     while sum(len(arg.text) for arg in args) > _LONGEST:
         args[max(range(len(args)), key=lambda i: len(args[i].text))] = Text(r"\cdots", Rank.ATOM)
     plain = tuple(arg.text for arg in args)
-    if node.op is nodes.across:
+    if node.op in nodes.MARKS:
         return args[0]
     if node.op in _LAYOUTS:
         layout, rank = _LAYOUTS[node.op]

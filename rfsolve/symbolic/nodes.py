@@ -25,7 +25,7 @@ Axes: TypeAlias = tuple[int, ...]
 """A partial derivative as its sorted axes: ``(0, 0, 1)`` is d³/dx²dy."""
 
 # Traits: what a node has somewhere beneath it.
-UNKNOWN, COMPLEX, NORMAL, PIECEWISE, NONLOCAL = 1, 2, 4, 8, 16
+UNKNOWN, COMPLEX, NORMAL, PIECEWISE, NONLOCAL, GRADIENT, FLUX = 1, 2, 4, 8, 16, 32, 64
 
 
 def new_token() -> int:
@@ -181,6 +181,7 @@ def jet(symbol: Symbol, axes: Axes = ()) -> Node:
         return ZERO
     limits.ORDER.require(len(axes))
     traits = 0 if symbol.values else UNKNOWN | NONLOCAL * hasattr(symbol.owner, "is_nonlocal")
+    traits |= GRADIENT if traits and set(axes) - {TIME} else 0
     return make("jet", (), Jet(symbol, tuple(sorted(axes))), traits, symbol.axes)
 
 
@@ -195,6 +196,14 @@ def damped_product(left: Any, right: Any) -> Any:
 def across(derivative: Any, quantity: Any, axis: Any) -> Any:
     """Marks the derivative, along an axis, of a quantity that may jump across an interface."""
     return derivative
+
+
+def of_flux(derivative: Any, quantity: Any, axis: Any) -> Any:
+    """Marks the derivative, along an axis, of a smooth quantity with an unknown's gradient."""
+    return derivative
+
+
+MARKS = across, of_flux
 
 
 def call(op: Callable[..., Any], *operands: Operand, traits: int = 0) -> Node:
@@ -217,6 +226,8 @@ def call(op: Callable[..., Any], *operands: Operand, traits: int = 0) -> Node:
         traits |= COMPLEX
     if op is np.where:
         traits |= PIECEWISE
+    elif op is of_flux:
+        traits |= FLUX
     return make(op, args, traits=traits, axes=axes)
 
 
@@ -286,6 +297,15 @@ def substitute(roots: Iterable[Node], replacements: Mapping[Node, Node]) -> list
         own = node.traits & COMPLEX * (not any(a.traits & COMPLEX for a in node.args))
         new[node] = node if args == node.args else call(node.op, *args, traits=own)
     return [new[root] for root in roots]
+
+
+def expanded(root: Node) -> Node:
+    """A graph that no longer remembers its fluxes."""
+    new: dict[Node, Node] = {}
+    for node in walk([root], Lacking(FLUX)):
+        args = [new.get(arg, arg) for arg in node.args]
+        new[node] = args[0] if node.op is of_flux else call(node.op, *args)
+    return new.get(root, root)
 
 
 def fixed_tests(roots: Iterable[Node]) -> list[Node]:

@@ -94,7 +94,7 @@ def _leaf(node: Node | Idiom, labels: Mapping[int, str]) -> Text:
 
 
 def _operation(node: Node, args: list[Text]) -> Text:
-    if node.op is nodes.across:
+    if node.op in nodes.MARKS:
         return args[0]
     if node.op in _PREFIX:
         return Text(_PREFIX[node.op] + parenthesised(args[0], Rank.SIGN), Rank.SIGN)

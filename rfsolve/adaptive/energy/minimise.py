@@ -1,17 +1,17 @@
 """The least energy: its equations are solved from the bottom of a valley, which is then checked."""
 
-from rfsolve.adaptive.budget import Stuck
 from rfsolve.adaptive.continuation import solve_or_continue
-from rfsolve.adaptive.diagnosis import FreeMultiplier
 from rfsolve.adaptive.energy.curvature import curvatures, is_convex, jets_at
 from rfsolve.adaptive.energy.dips import Dips
 from rfsolve.adaptive.energy.ritz import Landscape
-from rfsolve.adaptive.run import Answer, Run
+from rfsolve.adaptive.run import Run, answer_of
 from rfsolve.adaptive.start import completed
-from rfsolve.errors import ProblemError
+from rfsolve.budget import Stuck
+from rfsolve.errors import FreeMultiplier, ProblemError
 from rfsolve.problem.problem import Problem
 from rfsolve.problem.rows import Relation
 from rfsolve.problem.variation import UNBOUNDED
+from rfsolve.results.answer import Answer
 from rfsolve.symbolic import nodes
 
 # Descents from a stationary point that turns out to be a saddle.
@@ -38,14 +38,14 @@ def minimise(run: Run, energy: Problem) -> Answer:
             continue
         start = checked.fine.step.expansion
         if (dips := Dips(slab, energy, start)).is_convex:
-            return Answer.of(checked)
+            return answer_of(checked)
         if Landscape(setup, energy, slab.window, start).is_saddle():
             bump = None
         elif way := dips.way_down():
             bump, start = way
             mesh = bump.resolved_by(setup, checked.coarse.system.mesh)
         else:
-            return Answer.of(checked)
+            return answer_of(checked)
         if is_quadratic:
             raise ProblemError(UNBOUNDED)
     raise Stuck("only saddles of the energy were found: give the field a guess near a minimum")

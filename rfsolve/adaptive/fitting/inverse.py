@@ -13,7 +13,6 @@ from dataclasses import replace
 import numpy as np
 
 from rfsolve.adaptive.adapt import Adapter
-from rfsolve.adaptive.budget import Stalled
 from rfsolve.adaptive.check import Checked
 from rfsolve.adaptive.diagnosis import require_determined
 from rfsolve.adaptive.fitting.misfit import Tension, descend
@@ -26,6 +25,7 @@ from rfsolve.adaptive.setup import Slab
 from rfsolve.adaptive.start import through_the_data
 from rfsolve.adaptive.system import System
 from rfsolve.arrays import Host
+from rfsolve.budget import Stalled
 from rfsolve.errors import ProblemError
 from rfsolve.problem.rows import Relation
 from rfsolve.problem.switching import require_no_moving_jump

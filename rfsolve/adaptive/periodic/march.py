@@ -14,11 +14,11 @@ from rfsolve.adaptive.periodic.pieces import as_piece
 from rfsolve.adaptive.periodic.scan import narrowest
 from rfsolve.adaptive.periodic.sizes import Moments, by_field
 from rfsolve.adaptive.periodic.step import Step, carriers, iterations, radau
-from rfsolve.adaptive.run import Answer
 from rfsolve.adaptive.setup import Slab
 from rfsolve.arrays import EPSILON, Host
 from rfsolve.geometry.partition import chain
 from rfsolve.progress import report
+from rfsolve.results.answer import Answer
 from rfsolve.results.expansion import Expansion, Piece
 
 # Radau nodes in a slab of the coarse march, and of the fine one.

@@ -7,7 +7,6 @@ from collections.abc import Callable
 import numpy as np
 
 from rfsolve.adaptive.adapt import Adapter, logger
-from rfsolve.adaptive.budget import Stalled, Stuck
 from rfsolve.adaptive.check import Checked
 from rfsolve.adaptive.diagnosis import missing_condition, require_consistent, require_determined
 from rfsolve.adaptive.mesh import Cell
@@ -17,13 +16,14 @@ from rfsolve.adaptive.ridges.growth import SIGNIFICANT
 from rfsolve.adaptive.ridges.selection import MOST_TERMS, Selection
 from rfsolve.adaptive.ridges.setup import RidgeSetup
 from rfsolve.adaptive.ridges.waves import plain
-from rfsolve.adaptive.run import Answer
 from rfsolve.adaptive.scaling import rescale
 from rfsolve.adaptive.setup import Slab
 from rfsolve.adaptive.start import Formulas
 from rfsolve.adaptive.system import System
+from rfsolve.budget import Stalled, Stuck
 from rfsolve.errors import ProblemError
 from rfsolve.progress import report
+from rfsolve.results.answer import Answer
 from rfsolve.results.expansion import Functions
 
 # Points of each region for a round's residuals, and for the sines' rounding in an answer.

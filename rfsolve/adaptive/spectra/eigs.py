@@ -7,12 +7,10 @@ from typing import NamedTuple
 import numpy as np
 
 from rfsolve import limits
-from rfsolve.adaptive.budget import Stuck
 from rfsolve.adaptive.check import Checked
-from rfsolve.adaptive.diagnosis import require_covered
 from rfsolve.adaptive.narrow import post_sentinels
-from rfsolve.adaptive.options import TIGHTEST_TOLERANCE, configure
-from rfsolve.adaptive.run import Answer, Run
+from rfsolve.adaptive.run import Run
+from rfsolve.adaptive.solve import configure
 from rfsolve.adaptive.spectra.finder import ModeFinder
 from rfsolve.adaptive.spectra.modes import Resolvent
 from rfsolve.adaptive.spectra.sounding import sound
@@ -20,15 +18,19 @@ from rfsolve.adaptive.spectra.twins import distinct_modes, times_i
 from rfsolve.adaptive.system import System
 from rfsolve.arrays import Host, finite_number, whole_number
 from rfsolve.backend import Backend
+from rfsolve.budget import Stuck
 from rfsolve.errors import ProblemError
 from rfsolve.geometry.partition import map_leaves
 from rfsolve.geometry.placement import Quadrature
+from rfsolve.problem.junctions import require_no_checkerboard
 from rfsolve.problem.pencil import Pencil
 from rfsolve.problem.problem import Problem
 from rfsolve.problem.unknowns import Parameter
 from rfsolve.progress import showing
+from rfsolve.results.answer import Answer
 from rfsolve.results.expansion import Basis, Expansion, Piece
 from rfsolve.results.solution import Solution
+from rfsolve.solvers.options import TIGHTEST_TOLERANCE, context_for, guesses_for
 from rfsolve.symbolic.nodes import Jet
 
 _MOST_MODES = limits.Limit(1000, "eigenvalues in one call", "ask for those near= several values")
@@ -65,11 +67,15 @@ def eigs(
     count = _MOST_MODES.require(whole_number(k, "k", 1))
     target = None if near is None else finite_number(near, "near")
     pencil = Pencil(problem, eigenvalue)
-    setup = configure(pencil.problem, tol, backend, activation, seed, max_time, max_memory)
+    setup = configure(
+        pencil.problem,
+        context_for(tol, backend, activation, seed, max_time, max_memory),
+        activation,
+    )
     if not setup.is_swept:
         raise ProblemError("eigs takes at most three space dimensions")
-    require_covered(setup)
-    run = Run(setup, guess)
+    require_no_checkerboard(pencil.problem)
+    run = Run(setup, guesses_for(pencil.problem, guess), guess)
     try:
         with np.errstate(all="ignore"), showing("eigs", progress):
             pairs = _search(run, pencil, count, target)

@@ -6,6 +6,8 @@ from typing import TypeVar
 
 Holder = TypeVar("Holder")
 
+ROUND_OFF = "round-off in float64 allows no more on this problem: loosen tol"
+
 
 class Stuck(Exception):
     """The solve cannot go on. The message says why, and what to change."""

@@ -8,13 +8,16 @@ import itertools
 
 import numpy as np
 
-from rfsolve.adaptive.setup import Setup
 from rfsolve.arrays import Host
 from rfsolve.errors import ProblemError
 from rfsolve.geometry.landmarks import landmarks
 from rfsolve.geometry.solids import Solid
-from rfsolve.geometry.surfaces import Plane, Surface
+from rfsolve.geometry.surfaces import Plane, Surface, Surfaces
+from rfsolve.geometry.sweep import MOST_SWEPT_DIMENSIONS
+from rfsolve.geometry.switches import switch_surfaces
+from rfsolve.problem.problem import Problem
 from rfsolve.problem.rows import Relation, describe_point
+from rfsolve.symbolic import nodes
 from rfsolve.symbolic.program import by_axis, stack
 
 # The power is about (4 / pi) arctan(contrast^-1/2), and the error estimate holds down to 0.4.
@@ -25,10 +28,15 @@ _RADIUS, _ANGLES = 1e-7, 2 * np.pi * (np.arange(72) + 0.37) / 72
 _SLICES = (np.arange(12) + 0.43) / 12
 
 
-def require_no_checkerboard(setup: Setup) -> None:
+def require_no_checkerboard(problem: Problem) -> None:
     """Raise if two good conductors meet at a point, with poor ones on both sides."""
-    solid, surfaces = setup.extent.solid, setup.materials.surfaces
-    if not setup.materials.has_contrast or solid is None or len(surfaces) < 2:
+    extent, equations = problem.domain.extent, [r for r in problem.relations if r.is_interior]
+    graphs = nodes.walk(equation.residual for equation in equations)
+    fluxes = [n.args[1] for n in graphs if n.op is nodes.across and n.traits & nodes.UNKNOWN]
+    if not fluxes or (solid := extent.solid) is None or solid.dimension > MOST_SWEPT_DIMENSIONS:
+        return
+    surfaces = list(Surfaces(switch_surfaces(fluxes, solid.lower, solid.upper), solid.gap))
+    if len(surfaces) < 2:
         return
     size = solid.upper - solid.lower
     for plane in itertools.combinations(range(solid.dimension), 2):
@@ -36,16 +44,16 @@ def require_no_checkerboard(setup: Setup) -> None:
         corners = _corners(surfaces, through, plane, solid)
         rings = corners[:, None].repeat(len(_ANGLES), axis=1)
         rings[..., plane] += _RADIUS * size[list(plane)] * np.c_[np.cos(_ANGLES), np.sin(_ANGLES)]
-        points = np.tile(setup.extent.somewhere, (len(corners) * len(_ANGLES), 1))
-        points[:, setup.extent.has_time :] = rings.reshape(-1, solid.dimension)
-        inside = setup.extent.contains(points).reshape(rings.shape[:2])
-        for equation in (relation for relation in setup.relations if relation.is_interior):
+        points = np.tile(extent.somewhere, (len(corners) * len(_ANGLES), 1))
+        points[:, extent.has_time :] = rings.reshape(-1, solid.dimension)
+        inside = extent.contains(points).reshape(rings.shape[:2])
+        for equation in equations:
             strengths = _conductivity(equation, points).reshape(inside.shape)
             for number in np.flatnonzero(inside.any(axis=1)).tolist():
                 if _contrast(np.where(inside[number], strengths[number], 0.0)) > _MOST_CONTRAST:
                     place = points[number * len(_ANGLES) :][: len(_ANGLES)].mean(axis=0)
                     raise ProblemError(
-                        f"two good conductors touch only at {describe_point(setup.extent, place)}, "
+                        f"two good conductors touch only at {describe_point(extent, place)}, "
                         "where the solution is too singular for float64: join them by a small "
                         "piece, or part them"
                     )

@@ -1,0 +1,1 @@
+"""The adaptive loop: Newton's method, the estimate, marking and refinement."""

@@ -1,0 +1,148 @@
+"""The error of a state, from its difference δ from a solve that is two degrees lower.
+
+If the error falls by a ratio ρ between the two, the finer one's is δ ρ / (1 - ρ). Each cell has its
+own ρ, which is small where the solution is smooth and near one at a singular point. An adjoint solve
+says what share of δ each cell causes, wherever that shows.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from rfsolve.arrays import Host
+from rfsolve.discrete.factorization import Factorization
+from rfsolve.discrete.space import Space
+from rfsolve.discrete.traces import DEGREE_STEP
+from rfsolve.models.polynomials import mode_count
+
+# Bounds on a cell's error as a multiple of its δ, and the margin on the extrapolation between them.
+_LEAST_MULTIPLE, _MOST_MULTIPLE, _MARGIN = 0.03, 4.0, 1.5
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """The relative error, each cell's part of its square, and a state that stands for it."""
+
+    error: float
+    indicators: Host
+    ratios: Host
+    """Each cell's ρ."""
+    deviation: Host
+    roughness: Host
+    """For each cell and field, the relative coefficients of what its polynomials resolve worst."""
+
+
+def estimate(
+    fine: Factorization, coarse: Factorization, state: Host, lower: Host, sizes: Host
+) -> Estimate:
+    """Compare a state with a lower one. ``sizes`` are what each unknown's error is relative to."""
+    space, form = fine.system.space, fine.system.form
+    shares, scales = space.cells.volumes / space.cells.volumes.sum(), sizes[form.unknown_of]
+    field_scales = scales[: len(form.fields), None]
+    difference = state - space.nested(coarse.system.space, lower[None])[0]
+    goal = np.zeros_like(difference)
+    (cells, _, numbers), (goal_cells, _, goal_numbers) = space.parts(difference), space.parts(goal)
+    goal_cells[...] = cells * shares[:, None, None] / field_scales**2
+    goal_numbers[: len(form.numbers)] = (
+        numbers[: len(form.numbers)] / scales[len(form.fields) :] ** 2
+    )
+    squares = np.append(
+        (goal_cells * cells).sum(axis=(0, 2)), (goal_numbers * numbers)[: len(form.numbers)]
+    )
+    distance = float(np.sqrt(np.bincount(form.unknown_of, squares).max()))
+
+    top = _above(space, DEGREE_STEP)
+    causes = shares * ((cells * top / field_scales) ** 2).sum(axis=(1, 2))
+    causes += _pollution(fine, cells, space.parts(fine.solve_adjoint(goal[None])[0])[0] * top)
+    causes = causes / causes.sum() if causes.any() else shares
+
+    jumps = space.lifted(state[None])[1]
+    ratios = _ratios(fine, coarse, jumps, state, lower, field_scales)
+    multiples = np.clip(
+        _MARGIN * ratios / np.maximum(1 - ratios, 1e-3), _LEAST_MULTIPLE, _MOST_MULTIPLE
+    )
+    layers, lifts = _layers(space, jumps, field_scales)
+    indicators = causes * (distance * multiples) ** 2 + layers * shares
+    error = float(np.sqrt(indicators.sum()))
+    roughness = (
+        space.parts(state)[0] * top / field_scales * np.minimum(multiples, 1)[:, None, None] + lifts
+    )
+    return Estimate(
+        error, indicators, ratios, difference * (error / distance if distance else 0.0), roughness
+    )
+
+
+def _above(space: Space, steps: int) -> Host:
+    """For each field, which modes are of its last so many degrees."""
+    degrees = [
+        space.degree - (field >= space.form.traced) for field in range(len(space.form.fields))
+    ]
+    firsts = [mode_count(space.form.dimension, max(degree - steps, 0)) for degree in degrees]
+    return np.asarray(np.arange(space.modes) >= np.array(firsts)[:, None])
+
+
+def _pollution(factors: Factorization, errors: Host, weights: Host) -> Host:
+    """In each cell, the product of the energy norms of an error and of the adjoint's fine part."""
+    space, stabilisation = factors.system.space, factors.at.stabilisation
+    traced, d, found = space.form.traced, space.form.dimension, np.empty(len(space.cells))
+    widths = space.cells.mesh.widths[space.cells.boxes, None]
+    diffusivities = stabilisation.diffusivities + stabilisation.speeds * widths / space.degree**2
+    for batch in space.batches:
+        both = np.concatenate([errors[batch.cells, :traced], weights[batch.cells, :traced]], axis=1)
+        derivatives = space.traces.derivatives(batch.cells, space.lower_modes, space.modes)
+        slopes = both @ derivatives.reshape(len(both), -1, space.modes).mT
+        squares = (slopes.reshape(len(both), 2, traced, d, -1) ** 2).sum(axis=4)
+        energies = (squares * diffusivities[batch.cells, None]).sum(axis=3)
+        found[batch.cells] = np.sqrt(energies).prod(axis=1).sum(axis=1)
+    return np.asarray(found * space.cells.volumes)
+
+
+def _ratios(
+    fine: Factorization,
+    coarse: Factorization,
+    jumps: list[Host],
+    state: Host,
+    lower: Host,
+    scales: Host,
+) -> Host:
+    """Each cell's ρ: that of the two solves' jumps, or the decay of its coefficients if slower."""
+    space, sizes = fine.system.space, []
+    for own, own_jumps in (
+        (space, jumps),
+        (coarse.system.space, coarse.system.space.lifted(lower[None])[1]),
+    ):
+        squares = np.empty(len(space.cells))
+        for batch, values in zip(own.batches, own_jumps, strict=True):
+            weights = own.degree**2 * batch.areas * own.traces.sides.inverse_widths[batch.sides]
+            relative = values[:, :, 0] / scales[: space.form.traced]
+            squares[batch.cells] = np.einsum("cfm,cfm,cm->c", relative, relative, weights)
+        sizes.append(squares)
+    squares, top = (space.parts(state)[0] / scales) ** 2, _above(space, DEGREE_STEP)
+    last, before = (
+        (squares * own).sum(axis=(1, 2)) for own in (top, _above(space, 2 * DEGREE_STEP) & ~top)
+    )
+    return np.asarray(
+        np.sqrt(np.maximum(sizes[0] / (sizes[1] + 1e-300), last / (before + last + 1e-300)))
+    )
+
+
+def _layers(space: Space, jumps: list[Host], scales: Host) -> tuple[Host, Host]:
+    """The mean square error of layers too thin for either solve, and their shapes in the cells.
+
+    Such a layer shows only as a jump, and is no wider than the space between nodes at a wall.
+    """
+    traced, volumes = space.form.traced, space.cells.volumes
+    squares, lifts = np.empty(len(volumes)), np.zeros((len(volumes), len(scales), space.modes))
+    for batch, values in zip(space.batches, jumps, strict=True):
+        widths = 1 / (space.traces.sides.inverse_widths[batch.sides] * space.degree**2)
+        shares, relative = (
+            batch.areas * widths / volumes[batch.cells, None],
+            values[:, :, 0] / scales[:traced],
+        )
+        squares[batch.cells] = np.einsum("cfm,cfm,cm->c", relative, relative, shares)
+        lifts[batch.cells, :traced] = (
+            -(relative * shares[:, None]) @ batch.jumps[..., : space.modes]
+        )
+    return squares, lifts

@@ -1,0 +1,87 @@
+"""The adaptive loop: solve, estimate, mark and refine, until the tolerance is met."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from rfsolve.adapt.context import Best, Context
+from rfsolve.adapt.estimate import Estimate
+from rfsolve.adapt.refine import refined
+from rfsolve.arrays import Host
+from rfsolve.budget import Stuck
+from rfsolve.discrete.bases import CellBasis
+from rfsolve.discrete.form import Form
+from rfsolve.discrete.functions import Stored
+from rfsolve.discrete.mesh import Mesh
+from rfsolve.discrete.meshing import integrable
+from rfsolve.discrete.space import Space
+from rfsolve.discrete.traces import Traces
+from rfsolve.problem.rows import describe_point
+from rfsolve.progress import report
+
+logger = logging.getLogger("rfsolve")
+
+# Gauss nodes a panel, beyond the degree: one makes a linear form exact, and one is for its data.
+_SPARE_NODES = 2
+# Refinement has stalled if so many rounds do not leave this much of the least error so far.
+_PATIENCE, _GAIN = 12, 0.7
+
+
+@dataclass(frozen=True)
+class Round:
+    """A state on one space, and its estimate."""
+
+    space: Space
+    state: Host
+    estimate: Estimate
+    aim: float | None = None
+    """If something else is still unresolved, the error that its estimate is to reach."""
+
+
+Solver = Callable[[Space, Round | None], Round]
+"""Solves on a space, given the round before."""
+
+
+def space_on(form: Form, mesh: Mesh, degree: int, tol: float) -> Space:
+    """The space of a degree on a mesh."""
+    cells = integrable(mesh, form, degree + _SPARE_NODES, tol)
+    # Upwinding needs traces of the cells' own degree.
+    return Space(form, Traces(CellBasis(cells, degree), lag=int(not form.is_advective)))
+
+
+def adapt(space: Space, solver: Solver, context: Context) -> Round:
+    """Refine a space until a solver's estimate on it meets the tolerance."""
+    last, record, waited = None, np.inf, 0
+    while True:
+        last = solver(space, last)
+        error = last.estimate.error
+        _note(last, context)
+        if last.aim is None and error <= context.tol:
+            return last
+        record, waited = (error, 0) if error < _GAIN * record else (record, waited + 1)
+        if waited > _PATIENCE or not np.isfinite(error):
+            raise Stuck("refining no longer helps")
+        mesh, degree = refined(space, last.estimate, last.aim or context.tol)
+        if len(mesh.lower) == len(space.cells.mesh.lower) and degree == space.degree:
+            raise Stuck("a singularity needs cells too small for float64: loosen tol, or smooth it")
+        # The tables of a space take several times what its cells' matrices will.
+        context.budget.require(8 * len(mesh.leaves) * space.modes**2)
+        space = space_on(space.form, mesh, degree, context.tol)
+
+
+def _note(found: Round, context: Context) -> None:
+    space, error = found.space, found.estimate.error
+    report(f"{len(space.cells)} cells, error about {error:.0e}")
+    logger.debug(
+        "%.3f s: %d cells (%d cut) of degree %d, %d unknowns: error %.1e",
+        *(context.budget.seconds(), len(space.cells), len(space.cells) - space.cells.whole_count),
+        *(space.degree, space.size, error),
+    )
+    if found.aim is None and (context.best is None or error < context.best.error):
+        point = space.cells.inner[found.estimate.indicators.argmax()]
+        place = f"the cells near {describe_point(space.form.problem.domain.extent, point)}"
+        context.best = Best(lambda: Stored(space, found.state[None]).expansions()[0], error, place)

@@ -1,0 +1,77 @@
+"""Recognising a form with many solutions or none, from its response to a random load."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from rfsolve.adapt.norms import by_unknown, norms
+from rfsolve.arrays import Host
+from rfsolve.discrete.factorization import Factorization
+from rfsolve.discrete.space import Space
+from rfsolve.errors import FreeMultiplier, ProblemError
+from rfsolve.problem.rows import describe_point
+from rfsolve.problem.unknowns import Parameter
+
+# If the diagonal's shifts bear this much of a load, nothing else does.
+_UNSUPPORTED = 0.3
+# Two solves that differ by more than this in their response may both lack a mode.
+_UNRESOLVED = 0.3
+# A response so many times its natural size, on which they still differ, is a null space.
+_UNBOUNDED = 1e10
+
+
+class Probe:
+    """The responses of a fine and a coarse Jacobian to one smooth random load."""
+
+    def __init__(self, fine: Factorization, coarse: Factorization) -> None:
+        self._factors, self._space = fine, fine.system.space
+        self.response, self.lower = (own.solve(own.at.loads[-1:])[0] for own in (fine, coarse))
+        self._units = by_unknown(self._space, fine.at.units)
+        self.amplification = self._size(self.response)
+        difference = self.response - self._space.nested(coarse.system.space, self.lower[None])[0]
+        self.is_resolved = self._size(difference) <= _UNRESOLVED * self.amplification
+        self.sizes = self._units * self.amplification
+
+    def _size(self, state: Host) -> float:
+        return float((norms(self._space, state) / self._units).max())
+
+    def require_unique(self) -> None:
+        """Raise if the equations leave some function free."""
+        mode = self._factors.solve(self._factors.shifted(self.response[None]))[0]
+        if self._size(mode) > _UNSUPPORTED * self.amplification:
+            raise not_unique(self._space, mode, self._units)
+        if not self.is_resolved and self.amplification > _UNBOUNDED:
+            raise not_unique(self._space, self.response, self._units)
+
+    def imbalance(self, state: Host, sizes: Host) -> float:
+        """About how far the spare constraints' loads move the fields: zero, if those are consistent."""
+        form = self._space.form
+        multipliers = self._space.parts(state)[2][len(form.numbers) :]
+        return float(
+            np.linalg.norm(multipliers) * (norms(self._space, self.response) / sizes).max()
+        )
+
+
+def not_unique(space: Space, mode: Host, units: Host) -> ProblemError:
+    """The error for a mode that can be added to any solution."""
+    form, weights = space.form, norms(space, mode) / units
+    number = int(weights.argmax())
+    unknown, pairs = form.problem.unknowns[number], zip(form.problem.unknowns, weights, strict=True)
+    if free := [
+        u.name for u, own in pairs if isinstance(u, Parameter) and own > 1e-3 * weights.max()
+    ]:
+        cause = f"they cannot determine {' and '.join(free)}: give it a value, or add a condition"
+    elif norms(space, mode, about_means=True)[number] < 1e-3 * norms(space, mode)[number]:
+        if unknown.is_auxiliary:
+            return FreeMultiplier(unknown)
+        cause = f"any constant can be added to {unknown}; pin its value with rf.on(domain.at(point), ...)"
+    else:
+        cells = space.parts(mode)[0][:, form.unknown_of[: len(form.fields)] == number]
+        place = space.cells.inner[(cells**2).sum(axis=(1, 2)).argmax()]
+        cause = (
+            f"{unknown} is free to change, most near {describe_point(form.problem.domain.extent, place)}; "
+            "a boundary condition is missing there, or the problem is at a resonance"
+        )
+    return ProblemError(
+        f"the solution is not unique, as the conditions leave it undetermined: {cause}"
+    )

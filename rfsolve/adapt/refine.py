@@ -1,0 +1,147 @@
+"""From an estimate to the next mesh and degree.
+
+A rough cell at a corner has the mesh graded towards that corner, and one with a layer towards its
+wall. Smooth cells are halved, or if they are most of the mesh, all get a higher degree.
+"""
+
+from __future__ import annotations
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from rfsolve.adapt.estimate import Estimate
+from rfsolve.arrays import Host
+from rfsolve.discrete.mesh import Features, Mesh
+from rfsolve.discrete.meshing import GRADING, graded
+from rfsolve.discrete.space import Space
+from rfsolve.discrete.traces import DEGREE_STEP
+from rfsolve.models.polynomials import MOST_DEGREES
+from rfsolve.ragged import ranks
+
+# The next round aims at this fraction of the tolerance.
+_AIM = 0.6
+# The least share of the squared error that a round leaves alone, and the most.
+_LEFT = 1e-4, 0.3
+# A cell whose error falls by less than this in two degrees is rough.
+_ROUGH = 0.25
+# The centre of a cell's roughness, in its half widths, that shows a corner there, and a layer.
+_TOWARDS_CORNER, _TOWARDS_WALL = 0.35, 0.7
+# A level of grading is taken to divide a cell's indicator by this, and a round adds so many at most.
+_GAIN, _MOST_LEVELS = 16.0, (0, 4, 4, 2)
+# An axis is cut if it has this much of the roughest one's share.
+_ANISOTROPY = 0.2
+# Degrees rise if this share of all cells are marked and smooth.
+_WIDESPREAD = 0.3
+# Past this degree, by the dimension, bases on cut cells cost more than halving those does.
+_MOST_CUT_DEGREES = 0, 0, 14, 8
+
+
+def first_degree(dimension: int, tol: float) -> int:
+    """About the cheapest for a part with corners."""
+    digits = -math.log10(tol)
+    return int(np.clip(round(digits + (0, 6, 2, 0.5)[dimension]), 4, (0, 16, 12, 8)[dimension]))
+
+
+def refined(space: Space, found: Estimate, tol: float) -> tuple[Mesh, int]:
+    """A mesh and a degree that should come nearer a tolerance; the same ones if there are none."""
+    cells, d = space.cells, space.form.dimension
+    order = np.argsort(found.indicators)
+    left = float(np.clip((_AIM * tol / found.error) ** 2 / 2, *_LEFT)) * found.error**2
+    marked = order[min(np.searchsorted(np.cumsum(found.indicators[order]), left), len(order) - 1) :]
+    is_smooth, degree = found.ratios[marked] < _ROUGH, space.degree
+    most = (MOST_DEGREES if cells.whole_count == len(cells) else _MOST_CUT_DEGREES)[d]
+    if degree < most and is_smooth.sum() >= _WIDESPREAD * len(cells):
+        own, ratios = found.indicators[marked[is_smooth]], found.ratios[marked[is_smooth]]
+        wanted = np.log(_AIM * tol / np.sqrt(own.sum())) / np.log(
+            np.sqrt(own @ ratios**2 / own.sum())
+        )
+        degree = min(degree + int(np.clip(np.ceil(DEGREE_STEP * wanted), 1, degree)), most)
+        marked = marked[~is_smooth]
+    if not len(marked):
+        return cells.mesh, degree
+    allowed = max(left, (_AIM * tol) ** 2 / 2) / len(marked)
+    levels = np.ceil(np.log(found.indicators[marked] / allowed) / np.log(_GAIN))
+    return _cut(space, found, marked, np.clip(levels, 1, _MOST_LEVELS[d])), degree
+
+
+def _cut(space: Space, found: Estimate, marked: Host, levels: Host) -> Mesh:
+    mesh, boxes = space.cells.mesh, space.cells.boxes[marked]
+    shares, centers = _shape_of(space, found.roughness, marked)
+    is_rough, reach = found.ratios[marked] >= _ROUGH, GRADING**levels
+    mesh, is_done = _towards_corners(
+        space, mesh, marked, centers, np.where(is_rough, reach, np.nan)
+    )
+    is_cut = (shares >= _ANISOTROPY * shares.max(axis=1, keepdims=True)) & ~is_done[:, None]
+    offsets = np.einsum("cii->ci", space.basis.frames[marked]) * (
+        centers - space.basis.centers[marked]
+    )
+    is_whole = marked < space.cells.whole_count
+    is_layer = is_cut & (np.abs(offsets) > _TOWARDS_WALL) & (is_rough & is_whole)[:, None]
+    rows = np.flatnonzero(is_layer.any(axis=1))
+    lower, upper, inset = mesh.lower[boxes], mesh.upper[boxes], mesh.widths[boxes] / 1000
+    walls = np.where(offsets < 0, lower, upper)
+    ends = (np.where(is_layer, walls, end)[rows] for end in (lower + inset, upper - inset))
+    widths = np.where(is_layer, mesh.widths[boxes] * reach[:, None], np.inf)[rows]
+    mesh, is_cut = mesh.with_features(Features(*ends, widths)), is_cut & ~is_layer
+    wanted = np.zeros(mesh.widths.shape, bool)
+    np.logical_or.at(wanted, boxes, is_cut)
+    for axis in range(wanted.shape[1]):
+        own = mesh.leaves[wanted[mesh.leaves, axis] & mesh.can_split(mesh.leaves, np.array(axis))]
+        mesh = mesh.split_near(own, np.full(len(own), axis), 0.5)
+        wanted = np.vstack([wanted, wanted[own].repeat(2, axis=0)])
+    return graded(mesh)
+
+
+def _shape_of(space: Space, roughness: Host, marked: Host) -> tuple[Host, Host]:
+    """For some cells, each axis's share of their roughness, and its centre."""
+    derivatives = space.traces.derivatives(marked, space.lower_modes, space.modes)
+    slopes = ((derivatives @ roughness[marked, None].mT) ** 2).sum(axis=(2, 3))
+    shares, centers = np.empty_like(slopes), np.empty_like(slopes)
+    row_of = np.full(len(space.cells), -1)
+    row_of[marked] = np.arange(len(marked))
+    for site in space.sites:
+        own = np.flatnonzero(row_of[site.cells] >= 0)
+        weights, table = (
+            a[own] if len(a) == len(site.cells) else a for a in (site.weights, site.table)
+        )
+        rows, points = row_of[site.cells[own]], site.points[own]
+        density = (weights * ((roughness[site.cells[own]] @ table) ** 2).sum(axis=1))[
+            :, None
+        ] + 1e-300
+        centers[rows] = (points * density).sum(axis=2) / density.sum(axis=2)
+        shares[rows] = slopes[rows] * np.ptp(points, axis=2) ** 2
+    return shares, centers
+
+
+def _towards_corners(
+    space: Space, mesh: Mesh, marked: Host, centers: Host, reach: Host
+) -> tuple[Mesh, Host]:
+    """Ask for narrower cells at the corners where roughness gathers; and say which cells have one."""
+    features, boxes = mesh.features, space.cells.boxes[marked]
+    contacts = mesh.contacts[np.argsort(mesh.contacts[:, 0])]
+    first, last = (np.searchsorted(contacts[:, 0], boxes, side) for side in ("left", "right"))
+    rows, rank = ranks((last - first) * ~np.isnan(reach))
+    own = contacts[first[rows] + rank, 1]
+    pinned, middles = features.lower[own] == features.upper[own], space.basis.centers[marked[rows]]
+    frames, widths = space.basis.frames[marked[rows]], mesh.widths[boxes[rows]]
+    way, center = (
+        (frames @ (pinned * (p - middles))[..., None])[..., 0]
+        for p in (features.lower[own], centers[rows])
+    )
+    scores = (way * center).sum(axis=1) / (way**2).sum(axis=1)
+    # An edge that only ends at a cell's wall is not the cell's.
+    spans = np.minimum(features.upper[own], mesh.upper[boxes[rows]]) - np.maximum(
+        features.lower[own], mesh.lower[boxes[rows]]
+    )
+    chosen = (
+        (scores > _TOWARDS_CORNER)
+        & (pinned.sum(axis=1) > 1)
+        & (pinned | (spans > mesh.solid.slack)).all(axis=1)
+    )
+    narrower = features.widths.copy()
+    wanted = np.where(pinned, ((pinned * widths).max(axis=1) * reach[rows])[:, None], np.inf)
+    np.minimum.at(narrower, own[chosen], wanted[chosen])
+    is_done = np.bincount(rows[chosen], minlength=len(marked)) > 0
+    return replace(mesh, features=features._replace(widths=narrower)), is_done

@@ -1,0 +1,101 @@
+"""Where Newton's method starts: at the guesses, or else at constants that suit the conditions."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from rfsolve.arrays import Host
+from rfsolve.discrete.functions import projected
+from rfsolve.discrete.galerkin import System
+from rfsolve.discrete.kernel import Sampled, Site
+from rfsolve.problem.unknowns import Mean
+from rfsolve.symbolic import nodes
+from rfsolve.symbolic.nodes import ZERO, Node, Symbol
+from rfsolve.symbolic.program import Program, stack
+
+_CANDIDATES = np.append(0.0, np.outer(2.0 ** np.arange(-40, 60), [1, -1]))
+# The cells, or faces, of each site on which those are tried.
+_TRIED = 4
+
+
+def first_state(system: System, guesses: Mapping[Symbol, Node]) -> Host:
+    """A state from a graph for some of the symbols."""
+    space, form = system.space, system.form
+    if form.is_linear:
+        return np.zeros(space.size)
+    levels = _levels(system, guesses)
+    program = Program(
+        [guesses.get(s, nodes.constant(levels[i])) for i, s in enumerate(form.fields)]
+    )
+
+    def values_at(site: Site) -> Host:
+        coordinates = {axis: site.points[:, axis].ravel() for axis in range(form.dimension)}
+        values = stack(program(coordinates), site.points[:, 0].size)
+        return np.nan_to_num(values).reshape(len(values), len(site.cells), -1).swapaxes(0, 1)
+
+    anywhere = dict(enumerate(space.cells.inner[:1].T))
+    numbers = stack(Program([guesses.get(s, ZERO) for s in form.numbers])(anywhere), 1)[:, 0]
+    state = projected(space, values_at, numbers)
+    for row, (kernel, _) in enumerate(form.sums[: len(form.problem.totals)]):
+        # The mean behind an integral starts at its true value.
+        mean = next(
+            s
+            for s in reversed(form.numbers)
+            if isinstance(s.owner, Mean) and kernel.outputs[0].args[-1] is nodes.jet(s)
+        )
+        numbers = space.parts(state[None])[2]
+        total = system.totals(space.lifted(state[None])[0], numbers)[0, row]
+        numbers[0, form.numbers.index(mean)] += total / sum(
+            part.site.weights.sum() for part in system.sums[row]
+        )
+    return state
+
+
+def _levels(system: System, guesses: Mapping[Symbol, Node]) -> Host:
+    """For a scalar, the mean of its given values; else what best meets the nonlinear equations."""
+    form, width = system.form, system.form.dimension + 1
+    sums, zeros = np.zeros((2, len(form.fields))), [np.zeros((1, 1, 1))] * len(form.inputs)
+    for part in system.boundaries:
+        values, slopes = part.sampled.values(zeros), part.sampled.slopes(zeros)
+        weights = (part.rim.site.weights * part.rim.areas[:, None])[:, None]
+        for (row, k), slope in slopes.items():
+            condition = form.conditions[part.active[row]] if row < form.traced else None
+            if condition and condition.is_linear and not k % width and k < width * form.traced:
+                is_alone = all(
+                    jet.payload.symbol == form.fields[k // width] for jet in condition.jets
+                )
+                sums[:, k // width] += is_alone * np.array(
+                    [-(weights * values[row] / slope).sum(), weights.sum()]
+                )
+    is_scalar = np.array([len(symbol.owner.symbols) == 1 for symbol in form.fields])
+    levels = np.nan_to_num(is_scalar * sums[0] / sums[1], posinf=0.0, neginf=0.0)
+    is_free = is_scalar & (sums[1] == 0) & (np.arange(len(levels)) < form.traced)
+    is_free &= [symbol not in guesses for symbol in form.fields]
+    if is_free.any():
+        levels[is_free] = _best_constant(system, levels, is_free)
+    return levels
+
+
+def _best_constant(system: System, levels: Host, is_free: Host) -> float:
+    """The power of two that best meets the nonlinear relations, such as T⁴ = 300⁴; else zero."""
+    form, width = system.form, system.form.dimension + 1
+    inputs = [np.zeros((1, 1, 1))] * len(form.inputs)
+    for field, level in enumerate(levels):
+        inputs[field * width] = (
+            _CANDIDATES[None, :, None] if is_free[field] else np.full((1, 1, 1), level)
+        )
+    misfits = np.zeros(len(_CANDIDATES))
+    parts = [(system.interior[0], slice(0, None, width))]
+    parts += ((part.sampled, slice(form.traced)) for part in system.boundaries)
+    for part, rows in parts:
+        if not part.kernel.is_linear:
+            few = Sampled(
+                part.kernel, Site(*(None if a is None else a[:_TRIED] for a in part.site))
+            )
+            squares = few.stacked(few.values(inputs)[rows], len(misfits)) ** 2
+            misfits += np.log(np.nan_to_num(squares.mean(axis=(0, 3)), nan=np.inf) + 1e-300).sum(
+                axis=0
+            )
+    return float(_CANDIDATES[np.argmax(misfits <= misfits.min() + 1e-3)])

@@ -1,0 +1,187 @@
+"""Polynomials that are orthonormal in the mean on each cell, and on each face.
+
+Tables are batches of modes by points. Modes ascend by degree, so a lower degree's lead.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from functools import cache
+from typing import NamedTuple
+
+import numpy as np
+
+from rfsolve.arrays import Host
+from rfsolve.discrete.cells import Cells
+from rfsolve.geometry.cubature import Nodes, tensor_rule
+from rfsolve.models.polynomials import exponents, legendre, mode_count
+from rfsolve.ragged import batches
+
+# A face's mode with a smaller mean square is dropped. Jumps are projected, so the error that this
+# makes is of second order.
+_DEPENDENT = 1e-11
+# A variance this far below the greatest is round-off.
+_DEGENERATE = 1e-15
+
+
+class Rules(NamedTuple):
+    """Padded quadrature on some cells or faces, with weights that add up to one."""
+
+    members: Host
+    index: Host
+    """Each point's place among the nodes that it came from."""
+    points: Host
+    weights: Host
+
+
+def padded_rules(nodes: Nodes, members: Host, modes: int) -> Iterator[Rules]:
+    """Batches of the rules of some rows, for tables of so many modes."""
+    counts = np.bincount(nodes.rows)
+    starts = np.cumsum(counts) - counts
+    for batch in batches(counts[members], lambda sizes: sizes * modes):
+        own = members[batch]
+        steps = np.arange(counts[own].max())
+        is_real = steps < counts[own, None]
+        index = starts[own, None] + steps * is_real
+        weights = nodes.weights[index] * is_real
+        points = nodes.points[index].swapaxes(1, 2)
+        yield Rules(own, index, points, weights / weights.sum(axis=1, keepdims=True))
+
+
+@cache
+def reference_table(dimension: int, degree: int, count: int) -> Host:
+    """Legendre's modes at the tensor rule."""
+    return legendre(2 * tensor_rule(dimension, count)[0].T - 1, degree)
+
+
+class CellBasis:
+    """Legendre products on whole cells, and what block Arnoldi makes of each cut cell's rule."""
+
+    def __init__(self, cells: Cells, degree: int) -> None:
+        self.cells, self.degree, d = cells, degree, cells.dimension
+        self.size = mode_count(d, degree)
+        widths = cells.mesh.widths[cells.boxes]
+        self.centers = cells.mesh.lower[cells.boxes] + widths / 2
+        self.frames = np.eye(d) * (2 / widths)[:, None]
+        """What takes offsets from the centres to coordinates with the covariance of [-1, 1]^d."""
+        cut = np.arange(cells.whole_count, len(cells))
+        ends = [mode_count(d, j) for j in range(-1, degree + 1)]
+        self._blocks = [slice(a, b) for a, b in zip(ends, ends[1:], strict=False)]
+        self._steps = [
+            np.zeros((len(cut), new.stop - new.start, d * (old.stop - old.start) + new.start))
+            for old, new in zip(self._blocks, self._blocks[1:], strict=False)
+        ]
+        """For each degree, its modes from the last one's times each coordinate, and all before."""
+        self.rules = list(padded_rules(cells.nodes, cut, self.size))
+        self.tables = [self._orthonormalise(rules) for rules in self.rules]
+
+    def _orthonormalise(self, rules: Rules) -> Host:
+        members, _, points, weights = rules
+        self.centers[members] = np.einsum("cdq,cq->cd", points, weights)
+        offsets, w = points - self.centers[members, :, None], weights[:, None]
+        scales = 1 / np.sqrt((offsets**2 * w).sum(axis=2) + 1e-300)
+        variances, axes = np.linalg.eigh(_gram(offsets * scales[..., None], w))
+        variances = np.maximum(variances, _DEGENERATE)
+        self.frames[members] = axes.mT * scales[:, None] / np.sqrt(3 * variances)[..., None]
+        mapped = self.frames[members] @ offsets
+        table = np.ones((len(members), self.size, points.shape[2]))
+        for j, step in enumerate(self._steps):
+            new, recent = self._blocks[j + 1], slice(self._blocks[max(j - 1, 0)].start, None)
+            known, products = table[:, : new.start], _products(mapped, table[:, self._blocks[j]])
+            near = (products * w) @ known[:, recent].mT
+            products -= near @ known[:, recent]
+            sizes, vectors = np.linalg.eigh(_gram(products, w))
+            leading = slice(new.start - new.stop, None)
+            mixing = vectors.mT[:, leading] / np.sqrt(
+                np.maximum(sizes[:, leading, None], _DEGENERATE)
+            )
+            block = mixing @ products
+            overlap = (block * w) @ known.mT
+            table[:, new] = block - overlap @ known
+            overlap[:, :, recent] += mixing @ near
+            step[members - self.cells.whole_count] = np.concatenate([mixing, -overlap], axis=2)
+        return table
+
+    def at(self, cells: Host, points: Host) -> Host:
+        """The modes of some cells, each at its own points ``(cells, d, n)``."""
+        mapped = self.frames[cells] @ (points - self.centers[cells, :, None])
+        is_cut = cells >= self.cells.whole_count
+        if not is_cut.any():
+            return legendre(mapped.swapaxes(0, 1), self.degree).swapaxes(0, 1)
+        if is_cut.all():
+            return self._recur(cells - self.cells.whole_count, mapped)
+        table = np.empty((len(cells), self.size, points.shape[2]))
+        for part in is_cut, ~is_cut:
+            table[part] = self.at(cells[part], points[part])
+        return table
+
+    def _recur(self, cut: Host, mapped: Host) -> Host:
+        table = np.ones((len(cut), self.size, mapped.shape[2]))
+        for old, new, step in zip(self._blocks, self._blocks[1:], self._steps, strict=False):
+            own = step[cut]
+            table[:, new] = own[..., : -new.start] @ _products(mapped, table[:, old])
+            table[:, new] += own[..., -new.start :] @ table[:, : new.start]
+        return table
+
+    def batches(self) -> Iterator[tuple[Rules, Host]]:
+        """The rules of all cells, and their tables. Whole cells share one row of each."""
+        cells, d = self.cells, self.cells.dimension
+        if cells.whole_count:
+            whole, (unit, weights) = np.arange(cells.whole_count), tensor_rule(d, cells.count)
+            boxes = cells.boxes[whole]
+            points = cells.mesh.lower[boxes, :, None] + cells.mesh.widths[boxes, :, None] * unit.T
+            table = reference_table(d, self.degree, cells.count)[None]
+            yield Rules(whole, whole[:0], points, weights[None]), table
+        yield from zip(self.rules, self.tables, strict=True)
+
+
+def _products(coordinates: Host, block: Host) -> Host:
+    return np.asarray(
+        (coordinates[:, :, None] * block[:, None]).reshape(len(block), -1, block.shape[2])
+    )
+
+
+def _gram(table: Host, weights: Host) -> Host:
+    return np.asarray((table * weights) @ table.mT)
+
+
+def face_modes(
+    rules: Rules, normals: Host, degrees: tuple[int, int], is_curved: bool
+) -> tuple[Host, Host]:
+    """Modes on faces of any shape, and each one's level: 0 up to the lower degree, then 1.
+
+    A dropped mode is zero, and has level 2. On a curved face they span the cells' polynomials:
+    those of the tangent plane, and those times the height above it.
+    """
+    w, d = rules.weights[:, None], normals.shape[1]
+    offsets = rules.points - (rules.points * w).sum(axis=2, keepdims=True)
+    mean = (normals * w).sum(axis=2, keepdims=True)
+    heights = mean.mT @ offsets / np.maximum((mean**2).sum(axis=1, keepdims=True), 1e-300)
+    offsets = offsets - mean * heights
+    axes = np.linalg.eigh(_gram(offsets, w))[1][:, :, 1:]
+    table = legendre(_spanning(axes.mT @ offsets).swapaxes(0, 1), degrees[1]).swapaxes(0, 1)
+    orders = exponents(d - 1, degrees[1]).sum(axis=1)
+    if is_curved:
+        lower = orders < degrees[1]
+        table = np.concatenate([table, table[:, lower] * _spanning(heights)], axis=1)
+        orders = np.append(orders, orders[lower] + 1)
+    modes, levels = table[:, :0], []
+    for level, own in enumerate((orders <= degrees[0], orders > degrees[0])):
+        block = table[:, own]
+        block = block - (block * w) @ modes.mT @ modes
+        sizes, vectors = np.linalg.eigh(_gram(block, w))
+        is_kept = sizes > _DEPENDENT
+        block = (vectors * (is_kept / np.sqrt(np.maximum(sizes, _DEPENDENT)))[:, None]).mT @ block
+        block -= (block * w) @ modes.mT @ modes
+        for _ in range(2):
+            # Newton-Schulz steps restore the digits that the Gram matrix lost.
+            block = 1.5 * block - 0.5 * _gram(block, w) @ block
+        modes = np.concatenate([modes, block], axis=1)
+        levels.append(np.where(is_kept, level, 2))
+    return modes, np.hstack(levels)
+
+
+def _spanning(coordinates: Host) -> Host:
+    """Coordinates mapped onto [-1, 1]."""
+    low, high = coordinates.min(axis=2, keepdims=True), coordinates.max(axis=2, keepdims=True)
+    return np.asarray((2 * coordinates - low - high) / (high - low + 1e-300))

@@ -1,0 +1,131 @@
+"""Boundary conditions, as equations for the traces on the boundary.
+
+A condition B is met by a state whose normal derivatives, and whose fields without traces, are
+corrected so that its flux is the numerical one, λ, and its pointwise laws r hold. To first order,
+
+    ∮ μ (B + gain · (λ - F·n, -r)) = 0.
+
+For a given value the gain is zero, and for a given flux all but λ cancels.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from rfsolve.arrays import Host
+from rfsolve.discrete.form import Form
+from rfsolve.discrete.kernel import Sampled, Site, Slopes
+from rfsolve.discrete.space import Space
+from rfsolve.discrete.traces import Rim
+
+# A sum this far below its terms is a cancellation.
+_CANCELLED = 1e-13
+
+
+class Tangent(NamedTuple):
+    """A boundary's slopes at a state, and its gain ``(faces, conditions, laws, points)``."""
+
+    slopes: Slopes
+    gain: Host | None
+
+
+class Boundary:
+    """Some faces on which the same conditions hold."""
+
+    def __init__(self, form: Form, rim: Rim, active: tuple[int, ...]) -> None:
+        self.form, self.rim, self.active = form, rim, active
+        self.sampled = Sampled(form.on_boundary(active), rim.site)
+        self._on_traces = rim.site._replace(table=rim.traces)
+
+    def inputs(self, channels: Host, traces: Host, numbers: Host) -> list[Any]:
+        """The kernel's inputs, with the traces as the fields' values."""
+        site, form = self.rim.site, self.form
+        inputs: list[Any] = [
+            *site.values(channels[site.cells]).swapaxes(0, 1),
+            *numbers.T[..., None],
+        ]
+        values = self._on_traces.values(traces[:, self.rim.modes].transpose(1, 3, 0, 2))
+        inputs[: form.traced * (form.dimension + 1) : form.dimension + 1] = values.swapaxes(0, 1)
+        return inputs
+
+    def linearise(self, inputs: list[Any], floors: Host) -> Tangent:
+        """``floors`` stand in for diffusivities that vanish."""
+        slopes, form, site = self.sampled.slopes(inputs), self.form, self.rim.site
+        traced, fields = form.traced, len(form.fields)
+        if len(self.sampled.kernel.outputs) == traced:
+            return Tangent(slopes, None)
+        assert site.normals is not None
+        normal = np.zeros((*site.weights.shape, traced + fields, fields))
+        for (row, k), slope in slopes.items():
+            field, order = divmod(k, form.dimension + 1)
+            if field < fields and (order or field >= traced):
+                along = site.normals[:, None, order - 1] if order else np.ones((1, 1, 1))
+                normal[..., row, field] += (slope * along)[:, 0]
+        diagonal = np.einsum("...ii->...i", normal[..., traced : 2 * traced, :traced])
+        diagonal[...] = np.where(np.abs(diagonal) < np.abs(floors), floors, diagonal)
+        if fields == 1:
+            gain = normal[..., :1, :] / normal[..., 1:, :]
+        else:
+            gain = np.linalg.solve(normal[..., traced:, :].mT, normal[..., :traced, :].mT).mT
+        return Tangent(slopes, np.moveaxis(gain, 1, 3))
+
+    def impose(self, rows: Host, inputs: list[Any], tangent: Tangent, is_change: bool) -> None:
+        """Replace the traces' rows, which hold the numerical flux, by the conditions'."""
+        traced, rim = self.form.traced, self.rim
+        values = self.sampled.values(inputs, tangent.slopes if is_change else None)
+        stack = self.sampled.stacked(values, len(rows))
+        if tangent.gain is not None:
+            fluxes = rows[:, rim.modes].transpose(1, 3, 0, 2) / rim.areas[:, None, None, None]
+            stack[:, traced : 2 * traced] -= self._on_traces.values(fluxes)
+            stack = stack[:, :traced] - np.einsum(
+                "fclq,flsq->fcsq", tangent.gain, stack[:, traced:]
+            )
+        moments = (
+            self._on_traces.moments(stack, rim.modes.shape[1]) * rim.areas[:, None, None, None]
+        )
+        rows[:, rim.modes[rim.modes >= 0]] = moments.transpose(2, 0, 3, 1)[:, rim.modes >= 0]
+
+    def blocks(self, tangent: Tangent) -> Iterator[tuple[int, int, Host]]:
+        """The Jacobian's blocks for each face, by condition and channel; -1 - i is law i's flux."""
+        (slopes, gain), form, rim = tangent, self.form, self.rim
+        traced, width = form.traced, form.dimension + 1
+        tested = rim.traces * (rim.site.weights * rim.areas[:, None])[:, None]
+        for row in range(traced):
+            terms: dict[int, list[Any]] = {}
+            for (output, k), slope in slopes.items():
+                if output == row:
+                    terms.setdefault(k, []).append(slope)
+                elif output >= traced and gain is not None:
+                    terms.setdefault(k, []).append(-gain[:, row, None, output - traced] * slope)
+            for k, parts in terms.items():
+                total = sum(parts)
+                is_left = np.any(np.abs(total) > _CANCELLED * sum(map(np.abs, parts)))
+                if k < len(form.fields) * width and is_left:
+                    table = rim.site.table if k % width or k // width >= traced else rim.traces
+                    yield row, k, (tested * total) @ table.mT
+            for law in range(traced if gain is not None else 0):
+                if gain is not None and gain[:, row, law].any():
+                    weighted = tested * gain[:, row, None, law] / rim.areas[:, None, None]
+                    yield row, -1 - law, weighted @ rim.traces.mT
+
+
+def conditions_on(form: Form, site: Site) -> Host:
+    """Which conditions hold on each face of a site."""
+    assert site.normals is not None
+    middle = np.arange(len(site.cells)), slice(None), site.weights.argmax(axis=1)
+    return form.active(site.points[middle], site.normals[middle])
+
+
+def boundaries(space: Space) -> Iterator[Boundary]:
+    """The boundary's faces, grouped by their conditions."""
+    for site, *rest in space.rims:
+        groups: dict[tuple[int, ...], list[int]] = {}
+        for face, holds in enumerate(conditions_on(space.form, site).tolist()):
+            groups.setdefault(tuple(i for i, own in enumerate(holds) if own), []).append(face)
+        for active, faces in groups.items():
+            own = np.array(faces)
+            part = Site(*(np.asarray(array)[own] for array in site))
+            yield Boundary(space.form, Rim(part, *(array[own] for array in rest)), active)

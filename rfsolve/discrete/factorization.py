@@ -1,0 +1,170 @@
+"""A system's Jacobian, factorised once for any number of loads and adjoints.
+
+Each cell is condensed onto the traces that it shares, those are eliminated in fronts, and the numbers
+come last. It is a preconditioner: its solves are refined on true residuals.
+"""
+
+from __future__ import annotations
+
+from functools import cached_property
+
+import numpy as np
+
+from rfsolve.arrays import Array, Host
+from rfsolve.backend import Backend
+from rfsolve.budget import Budget
+from rfsolve.discrete.assembly import Assembler
+from rfsolve.discrete.galerkin import Linearisation, System
+from rfsolve.discrete.space import twins
+from rfsolve.linalg.frontal import Elimination, Multifrontal, eliminate
+
+
+class Factorization:
+    """Of a system at a linearisation, with an inertia for each field if it steps in pseudo-time."""
+
+    def __init__(
+        self, system: System, at: Linearisation, inertia: Host, backend: Backend, budget: Budget
+    ) -> None:
+        self.system, self.at, self._inertia, self._backend = system, at, inertia, backend
+        space, form = system.space, system.form
+        assembler = Assembler(system, at, inertia, backend)
+        self._shifts = np.zeros((len(space.cells), len(form.fields), form.dimension + 1))
+        self._condensed: list[Elimination] = []
+        blocks: dict[int, tuple[Host, Array]] = {}
+        private, shared, entries = [], [], 0
+        for number, batch in enumerate(space.batches):
+            own, fields = self._unknowns(number)
+            count = own.shape[1] - form.traced * (batch.modes.shape[1] - batch.outer)
+            entries += len(own) * own.shape[1] ** 2
+            budget.require(entries + 2 * len(own) * own.shape[1] ** 2)
+            matrices, kinds, self._shifts[batch.cells] = assembler.jacobians(number)
+            units = backend.asarray(at.units[fields[:count]])
+            condensed, complements = eliminate(matrices, count, units, backend)
+            if len(kinds) > matrices.shape[0]:
+                condensed = Elimination(
+                    *(backend.rows(a, backend.asarray(kinds)) for a in condensed)
+                )
+            self._condensed.append(condensed)
+            private.append(own[:, :count])
+            shared.append(np.where(own[:, count:] < 0, -1, own[:, count:] - space.trace_start))
+            sizes = (shared[-1] >= 0).sum(axis=1).tolist()
+            for cell, kind, row, size in zip(
+                batch.cells.tolist(), kinds.tolist(), shared[-1], sizes, strict=True
+            ):
+                blocks[cell] = row[:size], complements[kind, :size, :size]
+        units = backend.asarray(np.tile(at.units[: form.traced], space.shared_modes))
+        self._fronts = Multifrontal(
+            space.fronts,
+            space.pivots,
+            blocks,
+            units,
+            backend,
+            lambda more: budget.require(entries + more),
+        )
+        budget.hold(self, entries + self._fronts.entries)
+        self._index(private, shared)
+
+    def _unknowns(self, number: int) -> tuple[Host, Host]:
+        """Each of a batch's local unknowns' place in a state, or -1; and its field."""
+        space, batch = self.system.space, self.system.space.batches[number]
+        traced, count = space.form.traced, len(batch.cells)
+        cells, traces, _ = space.parts(np.arange(space.size))
+        own, fields = cells[batch.cells], np.arange(cells.shape[1])
+        outer = np.where(batch.modes[..., None] < 0, -1, traces[batch.modes])
+        parts = own[:, traced:, : space.lower_modes], own[:, :traced].mT, outer
+        repeats = space.modes + batch.modes.shape[1]
+        fields = np.append(
+            fields[traced:].repeat(space.lower_modes), np.tile(fields[:traced], repeats)
+        )
+        return np.hstack([part.reshape(count, -1) for part in parts]), fields
+
+    def _index(self, private: list[Host], shared: list[Host]) -> None:
+        """Index arrays for the device, on which the last row of each source is zero."""
+        space, backend = self.system.space, self._backend
+        size, count = space.number_start, space.shared_modes * space.form.traced
+        self._traces = slice(space.trace_start, space.trace_start + count)
+        self._private = [backend.asarray(own.ravel() % (size + 1)) for own in private]
+        self._shared = [backend.asarray(own.ravel() % (count + 1)) for own in shared]
+        every = np.concatenate([own.ravel() for own in shared])
+        self._twins = [backend.asarray(own) for own in twins(every)]
+        solved = np.concatenate(
+            [*(own.ravel() for own in private), space.trace_start + np.arange(count)]
+        )
+        order = np.full(size + 1, len(solved))
+        order[solved] = np.arange(len(solved))
+        self._order = backend.asarray(order[:-1])
+
+    def _solve_fields(self, loads: Host, transposed: bool) -> Host:
+        backend, xp, count = self._backend, self._backend.xp, len(loads)
+        zero = backend.zeros(1, count)
+        columns = xp.concat([backend.asarray(np.ascontiguousarray(loads.T)), zero], axis=0)
+
+        def gathered(values: Array, index: Array, elimination: Elimination) -> Array:
+            cells = elimination.inverse.shape[0]
+            return xp.reshape(backend.rows(values, index), (cells, index.shape[0] // cells, count))
+
+        def joined(parts: list[Array]) -> Array:
+            return xp.concat([xp.reshape(part, (-1, count)) for part in parts], axis=0)
+
+        passes = [
+            e.forward(gathered(columns, i, e), transposed)
+            for e, i in zip(self._condensed, self._private, strict=True)
+        ]
+        taken = joined([part for _, part in passes])
+        traces = columns[self._traces, :] - sum(backend.rows(taken, own) for own in self._twins)
+        traces = xp.concat([self._fronts.solve(traces, transposed), zero], axis=0)
+        cells = [
+            elimination.backward(kept, gathered(traces, index, elimination), transposed)
+            for elimination, index, (kept, _) in zip(
+                self._condensed, self._shared, passes, strict=True
+            )
+        ]
+        return backend.to_host(backend.rows(joined([*cells, traces]), self._order)).T
+
+    @cached_property
+    def _border(self) -> tuple[Host, Host, Host]:
+        """The numbers' columns, the fields' responses to those, and the inverse Schur complement."""
+        start, size = self.system.space.number_start, self.system.space.size
+        columns = self.system.change(np.eye(size - start, size, start), self.at)
+        responses = self._solve_fields(columns[:, :start], False)
+        complement = columns[:, start:].T - self.at.constraints[:, :start] @ responses.T
+        units = np.append(
+            self.at.units[len(self.system.form.fields) :], np.ones(self.system.form.spare)
+        )
+        scales = 1 / (np.abs(complement) * units).max(axis=1)
+        return columns[:, :start], responses, np.linalg.inv(scales[:, None] * complement) * scales
+
+    def solve(self, loads: Host) -> Host:
+        """The states that the Jacobian takes to some rows."""
+        start = self.system.space.number_start
+        fields = self._solve_fields(loads[:, :start], False)
+        if start == loads.shape[1]:
+            return np.ascontiguousarray(fields)
+        _, responses, inverse = self._border
+        numbers = (loads[:, start:] - fields @ self.at.constraints[:, :start].T) @ inverse.T
+        return np.hstack([fields - numbers @ responses, numbers])
+
+    def solve_adjoint(self, goals: Host) -> Host:
+        """The weights of the rows that make up some linear functions of the state."""
+        start = self.system.space.number_start
+        if start == goals.shape[1]:
+            return np.ascontiguousarray(self._solve_fields(goals, True))
+        _, responses, inverse = self._border
+        numbers = (goals[:, start:] - goals[:, :start] @ responses.T) @ inverse
+        fields = self._solve_fields(
+            goals[:, :start] - numbers @ self.at.constraints[:, :start], True
+        )
+        return np.hstack([fields, numbers])
+
+    def shifted(self, states: Host) -> Host:
+        """What the diagonal's shifts add to the rows of some states."""
+        rows, parts, modes = np.zeros_like(states), self.system.space.parts, self._shifts.shape[2]
+        parts(rows)[0][..., :modes] = self._shifts * parts(states)[0][..., :modes]
+        return rows
+
+    def inertial(self, states: Host) -> Host:
+        """What the inertia adds to them."""
+        rows, space = np.zeros_like(states), self.system.space
+        traced, masses = space.form.traced, np.outer(space.cells.volumes, self._inertia)[..., None]
+        space.parts(rows)[0][:, :, :traced] = masses * space.parts(states)[0][:, :, :traced]
+        return rows

@@ -1,0 +1,127 @@
+"""Between a space's states and functions that stand alone."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+
+from rfsolve.arrays import Host
+from rfsolve.discrete.kernel import Site
+from rfsolve.discrete.space import Space
+from rfsolve.geometry.partition import Split, Tree, Wall, Window, map_leaves
+from rfsolve.models.polynomials import PolynomialFeatures, legendre
+from rfsolve.results.expansion import Basis, Expansion, Piece
+
+
+def projected(space: Space, values_at: Callable[[Site], Host], numbers: Host) -> Host:
+    """The state nearest some fields, which are given as cells by fields by points."""
+    coefficients = np.empty((len(space.cells), len(space.form.fields), space.modes))
+    for site in space.sites:
+        coefficients[site.cells] = site.moments(values_at(site), space.modes)
+    return space.with_traces(coefficients, numbers)
+
+
+def transferred(space: Space, old: Space, state: Host) -> Host:
+    """A state of a space whose cells have since been cut, or given another degree."""
+    parents, (coefficients, _, numbers) = old.cells.locate(space.cells.inner), old.parts(state)
+
+    def values_at(site: Site) -> Host:
+        # A speck that the old rule missed has no parent, and starts from any cell's mean.
+        own = parents[site.cells]
+        kept = coefficients[own] * ((own >= 0)[:, None, None] | (np.arange(old.modes) == 0))
+        return np.asarray(kept @ old.basis.at(np.maximum(own, 0), site.points)[:, : old.modes])
+
+    return projected(space, values_at, numbers)
+
+
+class Stored:
+    """Some states in Legendre's basis of a box around each cell, which needs no quadrature."""
+
+    def __init__(self, space: Space, states: Host) -> None:
+        self._space, mesh, d = space, space.cells.mesh, space.form.dimension
+        cells, _, self._numbers = space.parts(states)
+        self._coefficients = cells.copy()
+        self.misfits = np.zeros(cells.shape[1:3])
+        """What each cell's fields of the first state lose by it."""
+        self._features = [PolynomialFeatures(space.degree, np.eye(d), np.zeros(d))] * len(
+            space.cells
+        )
+        for site in space.sites[bool(space.cells.whole_count) :]:
+            frames, boxes = space.basis.frames[site.cells], space.cells.boxes[site.cells]
+            middles = (mesh.lower + mesh.upper)[boxes, :, None] / 2
+            mapped = frames @ (site.points - middles)
+            low, high = mapped.min(axis=2, keepdims=True), mapped.max(axis=2, keepdims=True)
+            stretch = 2 / (high - low + 1e-300)
+            table = legendre((stretch * (mapped - low) - 1).swapaxes(0, 1), space.degree).swapaxes(
+                0, 1
+            )
+            own = cells[:, site.cells].swapaxes(0, 1)
+            columns = own.reshape(len(own), -1, space.modes).mT
+            found = np.linalg.solve(site.moments(table, space.modes).mT, columns).mT.reshape(
+                own.shape
+            )
+            self._coefficients[:, site.cells] = found.swapaxes(0, 1)
+            squares = (found[:, 0] @ table - site.values(own[:, 0])) ** 2
+            self.misfits[site.cells] = np.sqrt(site.moments(squares, 1)[..., 0])
+            weights, biases = (
+                stretch * frames * mesh.widths[boxes, None] / 2,
+                -1 - (stretch * low)[..., 0],
+            )
+            for cell, *affine in zip(site.cells.tolist(), weights, biases, strict=True):
+                self._features[cell] = PolynomialFeatures(space.degree, *affine)
+
+    def expansions(self) -> list[Expansion]:
+        """One for each state."""
+        space, form = self._space, self._space.form
+        axes, none = tuple(range(form.dimension)), np.zeros(1)
+        tree, windows = self._partition()
+        constant = PolynomialFeatures(0, np.empty((0, 0)), np.empty(0))
+        numbers = dict.fromkeys(form.numbers, Basis(constant, windows[0], (), axes))
+        bases = [
+            dict.fromkeys(form.fields, Basis(features, window, axes, axes)) | numbers
+            for features, window in zip(self._features, windows, strict=True)
+        ]
+
+        def expansion(coefficients: Host, values: Host) -> Expansion:
+            offsets, zeros = (
+                dict(zip(form.numbers, values.tolist(), strict=False)),
+                dict.fromkeys(numbers, none),
+            )
+
+            def piece(cell: int) -> Piece:
+                own = dict(zip(form.fields, coefficients[cell], strict=True)) | zeros
+                return Piece(windows[cell], bases[cell], own, offsets)
+
+            return Expansion(map_leaves(tree, piece))
+
+        return list(map(expansion, self._coefficients, self._numbers))
+
+    def _partition(self) -> tuple[Tree[int], list[Window]]:
+        """A tree of the cells' numbers, and their windows."""
+        cells, mesh = self._space.cells, self._space.cells.mesh
+        windows = [Window(mesh.lower[box], mesh.upper[box]) for box in cells.boxes]
+        members: dict[int, list[int]] = {}
+        for cell, box in enumerate(cells.boxes.tolist()):
+            members.setdefault(box, []).append(cell)
+
+        def by_sides(own: list[int], slot: int) -> Tree[int]:
+            if len(own) == 1:
+                return own[0]
+            halves = [[c for c in own if cells.sides[c] >> slot & 1 == side] for side in (0, 1)]
+            if not all(halves):
+                return by_sides(own, slot + 1)
+            surface = mesh.arrangement.surfaces[cells.cutters[cells.boxes[own[0]], slot]]
+            for cell in own:
+                sides = *windows[cell].sides, (surface, cell in halves[1])
+                windows[cell] = replace(windows[cell], sides=sides)
+            return Split(surface, *(by_sides(half, slot + 1) for half in halves))
+
+        trees = {box: by_sides(own, 0) for box, own in members.items()}
+        for box in np.flatnonzero(mesh.children >= 0)[::-1].tolist():
+            below, axis = int(mesh.children[box]), int(mesh.axes[box])
+            if halves := [trees.pop(half) for half in (below, below + 1) if half in trees]:
+                wall = Wall(axis, float(mesh.upper[below, axis]))
+                trees[box] = Split(wall, *halves) if len(halves) == 2 else halves[0]
+        return trees[0], windows

@@ -1,0 +1,213 @@
+"""A weak form on a space: its residual, and its linearisation at a state.
+
+    Σ_cells ∫ F(x, u, G)·G(v) + r(x, u, G) v + ∮ τ (û - u)(v̂ - v) = 0
+
+is stable for any τ > 0. The rows of the boundary's traces are its conditions, and the last rows are
+the constraints.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from rfsolve.arrays import Host
+from rfsolve.discrete.boundary import Tangent, boundaries
+from rfsolve.discrete.form import mask_of
+from rfsolve.discrete.kernel import Sampled, Site, Slopes
+from rfsolve.discrete.space import Space
+from rfsolve.discrete.stabilisation import Stabilisation
+from rfsolve.geometry.regions import Region
+from rfsolve.symbolic.nodes import ONE, ZERO
+from rfsolve.symbolic.program import Program, by_axis
+
+# A typical field turns by so many radians across its domain.
+WAVENUMBER = 3.0
+
+
+@dataclass(frozen=True, eq=False)
+class Linearisation:
+    """The Jacobian coefficients at a state, and what the residual takes from that state."""
+
+    interior: list[Slopes]
+    boundary: list[Tangent]
+    constraints: Host
+    """Their Jacobian's rows."""
+    stabilisation: Stabilisation
+    units: Host
+    """For each field and number, a size at which it weighs as much as the others."""
+    loads: Host
+    """Smooth random sources, which would move the fields by about their units."""
+
+
+class System:
+    """The equations for a state's coefficients.
+
+    Each spare constraint has a multiplier for one of the loads, which must come out as zero.
+    """
+
+    def __init__(self, space: Space, waves: Host) -> None:
+        """``waves`` has a wave vector and a phase, for each load and law."""
+        self.space, self.form = space, space.form
+        self.interior = [Sampled(self.form.interior, site) for site in space.sites]
+        self.boundaries = list(boundaries(space))
+        self.sums = [[Sampled(k, s) for s in self._sites(region)] for k, region in self.form.sums]
+        self._waves = np.zeros((len(space.cells), len(self.form.fields), len(waves), space.modes))
+        for site in space.sites:
+            phases = np.einsum("lfd,cdq->cflq", waves[..., 1:], site.points) + waves.T[0, ..., None]
+            self._waves[site.cells] = site.moments(np.cos(phases), space.modes)
+
+    def _sites(self, region: Region) -> Iterator[Site]:
+        """Weighted points of a constraint's region."""
+        space, patch = self.space, region.patches[0]
+        if patch.points is not None:
+            cells = space.cells.locate(region.extent.inward(patch.points))
+            table = space.basis.at(cells, patch.points[..., None])[:, : space.modes]
+            yield Site(cells, patch.points[..., None], np.ones((1, 1)), table)
+            return
+        inside = [(site, space.cells.volumes[site.cells]) for site in space.sites]
+        for kind, sites in (
+            ("interior", inside),
+            ("boundary", [(r.site, r.areas) for r in space.rims]),
+        ):
+            mask = mask_of(region, kind)
+            for site, measures in sites * (mask is not ZERO):
+                if mask is not ONE:
+                    middle = np.arange(len(site.cells)), slice(None), site.weights.argmax(axis=1)
+                    normals = None if site.normals is None else site.normals[middle]
+                    measures = (
+                        measures * Program([mask])(by_axis(site.points[middle], False), normals)[0]
+                    )
+                yield site._replace(weights=site.weights * measures[:, None])
+
+    def inputs(self, sampled: Sampled, channels: Host, numbers: Host) -> list[Any]:
+        """A kernel's inputs at its site."""
+        used = [k for k in sampled.kernel.used if k < channels.shape[1]]
+        inputs: list[Any] = [None] * channels.shape[1] + list(numbers.T[..., None])
+        if used:
+            values = sampled.site.values(channels[sampled.site.cells[:, None], used])
+            for column, k in enumerate(used):
+                inputs[k] = values[:, column]
+        return inputs
+
+    def residual(self, states: Host, at: Linearisation) -> Host:
+        """The rows for some states, with the stabilisation of a linearisation."""
+        return self._rows(states, at, is_change=False)
+
+    def change(self, moves: Host, at: Linearisation) -> Host:
+        """The Jacobian times some moves."""
+        return self._rows(moves, at, is_change=True)
+
+    def _rows(self, states: Host, at: Linearisation, is_change: bool) -> Host:
+        space, count = self.space, len(states)
+        (channels, jumps), (_, traces, numbers) = space.lifted(states), space.parts(states)
+        moments = np.empty_like(channels)
+        for sampled, slopes in zip(self.interior, at.interior, strict=True):
+            values = sampled.values(
+                self.inputs(sampled, channels, numbers), slopes if is_change else None
+            )
+            moments[sampled.site.cells] = sampled.site.moments(
+                sampled.stacked(values, count), space.modes
+            )
+        moments *= space.cells.volumes[:, None, None, None]
+        rows = space.tested(moments, at.stabilisation.penalised(jumps))
+        _, trace_rows, constraint_rows = space.parts(rows)
+        for boundary, tangent in zip(self.boundaries, at.boundary, strict=True):
+            boundary.impose(
+                trace_rows, boundary.inputs(channels, traces, numbers), tangent, is_change
+            )
+        if spare := self.form.spare:
+            rows += numbers[:, -spare:] @ at.loads[:spare]
+        constraint_rows[...] = (
+            states @ at.constraints.T if is_change else self.totals(channels, numbers)
+        )
+        return rows
+
+    def totals(self, channels: Host, numbers: Host) -> Host:
+        """The constraints' rows."""
+        rows = np.zeros_like(numbers)
+        for row, parts in enumerate(self.sums):
+            for part in parts:
+                values = part.stacked(part.values(self.inputs(part, channels, numbers)), len(rows))
+                rows[:, row] += part.site.moments(values, 1).sum(axis=(0, 1, 3))
+        return rows
+
+    def linearise(self, state: Host) -> Linearisation:
+        """The Jacobian coefficients at one state."""
+        space, (channels, _) = self.space, self.space.lifted(state[None])
+        _, traces, numbers = space.parts(state[None])
+        interior = [part.slopes(self.inputs(part, channels, numbers)) for part in self.interior]
+        stabilisation = Stabilisation(space, interior)
+        boundary = [
+            part.linearise(part.inputs(channels, traces, numbers), stabilisation.floors)
+            for part in self.boundaries
+        ]
+        sums = [[p.slopes(self.inputs(p, channels, numbers)) for p in parts] for parts in self.sums]
+        units, strengths = self._balance(interior, boundary, sums)
+        loads = np.zeros((self._waves.shape[2], space.size))
+        sources = self._waves * (space.cells.volumes[:, None] * strengths)[..., None, None]
+        sources[:, self.form.traced :, :, space.lower_modes :] = 0.0
+        space.parts(loads)[0][...] = sources.transpose(2, 0, 1, 3)
+        constraints = self._constraint_rows(channels.shape[1], sums)
+        return Linearisation(interior, boundary, constraints, stabilisation, units, loads)
+
+    def _constraint_rows(self, channels: int, sums: list[list[Slopes]]) -> Host:
+        space = self.space
+        if not sums:
+            return np.empty((0, space.size))
+        moments = np.zeros((len(space.cells), channels, len(sums), space.modes))
+        by_numbers = np.zeros((len(sums), len(sums)))
+        for row, (parts, slopes) in enumerate(zip(self.sums, sums, strict=True)):
+            for part, own in zip(parts, slopes, strict=True):
+                found = part.site.moments(part.stacked([*own.values()], 1), space.modes)[:, :, 0]
+                for column, (_, k) in enumerate(own):
+                    if k < channels:
+                        np.add.at(moments[:, k, row], part.site.cells, found[:, column])
+                    else:
+                        by_numbers[row, k - channels] += found[:, column, 0].sum()
+        rows = space.tested(moments)
+        space.parts(rows)[2][...] = by_numbers
+        return rows
+
+    def _balance(
+        self, interior: list[Slopes], boundary: list[Tangent], sums: list[list[Slopes]]
+    ) -> tuple[Host, Host]:
+        """Units in which the unknowns weigh alike in equations they share; and each law's size."""
+        form, mesh = self.form, self.space.cells.mesh
+        width, fields = form.dimension + 1, len(form.fields)
+        rate = WAVENUMBER / mesh.widths[0].max()
+        weights: dict[tuple[Any, int], float] = {}
+
+        def note(equation: Any, k: int, slope: Any) -> None:
+            symbol, order = (
+                divmod(k, width) if k < fields * width else (k - fields * (width - 1), 0)
+            )
+            size = float(np.abs(slope).max()) * (rate if order else 1.0)
+            if weights.get((equation, symbol), 0.0) < size < np.inf:
+                weights[equation, symbol] = size
+
+        for (row, k), slope in (item for slopes in interior for item in slopes.items()):
+            note(row // width, k, slope * (rate if row % width else 1.0))
+        logarithms = np.zeros(len(form.problem.unknowns))
+        if len(logarithms) > 1:
+            for part, tangent in zip(self.boundaries, boundary, strict=True):
+                for (row, k), slope in tangent.slopes.items():
+                    if row < form.traced:
+                        note(("condition", part.active[row]), k, slope)
+            for row, slopes in ((row, own) for row, parts in enumerate(sums) for own in parts):
+                for (_, k), slope in slopes.items():
+                    note(("constraint", row), k, slope)
+            # Least squares in the logarithms, with one more unknown for each equation's size.
+            equations = {name: i for i, name in enumerate(dict.fromkeys(e for e, _ in weights))}
+            design = np.zeros((len(weights), len(logarithms) + len(equations)))
+            for row, (equation, symbol) in enumerate(weights):
+                design[row, [form.unknown_of[symbol], len(logarithms) + equations[equation]]] = 1.0
+            logarithms = np.linalg.lstsq(design, -np.log([*weights.values()]))[0]
+        units, strengths = np.exp(logarithms[form.unknown_of]), np.zeros(fields)
+        for (equation, symbol), size in weights.items():
+            if isinstance(equation, int) and symbol < fields:
+                strengths[equation] = max(strengths[equation], size * units[symbol])
+        return units, strengths

@@ -1,0 +1,152 @@
+"""A binary tree of boxes around a domain, with the surfaces and the features in each leaf."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from rfsolve.arrays import Host
+from rfsolve.geometry.arrangement import Arrangement
+from rfsolve.geometry.solids import Solid
+from rfsolve.ragged import padded
+
+# Boxes narrower than this many slacks of the boundary cannot be told from it.
+_NARROWEST = 4
+# A wall moves onto a corner only if that leaves both sides this fraction of the box.
+_SNAP_MARGIN = 0.02
+
+
+class Features(NamedTuple):
+    """Places that a large cell would overlook: corners, edges and narrow bumps, as boxes."""
+
+    lower: Host
+    upper: Host
+    widths: Host
+    """The most that a cell which touches each may measure along each axis."""
+
+    def joined(self, other: Features) -> Features:
+        """These and some more."""
+        return Features(*map(np.concatenate, zip(self, other, strict=True)))
+
+
+@dataclass(frozen=True, eq=False)
+class Mesh:
+    """Boxes by number. The two halves of one are its ``children`` and the number after that."""
+
+    solid: Solid
+    arrangement: Arrangement
+    features: Features
+    lower: Host
+    upper: Host
+    children: Host
+    axes: Host
+    cuts: Host
+    """Pairs of a leaf and a surface that may pass through it."""
+    contacts: Host
+    """Pairs of a leaf and a feature that it touches."""
+
+    @classmethod
+    def around(
+        cls, solid: Solid, arrangement: Arrangement, features: Features, lower: Host, upper: Host
+    ) -> Mesh:
+        """One box."""
+        counts = arrangement.count, len(features.lower)
+        cuts, contacts = (np.column_stack([np.zeros(n, int), np.arange(n)]) for n in counts)
+        none = np.array([-1])
+        mesh = cls(
+            solid, arrangement, features, lower[None], upper[None], none, none, cuts, contacts
+        )
+        return replace(mesh, cuts=mesh._cutting(cuts), contacts=mesh._touching(contacts))
+
+    @cached_property
+    def leaves(self) -> Host:
+        """The boxes that are not split."""
+        return np.flatnonzero(self.children < 0)
+
+    @cached_property
+    def widths(self) -> Host:
+        """Each box's sides."""
+        return np.asarray(self.upper - self.lower)
+
+    @cached_property
+    def cutters(self) -> Host:
+        """The cuts as a table, with a row for each box and a last, empty one."""
+        return padded(self.cuts[:, 0], self.cuts[:, 1], len(self.lower) + 1)
+
+    def can_split(self, boxes: Host, axes: Host) -> Host:
+        """Whether float64 can tell the halves apart."""
+        return np.asarray(self.widths[boxes, axes] > _NARROWEST * self.solid.slack)
+
+    def split(self, boxes: Host, axes: Host, positions: Host) -> Mesh:
+        """Divide distinct leaves, whose halves follow the present boxes in the same order."""
+        rows = 2 * np.arange(len(boxes))
+        lower, upper = self.lower[boxes].repeat(2, axis=0), self.upper[boxes].repeat(2, axis=0)
+        upper[rows, axes] = lower[rows + 1, axes] = positions
+        children, every = (
+            np.append(a, np.full(len(lower), -1)) for a in (self.children, self.axes)
+        )
+        children[boxes], every[boxes] = len(self.lower) + rows, axes
+        lower, upper = np.vstack([self.lower, lower]), np.vstack([self.upper, upper])
+        mesh = replace(self, lower=lower, upper=upper, children=children, axes=every)
+        (cuts, new_cuts), (contacts, new_contacts) = map(
+            mesh._handed_down, (self.cuts, self.contacts)
+        )
+        cuts = np.vstack([cuts, mesh._cutting(new_cuts)])
+        return replace(
+            mesh, cuts=cuts, contacts=np.vstack([contacts, mesh._touching(new_contacts)])
+        )
+
+    def split_near(self, boxes: Host, axes: Host, fractions: Host | float) -> Mesh:
+        """Divide leaves at fractions of their widths, or else through a corner that is inside.
+
+        A singularity costs least at a vertex of its cells.
+        """
+        starts, widths = self.lower[boxes, axes], self.widths[boxes, axes]
+        positions, row_of = starts + fractions * widths, np.full(len(self.lower), -1)
+        row_of[boxes] = np.arange(len(boxes))
+        own, features = self.contacts[row_of[self.contacts[:, 0]] >= 0].T
+        rows = row_of[own]
+        places = self.features.lower[features, axes[rows]]
+        is_inner = np.abs((places - starts[rows]) / widths[rows] - 0.5) < 0.5 - _SNAP_MARGIN
+        is_inner &= places == self.features.upper[features, axes[rows]]
+        rows, places = rows[is_inner], places[is_inner]
+        nearest_last = np.argsort(-np.abs(places - positions[rows]))
+        positions[rows[nearest_last]] = places[nearest_last]
+        return self.split(boxes, axes, positions)
+
+    def with_features(self, more: Features) -> Mesh:
+        """The same boxes, with more features to resolve."""
+        numbers = len(self.features.lower) + np.arange(len(more.lower))
+        pairs = np.stack(np.meshgrid(self.leaves, numbers), axis=-1).reshape(-1, 2)
+        mesh = replace(self, features=self.features.joined(more))
+        return replace(mesh, contacts=np.vstack([self.contacts, mesh._touching(pairs)]))
+
+    def locate(self, points: Host) -> Host:
+        """The leaf that holds each point."""
+        boxes = np.zeros(len(points), int)
+        while (index := np.flatnonzero(self.children[boxes] >= 0)).size:
+            below, axes = self.children[boxes[index]], self.axes[boxes[index]]
+            boxes[index] = below + (points[index, axes] >= self.upper[below, axes])
+        return boxes
+
+    def _handed_down(self, pairs: Host) -> tuple[Host, Host]:
+        """The pairs whose boxes are still leaves, and the others for both halves."""
+        below = self.children[pairs[:, 0]]
+        moved = np.column_stack([below, pairs[:, 1]])[below >= 0]
+        return pairs[below < 0], np.vstack([moved, moved + np.array([1, 0])])
+
+    def _cutting(self, pairs: Host) -> Host:
+        if not len(pairs):
+            return pairs
+        (boxes, surfaces), inset = pairs.T, 4 * self.solid.gap
+        inner = self.lower[boxes] + inset, self.upper[boxes] - inset
+        return np.asarray(pairs[self.arrangement.meets(surfaces, *inner)])
+
+    def _touching(self, pairs: Host) -> Host:
+        (boxes, features), gap = pairs.T, 4 * self.solid.gap
+        touches = self.features.lower[features] <= self.upper[boxes] + gap
+        touches &= self.features.upper[features] >= self.lower[boxes] - gap
+        return np.asarray(pairs[touches.all(axis=1)])

@@ -1,0 +1,171 @@
+"""Meshes that follow a form's geometry: its planes, its curved surfaces and its small features."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from rfsolve.arrays import Host
+from rfsolve.discrete.cells import Cells
+from rfsolve.discrete.form import Form
+from rfsolve.discrete.mesh import Features, Mesh
+from rfsolve.geometry.arrangement import Arrangement
+from rfsolve.geometry.corners import corners
+from rfsolve.geometry.placement import Sample
+from rfsolve.geometry.surfaces import Surfaces
+from rfsolve.geometry.switches import switch_surfaces
+from rfsolve.problem.bumps import box_of, bump_depths, peak_of, scan
+from rfsolve.ragged import heaviest
+from rfsolve.symbolic.nodes import NORMAL
+
+GRADING = 0.25
+"""The ratio of geometric grading."""
+# A cell at a corner is at most so many times as wide as the corner is far from all else. Both
+# solves of a larger one would miss a neck, a small hole or a small electrode.
+_CORNER_REACH = 16.0
+# The same for the box of a narrow bump, on which Gauss nodes must land.
+_BUMP_REACH = 2.0
+# The pieces of a box, and their slivers, grow as the square of its surfaces.
+_MOST_CUTTERS = 3
+# Surfaces that meet in a point are never parted, so boxes stop at this fraction of the domain.
+_CROWDED = 1e-5
+# A curved face whose mean normal is shorter than this may have the two sides of a slot.
+_LEAST_FLATNESS = 0.72
+# The share of the tolerance for the defect of a box's quadrature, times its relative size.
+_QUADRATURE_SHARE = 0.03
+_MOST_PASSES = 12
+
+
+def first_mesh(form: Form) -> Mesh:
+    """The coarsest mesh that overlooks nothing in the problem's statement."""
+    solid, periods = form.problem.domain.extent.solid, form.problem.periods
+    assert solid is not None
+    switches = switch_surfaces(form.graphs, solid.lower, solid.upper)
+    surfaces = Surfaces([*solid.surfaces, *switches], solid.gap) if switches else solid.surfaces
+    arrangement = Arrangement(surfaces, solid.dimension, periods)
+    lower, upper, sizes = corners(arrangement, solid)
+    features = Features(
+        lower, upper, np.where(lower == upper, _CORNER_REACH * sizes[:, None], np.inf)
+    )
+    for bump in _bumps(form):
+        features = features.joined(bump)
+    box = np.array([solid.lower, solid.upper])
+    for axis, ends in periods.items():
+        box[:, axis] = ends
+    mesh = Mesh.around(solid, arrangement, features, *box)
+    for axis in periods:
+        # No cell may be its own neighbour.
+        mesh = mesh.split_near(mesh.leaves, np.full(len(mesh.leaves), axis), 0.5)
+    return graded(_uncrowded(_along_walls(mesh)))
+
+
+def _bumps(form: Form) -> Iterator[Features]:
+    problem, box = form.problem, form.problem.domain.extent.box
+    relations = [r for r in [*problem.relations, *problem.totals] if r.residual.axes]
+    for region in dict.fromkeys(relation.region for relation in relations):
+        depths = bump_depths(r.residual for r in relations if r.region is region)
+        first: Sample | None = None
+        for depth in (depth for depth in depths if not depth.traits & NORMAL):
+            first = first or scan(region, box)
+            if len(first.weights) and (peak := peak_of(region, box, first, depth)):
+                bump = box_of(region, box, peak.points[0], depth)
+                yield Features(
+                    bump.lower[None],
+                    bump.upper[None],
+                    _BUMP_REACH * (bump.upper - bump.lower)[None],
+                )
+
+
+def _along_walls(mesh: Mesh) -> Mesh:
+    """Make a wall of each plane across an axis, the most central first."""
+    arrangement = mesh.arrangement
+    while len(pairs := mesh.cuts[arrangement.is_wall[mesh.cuts[:, 1]]]):
+        boxes, numbers = pairs.T
+        axes = arrangement.varies[numbers].argmax(axis=1)
+        positions = (arrangement.lower + arrangement.upper)[numbers, axes] / 2
+        room = np.minimum(positions - mesh.lower[boxes, axes], mesh.upper[boxes, axes] - positions)
+        best = heaviest(np.unique(boxes, return_inverse=True)[1], room)
+        mesh = mesh.split(boxes[best], axes[best], positions[best])
+    return mesh
+
+
+def _uncrowded(mesh: Mesh) -> Mesh:
+    while True:
+        is_crowded = (mesh.cutters[:-1] >= 0).sum(axis=1) > _MOST_CUTTERS
+        boxes = np.flatnonzero(is_crowded & (_relative_sizes(mesh) > _CROWDED))
+        if not len(boxes):
+            return mesh
+        mesh = _halved(mesh, boxes)
+
+
+def _relative_sizes(mesh: Mesh) -> Host:
+    """Those of each box along the axes in which its surfaces vary."""
+    return np.asarray((_varying_widths(mesh) / mesh.widths[0].max()).max(axis=1))
+
+
+def _varying_widths(mesh: Mesh) -> Host:
+    cutters = mesh.cutters[:-1]
+    varies = (mesh.arrangement.varies[cutters] & (cutters >= 0)[..., None]).any(axis=1)
+    return np.asarray(varies * mesh.widths)
+
+
+def _halved(mesh: Mesh, boxes: Host) -> Mesh:
+    return mesh.split_near(boxes, _varying_widths(mesh)[boxes].argmax(axis=1), 0.5)
+
+
+def graded(mesh: Mesh) -> Mesh:
+    """Cut geometrically towards each feature, until the boxes that touch it are narrow enough."""
+    while True:
+        boxes, features = mesh.contacts.T
+        excess = mesh.widths[boxes] / mesh.features.widths[features]
+        excess *= mesh.can_split(boxes[:, None], np.arange(excess.shape[1]))
+        worst = np.zeros_like(mesh.widths)
+        np.maximum.at(worst, boxes, excess)
+        wide = np.flatnonzero(worst.max(axis=1) > 1 + 1e-6)
+        if not len(wide):
+            return mesh
+        axes = worst.argmax(axis=1)
+        along = np.arange(len(boxes)), axes[boxes]
+        middles = (mesh.features.lower + mesh.features.upper)[features] / 2
+        places = ((middles - mesh.lower[boxes]) / mesh.widths[boxes])[along]
+        is_wanted = excess[along] > 1 + 1e-6
+        is_low, is_high = (
+            np.bincount(boxes, is_wanted & is_far, len(worst)) == 0
+            for is_far in (places > GRADING / 2, places < 1 - GRADING / 2)
+        )
+        # Half is enough for a box that is at most twice too wide.
+        steps = (0.5 - GRADING) * (worst.max(axis=1) > 2 + 1e-6)
+        mesh = mesh.split_near(wide, axes[wide], (0.5 + steps * (1.0 * is_high - is_low))[wide])
+
+
+def integrable(mesh: Mesh, form: Form, count: int, tol: float) -> Cells:
+    """The cells of a mesh, with its cut boxes halved until their quadrature can be trusted."""
+    for _ in range(_MOST_PASSES):
+        cells = Cells(mesh, count, form.problem.periods)
+        if not mesh.arrangement.is_curved[mesh.cuts[:, 1]].any():
+            break
+        sizes = _relative_sizes(mesh)
+        is_poor = (cells.flatness() < _LEAST_FLATNESS) | (
+            cells.defects() * sizes > _QUADRATURE_SHARE * tol
+        )
+        if not len(boxes := np.flatnonzero(is_poor & (sizes > _CROWDED / 100))):
+            break
+        mesh = _halved(mesh, boxes)
+    return cells
+
+
+def like(mesh: Mesh, earlier: Mesh) -> Mesh:
+    """A mesh with the walls of an earlier one too, which may be of another shape."""
+    boxes, others = mesh.leaves, np.zeros(len(mesh.leaves), int)
+    while (is_split := earlier.children[others] >= 0).any():
+        boxes, others = boxes[is_split], others[is_split]
+        below, axes = earlier.children[others], earlier.axes[others]
+        positions = earlier.upper[below, axes]
+        places = (positions - mesh.lower[boxes, axes]) / mesh.widths[boxes, axes]
+        cuts = (np.abs(places - 0.5) < 0.499) & mesh.can_split(boxes, axes)
+        halves = len(mesh.lower) + np.arange(2 * cuts.sum())
+        mesh = mesh.split(boxes[cuts], axes[cuts], positions[cuts])
+        boxes = np.append(boxes[~cuts], halves)
+        others = np.append((below + (places < 0.5))[~cuts], below[cuts, None] + np.arange(2))
+    return mesh

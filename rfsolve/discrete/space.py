@@ -1,0 +1,220 @@
+"""The hybrid space: polynomials in the cells, traces on the faces, and the lifted gradient.
+
+A state is one vector: each cell's fields, then each face's traces, then some numbers. Several states
+are the rows of an array.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from rfsolve.arrays import Host
+from rfsolve.discrete.form import Form
+from rfsolve.discrete.kernel import Site
+from rfsolve.discrete.traces import DEGREE_STEP, Rim, Traces
+from rfsolve.linalg.dissection import Front, dissect
+from rfsolve.models.polynomials import mode_count
+from rfsolve.ragged import batches, ranks
+
+
+@dataclass(frozen=True, eq=False)
+class Batch:
+    """Cells with about as many trace modes: those on the boundary, then those that are shared.
+
+    A field's *local* coefficients are its cell's, then those traces'. Tables act on them.
+    """
+
+    cells: Host
+    modes: Host
+    """The traces' numbers, and -1 where there is none."""
+    outer: int
+    """How many places the boundary's have."""
+    sides: Host
+    """Their rows in ``Traces.sides``."""
+    areas: Host
+    gradient: Host
+    """G, by axes and modes: ∫ G·τ = ∫ ∇u·τ + ∮ (û - u) τ·n."""
+    jumps: Host
+    """û - u, in each trace mode."""
+
+
+class Space:
+    """A form's fields on some cells, at the degree of their bases or, if coarse, two less."""
+
+    def __init__(self, form: Form, traces: Traces, fine: Space | None = None) -> None:
+        self.form, self.traces, self.basis = form, traces, traces.basis
+        self.cells, d = self.basis.cells, form.dimension
+        self.degree = self.basis.degree - DEGREE_STEP * (fine is not None)
+        self.modes, self.lower_modes = mode_count(d, self.degree), mode_count(d, self.degree - 1)
+        """Those of a field with a trace, and of one without, such as a pressure."""
+        self.gradient_modes = mode_count(d, self.degree - traces.lag)
+        is_used = traces.levels <= (fine is None)
+        counts = form.traced * np.bincount(traces.faces, is_used).astype(int)
+        shared = np.flatnonzero(traces.pairs[:, 1] >= 0)
+        self.fronts: list[Front] = (
+            fine.fronts if fine else dissect(traces.pairs[shared], counts[shared], len(self.cells))
+        )
+        self.pivots = [int(counts[shared[front.faces]].sum()) for front in self.fronts]
+        turns = np.full(len(counts), len(counts))
+        turns[shared[[face for front in self.fronts for face in front.faces]]] = np.arange(
+            len(shared)
+        )
+        self.origins = np.flatnonzero(is_used)[
+            np.argsort(turns[traces.faces[is_used]], kind="stable")
+        ]
+        """Each trace mode's number in ``traces``. They are in order of elimination, the boundary last."""
+        self.numbering = np.full(len(is_used), -1)
+        self.numbering[self.origins] = np.arange(len(self.origins))
+        self.shared_modes = sum(self.pivots) // form.traced
+        self.trace_start = len(self.cells) * len(form.fields) * self.modes
+        self.number_start = self.trace_start + len(self.origins) * form.traced
+        self.size = self.number_start + len(form.sums)
+        self.batches = self._batches()
+
+    def _batches(self) -> list[Batch]:
+        sides, count = self.traces.sides, len(self.cells)
+        modes = self.numbering[sides.modes]
+        rows = np.flatnonzero(modes >= 0)
+        groups = 2 * sides.cells[rows] + (modes[rows] < self.shared_modes)
+        rows = rows[np.lexsort((sides.places[rows], groups))]
+        counts = np.bincount(groups, minlength=2 * count)
+        starts, counts = (np.cumsum(counts) - counts).reshape(-1, 2), counts.reshape(-1, 2)
+        found = []
+        for cells in batches(
+            counts, lambda c: (self.form.traced * (self.modes + c.sum(axis=1))) ** 2
+        ):
+            widths = counts[cells].max(axis=0)
+            kind, rank = ranks(widths)
+            is_real = rank < counts[cells][:, kind]
+            own = rows[np.where(is_real, starts[cells][:, kind] + rank, 0)]
+            found.append(self._batch(cells, own, np.where(is_real, modes[own], -1), int(widths[0])))
+        return found
+
+    def _batch(self, cells: Host, rows: Host, modes: Host, outer: int) -> Batch:
+        traces, n, width = self.traces, self.modes, rows.shape[1]
+        areas = traces.sides.areas[rows] * (modes >= 0)
+        values = traces.sides.values[rows, :n] * (modes >= 0)[..., None]
+        lifts = traces.sides.normals[rows][..., None] * values[:, :, None, : self.gradient_modes]
+        curved = rows - (len(traces.sides.cells) - len(traces.lifts))
+        lifts[curved >= 0] = traces.lifts[curved[curved >= 0], :, : self.gradient_modes]
+        lifts *= (areas / self.cells.volumes[cells, None])[..., None, None]
+        lifts = lifts.reshape(len(cells), width, -1).mT
+        inner = traces.derivatives(cells, self.gradient_modes, n).reshape(len(cells), -1, n)
+        gradient = np.concatenate([inner - lifts @ values, lifts], axis=2)
+        jumps = np.concatenate([-values, np.eye(width) * (modes >= 0)[..., None]], axis=2)
+        return Batch(cells, modes, outer, rows, areas, gradient, jumps)
+
+    def parts(self, states: Host) -> tuple[Host, Host, Host]:
+        """Views of the cells' coefficients, the traces and the numbers, each with states first."""
+        lead, form = states.shape[:-1], self.form
+        cells = states[..., : self.trace_start].reshape(*lead, -1, len(form.fields), self.modes)
+        traces = states[..., self.trace_start : self.number_start].reshape(*lead, -1, form.traced)
+        return cells, traces, states[..., self.number_start :]
+
+    def lifted(self, states: Host) -> tuple[Host, list[Host]]:
+        """The channels' coefficients ``(cells, channels, states, modes)``, and each batch's jumps."""
+        (cells, traces, _), traced, d = self.parts(states), self.form.traced, self.form.dimension
+        channels = np.zeros(
+            (len(self.cells), len(self.form.fields), 1 + d, len(states), self.modes)
+        )
+        channels[:, :, 0] = cells.transpose(1, 2, 0, 3)
+        jumps = []
+        for batch in self.batches:
+            own = channels[batch.cells, :traced, 0], traces[:, batch.modes].transpose(1, 3, 0, 2)
+            local = np.concatenate(own, axis=3).reshape(len(batch.cells), traced * len(states), -1)
+            shape = len(batch.cells), traced, len(states)
+            gradients = (local @ batch.gradient.mT).reshape(*shape, d, -1).swapaxes(2, 3)
+            channels[batch.cells, :traced, 1:, :, : self.gradient_modes] = gradients
+            jumps.append((local @ batch.jumps.mT).reshape(*shape, -1))
+        return channels.reshape(len(self.cells), -1, len(states), self.modes), jumps
+
+    def tested(self, moments: Host, penalties: Sequence[Host] = ()) -> Host:
+        """The transpose of ``lifted``: rows from what multiplies the channels and the jumps."""
+        count, traced, n = moments.shape[2], self.form.traced, self.modes
+        moments = moments.reshape(len(self.cells), len(self.form.fields), -1, count, n)
+        rows = np.zeros((count, self.size))
+        cells, traces, _ = self.parts(rows)
+        cells[...] = moments[:, :, 0].transpose(2, 0, 1, 3)
+        cells[:, :, traced:, self.lower_modes :] = 0.0
+        outer = []
+        for number, batch in enumerate(self.batches):
+            fluxes = moments[batch.cells, :traced, 1:, :, : self.gradient_modes].swapaxes(2, 3)
+            shape = len(batch.cells), traced * count, -1
+            local = fluxes.reshape(shape) @ batch.gradient
+            if penalties:
+                local += penalties[number].reshape(shape) @ batch.jumps
+            local = local.reshape(len(batch.cells), traced, count, -1)
+            cells[:, batch.cells, :traced] += local[..., :n].transpose(2, 0, 1, 3)
+            outer.append(local[..., n:].transpose(2, 0, 3, 1).reshape(count, -1, traced))
+        traces[...] = np.concatenate([*outer, 0 * traces[:, :1]], axis=1)[:, self._twins].sum(
+            axis=1
+        )
+        return rows
+
+    @cached_property
+    def _twins(self) -> Host:
+        return twins(np.concatenate([batch.modes.ravel() for batch in self.batches]))
+
+    @cached_property
+    def sites(self) -> list[Site]:
+        """The cells' rules, with weights that add up to one."""
+        return [
+            Site(rules.members, rules.points, rules.weights, table[:, : self.modes])
+            for rules, table in self.basis.batches()
+        ]
+
+    @cached_property
+    def rims(self) -> list[Rim]:
+        """The boundary's faces, with this space's numbers of their modes."""
+        found = []
+        for site, traces, modes, areas in self.traces.rims:
+            modes = self.numbering[modes]
+            used = (modes >= 0).any(axis=0)
+            traces = traces[:, used] * (modes[:, used, None] >= 0)
+            site = site._replace(table=site.table[:, : self.modes])
+            found.append(Rim(site, traces, modes[:, used], areas))
+        return found
+
+    @cached_property
+    def addresses(self) -> Host:
+        """For each trace mode, and then for none: a batch that has it, its row and its place."""
+        found = np.full((3, len(self.origins) + 1), -1)
+        for number, batch in enumerate(self.batches):
+            rows, places = np.nonzero(batch.modes >= 0)
+            found[:, batch.modes[rows, places]] = np.full(len(rows), number), rows, places
+        return found
+
+    def nested(self, other: Space, states: Host) -> Host:
+        """States of the other degree on the same cells, cut short or filled up with zeros."""
+        found = np.zeros((len(states), self.size))
+        (cells, traces, numbers), given = self.parts(found), other.parts(states)
+        common, modes = min(self.modes, other.modes), other.numbering[self.origins]
+        cells[..., :common], numbers[...] = given[0][..., :common], given[2]
+        cells[:, :, self.form.traced :, self.lower_modes :] = 0.0
+        traces[:, modes >= 0] = given[1][:, modes[modes >= 0]]
+        return found
+
+    def with_traces(self, coefficients: Host, numbers: Host) -> Host:
+        """The state with some cells' coefficients, and traces that are their means across faces."""
+        state = np.zeros((1, self.size))
+        cells, traces, rest = self.parts(state)
+        cells[0], rest[0, : len(numbers)] = coefficients, numbers
+        cells[:, :, self.form.traced :, self.lower_modes :] = 0.0
+        jumps = [-own[:, :, 0].mT.reshape(-1, self.form.traced) for own in self.lifted(state)[1]]
+        sums = np.concatenate([*jumps, traces[0, :1]])[self._twins].sum(axis=0)
+        traces[0] = sums / (self._twins >= 0).sum(axis=0)[:, None]
+        return np.asarray(state[0])
+
+
+def twins(numbers: Host) -> Host:
+    """The first and the second place of each number in a list; -1 if it has only one."""
+    places = np.flatnonzero(numbers >= 0)
+    found = np.full((2, numbers.max(initial=-1) + 1), -1)
+    found[1, numbers[places]] = places
+    found[0, numbers[places[::-1]]] = places[::-1]
+    found[1, found[0] == found[1]] = -1
+    return found

@@ -1,0 +1,158 @@
+"""Many surfaces as arrays, so that a question about any mix of them is one call.
+
+Planes, spheres, cylinders and ellipsoids are all quadrics, which have closed forms.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterable, Iterator, Mapping
+
+import numpy as np
+
+from rfsolve.arrays import Host
+from rfsolve.geometry.surfaces import LevelSet, Plane, Sphere, Surface
+from rfsolve.symbolic import nodes
+from rfsolve.symbolic.derivatives import differentiate
+from rfsolve.symbolic.program import Program, by_axis, stack
+
+# A level set is sought in a box on a grid of so many points an axis.
+_PROBES = 5
+
+
+class Arrangement:
+    """Surfaces by number. Each method takes a surface's number for each point or box."""
+
+    def __init__(
+        self,
+        surfaces: Iterable[Surface],
+        dimension: int,
+        periods: Mapping[int, tuple[float, float]],
+    ) -> None:
+        self.surfaces = [part for surface in surfaces for part in _parts(surface)]
+        self.count = len(self.surfaces)
+        """After these come as many copies for each periodic axis in turn, moved on by its period."""
+        for axis, (start, stop) in sorted(periods.items()):
+            offset = (stop - start) * np.eye(dimension)[axis]
+            self.surfaces += [_moved(surface, offset) for surface in self.surfaces[: self.count]]
+        count, d = len(self.surfaces), dimension
+        self.lower, self.upper = (
+            np.reshape([getattr(s, end) for s in self.surfaces], (count, d))
+            for end in ("lower", "upper")
+        )
+        self._origin, self._value = (self.lower + self.upper) / 2, np.zeros(count)
+        self._slope, self._hessian = np.zeros((count, d)), np.zeros((count, d, d))
+        self._general: dict[int, tuple[LevelSet, Program]] = {}
+        for number, surface in enumerate(self.surfaces):
+            self._describe(number, surface)
+        self.is_curved = self._hessian.any(axis=(1, 2))
+        self.varies = (self._slope != 0) | self._hessian.any(axis=1)
+        """Along which axes each level changes."""
+        for number, (surface, _) in self._general.items():
+            self.is_curved[number] = True
+            self.varies[number] = [axis in surface.level.axes for axis in range(d)]
+        self.is_wall = self.varies.sum(axis=1) == 1
+        """Which are planes across an axis."""
+
+    def _describe(self, number: int, surface: Surface) -> None:
+        d = len(surface.lower)
+        if isinstance(surface, Plane):
+            self._origin[number], self._slope[number] = surface.point, surface.normal
+        elif isinstance(surface, Sphere):
+            self._origin[number], self._value[number] = surface.center, -(surface.radius**2)
+            self._hessian[number] = 2 * np.eye(d)
+        else:
+            assert isinstance(surface, LevelSet)
+            slopes = [differentiate([surface.level], axis)[0] for axis in range(d)]
+            seconds = [second for axis in range(d) for second in differentiate(slopes, axis)]
+            program = Program([surface.level, *slopes, *seconds])
+            if any(second.axes for second in seconds):
+                self._general[number] = surface, program
+                return
+            jet = np.array(program(by_axis(self._origin[number], False)), float)
+            self._value[number], self._slope[number] = jet[0], jet[1 : d + 1]
+            self._hessian[number] = jet[d + 1 :].reshape(d, d)
+
+    def _general_among(self, numbers: Host) -> Iterator[tuple[LevelSet, Program, Host]]:
+        for number, (surface, program) in self._general.items():
+            if (index := np.flatnonzero(numbers == number)).size:
+                yield surface, program, index
+
+    def _quadrics(self, numbers: Host, points: Host) -> tuple[Host, Host, Host]:
+        offsets, slopes = points - self._origin[numbers], self._slope[numbers]
+        hessians = self._hessian[numbers]
+        gradients = slopes + np.einsum("nij,nj->ni", hessians, offsets)
+        values = self._value[numbers] + np.einsum("ni,ni->n", slopes + gradients, offsets) / 2
+        return values, gradients, hessians
+
+    def jets(self, numbers: Host, points: Host) -> tuple[Host, Host, Host]:
+        """The levels, their gradients and their Hessians."""
+        (values, gradients, hessians), d = self._quadrics(numbers, points), points.shape[1]
+        for _, program, index in self._general_among(numbers):
+            jet = stack(program(by_axis(points[index], False)), len(index)).T
+            values[index], gradients[index] = jet[:, 0], jet[:, 1 : d + 1]
+            hessians[index] = jet[:, d + 1 :].reshape(-1, d, d)
+        return values, gradients, hessians
+
+    def sides(self, table: Host, points: Host) -> Host:
+        """For each point, a bit for each surface in its row of a table: whether it is above."""
+        rows, slots = np.nonzero(table >= 0)
+        numbers, places = table[rows, slots], points[rows]
+        values = self._quadrics(numbers, places)[0]
+        for surface, _, index in self._general_among(numbers):
+            values[index] = surface.values(places[index])
+        return np.bincount(rows, (values >= 0) * 2.0**slots, len(points)).astype(int)
+
+    def crossings(self, numbers: Host, points: Host, axes: Host, starts: Host, stops: Host) -> Host:
+        """Where the line along an axis through each point crosses between two ends, else NaN."""
+        lines, points = np.arange(len(points)), points.copy()
+        points[lines, axes] = middles = (starts + stops) / 2
+        values, gradients, hessians = self._quadrics(numbers, points)
+        slopes, bends = gradients[lines, axes], hessians[lines, axes, axes] / 2
+        with np.errstate(all="ignore"):
+            # The form of the quadratic formula that cancels nothing, and holds for planes.
+            half = -(slopes + np.copysign(np.sqrt(slopes**2 - 4 * bends * values), slopes)) / 2
+            roots = middles[:, None] + np.column_stack([values / half, half / bends])
+        for surface, _, index in self._general_among(numbers):
+            for axis in np.unique(axes[index]).tolist():
+                own = index[axes[index] == axis]
+                found = surface.crossings(points[own], axis, starts[own], stops[own])
+                extra = max(found.shape[1] - roots.shape[1], 0)
+                roots = np.pad(roots, [(0, 0), (0, extra)], constant_values=np.nan)
+                roots[own, : found.shape[1]] = found
+        return np.where((roots > starts[:, None]) & (roots < stops[:, None]), roots, np.nan)
+
+    def meets(self, numbers: Host, lower: Host, upper: Host) -> Host:
+        """Whether each surface may pass through a box."""
+        middles, halves = (lower + upper) / 2, (upper - lower) / 2
+        values, gradients, hessians = self._quadrics(numbers, middles)
+        bends = np.einsum("nij,nj->ni", np.abs(hessians), halves) / 2
+        found = np.abs(values) <= ((np.abs(gradients) + bends) * halves).sum(axis=1)
+        for surface, _, index in self._general_among(numbers):
+            steps = (2 * np.arange(_PROBES) + 1) / _PROBES - 1
+            grid = np.array(list(itertools.product(steps, repeat=lower.shape[1])))
+            points = middles[index, None] + halves[index, None] * grid
+            distances = surface.distance(points.reshape(-1, lower.shape[1])).reshape(len(index), -1)
+            far = 2 / _PROBES * np.linalg.norm(halves[index], axis=1, keepdims=True)
+            found[index] = ~((distances > far).all(axis=1) | (distances < -far).all(axis=1))
+        overlaps = (self.lower[numbers] <= upper) & (self.upper[numbers] >= lower)
+        return np.asarray(found & overlaps.all(axis=1))
+
+
+def _parts(surface: Surface) -> list[Surface]:
+    """A level set of one coordinate is some planes."""
+    if not isinstance(surface, LevelSet) or len(surface.level.axes) != 1:
+        return [surface]
+    (axis,), lower, upper = surface.level.axes, surface.lower, surface.upper
+    roots = surface.crossings(lower[None], axis, lower[axis], upper[axis])[0]
+    return [Plane.across(axis, root, lower, upper) for root in roots.tolist()]
+
+
+def _moved(surface: Surface, offset: Host) -> Surface:
+    box = surface.lower + offset, surface.upper + offset
+    if isinstance(surface, Plane):
+        return Plane(surface.point + offset, surface.normal, *box)
+    back = {
+        nodes.coordinate(a): nodes.coordinate(a) - step for a, step in enumerate(offset.tolist())
+    }
+    return LevelSet(nodes.substitute([surface.level], back)[0], *box)

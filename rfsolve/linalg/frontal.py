@@ -1,0 +1,106 @@
+"""Block Gaussian elimination: of one batch of matrices, and in dense fronts.
+
+It uses only products and dense solves, which every backend has.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from rfsolve.arrays import Array, Host
+from rfsolve.backend import Backend
+from rfsolve.linalg.dissection import Front
+
+# More pivots than this are eliminated in steps, which leaves nearly all the work to products.
+_PANEL = 256
+
+
+class Elimination(NamedTuple):
+    """What solves with [[A, B], [C, D]], given a solver for its Schur complement."""
+
+    inverse: Array
+    """A⁻¹."""
+    coupling: Array
+    """A⁻¹ B."""
+    reaction: Array
+    """C."""
+
+    def forward(self, loads: Array, transposed: bool) -> tuple[Array, Array]:
+        """From the pivots' loads: what to keep, and what to take from the others' loads."""
+        if transposed:
+            return loads, self.coupling.mT @ loads
+        return (kept := self.inverse @ loads), self.reaction @ kept
+
+    def backward(self, kept: Array, others: Array, transposed: bool) -> Array:
+        """The pivots' values, from the others'."""
+        if transposed:
+            return self.inverse.mT @ (kept - self.reaction.mT @ others)
+        return kept - self.coupling @ others
+
+
+def eliminate(
+    matrix: Array, count: int, units: Array, backend: Backend
+) -> tuple[Elimination, Array]:
+    """Eliminate some leading unknowns, of these typical sizes, and return the Schur complement."""
+    xp, pivots, rest = backend.xp, slice(0, count), slice(count, matrix.shape[-1])
+    # Partial pivoting is sound only among rows of like size.
+    scales = 1 / xp.max(xp.abs(matrix[..., pivots, pivots]) * units, axis=-1, keepdims=True)
+    columns = xp.concat([scales * backend.eye(count), scales * matrix[..., pivots, rest]], axis=-1)
+    solved = xp.linalg.solve(scales * matrix[..., pivots, pivots], columns)
+    reaction = xp.asarray(matrix[..., rest, pivots], copy=True)
+    complement = reaction @ solved[..., rest]
+    complement *= -1.0
+    complement += matrix[..., rest, rest]
+    return Elimination(solved[..., pivots], solved[..., rest], reaction), complement
+
+
+class Multifrontal:
+    """The LU factors of a sum of cells' matrices, whose unknowns are numbered in order of fronts."""
+
+    def __init__(
+        self,
+        fronts: Sequence[Front],
+        counts: Sequence[int],
+        blocks: Mapping[int, tuple[Host, Array]],
+        units: Array,
+        backend: Backend,
+        reserve: Callable[[float], None],
+    ) -> None:
+        """Each front has a count of pivots, and each cell a block: its unknowns and its matrix.
+
+        ``reserve`` is told how many numbers will be held, before each front is made.
+        """
+        self._backend, self.entries, start = backend, 0, 0
+        self._steps: list[tuple[slice, Array, Elimination]] = []
+        updates: dict[Front, tuple[Host, Array]] = {}
+        for front, count in zip(fronts, counts, strict=True):
+            if not count:
+                continue
+            parts = [blocks[cell] for cell in front.cells] + [*map(updates.pop, front.children)]
+            index = np.unique(np.concatenate([own for own, _ in parts]))
+            reserve(self.entries + 3 * len(index) ** 2)
+            matrix = backend.zeros(len(index), len(index))
+            while parts:
+                own, block = parts.pop()
+                backend.add_block(matrix, index.searchsorted(own), block)
+            panels = -(-count // _PANEL)
+            for size in ((count + i) // panels for i in range(panels)):
+                pivots, index = slice(start, start + size), index[size:]
+                elimination, matrix = eliminate(matrix, size, units[pivots], backend)
+                self._steps.append((pivots, backend.asarray(index), elimination))
+                self.entries, start = self.entries + size * (size + 2 * len(index)), start + size
+            updates[front] = index, matrix
+
+    def solve(self, values: Array, transposed: bool = False) -> Array:
+        """Overwrite columns of loads with their solutions."""
+        backend = self._backend
+        for pivots, others, elimination in self._steps:
+            values[pivots, :], taken = elimination.forward(values[pivots, :], transposed)
+            backend.add_rows(values, others, -taken)
+        for pivots, others, elimination in reversed(self._steps):
+            known = backend.rows(values, others)
+            values[pivots, :] = elimination.backward(values[pivots, :], known, transposed)
+        return values

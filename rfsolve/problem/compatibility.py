@@ -1,0 +1,35 @@
+"""Refusing conditions that plainly contradict each other."""
+
+import itertools
+
+import numpy as np
+
+from rfsolve.arrays import Host
+from rfsolve.errors import ProblemError
+from rfsolve.geometry.placement import Collocation, Sample
+from rfsolve.problem.problem import Problem
+from rfsolve.problem.rows import Relation, describe_point
+
+
+def require_compatible(problem: Problem) -> None:
+    """Raise if two linear conditions prescribe different values for one quantity at one place."""
+    conditions = [r for r in problem.relations if r.is_linear and not r.is_interior]
+    pilot = Collocation(dict.fromkeys(problem.domain.extent.axes, 5), 0.1)
+    for a, b in itertools.combinations(conditions, 2):
+        if set(a.jets) != set(b.jets):
+            continue
+        sample = a.region.overlap(b.region).nodes(pilot)
+        if not len(sample.weights):
+            continue
+        (ra, fa), (rb, fb) = (_unit_rows(r, a, sample) for r in (a, b))
+        cosines = (fa * fb).sum(axis=0)
+        gaps = np.where(np.abs(cosines) > 1 - 1e-14, np.abs(ra - cosines * rb), 0.0)
+        if gaps.max() > 1e-6 * np.abs([ra, rb]).max() + 1e-14:
+            place = describe_point(problem.domain.extent, sample.points[gaps.argmax()])
+            raise ProblemError(f"the conditions {a} and {b} contradict each other at {place}")
+
+
+def _unit_rows(relation: Relation, like: Relation, sample: Sample) -> tuple[Host, Host]:
+    residuals, factors = relation.at(sample).linearise(np.zeros((len(relation.jets), 1)))
+    norms = np.maximum(np.linalg.norm(factors, axis=0), 1e-300)
+    return residuals / norms, factors[[relation.jets.index(jet) for jet in like.jets]] / norms
