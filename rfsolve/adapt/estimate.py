@@ -8,9 +8,11 @@ says what share of δ each cell causes, wherever that shows.
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
+from rfsolve.adapt.norms import norms
 from rfsolve.arrays import Host
 from rfsolve.discrete.factorization import Factorization
 from rfsolve.discrete.space import Space
@@ -18,59 +20,78 @@ from rfsolve.discrete.traces import DEGREE_STEP
 from rfsolve.models.polynomials import mode_count
 
 # Bounds on a cell's error as a multiple of its δ, and the margin on the extrapolation between them.
-_LEAST_MULTIPLE, _MOST_MULTIPLE, _MARGIN = 0.03, 4.0, 1.5
+_LEAST_MULTIPLE, _MOST_MULTIPLE, _MARGIN = 0.03, 6.0, 1.5
 
 
 @dataclass(frozen=True)
 class Estimate:
-    """The relative error, each cell's part of its square, and a state that stands for it."""
+    """The relative error that each cell causes in each unknown, and a state that stands for it."""
 
-    error: float
-    indicators: Host
+    pollution: Host
+    """What spreads over the domain, and so adds up."""
+    squares: Host
+    """What stays in the cell, and so adds in squares."""
     ratios: Host
     """Each cell's ρ."""
-    deviation: Host
+    difference: Host
+    distance: float
+    """The relative size of that state."""
     roughness: Host
     """For each cell and field, the relative coefficients of what its polynomials resolve worst."""
+
+    def accumulated(self, order: Host) -> Host:
+        """The error of the first so many cells in an order."""
+        pollution, squares = (np.cumsum(a[order], axis=0) for a in (self.pollution, self.squares))
+        return np.asarray((pollution + np.sqrt(squares)).max(axis=1))
+
+    @cached_property
+    def error(self) -> float:
+        """That of the worst unknown."""
+        return float(self.accumulated(np.arange(len(self.ratios)))[-1])
+
+    @cached_property
+    def indicators(self) -> Host:
+        """Each cell's share of it."""
+        local = self.squares / (np.sqrt(self.squares.sum(axis=0)) + 1e-300)
+        return np.asarray((self.pollution + local).max(axis=1))
 
 
 def estimate(
     fine: Factorization, coarse: Factorization, state: Host, lower: Host, sizes: Host
 ) -> Estimate:
     """Compare a state with a lower one. ``sizes`` are what each unknown's error is relative to."""
-    space, form = fine.system.space, fine.system.form
+    space, form, fields = fine.system.space, fine.system.form, len(fine.system.form.fields)
     shares, scales = space.cells.volumes / space.cells.volumes.sum(), sizes[form.unknown_of]
-    field_scales = scales[: len(form.fields), None]
+    field_scales, members = scales[:fields, None], np.eye(len(sizes))[form.unknown_of[:fields]]
     difference = state - space.nested(coarse.system.space, lower[None])[0]
-    goal = np.zeros_like(difference)
-    (cells, _, numbers), (goal_cells, _, goal_numbers) = space.parts(difference), space.parts(goal)
-    goal_cells[...] = cells * shares[:, None, None] / field_scales**2
-    goal_numbers[: len(form.numbers)] = (
-        numbers[: len(form.numbers)] / scales[len(form.fields) :] ** 2
-    )
-    squares = np.append(
-        (goal_cells * cells).sum(axis=(0, 2)), (goal_numbers * numbers)[: len(form.numbers)]
-    )
-    distance = float(np.sqrt(np.bincount(form.unknown_of, squares).max()))
+    cells, top = space.parts(difference)[0], _above(space, DEGREE_STEP)
 
-    top = _above(space, DEGREE_STEP)
-    causes = shares * ((cells * top / field_scales) ** 2).sum(axis=(1, 2))
-    causes += _pollution(fine, cells, space.parts(fine.solve_adjoint(goal[None])[0])[0] * top)
+    # The part of δ that the coarse space could have held came from elsewhere.
+    goal = difference.copy()
+    goal_cells, goal_traces, goal_numbers = space.parts(goal)
+    goal_cells *= ~top
+    spread = norms(space, goal) / sizes
+    goal_cells *= shares[:, None, None] / field_scales**2
+    goal_numbers *= np.append(scales[fields:] ** -2, np.zeros(form.spare))
+    goal_traces[...] = 0.0
+    causes = _pollution(fine, cells, space.parts(fine.solve_adjoint(goal[None])[0])[0] * top)
     causes = causes / causes.sum() if causes.any() else shares
 
     jumps = space.lifted(state[None])[1]
     ratios = _ratios(fine, coarse, jumps, state, lower, field_scales)
-    multiples = np.clip(
-        _MARGIN * ratios / np.maximum(1 - ratios, 1e-3), _LEAST_MULTIPLE, _MOST_MULTIPLE
+    # Values converge faster than energies, by the adjoint's ratio. A pressure does not.
+    gains = np.maximum(ratios, 1 - DEGREE_STEP / space.degree)[:, None]
+    falls = np.minimum(
+        ratios[:, None] * np.where(members[form.traced :].any(axis=0), 1, gains), 0.99
     )
+    multiples = np.clip(_MARGIN * falls / (1 - falls), _LEAST_MULTIPLE, _MOST_MULTIPLE)
     layers, lifts = _layers(space, jumps, field_scales)
-    indicators = causes * (distance * multiples) ** 2 + layers * shares
-    error = float(np.sqrt(indicators.sum()))
-    roughness = (
-        space.parts(state)[0] * top / field_scales * np.minimum(multiples, 1)[:, None, None] + lifts
-    )
+    rough = cells * top / field_scales
+    squares = ((rough**2).sum(axis=2) @ members * multiples**2 + layers @ members) * shares[:, None]
+    roughness = rough * np.minimum(multiples @ members.T, 1)[..., None] + lifts
+    distance = float((norms(space, difference) / sizes).max())
     return Estimate(
-        error, indicators, ratios, difference * (error / distance if distance else 0.0), roughness
+        causes[:, None] * multiples * spread, squares, ratios, difference, distance, roughness
     )
 
 
@@ -115,7 +136,7 @@ def _ratios(
     ):
         squares = np.empty(len(space.cells))
         for batch, values in zip(own.batches, own_jumps, strict=True):
-            weights = own.degree**2 * batch.areas * own.traces.sides.inverse_widths[batch.sides]
+            weights = own.degree * batch.areas * own.traces.sides.inverse_widths[batch.sides]
             relative = values[:, :, 0] / scales[: space.form.traced]
             squares[batch.cells] = np.einsum("cfm,cfm,cm->c", relative, relative, weights)
         sizes.append(squares)
@@ -134,14 +155,15 @@ def _layers(space: Space, jumps: list[Host], scales: Host) -> tuple[Host, Host]:
     Such a layer shows only as a jump, and is no wider than the space between nodes at a wall.
     """
     traced, volumes = space.form.traced, space.cells.volumes
-    squares, lifts = np.empty(len(volumes)), np.zeros((len(volumes), len(scales), space.modes))
+    lifts = np.zeros((len(volumes), len(scales), space.modes))
+    squares = np.zeros(lifts.shape[:2])
     for batch, values in zip(space.batches, jumps, strict=True):
         widths = 1 / (space.traces.sides.inverse_widths[batch.sides] * space.degree**2)
         shares, relative = (
             batch.areas * widths / volumes[batch.cells, None],
             values[:, :, 0] / scales[:traced],
         )
-        squares[batch.cells] = np.einsum("cfm,cfm,cm->c", relative, relative, shares)
+        squares[batch.cells, :traced] = np.einsum("cfm,cfm,cm->cf", relative, relative, shares)
         lifts[batch.cells, :traced] = (
             -(relative * shares[:, None]) @ batch.jumps[..., : space.modes]
         )

@@ -21,15 +21,16 @@ from rfsolve.models.polynomials import MOST_DEGREES
 from rfsolve.ragged import ranks
 
 # The next round aims at this fraction of the tolerance.
-_AIM = 0.6
+_AIM = 0.8
 # The least share of the squared error that a round leaves alone, and the most.
-_LEFT = 1e-4, 0.3
+_LEFT = 0.02, 0.5
 # A cell whose error falls by less than this in two degrees is rough.
 _ROUGH = 0.25
 # The centre of a cell's roughness, in its half widths, that shows a corner there, and a layer.
 _TOWARDS_CORNER, _TOWARDS_WALL = 0.35, 0.7
 # A level of grading is taken to divide a cell's indicator by this, and a round adds so many at most.
-_GAIN, _MOST_LEVELS = 16.0, (0, 4, 4, 2)
+_GAIN, _MOST_LEVELS = 5.0, (0, 4, 4, 2)
+_CAUTIOUS_STEPS = 0, 4, 2, 1
 # An axis is cut if it has this much of the roughest one's share.
 _ANISOTROPY = 0.2
 # Degrees rise if this share of all cells are marked and smooth.
@@ -46,23 +47,26 @@ def first_degree(dimension: int, tol: float) -> int:
 
 def refined(space: Space, found: Estimate, tol: float) -> tuple[Mesh, int]:
     """A mesh and a degree that should come nearer a tolerance; the same ones if there are none."""
-    cells, d = space.cells, space.form.dimension
+    cells, d, aim = space.cells, space.form.dimension, _AIM * tol
     order = np.argsort(found.indicators)
-    left = float(np.clip((_AIM * tol / found.error) ** 2 / 2, *_LEFT)) * found.error**2
-    marked = order[min(np.searchsorted(np.cumsum(found.indicators[order]), left), len(order) - 1) :]
+    left = float(np.clip(aim / 2 / found.error, *_LEFT)) * found.error
+    marked = order[min(np.searchsorted(found.accumulated(order), left), len(order) - 1) :]
     is_smooth, degree = found.ratios[marked] < _ROUGH, space.degree
     most = (MOST_DEGREES if cells.whole_count == len(cells) else _MOST_CUT_DEGREES)[d]
     if degree < most and is_smooth.sum() >= _WIDESPREAD * len(cells):
-        own, ratios = found.indicators[marked[is_smooth]], found.ratios[marked[is_smooth]]
-        wanted = np.log(_AIM * tol / np.sqrt(own.sum())) / np.log(
-            np.sqrt(own @ ratios**2 / own.sum())
-        )
-        degree = min(degree + int(np.clip(np.ceil(DEGREE_STEP * wanted), 1, degree)), most)
-        marked = marked[~is_smooth]
+        smooth = marked[is_smooth]
+        ratio = np.average(found.ratios[smooth], weights=found.indicators[smooth] + 1e-300)
+        # No further than where the rough cells' error is left.
+        goal = max(aim, found.indicators[marked[~is_smooth]].sum() / _GAIN ** _MOST_LEVELS[d])
+        steps = DEGREE_STEP * np.log(goal / found.accumulated(smooth)[-1]) / np.log(ratio + 1e-300)
+        most = min(most, 2 * degree if is_smooth.all() else degree + _CAUTIOUS_STEPS[d])
+        degree, marked = int(np.clip(degree + np.round(steps), degree, most)), marked[~is_smooth]
+        if degree == space.degree:
+            marked = np.append(marked, smooth)
     if not len(marked):
         return cells.mesh, degree
-    allowed = max(left, (_AIM * tol) ** 2 / 2) / len(marked)
-    levels = np.ceil(np.log(found.indicators[marked] / allowed) / np.log(_GAIN))
+    allowed = max(left, aim / 2) / len(marked)
+    levels = np.round(np.log(found.indicators[marked] / allowed) / np.log(_GAIN))
     return _cut(space, found, marked, np.clip(levels, 1, _MOST_LEVELS[d])), degree
 
 

@@ -17,6 +17,8 @@ from rfsolve.discrete.space import Batch
 
 # Coefficients, and cells, that agree to about this many bits are the same.
 _BITS = 40
+# The diagonal's relative shift. Refinement on true residuals removes its effect.
+_SHIFT = 1e-14
 
 
 class Jacobians(NamedTuple):
@@ -157,14 +159,14 @@ class Assembler:
     def _regularise(self, matrices: Array) -> Host:
         """Shift the diagonal at each field's mean, and return the shifts by cell and field.
 
-        No pivot is then zero, though a cell cannot fix its mean pressure, nor a free body its place.
+        No pivot is then zero, though a closed flow leaves its pressure free, or a loose body its place.
         """
         backend, xp, traced = self._backend, self._backend.xp, self._form.traced
         first, size = self.places(0, 0, 1).start, matrices.shape[1]
         diagonal = backend.to_host(xp.linalg.diagonal(matrices))
         shifts = np.zeros((len(diagonal), len(self._form.fields), self._width))
         shifts[:, :traced] = (
-            _LEVEL_SHIFT
+            _SHIFT
             * diagonal[:, first : first + traced * self._width].reshape(-1, self._width, traced).mT
         )
         for field in range(traced, len(self._form.fields)):
@@ -175,7 +177,7 @@ class Assembler:
             ratios = np.divide(
                 products, diagonal[:, first:], np.zeros_like(products), where=products != 0
             )
-            shifts[:, field, 0] = -_PRESSURE_SHIFT * ratios.sum(axis=1)
+            shifts[:, field, 0] = -_SHIFT * ratios.sum(axis=1)
         for field in range(len(self._form.fields)):
             span = self.places(field, 0, self._width)
             matrices[:, span, span] += backend.asarray(shifts[:, field, None] * np.eye(self._width))
@@ -230,11 +232,6 @@ class Assembler:
         for span, own in zip(outer, rows, strict=True):
             own[:, :, span] += unused
             matrices[:, span, :] = own
-
-
-# The shifts, relative to the diagonal. Refinement on true residuals removes their effect. A
-# pressure's is far larger, since it makes a bulk modulus of its inverse.
-_LEVEL_SHIFT, _PRESSURE_SHIFT = 1e-14, 1e-8
 
 
 def _distinct(arrays: list[Host]) -> tuple[Host, Host]:

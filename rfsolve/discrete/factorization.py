@@ -31,38 +31,45 @@ class Factorization:
         self._shifts = np.zeros((len(space.cells), len(form.fields), form.dimension + 1))
         self._condensed: list[Elimination] = []
         blocks: dict[int, tuple[Host, Array]] = {}
-        private, shared, entries = [], [], 0
+        pivots = np.concatenate(space.pivots)
+        turns = np.full(space.size + 1, -1)
+        turns[pivots] = np.arange(len(pivots))
+        units, private, shared, entries = np.empty(len(pivots) + 1), [], [], 0
         for number, batch in enumerate(space.batches):
             own, fields = self._unknowns(number)
-            count = own.shape[1] - form.traced * (batch.modes.shape[1] - batch.outer)
             entries += len(own) * own.shape[1] ** 2
             budget.require(entries + 2 * len(own) * own.shape[1] ** 2)
             matrices, kinds, self._shifts[batch.cells] = assembler.jacobians(number)
-            units = backend.asarray(at.units[fields[:count]])
-            condensed, complements = eliminate(matrices, count, units, backend)
+            is_shared = (turns[own] >= 0).any(axis=0)
+            order, count = np.argsort(is_shared, kind="stable"), int(np.sum(~is_shared))
+            if is_shared[:count].any():
+                for axis in 1, 2:
+                    matrices = backend.xp.take(matrices, backend.asarray(order), axis=axis)
+            sizes = backend.asarray(at.units[fields[~is_shared]])
+            condensed, complements = eliminate(matrices, count, sizes, backend)
             if len(kinds) > matrices.shape[0]:
                 condensed = Elimination(
                     *(backend.rows(a, backend.asarray(kinds)) for a in condensed)
                 )
             self._condensed.append(condensed)
-            private.append(own[:, :count])
-            shared.append(np.where(own[:, count:] < 0, -1, own[:, count:] - space.trace_start))
-            sizes = (shared[-1] >= 0).sum(axis=1).tolist()
+            private.append(own[:, ~is_shared])
+            shared.append(turns[own[:, is_shared]])
+            units[shared[-1]] = at.units[fields[is_shared]]
+            used = (shared[-1] >= 0).sum(axis=1).tolist()
             for cell, kind, row, size in zip(
-                batch.cells.tolist(), kinds.tolist(), shared[-1], sizes, strict=True
+                batch.cells.tolist(), kinds.tolist(), shared[-1], used, strict=True
             ):
                 blocks[cell] = row[:size], complements[kind, :size, :size]
-        units = backend.asarray(np.tile(at.units[: form.traced], space.shared_modes))
         self._fronts = Multifrontal(
             space.fronts,
-            space.pivots,
+            [len(own) for own in space.pivots],
             blocks,
-            units,
+            backend.asarray(units),
             backend,
             lambda more: budget.require(entries + more),
         )
         budget.hold(self, entries + self._fronts.entries)
-        self._index(private, shared)
+        self._index(private, shared, pivots)
 
     def _unknowns(self, number: int) -> tuple[Host, Host]:
         """Each of a batch's local unknowns' place in a state, or -1; and its field."""
@@ -78,18 +85,15 @@ class Factorization:
         )
         return np.hstack([part.reshape(count, -1) for part in parts]), fields
 
-    def _index(self, private: list[Host], shared: list[Host]) -> None:
+    def _index(self, private: list[Host], shared: list[Host], pivots: Host) -> None:
         """Index arrays for the device, on which the last row of each source is zero."""
-        space, backend = self.system.space, self._backend
-        size, count = space.number_start, space.shared_modes * space.form.traced
-        self._traces = slice(space.trace_start, space.trace_start + count)
+        backend, size = self._backend, self.system.space.number_start
+        self._pivots = backend.asarray(pivots)
         self._private = [backend.asarray(own.ravel() % (size + 1)) for own in private]
-        self._shared = [backend.asarray(own.ravel() % (count + 1)) for own in shared]
+        self._shared = [backend.asarray(own.ravel() % (len(pivots) + 1)) for own in shared]
         every = np.concatenate([own.ravel() for own in shared])
-        self._twins = [backend.asarray(own) for own in twins(every)]
-        solved = np.concatenate(
-            [*(own.ravel() for own in private), space.trace_start + np.arange(count)]
-        )
+        self._twins = [backend.asarray(own % (len(every) + 1)) for own in twins(every)]
+        solved = np.concatenate([*(own.ravel() for own in private), pivots])
         order = np.full(size + 1, len(solved))
         order[solved] = np.arange(len(solved))
         self._order = backend.asarray(order[:-1])
@@ -110,8 +114,10 @@ class Factorization:
             e.forward(gathered(columns, i, e), transposed)
             for e, i in zip(self._condensed, self._private, strict=True)
         ]
-        taken = joined([part for _, part in passes])
-        traces = columns[self._traces, :] - sum(backend.rows(taken, own) for own in self._twins)
+        taken = joined([*(part for _, part in passes), zero])
+        traces = backend.rows(columns, self._pivots) - sum(
+            backend.rows(taken, own) for own in self._twins
+        )
         traces = xp.concat([self._fronts.solve(traces, transposed), zero], axis=0)
         cells = [
             elimination.backward(kept, gathered(traces, index, elimination), transposed)

@@ -58,7 +58,6 @@ class Space:
         self.fronts: list[Front] = (
             fine.fronts if fine else dissect(traces.pairs[shared], counts[shared], len(self.cells))
         )
-        self.pivots = [int(counts[shared[front.faces]].sum()) for front in self.fronts]
         turns = np.full(len(counts), len(counts))
         turns[shared[[face for front in self.fronts for face in front.faces]]] = np.arange(
             len(shared)
@@ -69,11 +68,20 @@ class Space:
         """Each trace mode's number in ``traces``. They are in order of elimination, the boundary last."""
         self.numbering = np.full(len(is_used), -1)
         self.numbering[self.origins] = np.arange(len(self.origins))
-        self.shared_modes = sum(self.pivots) // form.traced
+        self.shared_modes = int(counts[shared].sum()) // form.traced
         self.trace_start = len(self.cells) * len(form.fields) * self.modes
         self.number_start = self.trace_start + len(self.origins) * form.traced
         self.size = self.number_start + len(form.sums)
         self.batches = self._batches()
+        ends = self.trace_start + np.cumsum(
+            [0, *(counts[shared[f.faces]].sum() for f in self.fronts)]
+        )
+        means = self.parts(np.arange(self.size))[0][:, form.traced :, 0]
+        self.pivots = [
+            np.append(np.arange(start, stop), means[front.closed])
+            for front, start, stop in zip(self.fronts, ends, ends[1:], strict=False)
+        ]
+        """The places in a state of each front's unknowns."""
 
     def _batches(self) -> list[Batch]:
         sides, count = self.traces.sides, len(self.cells)

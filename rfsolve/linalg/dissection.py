@@ -13,11 +13,16 @@ _LEAST_PIVOTS = 48
 
 @dataclass(eq=False)
 class Front:
-    """Some cells and earlier fronts, and the faces between them, which it eliminates."""
+    """Some cells and earlier fronts, and the faces between them, which it eliminates.
+
+    A group of cells cannot fix its own level of pressure, so one cell of each keeps its means open.
+    Those of the ``closed`` cells are eliminated here, after the faces.
+    """
 
     cells: list[int]
     children: list[Front]
     faces: list[int]
+    closed: list[int]
     pivots: int = 0
 
 
@@ -33,7 +38,7 @@ def dissect(pairs: Host, sizes: Host, count: int) -> list[Front]:
         _link(links, a, b, size, [face])
         boundaries[a] += size
         boundaries[b] += size
-    groups = {cell: Front([cell], [], []) for cell in range(count)}
+    groups = {cell: Front([cell], [], [], []) for cell in range(count)}
     waiting = sorted((boundary, cell) for cell, boundary in enumerate(boundaries))
     while waiting:
         boundary, a = heapq.heappop(waiting)
@@ -48,7 +53,9 @@ def dissect(pairs: Host, sizes: Host, count: int) -> list[Front]:
         own.clear()
         boundaries[b] += boundary - 2 * pivots
         heapq.heappush(waiting, (boundaries[b], b))
-        groups[b] = _merged([groups.pop(a), groups[b]], Front([], [], faces, pivots))
+        groups[b] = _merged([groups.pop(a), groups[b]], Front([], [], faces, [a], pivots))
+    for cell, root in groups.items():
+        root.closed.append(cell)
     order, pending = [], list(groups.values())
     while pending:
         order.append(pending.pop())
@@ -71,5 +78,6 @@ def _merged(parts: list[Front], front: Front) -> Front:
         else:
             front.cells += part.cells
             front.children += part.children
+            front.closed += part.closed
             front.faces, front.pivots = part.faces + front.faces, part.pivots + front.pivots
     return front

@@ -92,13 +92,21 @@ class _Solver:
                 return Round(space, state, checked, min(_PROBE_AIM, checked.error / 3))
             if checked.error <= context.tol < probe.imbalance(state, sizes):
                 raise ProblemError(f"contradict {probe.imbalance(state, sizes)}")
-        return Round(space, state, replace(checked, error=checked.error + rounding))
+        return Round(space, state, checked)
 
 
 def solve_weakly(space: Space, guesses: Mapping[Symbol, Node], context: Context) -> Answer:
     """The answer, from a first space."""
     found = adapt(space, _Solver(space.form, guesses, context), context)
-    stored = Stored(found.space, np.array([found.state, found.estimate.deviation]))
+    stored = Stored(
+        found.space,
+        np.array(
+            [
+                found.state,
+                found.estimate.difference * found.estimate.error / (found.estimate.distance or 1),
+            ]
+        ),
+    )
     functions, error = stored.expansions()
     functions.plan = found.space.cells.mesh, found.space.degree
     return Answer(functions, found.estimate.error, [error], formulation="weak form")
