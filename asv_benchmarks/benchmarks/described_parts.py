@@ -104,7 +104,7 @@ DESCRIPTIONS = {
         inlet=(0.9423, 1.9423),
         mean_speed=1,
     ),
-    "D11": Cavity(0.06, prandtl=0.71, rayleigh=1e6),
+    "D11": Cavity(0.04, prandtl=0.71, rayleigh=1e6),
     "D12": Channel(
         Body((Box((0, 0), (2.2, 0.41)),), (Ball((0.2, 0.2), 0.05),)),
         0.06,

@@ -77,6 +77,8 @@ class Draw:
         kind = self.told("box", "union", "union", *["convex", "polygon", "polygon"] * (d == 2))
         is_boxy = kind in ("box", "union")
         longest = 100 if is_boxy and self.kind not in ("helmholtz", "advection") else 8
+        if kind == "union" and self.shape == (3,):
+            longest = 15
         span = self.pick(self.between(1, 4), self.between(1, longest))
         if not is_boxy:
             return [self.polygon(span, is_convex=kind == "convex")]
@@ -196,7 +198,8 @@ class Draw:
         second = self.pick("fixed", "load", "load", "robin")
         others = [self.pick("free", "free", "fixed", "load", "robin") for _ in sides[3:]]
         last = self.pick(*["free"] * (9 if self.shape else 3), "fixed", "robin", "load")
-        kinds = [first, second, *others, last]
+        # A solid that is held all round has too many singular edges for a quick reference.
+        kinds = [first, second, *others, "free" if self.shape == (3,) else last]
         self.words.append("/".join(kinds))
         # Given values share one formula unless their sides are sure to be apart.
         apart = sides[:2] + [Side(hole) for hole in body.holes if self.dimension == 2]
@@ -218,7 +221,7 @@ class Draw:
         d, span = self.dimension, body.bounds[1].max()
         match self.kind:
             case "elasticity":
-                poisson = self.pick(0.2, 0.3, 0.3, 0.45, 0.49, 0.499 if d == 3 else 0.4999)
+                poisson = self.pick(0.2, 0.3, 0.3, 0.45, 0.49, 0.49 if d == 3 else 0.4999)
                 is_thin = d == 2 and poisson < 0.49 and self.told("stress", "strain") == "stress"
                 self.words.append(f"ν={poisson}")
                 return {"lame": plain(2 * poisson / (1 - (2 - is_thin) * poisson))}

@@ -28,15 +28,15 @@ def channel(problem, order, layers):
 
 
 def cavity(problem, order, layers):
-    """No corner is singular enough to need many layers."""
+    """Cubic elements raise the Rayleigh number from rest, and higher orders start from them."""
     conditions = Fixed(Side(Plane(0, 0))), Fixed(Side(Plane(0, 1))), Flux(Side())
-    mesh = meshes.mesh(problem.body, problem.size, conditions, [None], order, layers // 4)
+    mesh = meshes.mesh(problem.body, problem.size, conditions, [None], order, layers=1)
     space = (
         ng.VectorH1(mesh, order=order, dirichlet=".*")
         * ng.H1(mesh, order=order - 1)
         * ng.H1(mesh, order=order, dirichlet=meshes.fixed(conditions))
     )
-    space.FreeDofs()[space.Range(1).start] = False  # pins the pressure
+    space.FreeDofs(coupling=True)[space.Range(1).start] = False  # pins the pressure
 
     def solve():
         (v, p, T), (w, q, S) = space.TnT()
@@ -44,8 +44,14 @@ def cavity(problem, order, layers):
         flow = _navier_stokes(v, p, w, q, problem.prandtl) - rayleigh * problem.prandtl * T * w[1]
         heat = ng.grad(T) * ng.grad(S) + v * ng.grad(T) * S
         v, p, T = state.components
-        T.Set(0.5 - ng.x)
-        for value in np.geomspace(1e4, problem.rayleigh, 5):
+        from_rest = order <= 3
+        if from_rest:
+            T.Set(0.5 - ng.x)
+        else:
+            _, coarse = cavity(problem, 3, layers)
+            for field, start in zip(state.components, coarse().values(), strict=True):
+                field.Set(start)
+        for value in np.geomspace(1e4, problem.rayleigh, 5) if from_rest else [problem.rayleigh]:
             rayleigh.Set(value)
             _newton(flow + heat, state)
         return {"v": v, "p": p - ng.Integrate(p, mesh, order=order), "T": T}
@@ -59,12 +65,16 @@ def _navier_stokes(v, p, w, q, viscosity):
 
 
 def _newton(density, state):
-    form, residual = ng.BilinearForm(state.space), state.vec.CreateVector()
+    form, residual = ng.BilinearForm(state.space, condense=True), state.vec.CreateVector()
     form += density.Compile() * ng.dx(bonus_intorder=4)
     for _ in range(20):
         form.Apply(state.vec, residual)
         form.AssembleLinearization(state.vec)
-        step = (form.mat.Inverse(state.space.FreeDofs(), "umfpack") * residual).Evaluate()
+        inverse = form.mat.Inverse(state.space.FreeDofs(coupling=True), "umfpack")
+        residual.data += form.harmonic_extension_trans * residual
+        step = (inverse * residual).Evaluate()
+        step.data += form.harmonic_extension * step
+        step.data += form.inner_solve * residual
         state.vec.data -= step
         if step.Norm() < 1e-6 * state.vec.Norm():
             return
