@@ -28,9 +28,9 @@ from rfsolve.symbolic.expression import Expr, where
 
 if TYPE_CHECKING:
     from rfsolve import theory
-    from rfsolve.adaptive.spectra.eigs import eigs
     from rfsolve.geometry.cutoff import cutoff
     from rfsolve.models.networks import Network, RandomFeatures
+    from rfsolve.solvers.eigs import eigs
     from rfsolve.solvers.solve import solve
     from rfsolve.storage.solutions import load
     from rfsolve.training.flow import GradientFlow
@@ -102,7 +102,7 @@ _DEFERRED = {
     "RandomFeatures": "models.networks",
     "Run": "training.run",
     "cutoff": "geometry.cutoff",
-    "eigs": "adaptive.spectra.eigs",
+    "eigs": "solvers.eigs",
     "load": "storage.solutions",
     "solve": "solvers.solve",
     "theory": "theory",

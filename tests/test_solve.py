@@ -65,7 +65,9 @@ def test_marching_on_backends(backend):
 def test_the_seed_alone_decides_the_answer():
     case, state = ROWS["A2"].build(), np.random.get_state()  # noqa: NPY002
     points = case.problem.domain.sample(10)
-    first, again, other = (rf.solve(case.problem, seed=seed)(points) for seed in (3, 3, 4))
+    first, again, other = (
+        rf.solve(case.problem, activation="sin", seed=seed)(points) for seed in (3, 3, 4)
+    )
     assert np.array_equal(first, again)
     assert not np.array_equal(first, other)
     assert np.array_equal(state[1], np.random.get_state()[1])  # noqa: NPY002
@@ -358,4 +360,5 @@ def test_a_guess_lends_its_cells(name, tol):
 def test_a_gpu_gets_fewer_and_larger_cells():
     larger = type("Accelerated", (type(NUMPY),), {"is_accelerator": True})()
     case = manufactured(square(), rf.laplacian, lambda x, y: sin(16 * x + 1) * cos(16 * y))
-    assert check(case, 1e-7, backend=larger).stats.cells < check(case, 1e-7).stats.cells
+    on_gpu, on_cpu = (check(case, 1e-7, activation="sin", backend=b) for b in (larger, NUMPY))
+    assert on_gpu.stats.cells < on_cpu.stats.cells

@@ -9,11 +9,12 @@ import time
 import numpy as np
 
 from rfsolve.adaptive.mesh import Cell
-from rfsolve.adaptive.options import configure
 from rfsolve.adaptive.ridges.products import Products
 from rfsolve.adaptive.run import Run
+from rfsolve.adaptive.solve import configure
 from rfsolve.adaptive.system import System
 from rfsolve.backend import get_backend
+from rfsolve.solvers.options import context_for
 
 from .common import BACKENDS, Once, backend_or_skip
 from .problems import ROWS
@@ -24,7 +25,13 @@ DEGREES = [14, 20, 24]
 
 def one_cell(degree, backend):
     """Problem A8 on a single cell of sine features: its points and data, with no matrix yet."""
-    run = Run(configure(ROWS["A8"].build().problem, 1e-8, backend, "sin", 0, np.inf, np.inf))
+    run = Run(
+        configure(
+            ROWS["A8"].build().problem, context_for(1e-8, backend, "sin", 0, np.inf, np.inf), "sin"
+        ),
+        {},
+        None,
+    )
     return System(run.slab, Cell(run.slab.window, (degree,) * 3))
 
 

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,7 +12,7 @@ from rfsolve.backend import Backend
 from rfsolve.budget import Budget, Stuck
 from rfsolve.errors import ConvergenceError
 from rfsolve.problem.problem import Problem
-from rfsolve.results.answer import Answer
+from rfsolve.results.answer import WEAK_FORM, Answer
 from rfsolve.results.expansion import Expansion
 
 
@@ -36,13 +37,23 @@ class Context:
     """Factorisations of a Jacobian."""
     best: Best | None = None
 
-    def failure(self, problem: Problem, stuck: Stuck) -> ConvergenceError:
-        """The error to raise: what was reached, why no more, and where the trouble is."""
+    @contextmanager
+    def reporting(self, problem: Problem) -> Iterator[None]:
+        """If the work within gets stuck, say what was reached, why no more, and where."""
+        try:
+            yield
+        except (Stuck, MemoryError) as stuck:
+            cause = str(stuck) if isinstance(stuck, Stuck) else "memory ran out: loosen tol"
+        else:
+            return
+        raise self._failure(problem, cause) from None
+
+    def _failure(self, problem: Problem, stuck: str) -> ConvergenceError:
         if (best := self.best) is None:
             return ConvergenceError(
                 f"tol = {self.tol:g} was not met (no solution was reached): {stuck}."
             )
-        answer = Answer(best.functions(), best.error, formulation="weak form")
+        answer = Answer(best.functions(), best.error, formulation=WEAK_FORM)
         return ConvergenceError(
             f"tol = {self.tol:g} was not met (the error is about {best.error:.1e}): {stuck}. "
             f"The trouble is greatest in {best.place}.",

@@ -7,7 +7,7 @@ says what share of δ each cell causes, wherever that shows.
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -57,9 +57,17 @@ class Estimate:
 
 
 def estimate(
-    fine: Factorization, coarse: Factorization, state: Host, lower: Host, sizes: Host
+    fine: Factorization,
+    coarse: Factorization,
+    state: Host,
+    lower: Host,
+    sizes: Host,
+    adjoint: Host | None = None,
 ) -> Estimate:
-    """Compare a state with a lower one. ``sizes`` are what each unknown's error is relative to."""
+    """Compare a state with a lower one. ``sizes`` are what each unknown's error is relative to.
+
+    A mode is its own ``adjoint``, or near enough.
+    """
     space, form, fields = fine.system.space, fine.system.form, len(fine.system.form.fields)
     shares, scales = space.cells.volumes / space.cells.volumes.sum(), sizes[form.unknown_of]
     field_scales, members = scales[:fields, None], np.eye(len(sizes))[form.unknown_of[:fields]]
@@ -74,7 +82,8 @@ def estimate(
     goal_cells *= shares[:, None, None] / field_scales**2
     goal_numbers *= np.append(scales[fields:] ** -2, np.zeros(form.spare))
     goal_traces[...] = 0.0
-    causes = _pollution(fine, cells, space.parts(fine.solve_adjoint(goal[None])[0])[0] * top)
+    adjoint = fine.solve_adjoint(goal[None])[0] if adjoint is None else adjoint
+    causes = _pollution(fine, cells, space.parts(adjoint)[0] * top)
     causes = causes / causes.sum() if causes.any() else shares
 
     jumps = space.lifted(state[None])[1]
@@ -93,6 +102,40 @@ def estimate(
     return Estimate(
         causes[:, None] * multiples * spread, squares, ratios, difference, distance, roughness
     )
+
+
+def combined(estimates: list[Estimate], weights: list[float]) -> Estimate:
+    """The estimate of the worst of some states on one space, each counting by its weight."""
+    pairs = list(zip(estimates, weights, strict=True))
+    shares = np.array([weight * own.indicators for own, weight in pairs]) + 1e-300
+    return replace(
+        estimates[0],
+        pollution=np.hstack([weight * own.pollution for own, weight in pairs]),
+        squares=np.hstack([weight**2 * own.squares for own, weight in pairs]),
+        ratios=np.average([own.ratios for own in estimates], axis=0, weights=shares),
+        roughness=np.hstack([weight * own.roughness for own, weight in pairs]),
+    )
+
+
+def with_quadrature(found: Estimate, factors: Factorization, state: Host, sizes: Host) -> Estimate:
+    """An estimate with the effect of data that the rules integrate badly, which both solves share."""
+    space, (rows, summed) = factors.system.space, factors.system.doubts(state)
+    loads = np.array([rows, 0 * rows])
+    space.parts(loads)[2][1] = summed.sum(axis=0)
+    responses = factors.solve(loads)
+    works, traces, _ = space.parts(np.abs(rows * responses[0]))
+    causes = works.sum(axis=(1, 2))
+    for rim in space.rims:
+        np.add.at(
+            causes, rim.site.cells, (traces[rim.modes].sum(axis=2) * (rim.modes >= 0)).sum(axis=1)
+        )
+    shares = np.column_stack([causes, (summed / (summed.sum(axis=0) + 1e-300)).sum(axis=1)])
+    effects = shares / (shares.sum(axis=0) + 1e-300) @ (norms(space, responses) / sizes)
+    # Only smaller cells integrate such data better.
+    ratios = np.where(
+        effects.max(axis=1) > found.indicators, np.maximum(found.ratios, 0.5), found.ratios
+    )
+    return replace(found, pollution=found.pollution + effects, ratios=ratios)
 
 
 def _above(space: Space, steps: int) -> Host:

@@ -10,23 +10,26 @@ import numpy as np
 
 from rfsolve.adapt.context import Best, Context
 from rfsolve.adapt.estimate import Estimate
-from rfsolve.adapt.refine import refined
+from rfsolve.adapt.refine import first_degree, refined
 from rfsolve.arrays import Host
 from rfsolve.budget import Stuck
 from rfsolve.discrete.bases import CellBasis
+from rfsolve.discrete.boundary import conditions_on
 from rfsolve.discrete.form import Form
 from rfsolve.discrete.functions import Stored
-from rfsolve.discrete.mesh import Mesh
-from rfsolve.discrete.meshing import integrable
+from rfsolve.discrete.mesh import Features, Mesh
+from rfsolve.discrete.meshing import first_mesh, graded, integrable, like
 from rfsolve.discrete.space import Space
 from rfsolve.discrete.traces import Traces
 from rfsolve.problem.rows import describe_point
 from rfsolve.progress import report
+from rfsolve.results.solution import Solution
 
 logger = logging.getLogger("rfsolve")
 
-# Gauss nodes a panel, beyond the degree: one makes a linear form exact, and one is for its data.
-_SPARE_NODES = 2
+# Gauss nodes a panel beyond the degree, by the dimension: one makes a linear form exact, and the
+# rest are for its data.
+_SPARE_NODES = 0, 8, 2, 2
 # Refinement has stalled if so many rounds do not leave this much of the least error so far.
 _PATIENCE, _GAIN = 12, 0.7
 
@@ -40,6 +43,8 @@ class Round:
     estimate: Estimate
     aim: float | None = None
     """If something else is still unresolved, the error that its estimate is to reach."""
+    missed: Features | None = None
+    """Features of the data that no node has landed on."""
 
 
 Solver = Callable[[Space, Round | None], Round]
@@ -48,9 +53,20 @@ Solver = Callable[[Space, Round | None], Round]
 
 def space_on(form: Form, mesh: Mesh, degree: int, tol: float) -> Space:
     """The space of a degree on a mesh."""
-    cells = integrable(mesh, form, degree + _SPARE_NODES, tol)
+    cells = integrable(mesh, form, degree + _SPARE_NODES[form.dimension], tol)
     # Upwinding needs traces of the cells' own degree.
     return Space(form, Traces(CellBasis(cells, degree), lag=int(not form.is_advective)))
+
+
+def first_space(form: Form, tol: float, guess: Solution | None = None) -> Space | None:
+    """The space to start from, unless some face has not one condition for each trace."""
+    mesh, degree = first_mesh(form), first_degree(form.dimension, tol)
+    match getattr(guess and guess.functions, "plan", None):
+        case (Mesh() as earlier, int(reached)) if earlier.solid.dimension == form.dimension:
+            mesh, degree = like(mesh, earlier), max(degree, reached)
+    space = space_on(form, mesh, degree, tol)
+    counts = (conditions_on(form, rim.site).sum(axis=1) for rim in space.rims)
+    return space if all((own == form.traced).all() for own in counts) else None
 
 
 def adapt(space: Space, solver: Solver, context: Context) -> Round:
@@ -60,12 +76,19 @@ def adapt(space: Space, solver: Solver, context: Context) -> Round:
         last = solver(space, last)
         error = last.estimate.error
         _note(last, context)
-        if last.aim is None and error <= context.tol:
+        if last.aim is None and last.missed is None and error <= context.tol:
             return last
         record, waited = (error, 0) if error < _GAIN * record else (record, waited + 1)
         if waited > _PATIENCE or not np.isfinite(error):
             raise Stuck("refining no longer helps")
-        mesh, degree = refined(space, last.estimate, last.aim or context.tol)
+        if last.missed:
+            mesh, degree, record = (
+                graded(space.cells.mesh.with_features(last.missed)),
+                space.degree,
+                np.inf,
+            )
+        else:
+            mesh, degree = refined(space, last.estimate, last.aim or context.tol)
         if len(mesh.lower) == len(space.cells.mesh.lower) and degree == space.degree:
             raise Stuck("a singularity needs cells too small for float64: loosen tol, or smooth it")
         # The tables of a space take several times what its cells' matrices will.
@@ -81,7 +104,11 @@ def _note(found: Round, context: Context) -> None:
         *(context.budget.seconds(), len(space.cells), len(space.cells) - space.cells.whole_count),
         *(space.degree, space.size, error),
     )
-    if found.aim is None and (context.best is None or error < context.best.error):
+    if (
+        found.aim is None
+        and found.missed is None
+        and (context.best is None or error < context.best.error)
+    ):
         point = space.cells.inner[found.estimate.indicators.argmax()]
         place = f"the cells near {describe_point(space.form.problem.domain.extent, point)}"
         context.best = Best(lambda: Stored(space, found.state[None]).expansions()[0], error, place)

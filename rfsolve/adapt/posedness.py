@@ -4,11 +4,15 @@ from __future__ import annotations
 
 import numpy as np
 
+from rfsolve.adapt.estimate import Estimate, estimate
 from rfsolve.adapt.norms import by_unknown, norms
 from rfsolve.arrays import Host
 from rfsolve.discrete.factorization import Factorization
+from rfsolve.discrete.form import Form
+from rfsolve.discrete.galerkin import WAVENUMBER, System
 from rfsolve.discrete.space import Space
 from rfsolve.errors import FreeMultiplier, ProblemError
+from rfsolve.geometry.placement import Sample
 from rfsolve.problem.rows import describe_point
 from rfsolve.problem.unknowns import Parameter
 
@@ -18,19 +22,52 @@ _UNSUPPORTED = 0.3
 _UNRESOLVED = 0.3
 # A response so many times its natural size, on which they still differ, is a null space.
 _UNBOUNDED = 1e10
+# The error that an unresolved response is refined towards.
+_AIM = 0.05
+
+
+def random_waves(form: Form, rng: np.random.Generator) -> Host:
+    """A phase and a wave vector for each law, in each spare constraint's load and in the probe's."""
+    box = form.problem.domain.extent.box
+    waves = rng.normal(size=(form.spare + 1, len(form.fields), 1 + form.dimension))
+    waves[..., 1:] *= WAVENUMBER / (box.upper - box.lower)
+    waves[..., 0] -= waves[..., 1:] @ (box.lower + box.upper) / 2
+    return waves
+
+
+def require_finite_data(system: System) -> None:
+    """Raise if a relation's data are NaN or infinite at a node."""
+    form = system.form
+    laws = [r for r in form.problem.relations if r.is_interior]
+    places = [(relation, site) for relation in laws for site in system.space.sites]
+    places += (
+        (form.conditions[i], part.rim.site) for part in system.boundaries for i in part.active
+    )
+    for relation, site in places:
+        points, normals = (
+            None if a is None else a.swapaxes(1, 2).reshape(-1, form.dimension)
+            for a in (site.points, site.normals)
+        )
+        assert points is not None
+        relation.at(Sample(points, np.empty(0), normals))
 
 
 class Probe:
     """The responses of a fine and a coarse Jacobian to one smooth random load."""
 
     def __init__(self, fine: Factorization, coarse: Factorization) -> None:
-        self._factors, self._space = fine, fine.system.space
+        self._factors, self._coarse, self._space = fine, coarse, fine.system.space
         self.response, self.lower = (own.solve(own.at.loads[-1:])[0] for own in (fine, coarse))
         self._units = by_unknown(self._space, fine.at.units)
         self.amplification = self._size(self.response)
         difference = self.response - self._space.nested(coarse.system.space, self.lower[None])[0]
         self.is_resolved = self._size(difference) <= _UNRESOLVED * self.amplification
-        self.sizes = self._units * self.amplification
+
+    def estimate(self) -> tuple[Estimate, float]:
+        """That of the response, and the error to refine it towards."""
+        sizes = self._units * self.amplification
+        found = estimate(self._factors, self._coarse, self.response, self.lower, sizes)
+        return found, min(_AIM, found.error / 3)
 
     def _size(self, state: Host) -> float:
         return float((norms(self._space, state) / self._units).max())
@@ -43,13 +80,16 @@ class Probe:
         if not self.is_resolved and self.amplification > _UNBOUNDED:
             raise not_unique(self._space, self.response, self._units)
 
-    def imbalance(self, state: Host, sizes: Host) -> float:
-        """About how far the spare constraints' loads move the fields: zero, if those are consistent."""
+    def require_consistent(self, state: Host, sizes: Host, tol: float) -> None:
+        """Raise if the spare constraints hold only under loads that move the fields."""
         form = self._space.form
         multipliers = self._space.parts(state)[2][len(form.numbers) :]
-        return float(
-            np.linalg.norm(multipliers) * (norms(self._space, self.response) / sizes).max()
-        )
+        if np.linalg.norm(multipliers) * (norms(self._space, self.response) / sizes).max() > tol:
+            stated = [str(r) for r in form.constraints if r not in form.problem.totals]
+            raise ProblemError(
+                f"the conditions contradict each other or the equations: {' and '.join(stated)} "
+                "cannot be met as well; if only fluxes are given, they must balance the sources"
+            )
 
 
 def not_unique(space: Space, mode: Host, units: Host) -> ProblemError:

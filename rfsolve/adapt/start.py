@@ -10,7 +10,6 @@ from rfsolve.arrays import Host
 from rfsolve.discrete.functions import projected
 from rfsolve.discrete.galerkin import System
 from rfsolve.discrete.kernel import Sampled, Site
-from rfsolve.problem.unknowns import Mean
 from rfsolve.symbolic import nodes
 from rfsolve.symbolic.nodes import ZERO, Node, Symbol
 from rfsolve.symbolic.program import Program, stack
@@ -33,23 +32,22 @@ def first_state(system: System, guesses: Mapping[Symbol, Node]) -> Host:
     def values_at(site: Site) -> Host:
         coordinates = {axis: site.points[:, axis].ravel() for axis in range(form.dimension)}
         values = stack(program(coordinates), site.points[:, 0].size)
-        return np.nan_to_num(values).reshape(len(values), len(site.cells), -1).swapaxes(0, 1)
+        return (
+            np.nan_to_num(values).reshape(len(values), len(site.cells), -1).swapaxes(0, 1)[:, None]
+        )
 
     anywhere = dict(enumerate(space.cells.inner[:1].T))
     numbers = stack(Program([guesses.get(s, ZERO) for s in form.numbers])(anywhere), 1)[:, 0]
-    state = projected(space, values_at, numbers)
-    for row, (kernel, _) in enumerate(form.sums[: len(form.problem.totals)]):
+    state = projected(space, values_at, numbers[None])[0]
+    numbers = space.parts(state[None])[2]
+    for row, total in enumerate(form.problem.totals):
         # The mean behind an integral starts at its true value.
-        mean = next(
-            s
-            for s in reversed(form.numbers)
-            if isinstance(s.owner, Mean) and kernel.outputs[0].args[-1] is nodes.jet(s)
+        excess = system.totals(space.lifted(state[None])[0], numbers)[0, row]
+        measure = sum(
+            np.broadcast_to(p.site.weights, p.site.points[:, 0].shape).sum()
+            for p in system.sums[row]
         )
-        numbers = space.parts(state[None])[2]
-        total = system.totals(space.lifted(state[None])[0], numbers)[0, row]
-        numbers[0, form.numbers.index(mean)] += total / sum(
-            part.site.weights.sum() for part in system.sums[row]
-        )
+        numbers[0, form.numbers.index(total.jets[-1].payload.symbol)] += excess / measure
     return state
 
 

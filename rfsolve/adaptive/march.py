@@ -13,7 +13,6 @@ from rfsolve.adaptive.coarsen import for_next_slab
 from rfsolve.adaptive.mesh import Mesh, retimed
 from rfsolve.adaptive.narrow import post_sentinels
 from rfsolve.adaptive.newton import Diverged
-from rfsolve.adaptive.options import TIGHTEST_TOLERANCE
 from rfsolve.adaptive.refine import SlabTooLong
 from rfsolve.adaptive.run import Run
 from rfsolve.adaptive.setup import Setup, Slab
@@ -28,6 +27,7 @@ from rfsolve.problem.rows import Relation
 from rfsolve.progress import report
 from rfsolve.results.answer import Answer
 from rfsolve.results.expansion import Expansion, Functions, Sum
+from rfsolve.solvers.options import TIGHTEST_TOLERANCE
 from rfsolve.symbolic import nodes
 from rfsolve.symbolic.nodes import TIME, Jet
 

@@ -13,10 +13,10 @@ from rfsolve.geometry.placement import Collocation, Sample, concatenate
 from rfsolve.geometry.regions import Region
 from rfsolve.geometry.surfaces import Surface, Surfaces
 from rfsolve.geometry.sweep import MOST_SWEPT_DIMENSIONS
-from rfsolve.geometry.switches import is_opaque, switch_levels, switch_surfaces
+from rfsolve.geometry.switches import switch_surfaces
 from rfsolve.problem.jumps import Balance, balances, from_inside
-from rfsolve.problem.rows import Relation, describe_point
-from rfsolve.problem.switching import CONTINUOUS, find_jump, tests_in
+from rfsolve.problem.rows import Relation
+from rfsolve.problem.switching import CONTINUOUS
 from rfsolve.symbolic import nodes
 from rfsolve.symbolic.nodes import ONE, TIME, UNKNOWN, Node, Symbol
 from rfsolve.symbolic.program import Program, by_axis, stack
@@ -50,8 +50,6 @@ class Materials:
         marks = (n for n in nodes.walk(graphs) if n.op is nodes.across and n.traits & UNKNOWN)
         self.has_contrast = bool(self.surfaces) and any(marks)
         """Whether a coefficient under a derivative may jump."""
-        for equation in equations:
-            self._require_known_jumps(equation)
 
     def on_boundary(self, relation: Relation) -> Node:
         """A relation's residual, with the materials of a boundary taken from its inside."""
@@ -108,37 +106,3 @@ class Materials:
         values = at(points, 1, trials[0]), at(points, -1, trials[1]), at(elsewhere, 1, trials[0])
         size = np.nanmax(np.abs(values), initial=0.0)
         return not (np.abs(values[0] - values[1]) > CONTINUOUS * size).any()
-
-    def _require_known_jumps(self, equation: Relation) -> None:
-        """Raise if something is differentiated across a jump that cells cannot follow."""
-        marks = [n for n in nodes.walk([equation.residual]) if n.op is nodes.across]
-        for quantity, axis in dict.fromkeys((m.args[1], m.args[2].payload) for m in marks):
-            for test in (t for t in tests_in(quantity) if _switches_along(t, axis)):
-                if not self._is_interface(test):
-                    self._require_no_jump(equation, quantity, test)
-                elif equation in self._strict and quantity.traits & UNKNOWN:
-                    raise ProblemError(
-                        f"{equation} has a material interface, so it must hold in the whole "
-                        "domain: choose between equations with rf.where"
-                    )
-
-    def _is_interface(self, test: Node) -> bool:
-        """Whether cells can follow the surface on which a test changes."""
-        solid = self._extent.solid
-        if not solid or solid.dimension > MOST_SWEPT_DIMENSIONS:
-            return False
-        is_fixed = TIME not in test.axes and not test.traits & UNKNOWN
-        return is_fixed and not any(is_opaque(level) for level in switch_levels([test]))
-
-    def _require_no_jump(self, equation: Relation, quantity: Node, test: Node) -> None:
-        if (point := find_jump(quantity, test, self._interior)) is not None:
-            place = "" if test.traits & UNKNOWN else f" near {describe_point(self._extent, point)}"
-            raise ProblemError(
-                f"{equation} differentiates across a jump{place}, but a material interface must be "
-                "a fixed formula of at most three space coordinates: smooth the jump, with np.tanh "
-                "for instance"
-            )
-
-
-def _switches_along(test: Node, axis: int) -> bool:
-    return TIME in test.axes if axis == TIME else bool(test.axes - {TIME})

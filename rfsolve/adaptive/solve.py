@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
+
 from rfsolve.adapt.context import Context
 from rfsolve.adaptive.continuation import solve_or_continue
 from rfsolve.adaptive.diagnosis import require_covered
@@ -9,10 +11,13 @@ from rfsolve.adaptive.march import can_march, march
 from rfsolve.adaptive.narrow import post_sentinels
 from rfsolve.adaptive.run import Run, answer_of
 from rfsolve.adaptive.setup import Setup
+from rfsolve.budget import Stuck
 from rfsolve.errors import ProblemError
 from rfsolve.geometry.sweep import MOST_SWEPT_DIMENSIONS
 from rfsolve.problem.problem import Problem
 from rfsolve.results.answer import Answer
+from rfsolve.results.solution import Solution
+from rfsolve.symbolic.nodes import Node, Symbol
 
 
 def configure(problem: Problem, context: Context, activation: str | None) -> Setup:
@@ -36,7 +41,24 @@ def configure(problem: Problem, context: Context, activation: str | None) -> Set
     return setup
 
 
-def least_squares(run: Run, energy: Problem | None, may_choose: bool) -> Answer:
+def by_least_squares(
+    equations: Problem,
+    energy: Problem | None,
+    context: Context,
+    activation: str | None,
+    guesses: Mapping[Symbol, Node],
+    guess: Solution | None,
+) -> Solution:
+    """Solve some equations, which may be those that make an energy stationary."""
+    run = Run(configure(equations, context, activation), guesses, guess)
+    try:
+        return run.solution(_answer(run, energy, may_choose=activation is None))
+    except Stuck as stuck:
+        failure = run.failure(stuck)
+    raise failure
+
+
+def _answer(run: Run, energy: Problem | None, may_choose: bool) -> Answer:
     """Each kind of problem has its method. The rarer ones load when they are needed."""
     setup = run.setup
     if not setup.is_swept:

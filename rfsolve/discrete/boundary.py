@@ -88,6 +88,15 @@ class Boundary:
         )
         rows[:, rim.modes[rim.modes >= 0]] = moments.transpose(2, 0, 3, 1)[:, rim.modes >= 0]
 
+    def doubts(self, inputs: list[Any]) -> Host:
+        """The errors that quadrature may make in the conditions' rows: faces by modes by conditions."""
+        values = self.sampled.stacked(self.sampled.values(inputs)[: self.form.traced], 1)
+        doubts = self._on_traces.doubts(values[:, :, 0], 1)[..., 0] * self.rim.areas[:, None]
+        return np.asarray(
+            self._on_traces.moments(np.ones_like(values[:, 0, 0]), len(self.rim.modes.T))[..., None]
+            * doubts[:, None]
+        )
+
     def blocks(self, tangent: Tangent) -> Iterator[tuple[int, int, Host]]:
         """The Jacobian's blocks for each face, by condition and channel; -1 - i is law i's flux."""
         (slopes, gain), form, rim = tangent, self.form, self.rim

@@ -17,7 +17,7 @@ from rfsolve.problem.jumps import from_inside
 from rfsolve.problem.problem import Problem
 from rfsolve.problem.rows import Relation
 from rfsolve.symbolic import nodes
-from rfsolve.symbolic.nodes import ONE, ZERO, Node, Symbol
+from rfsolve.symbolic.nodes import NORMAL, ONE, UNKNOWN, ZERO, Node, Symbol
 from rfsolve.symbolic.program import Program, by_axis, stack
 
 # Random points of the domain's box at which the laws must be elliptic.
@@ -120,6 +120,15 @@ class Form:
         """Whether everything is affine in the unknowns."""
         return self.interior.is_linear and all(
             r.is_linear for r in self.conditions + self.constraints
+        )
+
+    @cached_property
+    def is_polynomial(self) -> bool:
+        """Whether Gauss rules integrate it exactly on flat cells, as it is linear with uniform data."""
+        graphs = [*self.interior.outputs, *(r.residual for r in self.conditions + self.constraints)]
+        leaves = (n for n in nodes.walk(graphs, set(nodes.fixed_tests(graphs))) if not n.args)
+        return self.is_linear and not any(
+            n.axes and not n.traits & (UNKNOWN | NORMAL) for n in leaves
         )
 
     @cached_property

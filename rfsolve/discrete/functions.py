@@ -16,22 +16,23 @@ from rfsolve.results.expansion import Basis, Expansion, Piece
 
 
 def projected(space: Space, values_at: Callable[[Site], Host], numbers: Host) -> Host:
-    """The state nearest some fields, which are given as cells by fields by points."""
-    coefficients = np.empty((len(space.cells), len(space.form.fields), space.modes))
+    """The states nearest some fields, which are given as cells by states by fields by points."""
+    coefficients = np.empty((len(space.cells), len(numbers), len(space.form.fields), space.modes))
     for site in space.sites:
         coefficients[site.cells] = site.moments(values_at(site), space.modes)
-    return space.with_traces(coefficients, numbers)
+    return space.with_traces(coefficients.swapaxes(0, 1), numbers)
 
 
-def transferred(space: Space, old: Space, state: Host) -> Host:
-    """A state of a space whose cells have since been cut, or given another degree."""
-    parents, (coefficients, _, numbers) = old.cells.locate(space.cells.inner), old.parts(state)
+def transferred(space: Space, old: Space, states: Host) -> Host:
+    """States of a space whose cells have since been cut, or given another degree."""
+    parents, (coefficients, _, numbers) = old.cells.locate(space.cells.inner), old.parts(states)
 
     def values_at(site: Site) -> Host:
         # A speck that the old rule missed has no parent, and starts from any cell's mean.
         own = parents[site.cells]
-        kept = coefficients[own] * ((own >= 0)[:, None, None] | (np.arange(old.modes) == 0))
-        return np.asarray(kept @ old.basis.at(np.maximum(own, 0), site.points)[:, : old.modes])
+        kept = coefficients[:, own] * ((own >= 0)[:, None, None] | (np.arange(old.modes) == 0))
+        table = old.basis.at(np.maximum(own, 0), site.points)
+        return site._replace(table=table).values(kept.swapaxes(0, 1))
 
     return projected(space, values_at, numbers)
 

@@ -135,6 +135,36 @@ class System:
                 rows[:, row] += part.site.moments(values, 1).sum(axis=(0, 1, 3))
         return rows
 
+    def doubts(self, state: Host) -> tuple[Host, Host]:
+        """The errors that quadrature may make in the rows: the fields', and each cell's in the rest."""
+        space, (channels, _) = self.space, self.space.lifted(state[None])
+        (_, traces, numbers), moments = space.parts(state[None]), np.empty_like(channels)
+        for part in self.interior:
+            values = part.stacked(part.values(self.inputs(part, channels, numbers)), 1)
+            moments[part.site.cells] = part.site.doubts(values, space.modes)
+        rows = space.tested(moments * space.cells.volumes[:, None, None, None])[0]
+        trace_rows, summed = space.parts(rows)[1], np.zeros((len(space.cells), len(self.sums)))
+        for boundary in self.boundaries:
+            modes, doubts = (
+                boundary.rim.modes,
+                boundary.doubts(boundary.inputs(channels, traces, numbers)),
+            )
+            trace_rows[modes[modes >= 0]] = doubts[modes >= 0]
+        for row, part in ((row, part) for row, parts in enumerate(self.sums) for part in parts):
+            if part.site.weights.shape[1] > 1:
+                values = part.stacked(part.values(self.inputs(part, channels, numbers)), 1)[:, 0, 0]
+                np.add.at(
+                    summed[:, row],
+                    part.site.cells,
+                    self._orthonormal(part.site).doubts(values, 1)[:, 0],
+                )
+        return rows, summed
+
+    def _orthonormal(self, site: Site) -> Site:
+        """A site with the modes of its own cells or faces."""
+        tables = (rim.traces for rim in self.space.rims if rim.site.points is site.points)
+        return site._replace(table=next(tables, site.table))
+
     def linearise(self, state: Host) -> Linearisation:
         """The Jacobian coefficients at one state."""
         space, (channels, _) = self.space, self.space.lifted(state[None])

@@ -59,6 +59,22 @@ class Site(NamedTuple):
         weights = self.weights.reshape(-1, *[1] * (values.ndim - 2), values.shape[-1])
         return _times(values * weights, self.table[:, :modes].mT)
 
+    def doubts(self, values: Host, modes: int) -> Host:
+        """In place of so many moments, about the rule's error in the first one, and zeros.
+
+        What the table's modes, which must be orthonormal, leave of the values is extrapolated at
+        its own rate of decay to the degree that the rule does not integrate.
+        """
+        shape = -1, *[1] * (values.ndim - 2)
+        measures = self.weights.sum(axis=1).reshape(shape)
+        moments = self.moments(values, self.table.shape[1]) / (measures[..., None] + 1e-300)
+        weights = self.weights.reshape(*shape, values.shape[-1])
+        left = ((values - self.values(moments)) ** 2 * weights).sum(axis=-1) / (measures + 1e-300)
+        upper = (moments[..., (moments.shape[-1] + 1) // 2 :] ** 2).sum(axis=-1)
+        doubts = np.zeros((*left.shape, modes))
+        doubts[..., 0] = measures * np.sqrt(left) * left / (left + upper + 1e-300)
+        return doubts
+
 
 def _times(rows: Host, matrices: Host) -> Host:
     product = rows.reshape(len(matrices), -1, rows.shape[-1]) @ matrices

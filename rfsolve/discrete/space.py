@@ -207,15 +207,16 @@ class Space:
         return found
 
     def with_traces(self, coefficients: Host, numbers: Host) -> Host:
-        """The state with some cells' coefficients, and traces that are their means across faces."""
-        state = np.zeros((1, self.size))
-        cells, traces, rest = self.parts(state)
-        cells[0], rest[0, : len(numbers)] = coefficients, numbers
-        cells[:, :, self.form.traced :, self.lower_modes :] = 0.0
-        jumps = [-own[:, :, 0].mT.reshape(-1, self.form.traced) for own in self.lifted(state)[1]]
-        sums = np.concatenate([*jumps, traces[0, :1]])[self._twins].sum(axis=0)
-        traces[0] = sums / (self._twins >= 0).sum(axis=0)[:, None]
-        return np.asarray(state[0])
+        """The states with some cells' coefficients, and traces that are their means across faces."""
+        states, traced = np.zeros((len(numbers), self.size)), self.form.traced
+        cells, traces, rest = self.parts(states)
+        cells[...], rest[:, : numbers.shape[1]] = coefficients, numbers
+        cells[:, :, traced:, self.lower_modes :] = 0.0
+        jumps = (own.transpose(2, 0, 3, 1) for own in self.lifted(states)[1])
+        sides = [*(own.reshape(len(states), -1, traced) for own in jumps), traces[:, :1]]
+        sums = np.concatenate(sides, axis=1)[:, self._twins].sum(axis=1)
+        traces[...] = -sums / (self._twins >= 0).sum(axis=0)[:, None]
+        return states
 
 
 def twins(numbers: Host) -> Host:

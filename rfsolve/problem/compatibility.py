@@ -1,4 +1,4 @@
-"""Refusing conditions that plainly contradict each other."""
+"""Refusing, before any solve, what the statement alone shows to be wrong."""
 
 import itertools
 
@@ -7,11 +7,20 @@ import numpy as np
 from rfsolve.arrays import Host
 from rfsolve.errors import ProblemError
 from rfsolve.geometry.placement import Collocation, Sample
+from rfsolve.problem.interfaces import require_known_jumps
+from rfsolve.problem.junctions import require_no_checkerboard
 from rfsolve.problem.problem import Problem
 from rfsolve.problem.rows import Relation, describe_point
 
 
-def require_compatible(problem: Problem) -> None:
+def require_well_stated(problem: Problem) -> None:
+    """Raise if conditions contradict each other, or materials meet in a way that has no solution."""
+    require_known_jumps(problem)
+    require_no_checkerboard(problem)
+    _require_compatible(problem)
+
+
+def _require_compatible(problem: Problem) -> None:
     """Raise if two linear conditions prescribe different values for one quantity at one place."""
     conditions = [r for r in problem.relations if r.is_linear and not r.is_interior]
     pilot = Collocation(dict.fromkeys(problem.domain.extent.axes, 5), 0.1)

@@ -19,6 +19,10 @@ from rfsolve.symbolic import nodes
 from rfsolve.symbolic.derivatives import partial
 from rfsolve.symbolic.nodes import ZERO, Jet, Symbol
 
+NO_LOWEST = (
+    "the eigenvalues have no lowest, as they fall without bound: check the signs, as in "
+    "-laplacian(u) == lam * u, or ask for those near= a value"
+)
 # So much of the lowest well may lie below the potential's rough bottom, which may have a pole.
 _QUANTILE = 0.02
 # The coefficients are scanned at about so many points, and no more along one axis than the second.
@@ -119,6 +123,11 @@ class Pencil:
         well = int(np.nan_to_num(potential + spacings, nan=np.inf).argmin())
         bottom = potential[np.searchsorted(shares, _QUANTILE * shares[well])]
         return Outline(float(bottom), float(spacings[well]), slowest)
+
+    @property
+    def binds_modes(self) -> bool:
+        """Whether a condition such as ``dn(u) == a * u`` may bind modes below the potential."""
+        return any(_binding_rate(r) > 0 for r in self.problem.relations if not self.mass(r).jets)
 
     def thin_layers(self, relations: Sequence[Relation], window: Window) -> dict[int, Outline]:
         """By position, each ``dn(u) == a * u`` that binds thin modes, and where those start."""

@@ -1,6 +1,9 @@
 """A problem: its items, checked and reduced to real scalar relations on one domain."""
 
-from collections.abc import Iterator
+from __future__ import annotations
+
+import copy
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -99,6 +102,12 @@ class Problem(Typeset):
         from rfsolve.viewing.conditions import plot_problem
 
         return plot_problem(self, ax)
+
+    def with_relations(self, more: Iterable[Relation]) -> Problem:
+        """The same problem, with some more relations."""
+        extended = copy.copy(self)
+        extended.relations = [*self.relations, *more]
+        return extended
 
     def order(self, symbol: Symbol, axis: int) -> int:
         """The highest derivative of a symbol along an axis in the interior equations."""

@@ -10,6 +10,8 @@ from rfsolve.problem.unknowns import Unknown
 from rfsolve.results.expansion import Expansion
 from rfsolve.results.solution import Solution, Stats
 
+WEAK_FORM = "weak form"
+
 
 class Answer(NamedTuple):
     """Functions, their relative error, and functions whose sum stands for that."""

@@ -10,7 +10,9 @@ import numpy as np
 
 from rfsolve.arrays import Array, Host
 from rfsolve.geometry.partition import Tree, Window, leaves, locate, map_leaves
+from rfsolve.geometry.placement import Sample
 from rfsolve.models.features import Derivatives, Features, Table
+from rfsolve.problem.rows import Relation
 from rfsolve.symbolic.nodes import Axes, Jet, Symbol
 
 # Features times points that are evaluated at once: large enough to hide Python, small enough for
@@ -192,3 +194,9 @@ class Sum:
 
     def windows(self) -> Sequence[Window]:
         return self.terms[0].windows()
+
+
+def jets_at(relation: Relation, sample: Sample, functions: Functions) -> Host:
+    """The values that some functions give to a relation's jets."""
+    inner = relation.region.extent.inward(sample.points)
+    return functions.jets([jet.payload for jet in relation.jets], sample.points, inner)

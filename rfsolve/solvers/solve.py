@@ -4,18 +4,18 @@ from __future__ import annotations
 
 import numpy as np
 
+from rfsolve.adapt.loop import first_space
 from rfsolve.backend import Backend
-from rfsolve.budget import Stuck
 from rfsolve.discrete.form import weak_form
 from rfsolve.errors import ProblemError
-from rfsolve.problem.compatibility import require_compatible
-from rfsolve.problem.junctions import require_no_checkerboard
+from rfsolve.problem.compatibility import require_well_stated
 from rfsolve.problem.problem import Problem
 from rfsolve.problem.variation import Lagrangian
 from rfsolve.progress import showing
 from rfsolve.results.solution import Solution
+from rfsolve.solvers.energy import minimise
 from rfsolve.solvers.options import context_for, guesses_for
-from rfsolve.solvers.steady import first_space, solve_weakly
+from rfsolve.solvers.steady import solve_weakly
 
 
 def solve(
@@ -65,30 +65,17 @@ def solve(
     context = context_for(tol, backend, activation, seed, max_time, max_memory)
     guesses = guesses_for(equations, guess)
     with np.errstate(all="ignore"), showing("solve", progress):
-        require_compatible(equations)
-        require_no_checkerboard(equations)
+        require_well_stated(equations)
         form = weak_form(equations) if activation is None else None
-        if (
-            form
-            and not energy
-            and (
-                space := first_space(
-                    form, context, guess and getattr(guess.functions, "plan", None)
+        if space := form and first_space(form, context.tol, guess):
+            with context.reporting(equations):
+                found = (
+                    minimise(energy, space, guesses, context)
+                    if energy
+                    else solve_weakly(space, guesses, context)
                 )
-            )
-        ):
-            try:
-                answer = solve_weakly(space, guesses, context)
-                return answer.solution(equations, context.steps, context.budget.seconds())
-            except Stuck as stuck:
-                failure = context.failure(equations, stuck)
-            raise failure
-        from rfsolve.adaptive.run import Run
-        from rfsolve.adaptive.solve import configure, least_squares
+            if found:
+                return found.solution(equations, context.steps, context.budget.seconds())
+        from rfsolve.adaptive.solve import by_least_squares
 
-        run = Run(configure(equations, context, activation), guesses, guess)
-        try:
-            return run.solution(least_squares(run, energy, may_choose=activation is None))
-        except Stuck as stuck:
-            failure = run.failure(stuck)
-    raise failure
+        return by_least_squares(equations, energy, context, activation, guesses, guess)

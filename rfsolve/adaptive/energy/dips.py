@@ -7,16 +7,16 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from rfsolve.adaptive.energy.curvature import curvatures, is_convex, jets_at
 from rfsolve.adaptive.mesh import Cell, Mesh, cut
 from rfsolve.adaptive.setup import Setup, Slab
 from rfsolve.adaptive.start import Formulas
 from rfsolve.arrays import Host
 from rfsolve.geometry.partition import Window, map_leaves
 from rfsolve.geometry.placement import Quadrature, Sample, concatenate
+from rfsolve.problem.curvature import curvatures, is_convex
 from rfsolve.problem.problem import Problem
 from rfsolve.problem.rows import Relation
-from rfsolve.results.expansion import Functions, Sum
+from rfsolve.results.expansion import Functions, Sum, jets_at
 from rfsolve.symbolic import nodes
 from rfsolve.symbolic.nodes import ZERO, Symbol
 

@@ -1,17 +1,18 @@
 """The least energy: its equations are solved from the bottom of a valley, which is then checked."""
 
 from rfsolve.adaptive.continuation import solve_or_continue
-from rfsolve.adaptive.energy.curvature import curvatures, is_convex, jets_at
 from rfsolve.adaptive.energy.dips import Dips
 from rfsolve.adaptive.energy.ritz import Landscape
 from rfsolve.adaptive.run import Run, answer_of
 from rfsolve.adaptive.start import completed
 from rfsolve.budget import Stuck
 from rfsolve.errors import FreeMultiplier, ProblemError
+from rfsolve.problem.curvature import curvatures, is_convex
 from rfsolve.problem.problem import Problem
 from rfsolve.problem.rows import Relation
 from rfsolve.problem.variation import UNBOUNDED
 from rfsolve.results.answer import Answer
+from rfsolve.results.expansion import jets_at
 from rfsolve.symbolic import nodes
 
 # Descents from a stationary point that turns out to be a saddle.

@@ -12,7 +12,6 @@ import numpy as np
 import scipy.linalg
 
 from rfsolve.adaptive.energy.correction import DEGREES, Correction
-from rfsolve.adaptive.energy.curvature import curvatures, jets_at
 from rfsolve.adaptive.setup import Setup
 from rfsolve.arrays import Host
 from rfsolve.backend import NUMPY
@@ -20,10 +19,11 @@ from rfsolve.errors import ProblemError
 from rfsolve.geometry.partition import Window
 from rfsolve.geometry.placement import Quadrature, Sample
 from rfsolve.geometry.regions import Region
+from rfsolve.problem.curvature import curvatures
 from rfsolve.problem.problem import Problem
 from rfsolve.problem.rows import Relation
 from rfsolve.problem.variation import UNBOUNDED
-from rfsolve.results.expansion import Functions
+from rfsolve.results.expansion import Functions, jets_at
 from rfsolve.symbolic.nodes import Jet
 
 # Unit moves that break the conditions by less than this are allowed, as no feature is exactly zero

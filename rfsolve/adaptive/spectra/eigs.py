@@ -1,4 +1,4 @@
-"""`eigs`: checked eigenvalues and eigenfunctions."""
+"""Checked eigenvalues and eigenfunctions, by least squares."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rfsolve import limits
+from rfsolve.adapt.context import Context
 from rfsolve.adaptive.check import Checked
 from rfsolve.adaptive.narrow import post_sentinels
 from rfsolve.adaptive.run import Run
@@ -16,24 +16,19 @@ from rfsolve.adaptive.spectra.modes import Resolvent
 from rfsolve.adaptive.spectra.sounding import sound
 from rfsolve.adaptive.spectra.twins import distinct_modes, times_i
 from rfsolve.adaptive.system import System
-from rfsolve.arrays import Host, finite_number, whole_number
-from rfsolve.backend import Backend
+from rfsolve.arrays import Host
 from rfsolve.budget import Stuck
 from rfsolve.errors import ProblemError
 from rfsolve.geometry.partition import map_leaves
 from rfsolve.geometry.placement import Quadrature
-from rfsolve.problem.junctions import require_no_checkerboard
 from rfsolve.problem.pencil import Pencil
-from rfsolve.problem.problem import Problem
 from rfsolve.problem.unknowns import Parameter
-from rfsolve.progress import showing
 from rfsolve.results.answer import Answer
 from rfsolve.results.expansion import Basis, Expansion, Piece
 from rfsolve.results.solution import Solution
-from rfsolve.solvers.options import TIGHTEST_TOLERANCE, context_for, guesses_for
+from rfsolve.solvers.options import TIGHTEST_TOLERANCE, guesses_for
 from rfsolve.symbolic.nodes import Jet
 
-_MOST_MODES = limits.Limit(1000, "eigenvalues in one call", "ask for those near= several values")
 # A value is zero, or real, if it or its imaginary part is within so many errors of zero.
 _ZERO = 10.0
 # A mode's error is at least this share of the difference between the two solves.
@@ -41,44 +36,22 @@ _LEAST_MULTIPLE = 0.03
 _MOST_PASSES = 4
 
 
-def eigs(
-    problem: Problem,
+def by_least_squares(
+    pencil: Pencil,
     eigenvalue: Parameter,
-    k: int = 6,
-    *,
-    near: float | None = None,
-    tol: float = 1e-6,
-    backend: str | Backend = "numpy",
-    activation: str | None = None,
-    guess: Solution | None = None,
-    seed: int = 0,
-    max_time: float | None = None,
-    max_memory: float | None = None,
-    progress: bool | None = None,
+    count: int,
+    target: float | None,
+    context: Context,
+    activation: str | None,
+    guess: Solution | None,
 ) -> tuple[Host, list[Solution]]:
-    """The ``k`` lowest eigenvalues, or those nearest ``near``, and their eigenfunctions.
-
-    ``eigenvalue`` is a Parameter that enters the problem linearly. The values ascend, and are
-    repeated by multiplicity. The functions have unit L2 norm. ``tol`` is the relative error of
-    each value and each function; a ``guess`` lends its cells. The rest is as for ``solve``.
-    """
-    if not isinstance(problem, Problem):
-        raise ProblemError(f"eigs takes an rf.Problem, not {problem!r}")
-    count = _MOST_MODES.require(whole_number(k, "k", 1))
-    target = None if near is None else finite_number(near, "near")
-    pencil = Pencil(problem, eigenvalue)
-    setup = configure(
-        pencil.problem,
-        context_for(tol, backend, activation, seed, max_time, max_memory),
-        activation,
-    )
+    """So many values, the lowest or those nearest a target, and their modes."""
+    setup = configure(pencil.problem, context, activation)
     if not setup.is_swept:
         raise ProblemError("eigs takes at most three space dimensions")
-    require_no_checkerboard(pencil.problem)
     run = Run(setup, guesses_for(pencil.problem, guess), guess)
     try:
-        with np.errstate(all="ignore"), showing("eigs", progress):
-            pairs = _search(run, pencil, count, target)
+        pairs = _search(run, pencil, count, target)
     except Stuck as stuck:
         failure = run.failure(stuck)
     else:

@@ -14,7 +14,7 @@ from rfsolve.adaptive.spectra.modes import Modes, Resolvent, orthonormal
 from rfsolve.adaptive.system import System
 from rfsolve.arrays import Array, Host
 from rfsolve.errors import ProblemError
-from rfsolve.problem.pencil import Pencil
+from rfsolve.problem.pencil import NO_LOWEST, Pencil
 from rfsolve.results.expansion import Expansion, Functions
 
 # Values this close, beside their distance from the shift, are found together or not at all.
@@ -69,10 +69,7 @@ class ModeFinder(Adapter):
         """Move below a value that was lower than expected."""
         self._descents += 1
         if self._descents >= _MOST_DESCENTS:
-            raise ProblemError(
-                "the eigenvalues have no lowest, as they fall without bound: check the signs, as "
-                "in -laplacian(u) == lam * u, or ask for those near= a value"
-            )
+            raise ProblemError(NO_LOWEST)
         self.move(shift)
 
     def factorise(self, system: System) -> Host:

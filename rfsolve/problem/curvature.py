@@ -5,18 +5,11 @@ import numpy as np
 from rfsolve.arrays import Host
 from rfsolve.geometry.placement import Sample
 from rfsolve.problem.rows import Relation
-from rfsolve.results.expansion import Functions
 
 # The least eigenvalue of a matrix with a unit diagonal that is only round-off.
 _LEVEL = -1e-10
 # Stands for a zero on that diagonal, and can be squared.
 _TINY = 1e-100
-
-
-def jets_at(relation: Relation, sample: Sample, functions: Functions) -> Host:
-    """The values that some functions give to a relation's jets."""
-    inner = relation.region.extent.inward(sample.points)
-    return functions.jets([jet.payload for jet in relation.jets], sample.points, inner)
 
 
 def curvatures(relation: Relation, sample: Sample, jets: Host) -> Host:

@@ -1,0 +1,85 @@
+"""The leading eigenpairs of a bounded operator, by block Arnoldi with restarts."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from rfsolve.arrays import Host
+
+_MOST_RESTARTS, _BLOCKS = 12, 6
+# A vector that adds less than this to the span of the others is dropped.
+_DEPENDENT = 1e-13
+# Values this close, for their size, are found together or not at all.
+CLUSTER = 2e-3
+# A residual turns a vector towards the unwanted ones by itself over their relative gap, up to this.
+_WIDE_GAP = 0.1
+
+
+class Ritz(NamedTuple):
+    """Values by falling modulus, and for each a real vector of unit norm in its invariant space."""
+
+    values: Host
+    vectors: Host
+    wanted: int
+    """How many have converged, which cuts no cluster."""
+    residual: float
+
+
+def leading(
+    apply: Callable[[Host], Host], start: Host, weights: Host, count: int, accuracy: float
+) -> Ritz:
+    """At least ``count`` pairs, from a block of rows. ``weights`` define the inner product."""
+    index, size, record = np.flatnonzero(weights), len(start), np.inf
+    weights = weights[index]
+
+    def inner(left: Host, right: Host) -> Host:
+        return np.asarray((left[:, index] * weights) @ right[:, index].T)
+
+    def beyond(basis: Host, block: Host) -> Host:
+        block = block / np.sqrt(block[:, index] ** 2 @ weights + 1e-300)[:, None]
+        # What one projection leaves is too inexact once it is magnified.
+        for least in _DEPENDENT**2, 0.25:
+            block = block - inner(block, basis) @ basis
+            sizes, vectors = np.linalg.eigh(inner(block, block))
+            kept = sizes > max(least, 1e-14 * sizes.max(initial=0.0))
+            block = (vectors[:, kept] / np.sqrt(sizes[kept])).T @ block
+        return block
+
+    found = Ritz(np.empty(0), apply(start), 0, np.inf)
+    for _ in range(_MOST_RESTARTS):
+        basis = images = start[:0]
+        block = found.vectors
+        while len(basis) < _BLOCKS * size and len(block := beyond(basis, block)):
+            basis, images = np.vstack([basis, block]), np.vstack([images, block := apply(block)])
+            values, mixing = np.linalg.eig(inner(basis, images))
+            order = np.argsort(-np.abs(values), kind="stable")[:size]
+            values, mixing = values[order], mixing[:, order].T
+            wanted = _closed(values, count)
+            leaks = mixing[:wanted] @ images - (values[:, None] * mixing)[:wanted] @ basis
+            gaps = np.abs(1 - values[wanted:, None] / values[:wanted]).min(
+                axis=0, initial=_WIDE_GAP
+            )
+            errors = np.sqrt(np.abs(leaks[:, index]) ** 2 @ weights) / np.abs(values[:wanted])
+            residual = float((errors * _WIDE_GAP / np.maximum(gaps, CLUSTER)).max())
+            # One more application purifies whatever part the inner product does not see.
+            vectors = np.where(values.imag[:, None] >= 0, mixing.real, mixing.imag) @ images
+            vectors /= np.sqrt(vectors[:, index] ** 2 @ weights + 1e-300)[:, None]
+            found = Ritz(values, vectors, wanted, residual)
+            if residual <= accuracy:
+                return found
+        if not found.residual < record / 2:
+            break
+        record = found.residual
+    return found
+
+
+def _closed(values: Host, count: int) -> int:
+    wanted = min(count, len(values))
+    while wanted < len(values) - 2 and abs(values[wanted]) > (1 - CLUSTER) * abs(
+        values[wanted - 1]
+    ):
+        wanted += 1
+    return wanted

@@ -1,0 +1,62 @@
+"""`eigs`: checked eigenvalues and eigenfunctions."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from rfsolve import limits
+from rfsolve.adapt.loop import first_space
+from rfsolve.arrays import Host, finite_number, whole_number
+from rfsolve.backend import Backend
+from rfsolve.errors import ProblemError
+from rfsolve.problem.compatibility import require_well_stated
+from rfsolve.problem.pencil import Pencil
+from rfsolve.problem.problem import Problem
+from rfsolve.problem.unknowns import Parameter
+from rfsolve.progress import showing
+from rfsolve.results.solution import Solution
+from rfsolve.solvers.modes import find_modes, modal_form
+from rfsolve.solvers.options import context_for, guesses_for
+
+_MOST_MODES = limits.Limit(1000, "eigenvalues in one call", "ask for those near= several values")
+
+
+def eigs(
+    problem: Problem,
+    eigenvalue: Parameter,
+    k: int = 6,
+    *,
+    near: float | None = None,
+    tol: float = 1e-6,
+    backend: str | Backend = "numpy",
+    activation: str | None = None,
+    guess: Solution | None = None,
+    seed: int = 0,
+    max_time: float | None = None,
+    max_memory: float | None = None,
+    progress: bool | None = None,
+) -> tuple[Host, list[Solution]]:
+    """The ``k`` lowest eigenvalues, or those nearest ``near``, and their eigenfunctions.
+
+    ``eigenvalue`` is a Parameter that enters the problem linearly. The values ascend, and are
+    repeated by multiplicity. The functions have unit L2 norm. ``tol`` is the relative error of
+    each value and each function; a ``guess`` lends its cells. The rest is as for ``solve``.
+    """
+    if not isinstance(problem, Problem):
+        raise ProblemError(f"eigs takes an rf.Problem, not {problem!r}")
+    count = _MOST_MODES.require(whole_number(k, "k", 1))
+    target = None if near is None else finite_number(near, "near")
+    pencil = Pencil(problem, eigenvalue)
+    context = context_for(tol, backend, activation, seed, max_time, max_memory)
+    guesses_for(pencil.problem, guess)
+    with np.errstate(all="ignore"), showing("eigs", progress):
+        require_well_stated(pencil.problem)
+        form = modal_form(problem, pencil, eigenvalue) if activation is None else None
+        if space := form and first_space(form, context.tol, guess):
+            with context.reporting(problem):
+                values, modes = find_modes(space, pencil, eigenvalue, count, target, context)
+            seconds = context.budget.seconds()
+            return values, [mode.solution(problem, context.steps, seconds) for mode in modes]
+        from rfsolve.adaptive.spectra.eigs import by_least_squares
+
+        return by_least_squares(pencil, eigenvalue, count, target, context, activation, guess)
