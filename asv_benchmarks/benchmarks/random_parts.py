@@ -17,7 +17,7 @@ from .random_problems import survey
 from .samples import MARGIN, samples
 from .wedges import HELD, INSULATED, Wedge
 
-CLEARANCE = 0.07
+MOST_UNKNOWNS, CLEARANCE = 350_000, 0.07
 
 
 def plain(numbers):
@@ -280,8 +280,7 @@ def random_case(seed):
     if draw.kind == "wedge":
         return draw.wedge().case(units), tol, " ".join(draw.words)
     description = draw.description()
-    most_unknowns = 150_000 if draw.shape == (3,) else 350_000
-    points, fields, disagreement = samples(description, tol, most_unknowns)
+    points, fields, disagreement = samples(description, tol, MOST_UNKNOWNS)
     if MARGIN * disagreement > tol:
         draw.words.append(f"(loosened from {tol:g})")
         tol = float(f"{1.05 * MARGIN * disagreement:.1e}")
