@@ -84,8 +84,11 @@ class Backend:
         self.place(spread, index, rows)
         out += spread
 
-    def add_block(self, out: Array, index: Host, block: Array) -> None:
-        """Add a square block to the same distinct rows and columns of a matrix."""
+    def add_block(self, out: Array, index: Host, block: Array, lower: bool) -> None:
+        """Add a square block to the same distinct rows and columns of a matrix.
+
+        If only its ``lower`` triangle matters, the rest may be left out.
+        """
         on_device, wide = self.asarray(index), self.zeros(out.shape[1], block.shape[0])
         self.place(wide, on_device, block.T)
         self.add_rows(out, on_device, wide.T)
@@ -148,7 +151,7 @@ class _CuPyBackend(Backend):
     def add_rows(self, out: Array, index: Array, rows: Array) -> None:
         out[index] += rows
 
-    def add_block(self, out: Array, index: Host, block: Array) -> None:
+    def add_block(self, out: Array, index: Host, block: Array, lower: bool) -> None:
         on_device = self.asarray(index)
         out[on_device[:, None], on_device] += block
 
@@ -196,14 +199,15 @@ class _NumPyBackend(Backend):
     def add_rows(self, out: Array, index: Array, rows: Array) -> None:
         out[index] += rows
 
-    def add_block(self, out: Array, index: Host, block: Array) -> None:
+    def add_block(self, out: Array, index: Host, block: Array, lower: bool) -> None:
         if len(index) > 4 * _SLICE_SIDE:
             ends = [0, *(np.flatnonzero(index[1:] != index[:-1] + 1) + 1).tolist(), len(index)]
             if _SLICE_SIDE * len(ends) < len(index):
                 runs = [(slice(a, b), slice(index[a], index[b - 1] + 1)) for a, b in pairwise(ends)]
                 for rows, to_rows in runs:
                     for columns, to_columns in runs:
-                        out[to_rows, to_columns] += block[rows, columns]
+                        if not lower or to_columns.start <= to_rows.start:
+                            out[to_rows, to_columns] += block[rows, columns]
                 return
         out.ravel()[(index[:, None] * out.shape[1] + index).ravel()] += block.ravel()
 

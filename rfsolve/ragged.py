@@ -44,3 +44,10 @@ def heaviest(rows: Host, weights: Host) -> Host:
     found, index = np.zeros(len(most), int), np.flatnonzero(weights == most[rows])
     found[rows[index]] = index
     return found
+
+
+def distinct(rows: Host) -> tuple[Host, Host]:
+    """The first row of each kind, and each row's kind."""
+    kinds: dict[bytes, int] = {}
+    found = np.array([kinds.setdefault(row.tobytes(), len(kinds)) for row in rows])
+    return np.unique(found, return_index=True)[1], found

@@ -86,7 +86,7 @@ def estimate(
     causes = _pollution(fine, cells, space.parts(adjoint)[0] * top)
     causes = causes / causes.sum() if causes.any() else shares
 
-    jumps = space.lifted(state[None])[1]
+    jumps = space.jumps(state[None])
     ratios = _ratios(fine, coarse, jumps, state, lower, field_scales)
     # Values converge faster than energies, by the adjoint's ratio. A pressure does not.
     gains = np.maximum(ratios, 1 - DEGREE_STEP / space.degree)[:, None]
@@ -150,17 +150,14 @@ def _above(space: Space, steps: int) -> Host:
 def _pollution(factors: Factorization, errors: Host, weights: Host) -> Host:
     """In each cell, the product of the energy norms of an error and of the adjoint's fine part."""
     space, stabilisation = factors.system.space, factors.at.stabilisation
-    traced, d, found = space.form.traced, space.form.dimension, np.empty(len(space.cells))
-    widths = space.cells.mesh.widths[space.cells.boxes, None]
+    traced, widths = space.form.traced, space.cells.mesh.widths[space.cells.boxes, None]
     diffusivities = stabilisation.diffusivities + stabilisation.speeds * widths / space.degree**2
-    for batch in space.batches:
-        both = np.concatenate([errors[batch.cells, :traced], weights[batch.cells, :traced]], axis=1)
-        derivatives = space.traces.derivatives(batch.cells, space.lower_modes, space.modes)
-        slopes = both @ derivatives.reshape(len(both), -1, space.modes).mT
-        squares = (slopes.reshape(len(both), 2, traced, d, -1) ** 2).sum(axis=4)
-        energies = (squares * diffusivities[batch.cells, None]).sum(axis=3)
-        found[batch.cells] = np.sqrt(energies).prod(axis=1).sum(axis=1)
-    return np.asarray(found * space.cells.volumes)
+    squares = (
+        (space.traces.gradients(own[:, :traced], space.degree) ** 2).sum(axis=3)
+        for own in (errors, weights)
+    )
+    first, second = (np.sqrt((own * diffusivities).sum(axis=2)) for own in squares)
+    return np.asarray((first * second).sum(axis=1) * space.cells.volumes)
 
 
 def _ratios(
@@ -175,7 +172,7 @@ def _ratios(
     space, sizes = fine.system.space, []
     for own, own_jumps in (
         (space, jumps),
-        (coarse.system.space, coarse.system.space.lifted(lower[None])[1]),
+        (coarse.system.space, coarse.system.space.jumps(lower[None])),
     ):
         squares = np.empty(len(space.cells))
         for batch, values in zip(own.batches, own_jumps, strict=True):
@@ -207,7 +204,5 @@ def _layers(space: Space, jumps: list[Host], scales: Host) -> tuple[Host, Host]:
             values[:, :, 0] / scales[:traced],
         )
         squares[batch.cells, :traced] = np.einsum("cfm,cfm,cm->cf", relative, relative, shares)
-        lifts[batch.cells, :traced] = (
-            -(relative * shares[:, None]) @ batch.jumps[..., : space.modes]
-        )
+        lifts[batch.cells, :traced] = (relative * shares[:, None]) @ batch.values
     return squares, lifts

@@ -35,6 +35,8 @@ _CAUTIOUS_STEPS = 0, 4, 2, 1
 _ANISOTROPY = 0.2
 # Degrees rise if this share of all cells are marked and smooth.
 _WIDESPREAD = 0.3
+# So they do if this share are marked and rough, while the error is above the second figure.
+_WAVY, _UNRESOLVED = 0.7, 0.1
 # Past this degree, by the dimension, bases on cut cells cost more than halving those does.
 _MOST_CUT_DEGREES = 0, 0, 14, 8
 
@@ -51,57 +53,88 @@ def refined(space: Space, found: Estimate, tol: float) -> tuple[Mesh, int]:
     order = np.argsort(found.indicators)
     left = float(np.clip(aim / 2 / found.error, *_LEFT)) * found.error
     marked = order[min(np.searchsorted(found.accumulated(order), left), len(order) - 1) :]
-    is_smooth, degree = found.ratios[marked] < _ROUGH, space.degree
-    most = (MOST_DEGREES if cells.whole_count == len(cells) else _MOST_CUT_DEGREES)[d]
-    if degree < most and is_smooth.sum() >= _WIDESPREAD * len(cells):
-        smooth = marked[is_smooth]
-        ratio = np.average(found.ratios[smooth], weights=found.indicators[smooth] + 1e-300)
-        # No further than where the rough cells' error is left.
-        goal = max(aim, found.indicators[marked[~is_smooth]].sum() / _GAIN ** _MOST_LEVELS[d])
-        steps = DEGREE_STEP * np.log(goal / found.accumulated(smooth)[-1]) / np.log(ratio + 1e-300)
-        most = min(most, 2 * degree if is_smooth.all() else degree + _CAUTIOUS_STEPS[d])
-        degree, marked = int(np.clip(degree + np.round(steps), degree, most)), marked[~is_smooth]
-        if degree == space.degree:
-            marked = np.append(marked, smooth)
-    if not len(marked):
-        return cells.mesh, degree
     allowed = max(left, aim / 2) / len(marked)
     levels = np.round(np.log(found.indicators[marked] / allowed) / np.log(_GAIN))
-    return _cut(space, found, marked, np.clip(levels, 1, _MOST_LEVELS[d])), degree
-
-
-def _cut(space: Space, found: Estimate, marked: Host, levels: Host) -> Mesh:
-    mesh, boxes = space.cells.mesh, space.cells.boxes[marked]
+    reach = GRADING ** np.clip(levels, 1, _MOST_LEVELS[d])
     shares, centers = _shape_of(space, found.roughness, marked)
-    is_rough, reach = found.ratios[marked] >= _ROUGH, GRADING**levels
-    mesh, is_done = _towards_corners(
-        space, mesh, marked, centers, np.where(is_rough, reach, np.nan)
-    )
-    is_cut = (shares >= _ANISOTROPY * shares.max(axis=1, keepdims=True)) & ~is_done[:, None]
-    offsets = np.einsum("cii->ci", space.basis.frames[marked]) * (
-        centers - space.basis.centers[marked]
-    )
-    is_whole = marked < space.cells.whole_count
-    is_layer = is_cut & (np.abs(offsets) > _TOWARDS_WALL) & (is_rough & is_whole)[:, None]
-    rows = np.flatnonzero(is_layer.any(axis=1))
-    lower, upper, inset = mesh.lower[boxes], mesh.upper[boxes], mesh.widths[boxes] / 1000
-    walls = np.where(offsets < 0, lower, upper)
-    ends = (np.where(is_layer, walls, end)[rows] for end in (lower + inset, upper - inset))
-    widths = np.where(is_layer, mesh.widths[boxes] * reach[:, None], np.inf)[rows]
-    mesh, is_cut = mesh.with_features(Features(*ends, widths)), is_cut & ~is_layer
+    is_cut = shares >= _ANISOTROPY * shares.max(axis=1, keepdims=True)
+    is_rough = found.ratios[marked] >= _ROUGH
+    mesh, is_cornered = _towards_corners(space, marked, centers, np.where(is_rough, reach, np.nan))
+    is_cut &= ~is_cornered[:, None]
+    mesh, is_layer = _towards_walls(space, mesh, marked, centers, is_cut & is_rough[:, None], reach)
+    is_plain = ~is_cornered & ~is_layer.any(axis=1)
+    degree = _degree_for(space, found, marked[is_plain], marked[~is_plain], aim)
+    is_cut &= ~is_layer & (degree == space.degree or ~is_plain[:, None])
+    if (
+        degree == space.degree
+        and is_plain.all()
+        and len(marked) >= _WAVY * len(cells)
+        and not is_rough.any()
+    ):
+        return _halved_all(space, found, is_cut.any(axis=0), aim)
+    return graded(_halved(mesh, cells.boxes[marked], is_cut)), degree
+
+
+def _degree_for(space: Space, found: Estimate, plain: Host, singular: Host, aim: float) -> int:
+    """A higher one, if the cells that are marked for no corner or layer are most of the mesh."""
+    cells, d, degree = space.cells, space.form.dimension, space.degree
+    most = (MOST_DEGREES if cells.whole_count == len(cells) else _MOST_CUT_DEGREES)[d]
+    if degree >= most or len(plain) < _WIDESPREAD * len(cells):
+        return degree
+    ratio = np.average(found.ratios[plain], weights=found.indicators[plain] + 1e-300)
+    if ratio >= _ROUGH:
+        # What is rough all over many cells is a wave, for which high degrees are cheapest.
+        is_wavy = len(plain) >= max(_WAVY * len(cells), 3**d) and found.error > _UNRESOLVED
+        return min(most, 2 * degree) if is_wavy and aim < _UNRESOLVED**4 else degree
+    # No further than where the singular cells' error will be left.
+    goal = max(aim, found.indicators[singular].sum() / _GAIN ** _MOST_LEVELS[d])
+    steps = DEGREE_STEP * np.log(goal / found.accumulated(plain)[-1]) / np.log(ratio + 1e-300)
+    most = min(most, degree + (_CAUTIOUS_STEPS[d] if len(singular) else degree))
+    return int(np.clip(degree + np.ceil(steps), degree, most))
+
+
+def _halved_all(space: Space, found: Estimate, axes: Host, aim: float) -> tuple[Mesh, int]:
+    """An even mesh, whose cells share their work, and the degree that it then needs."""
+    ratio = np.average(found.ratios, weights=found.indicators + 1e-300)
+    degrees = np.arange(min(first_degree(len(axes), aim), space.degree), space.degree + 1)
+    errors = found.error * ratio ** ((degrees - space.degree) / DEGREE_STEP) / 2.0**degrees
+    mesh = _halved(space.cells.mesh, space.cells.boxes, axes)
+    return mesh, int(degrees[min(np.count_nonzero(errors > aim), len(degrees) - 1)])
+
+
+def _halved(mesh: Mesh, boxes: Host, is_cut: Host) -> Mesh:
     wanted = np.zeros(mesh.widths.shape, bool)
     np.logical_or.at(wanted, boxes, is_cut)
     for axis in range(wanted.shape[1]):
         own = mesh.leaves[wanted[mesh.leaves, axis] & mesh.can_split(mesh.leaves, np.array(axis))]
-        mesh = mesh.split_near(own, np.full(len(own), axis), 0.5)
-        wanted = np.vstack([wanted, wanted[own].repeat(2, axis=0)])
-    return graded(mesh)
+        if len(own):
+            mesh = mesh.split_near(own, np.full(len(own), axis), 0.5)
+            wanted = np.vstack([wanted, wanted[own].repeat(2, axis=0)])
+    return mesh
+
+
+def _towards_walls(
+    space: Space, mesh: Mesh, marked: Host, centers: Host, is_rough: Host, reach: Host
+) -> tuple[Mesh, Host]:
+    """Ask for thinner cells at the walls where roughness gathers; and say along which axes it does."""
+    boxes, stretches = space.cells.boxes[marked], np.einsum("cii->ci", space.basis.frames[marked])
+    offsets = stretches * (centers - space.basis.centers[marked])
+    is_layer = (
+        is_rough & (np.abs(offsets) > _TOWARDS_WALL) & (marked < space.cells.whole_count)[:, None]
+    )
+    if not (rows := np.flatnonzero(is_layer.any(axis=1))).size:
+        return mesh, is_layer
+    # The inset keeps the cells beside this one from touching it.
+    lower, upper, inset = mesh.lower[boxes], mesh.upper[boxes], mesh.widths[boxes] / 1000
+    walls = np.where(offsets < 0, lower, upper)
+    starts, stops = (np.where(is_layer, walls, end)[rows] for end in (lower + inset, upper - inset))
+    widths = np.where(is_layer, mesh.widths[boxes] * reach[:, None], np.inf)[rows]
+    return mesh.with_features(Features(starts, stops, widths)), is_layer
 
 
 def _shape_of(space: Space, roughness: Host, marked: Host) -> tuple[Host, Host]:
     """For some cells, each axis's share of their roughness, and its centre."""
-    derivatives = space.traces.derivatives(marked, space.lower_modes, space.modes)
-    slopes = ((derivatives @ roughness[marked, None].mT) ** 2).sum(axis=(2, 3))
+    slopes = (space.traces.gradients(roughness, space.degree)[marked] ** 2).sum(axis=(1, 3))
     shares, centers = np.empty_like(slopes), np.empty_like(slopes)
     row_of = np.full(len(space.cells), -1)
     row_of[marked] = np.arange(len(marked))
@@ -119,10 +152,9 @@ def _shape_of(space: Space, roughness: Host, marked: Host) -> tuple[Host, Host]:
     return shares, centers
 
 
-def _towards_corners(
-    space: Space, mesh: Mesh, marked: Host, centers: Host, reach: Host
-) -> tuple[Mesh, Host]:
+def _towards_corners(space: Space, marked: Host, centers: Host, reach: Host) -> tuple[Mesh, Host]:
     """Ask for narrower cells at the corners where roughness gathers; and say which cells have one."""
+    mesh = space.cells.mesh
     features, boxes = mesh.features, space.cells.boxes[marked]
     contacts = mesh.contacts[np.argsort(mesh.contacts[:, 0])]
     first, last = (np.searchsorted(contacts[:, 0], boxes, side) for side in ("left", "right"))

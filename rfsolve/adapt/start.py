@@ -6,9 +6,12 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from rfsolve.adapt.context import Context
+from rfsolve.adapt.newton import factorise
 from rfsolve.arrays import Host
 from rfsolve.discrete.functions import projected
 from rfsolve.discrete.galerkin import System
+from rfsolve.discrete.stabilisation import Stabilisation
 from rfsolve.discrete.kernel import Sampled, Site
 from rfsolve.symbolic import nodes
 from rfsolve.symbolic.nodes import ZERO, Node, Symbol
@@ -17,9 +20,11 @@ from rfsolve.symbolic.program import Program, stack
 _CANDIDATES = np.append(0.0, np.outer(2.0 ** np.arange(-40, 60), [1, -1]))
 # The cells, or faces, of each site on which those are tried.
 _TRIED = 4
+# A tilt as a fraction of a flat state, and the multiples of the response on it that are tried.
+_TILT, _MULTIPLES = 1e-6, np.append(0.0, 4.0 ** np.arange(-50, 30))
 
 
-def first_state(system: System, guesses: Mapping[Symbol, Node]) -> Host:
+def first_state(system: System, guesses: Mapping[Symbol, Node], context: Context) -> Host:
     """A state from a graph for some of the symbols."""
     space, form = system.space, system.form
     if form.is_linear:
@@ -48,7 +53,44 @@ def first_state(system: System, guesses: Mapping[Symbol, Node]) -> Host:
             for p in system.sums[row]
         )
         numbers[0, form.numbers.index(total.jets[-1].payload.symbol)] += excess / measure
-    return state
+    if any(guesses[s].axes for s in form.fields[: form.traced] if s in guesses):
+        return state
+    # Without the round-off of a projection, which would hide a diffusivity that vanishes.
+    channels = space.lifted(state[None])[0] * (np.arange(space.modes) == 0)
+    channels[:, np.arange(channels.shape[1]) % (form.dimension + 1) > 0] = 0.0
+    slopes = [part.slopes(system.inputs(part, channels, numbers)) for part in system.interior]
+    return _tilted(system, state, context) if Stabilisation(space, slopes).is_degenerate else state
+
+
+def _tilted(system: System, flat: Host, context: Context) -> Host:
+    """A start for a flux that has no slope, or an infinite one, at a flat state.
+
+    On a faint tilt the Jacobian is elliptic, but of no true size. Its response to the given values
+    does not depend on that; of its response to the loads, the multiple that balances them is taken.
+    """
+    space, traced = system.space, system.form.traced
+    (cells, _, numbers), box = space.parts(flat[None]), space.cells.mesh
+    sizes = _TILT * np.where(cells.any(axis=(1, 3)), np.abs(cells).max(axis=(1, 3)), 1.0)[0]
+    slopes = (
+        sizes[:, None] * context.rng.uniform(0.5, 1, (len(sizes), len(box.lower.T))) / box.widths[0]
+    )
+    state = (
+        flat
+        + projected(
+            space, lambda s: (slopes @ (s.points - box.lower[0, :, None]))[:, None], 0 * numbers
+        )[0]
+    )
+    if not (factors := factorise(system, state, 0.0, context)):
+        return state
+    loads, given = -system.residual(state[None], factors.at), np.zeros((1, space.size))
+    for part, (_, gain) in zip(system.boundaries, factors.at.boundary, strict=True):
+        is_value = np.ones(traced) if gain is None else ~gain.any(axis=(0, 2, 3))
+        space.parts(given)[1][0, part.rim.modes[part.rim.modes >= 0]] = is_value
+    extension, response = factors.solve(np.vstack([loads * given, loads * (1 - given)]))
+    states = state + extension + np.outer(_MULTIPLES, response)
+    inner = space.trace_start + traced * space.shared_modes
+    works = system.residual(states, factors.at)[:, :inner] @ response[:inner]
+    return np.asarray(states[np.argmax(np.sign(works) != np.sign(works[0]))])
 
 
 def _levels(system: System, guesses: Mapping[Symbol, Node]) -> Host:

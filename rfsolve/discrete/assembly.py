@@ -14,9 +14,10 @@ from rfsolve.arrays import Array, Host
 from rfsolve.backend import Backend
 from rfsolve.discrete.galerkin import Linearisation, System
 from rfsolve.discrete.space import Batch
+from rfsolve.ragged import distinct
 
 # Coefficients, and cells, that agree to about this many bits are the same.
-_BITS = 40
+_BITS = 38
 # The diagonal's relative shift. Refinement on true residuals removes its effect.
 _SHIFT = 1e-14
 
@@ -96,14 +97,14 @@ class Assembler:
         space, backend, xp = self._space, self._backend, self._backend.xp
         batch, penalty = space.batches[number], self._at.stabilisation.penalties[number]
         conditions = self._conditions(number, batch)
-        own = [values[batch.cells] for values in self._uniform.values()]
-        first, kinds = np.arange(len(batch.cells)), np.arange(len(batch.cells))
+        first = kinds = np.arange(len(batch.cells))
         if not self._varying and len(first) > 1:
-            first, kinds = _distinct(
-                [batch.gradient, batch.jumps, penalty, *own, *conditions.values()]
-            )
-        tables = self._tables(batch, first)
-        jumps, local = backend.asarray(batch.jumps[first]), batch.jumps.shape[2]
+            own = (values[batch.cells] for values in self._uniform.values())
+            shapes = np.where(batch.modes < 0, -1, space.traces.sides.rows[batch.sides])
+            prints = _fingerprints([batch.slants, penalty, *own, *conditions.values()])
+            first, kinds = distinct(np.hstack([shapes, prints]))
+        jumps, tables = self._tables(batch, first)
+        local = jumps.shape[2]
         spans = [
             self.places(f, 0, tables[f * self._width].shape[2])
             for f in range(len(self._form.fields))
@@ -123,21 +124,30 @@ class Assembler:
         self._impose(matrices, batch, first, conditions, tables, spans)
         return Jacobians(matrices, kinds, shifts[kinds])
 
-    def _tables(self, batch: Batch, rows: Host) -> dict[int, Array]:
-        """For each channel, its modes from its field's local coefficients."""
-        space, backend, xp = self._space, self._backend, self._backend.xp
-        local = batch.gradient.shape[2]
-        gradient = backend.asarray(
-            batch.gradient[rows].reshape(len(rows), -1, space.gradient_modes, local)
+    def _tables(self, batch: Batch, rows: Host) -> tuple[Array, dict[int, Array]]:
+        """What takes a field's local coefficients to its jumps, and to each channel's modes."""
+        space, backend, xp, traced = self._space, self._backend, self._backend.xp, self._form.traced
+        count, width, d = len(rows), batch.modes.shape[1], self._width - 1
+        values = backend.asarray(batch.values[rows])
+        jumps = xp.concat(
+            [-values, backend.asarray(np.eye(width) * (batch.modes[rows, None] >= 0))], axis=2
         )
-        traced, traceless = (
-            xp.broadcast_to(backend.asarray(np.eye(*shape)), (len(rows), *shape))
-            for shape in ((space.modes, local), (space.lower_modes,) * 2)
+        lifts = (
+            backend.asarray(batch.slants[rows, :, None])
+            * values.mT[:, None, : space.gradient_modes, :]
         )
-        own = [traced, *(gradient[:, axis, ...] for axis in range(self._width - 1))]
-        tables = dict(enumerate(own * self._form.traced))
-        return tables | {
-            f * self._width: traceless for f in range(self._form.traced, len(self._form.fields))
+        if batch.bends is not None:
+            lifts += backend.asarray(batch.bends[rows].mT.reshape(count, d, -1, width))
+        gradient = xp.concat([lifts @ -values[:, None, ...], lifts], axis=3)
+        derivatives = space.traces.derivatives(batch.cells[rows], space.degree)
+        gradient[:, :, : space.lower_modes, : space.modes] += backend.asarray(derivatives)
+        value, traceless = (
+            xp.broadcast_to(backend.asarray(np.eye(*shape)), (count, *shape))
+            for shape in ((space.modes, space.modes + width), (space.lower_modes,) * 2)
+        )
+        tables = dict(enumerate([value, *(gradient[:, axis, ...] for axis in range(d))] * traced))
+        return jumps, tables | {
+            f * self._width: traceless for f in range(traced, len(self._form.fields))
         }
 
     def _trials(self, cells: Host, tables: dict[int, Array]) -> dict[tuple[int, int], Array]:
@@ -234,15 +244,9 @@ class Assembler:
             matrices[:, span, :] = own
 
 
-def _distinct(arrays: list[Host]) -> tuple[Host, Host]:
-    """The first row of each kind, and each row's kind, by a fingerprint of each array."""
-    prints = []
-    for array in arrays:
-        rows = array.reshape(len(array), -1)
-        fractions, powers = np.frexp(rows @ np.sqrt(np.arange(2.0, 2 + rows.shape[1])))
-        prints.append(np.ldexp(np.round(fractions * 2.0 ** (_BITS - 6)), powers))
-    kinds: dict[bytes, int] = {}
-    found = np.array(
-        [kinds.setdefault(row.tobytes(), len(kinds)) for row in np.column_stack(prints)]
-    )
-    return np.unique(found, return_index=True)[1], found
+def _fingerprints(arrays: list[Host]) -> Host:
+    """A rounded number for each row of each array."""
+    flat = (array.reshape(len(array), -1) for array in arrays)
+    sums = np.column_stack([rows @ np.sqrt(np.arange(2.0, 2 + rows.shape[1])) for rows in flat])
+    fractions, powers = np.frexp(sums)
+    return np.asarray(np.ldexp(np.round(fractions * 2.0**_BITS), powers))

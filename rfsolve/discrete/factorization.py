@@ -18,6 +18,9 @@ from rfsolve.discrete.galerkin import Linearisation, System
 from rfsolve.discrete.space import twins
 from rfsolve.linalg.frontal import Elimination, Multifrontal, eliminate
 
+# Less than this is round-off.
+_ASYMMETRY = 1e-11
+
 
 class Factorization:
     """Of a system at a linearisation, with an inertia for each field if it steps in pseudo-time."""
@@ -35,6 +38,7 @@ class Factorization:
         turns = np.full(space.size + 1, -1)
         turns[pivots] = np.arange(len(pivots))
         units, private, shared, entries = np.empty(len(pivots) + 1), [], [], 0
+        is_symmetric = True
         for number, batch in enumerate(space.batches):
             own, fields = self._unknowns(number)
             entries += len(own) * own.shape[1] ** 2
@@ -47,7 +51,8 @@ class Factorization:
                     matrices = backend.xp.take(matrices, backend.asarray(order), axis=axis)
             sizes = backend.asarray(at.units[fields[~is_shared]])
             condensed, complements = eliminate(matrices, count, sizes, backend)
-            if len(kinds) > matrices.shape[0]:
+            is_symmetric = is_symmetric and _is_symmetric(complements, backend)
+            if len(kinds) > matrices.shape[0] > 1:
                 condensed = Elimination(
                     *(backend.rows(a, backend.asarray(kinds)) for a in condensed)
                 )
@@ -65,6 +70,7 @@ class Factorization:
             [len(own) for own in space.pivots],
             blocks,
             backend.asarray(units),
+            is_symmetric,
             backend,
             lambda more: budget.require(entries + more),
         )
@@ -89,8 +95,8 @@ class Factorization:
         """Index arrays for the device, on which the last row of each source is zero."""
         backend, size = self._backend, self.system.space.number_start
         self._pivots = backend.asarray(pivots)
-        self._private = [backend.asarray(own.ravel() % (size + 1)) for own in private]
-        self._shared = [backend.asarray(own.ravel() % (len(pivots) + 1)) for own in shared]
+        self._private = [backend.asarray(own % (size + 1)) for own in private]
+        self._shared = [backend.asarray(own % (len(pivots) + 1)) for own in shared]
         every = np.concatenate([own.ravel() for own in shared])
         self._twins = [backend.asarray(own % (len(every) + 1)) for own in twins(every)]
         solved = np.concatenate([*(own.ravel() for own in private), pivots])
@@ -103,15 +109,14 @@ class Factorization:
         zero = backend.zeros(1, count)
         columns = xp.concat([backend.asarray(np.ascontiguousarray(loads.T)), zero], axis=0)
 
-        def gathered(values: Array, index: Array, elimination: Elimination) -> Array:
-            cells = elimination.inverse.shape[0]
-            return xp.reshape(backend.rows(values, index), (cells, index.shape[0] // cells, count))
+        def gathered(values: Array, index: Array) -> Array:
+            return xp.reshape(backend.rows(values, xp.reshape(index, (-1,))), (*index.shape, count))
 
         def joined(parts: list[Array]) -> Array:
             return xp.concat([xp.reshape(part, (-1, count)) for part in parts], axis=0)
 
         passes = [
-            e.forward(gathered(columns, i, e), transposed)
+            e.forward(gathered(columns, i), transposed)
             for e, i in zip(self._condensed, self._private, strict=True)
         ]
         taken = joined([*(part for _, part in passes), zero])
@@ -120,7 +125,7 @@ class Factorization:
         )
         traces = xp.concat([self._fronts.solve(traces, transposed), zero], axis=0)
         cells = [
-            elimination.backward(kept, gathered(traces, index, elimination), transposed)
+            elimination.backward(kept, gathered(traces, index), transposed)
             for elimination, index, (kept, _) in zip(
                 self._condensed, self._shared, passes, strict=True
             )
@@ -174,3 +179,19 @@ class Factorization:
         traced, masses = space.form.traced, np.outer(space.cells.volumes, self._inertia)[..., None]
         space.parts(rows)[0][:, :, :traced] = masses * space.parts(states)[0][:, :, :traced]
         return rows
+
+
+def _is_symmetric(matrices: Array, backend: Backend) -> bool:
+    """Whether they are, by their products with one vector, in the units of their diagonals."""
+    xp, probe = (
+        backend.xp,
+        backend.asarray(np.sqrt(np.arange(2.0, 2 + matrices.shape[1]))[:, None] % 1 - 0.5),
+    )
+    roots = xp.sqrt(xp.abs(xp.linalg.diagonal(matrices)))[..., None]
+    scales = 1 / xp.where(roots > 0, roots, xp.ones_like(roots))
+    return bool(
+        xp.all(
+            scales * xp.abs(matrices @ (scales * probe) - matrices.mT @ (scales * probe))
+            < _ASYMMETRY
+        )
+    )

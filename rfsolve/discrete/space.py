@@ -25,7 +25,7 @@ from rfsolve.ragged import batches, ranks
 class Batch:
     """Cells with about as many trace modes: those on the boundary, then those that are shared.
 
-    A field's *local* coefficients are its cell's, then those traces'. Tables act on them.
+    The lifted gradient G has ∫ G·τ = ∫ ∇u·τ + ∮ (û - u) τ·n, for all τ of the traces' degree.
     """
 
     cells: Host
@@ -36,10 +36,30 @@ class Batch:
     sides: Host
     """Their rows in ``Traces.sides``."""
     areas: Host
-    gradient: Host
-    """G, by axes and modes: ∫ G·τ = ∫ ∇u·τ + ∮ (û - u) τ·n."""
-    jumps: Host
-    """û - u, in each trace mode."""
+    values: Host
+    """Each trace mode's part of each of the cell's modes."""
+    slants: Host
+    """For each axis and mode of a flat face, the normal times the area over the cell's volume."""
+    bends: Host | None
+    """What each mode of a curved face lifts to, by axes and the gradient's modes."""
+
+    def lifted(self, jumps: Host, modes: int) -> Host:
+        """From jumps ``(cells, k, traces)`` to their part of the gradient ``(cells, k, axes, modes)``."""
+        slanted = (jumps[:, :, None] * self.slants[:, None]).reshape(len(jumps), -1, jumps.shape[2])
+        found = (slanted @ self.values[..., :modes]).reshape(*jumps.shape[:2], -1)
+        found = found if self.bends is None else found + jumps @ self.bends
+        return np.asarray(found.reshape(*jumps.shape[:2], -1, modes))
+
+    def normal_fluxes(self, moments: Host) -> Host:
+        """The transpose of ``lifted``."""
+        count, size, d, modes = moments.shape
+        each = moments.reshape(count, -1, modes) @ self.values[..., :modes].mT
+        found = (each.reshape(count, size, d, -1) * self.slants[:, None]).sum(axis=2)
+        return np.asarray(
+            found
+            if self.bends is None
+            else found + moments.reshape(count, size, -1) @ self.bends.mT
+        )
 
 
 class Space:
@@ -102,19 +122,18 @@ class Space:
             found.append(self._batch(cells, own, np.where(is_real, modes[own], -1), int(widths[0])))
         return found
 
-    def _batch(self, cells: Host, rows: Host, modes: Host, outer: int) -> Batch:
-        traces, n, width = self.traces, self.modes, rows.shape[1]
-        areas = traces.sides.areas[rows] * (modes >= 0)
-        values = traces.sides.values[rows, :n] * (modes >= 0)[..., None]
-        lifts = traces.sides.normals[rows][..., None] * values[:, :, None, : self.gradient_modes]
-        curved = rows - (len(traces.sides.cells) - len(traces.lifts))
-        lifts[curved >= 0] = traces.lifts[curved[curved >= 0], :, : self.gradient_modes]
-        lifts *= (areas / self.cells.volumes[cells, None])[..., None, None]
-        lifts = lifts.reshape(len(cells), width, -1).mT
-        inner = traces.derivatives(cells, self.gradient_modes, n).reshape(len(cells), -1, n)
-        gradient = np.concatenate([inner - lifts @ values, lifts], axis=2)
-        jumps = np.concatenate([-values, np.eye(width) * (modes >= 0)[..., None]], axis=2)
-        return Batch(cells, modes, outer, rows, areas, gradient, jumps)
+    def _batch(self, cells: Host, sides: Host, modes: Host, outer: int) -> Batch:
+        traces, rows = self.traces, self.traces.sides.rows[sides]
+        areas = traces.sides.areas[sides] * (modes >= 0)
+        values, shares = traces.values[rows, : self.modes], areas / self.cells.volumes[cells, None]
+        values[modes < 0] = 0.0
+        curved, bends = rows - (len(traces.values) - len(traces.lifts)), None
+        slants = (traces.sides.normals[sides] * (shares * (curved < 0))[..., None]).mT
+        if (is_curved := (curved >= 0) & (modes >= 0)).any():
+            bends = np.zeros((*rows.shape, self.form.dimension * self.gradient_modes))
+            lifts = traces.lifts[curved[is_curved], :, : self.gradient_modes]
+            bends[is_curved] = lifts.reshape(len(lifts), -1) * shares[is_curved, None]
+        return Batch(cells, modes, outer, sides, areas, values, slants, bends)
 
     def parts(self, states: Host) -> tuple[Host, Host, Host]:
         """Views of the cells' coefficients, the traces and the numbers, each with states first."""
@@ -123,44 +142,57 @@ class Space:
         traces = states[..., self.trace_start : self.number_start].reshape(*lead, -1, form.traced)
         return cells, traces, states[..., self.number_start :]
 
-    def lifted(self, states: Host) -> tuple[Host, list[Host]]:
-        """The channels' coefficients ``(cells, channels, states, modes)``, and each batch's jumps."""
-        (cells, traces, _), traced, d = self.parts(states), self.form.traced, self.form.dimension
-        channels = np.zeros(
-            (len(self.cells), len(self.form.fields), 1 + d, len(states), self.modes)
-        )
-        channels[:, :, 0] = cells.transpose(1, 2, 0, 3)
-        jumps = []
+    def jumps(self, states: Host) -> list[Host]:
+        """Each batch's û - u, as cells by fields by states by trace modes."""
+        (cells, traces, _), traced, found = self.parts(states), self.form.traced, []
         for batch in self.batches:
-            own = channels[batch.cells, :traced, 0], traces[:, batch.modes].transpose(1, 3, 0, 2)
-            local = np.concatenate(own, axis=3).reshape(len(batch.cells), traced * len(states), -1)
-            shape = len(batch.cells), traced, len(states)
-            gradients = (local @ batch.gradient.mT).reshape(*shape, d, -1).swapaxes(2, 3)
-            channels[batch.cells, :traced, 1:, :, : self.gradient_modes] = gradients
-            jumps.append((local @ batch.jumps.mT).reshape(*shape, -1))
-        return channels.reshape(len(self.cells), -1, len(states), self.modes), jumps
+            own = traces[:, batch.modes].transpose(1, 3, 0, 2) * (batch.modes >= 0)[:, None, None]
+            inner = (
+                cells[:, batch.cells, :traced]
+                .transpose(1, 2, 0, 3)
+                .reshape(len(own), -1, self.modes)
+            )
+            found.append(own - (inner @ batch.values.mT).reshape(own.shape))
+        return found
+
+    def lifted(self, states: Host) -> tuple[Host, list[Host]]:
+        """The channels' coefficients ``(cells, channels, states, modes)``, and the jumps."""
+        cells, jumps = self.parts(states)[0].transpose(1, 2, 0, 3), self.jumps(states)
+        (count, fields, size, n), traced, d = cells.shape, self.form.traced, self.form.dimension
+        gradients = np.zeros((count, traced * size, d, n))
+        gradients[..., : self.lower_modes] = self.traces.gradients(
+            cells[:, :traced].reshape(count, -1, n), self.degree
+        )
+        for batch, own in zip(self.batches, jumps, strict=True):
+            lifts = batch.lifted(own.reshape(len(own), traced * size, -1), self.gradient_modes)
+            gradients[batch.cells, ..., : self.gradient_modes] += lifts
+        channels = np.zeros((count, fields, 1 + d, size, n))
+        channels[:, :, 0] = cells
+        channels[:, :traced, 1:] = gradients.reshape(count, traced, size, d, n).swapaxes(2, 3)
+        return channels.reshape(count, -1, size, n), jumps
 
     def tested(self, moments: Host, penalties: Sequence[Host] = ()) -> Host:
         """The transpose of ``lifted``: rows from what multiplies the channels and the jumps."""
-        count, traced, n = moments.shape[2], self.form.traced, self.modes
-        moments = moments.reshape(len(self.cells), len(self.form.fields), -1, count, n)
-        rows = np.zeros((count, self.size))
+        (count, _, size, n), traced, d = moments.shape, self.form.traced, self.form.dimension
+        moments = moments.reshape(count, len(self.form.fields), 1 + d, size, n)
+        fluxes = moments[:, :traced, 1:].swapaxes(2, 3).reshape(count, -1, d, n)
+        inner, outer = self.traces.divergences(fluxes[..., : self.lower_modes], self.degree), []
+        for number, batch in enumerate(self.batches):
+            own = batch.normal_fluxes(fluxes[batch.cells, ..., : self.gradient_modes])
+            if penalties:
+                own += penalties[number].reshape(own.shape)
+            inner[batch.cells] -= own @ batch.values
+            outer.append(
+                own.reshape(len(own), traced, size, -1)
+                .transpose(2, 0, 3, 1)
+                .reshape(size, -1, traced)
+            )
+        rows = np.zeros((size, self.size))
         cells, traces, _ = self.parts(rows)
         cells[...] = moments[:, :, 0].transpose(2, 0, 1, 3)
+        cells[:, :, :traced] += inner.reshape(count, traced, size, n).transpose(2, 0, 1, 3)
         cells[:, :, traced:, self.lower_modes :] = 0.0
-        outer = []
-        for number, batch in enumerate(self.batches):
-            fluxes = moments[batch.cells, :traced, 1:, :, : self.gradient_modes].swapaxes(2, 3)
-            shape = len(batch.cells), traced * count, -1
-            local = fluxes.reshape(shape) @ batch.gradient
-            if penalties:
-                local += penalties[number].reshape(shape) @ batch.jumps
-            local = local.reshape(len(batch.cells), traced, count, -1)
-            cells[:, batch.cells, :traced] += local[..., :n].transpose(2, 0, 1, 3)
-            outer.append(local[..., n:].transpose(2, 0, 3, 1).reshape(count, -1, traced))
-        traces[...] = np.concatenate([*outer, 0 * traces[:, :1]], axis=1)[:, self._twins].sum(
-            axis=1
-        )
+        traces[...] = np.concatenate([*outer, traces[:, :1]], axis=1)[:, self._twins].sum(axis=1)
         return rows
 
     @cached_property
@@ -212,7 +244,7 @@ class Space:
         cells, traces, rest = self.parts(states)
         cells[...], rest[:, : numbers.shape[1]] = coefficients, numbers
         cells[:, :, traced:, self.lower_modes :] = 0.0
-        jumps = (own.transpose(2, 0, 3, 1) for own in self.lifted(states)[1])
+        jumps = (own.transpose(2, 0, 3, 1) for own in self.jumps(states))
         sides = [*(own.reshape(len(states), -1, traced) for own in jumps), traces[:, :1]]
         sums = np.concatenate(sides, axis=1)[:, self._twins].sum(axis=1)
         traces[...] = -sums / (self._twins >= 0).sum(axis=0)[:, None]

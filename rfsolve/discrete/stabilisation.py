@@ -46,6 +46,8 @@ class Stabilisation:
         self.signs = np.where(own_diffusion.sum(axis=(0, 2)) < 0, -1.0, 1.0)
         """Whether each law diffuses as it stands, or when negated."""
         greatest = np.abs(own_diffusion).max(axis=(0, 2))
+        self.is_degenerate = not (np.isfinite(greatest) & (greatest > 0)).all()
+        """Whether some field's diffusivity vanishes everywhere, or is not finite."""
         floors = _FLOOR * np.where(greatest > 0, greatest, 1.0) * (not form.interior.is_linear)
         self.floors = self.signs * floors
         own_diffusion += (np.abs(own_diffusion) < floors[:, None]) * self.floors[:, None]

@@ -12,11 +12,14 @@ from rfsolve.discrete.bases import CellBasis, Rules, face_modes, padded_rules, r
 from rfsolve.discrete.cells import Faces
 from rfsolve.discrete.kernel import Site
 from rfsolve.geometry.cubature import tensor_rule
-from rfsolve.models.polynomials import derivative_matrices, exponents
+from rfsolve.models.polynomials import derivative_matrices, exponents, mode_count
+from rfsolve.ragged import distinct
 
 # The second solve's degree is lower by this. One would not do: a symmetric solution has only every
 # other degree.
 DEGREE_STEP = 2
+# Faces whose places on their cells differ by less than this lie alike.
+_ALIKE = 2.0**-44
 
 
 class Sides(NamedTuple):
@@ -24,8 +27,8 @@ class Sides(NamedTuple):
 
     cells: Host
     modes: Host
-    values: Host
-    """The mean over the face of the mode times each of the cell's."""
+    rows: Host
+    """Its row of ``Traces.values``, which faces that lie alike on whole cells share."""
     areas: Host
     normals: Host
     """The mean outward normal."""
@@ -51,19 +54,25 @@ class Traces:
         self.basis, self.lag, cells = basis, lag, basis.cells
         d, size = cells.dimension, basis.size
         self.rims: list[Rim] = []
-        self._closed = np.zeros((len(cells) - cells.whole_count, d, size, size))
-        self._count = 0
-        sides, lifts, pairs, levels = [], [], [], []
+        self._slopes = np.zeros(
+            (len(cells) - cells.whole_count, d, mode_count(d, basis.degree - 1), size)
+        )
+        self._values, self._lifts, self._count = [np.empty((0, size))], [np.empty((0, d, size))], 0
+        sides: list[Sides] = []
+        pairs, levels = [], []
         for faces in cells.faces:
             for rules, normals, traces, own_levels in self._batches(faces):
                 pairs.append(faces.cells[rules.members])
                 levels.append(own_levels)
-                for part, lift in self._sides(faces, rules, normals, traces):
-                    sides.append(part)
-                    lifts.append(lift)
+                sides += self._sides(faces, rules, normals, traces)
+        degrees = exponents(d, basis.degree).sum(axis=1)
+        self._slopes *= degrees[: self._slopes.shape[2], None] < degrees
         self.sides = Sides(*map(np.concatenate, zip(*sides, strict=True)))
-        self.lifts = np.concatenate([np.empty((0, d, size)), *lifts])
-        """For the sides on curved faces, which come last: ``values`` times each of the normal's parts."""
+        self.values = np.concatenate(self._values)
+        """The mean over a face of one of its modes times each of a cell's."""
+        self.lifts = np.concatenate(self._lifts)
+        """For the last of those, which are on curved faces, the same times each part of the normal."""
+        del self._values, self._lifts
         self.pairs = np.concatenate(pairs)
         """Each face's two cells."""
         counts = np.concatenate([np.full(len(own), own.shape[1]) for own in levels])
@@ -75,7 +84,8 @@ class Traces:
         """Rules, normals, modes and their levels."""
         cells, d = self.basis.cells, self.basis.cells.dimension
         degree = self.basis.degree - self.lag * (not faces.is_curved)
-        for rules in padded_rules(faces.nodes, np.arange(len(faces.cells)), self.basis.size):
+        size = 1 if faces.is_whole else self.basis.size
+        for rules in padded_rules(faces.nodes, np.arange(len(faces.cells)), size):
             normals = faces.normals[rules.index].swapaxes(1, 2)
             if faces.is_whole:
                 levels = (exponents(d - 1, degree).sum(axis=1) > degree - DEGREE_STEP).astype(int)
@@ -86,74 +96,94 @@ class Traces:
                 degrees = degree - DEGREE_STEP, degree
                 yield rules, normals, *face_modes(rules, normals, degrees, faces.is_curved)
 
-    def _sides(
-        self, faces: Faces, rules: Rules, normals: Host, traces: Host
-    ) -> Iterator[tuple[Sides, Host]]:
-        basis, count, (_, size, _) = self.basis, len(rules.members), traces.shape
+    def _sides(self, faces: Faces, rules: Rules, normals: Host, traces: Host) -> Iterator[Sides]:
+        basis, count, size = self.basis, len(rules.members), traces.shape[1]
         modes = self._count + np.arange(count * size).reshape(count, size)
         self._count += modes.size
-        areas = np.bincount(faces.nodes.rows, faces.nodes.weights)[rules.members]
-        pairs = faces.cells[rules.members]
-        for side, sign in enumerate((1, -1)):
-            if not (own := np.flatnonzero(pairs[:, side] >= 0)).size:
-                continue
-            cells, outward = pairs[own, side], sign * normals[own]
-            weights, own_traces = (a if len(a) < count else a[own] for a in (rules.weights, traces))
-            points = rules.points[own] + side * faces.shifts[rules.members[own], :, None]
-            table, w = basis.at(cells, points), weights[:, None]
-            mean, tested = (outward * w).sum(axis=2), own_traces * w
-            self._close(cells, table, areas[own, None, None] * w, outward, faces.is_curved)
-            slopes = basis.frames[cells] @ outward
-            inverse = np.sqrt((slopes**2 * w).sum(axis=(1, 2))) / 2
-            inverse = np.maximum(inverse, areas[own] / basis.cells.volumes[cells])
-            middles = (
-                basis.frames[cells] @ ((points * w).sum(axis=2) - basis.centers[cells])[..., None]
+        own, side = np.nonzero(faces.cells[rules.members] >= 0)
+        members, outward = rules.members[own], (1 - 2 * side)[:, None, None] * normals[own]
+        cells, areas = (
+            faces.cells[members, side],
+            np.bincount(faces.nodes.rows, faces.nodes.weights)[members],
+        )
+        points = rules.points[own] + (side[:, None] * faces.shifts[members])[..., None]
+        weights, traces = (a if faces.is_whole else a[own] for a in (rules.weights, traces))
+        w, frames = weights[:, None], basis.frames[cells]
+        middles = (frames @ ((points * w).sum(axis=2) - basis.centers[cells])[..., None])[..., 0]
+        first = kinds = np.arange(len(own))
+        if faces.is_whole:
+            spans = (frames @ (points[..., -1:] - points[..., :1]))[..., 0]
+            first, kinds = distinct(np.round(np.hstack([middles, spans]) / _ALIKE) + 0.0)
+        table, tested = basis.at(cells[first], points[first]), traces * w
+        rows = sum(map(len, self._values)) + size * kinds[:, None] + np.arange(size)
+        self._values.append((tested @ table.mT).reshape(-1, basis.size))
+        if faces.is_curved:
+            lifts = [(tested * part[:, None]) @ table.mT for part in outward.swapaxes(0, 1)]
+            self._lifts.append(np.stack(lifts, axis=2).reshape(-1, len(lifts), basis.size))
+        shares = areas / basis.cells.volumes[cells]
+        if not faces.is_whole:
+            self._close(cells, table, shares[:, None, None] * w, outward, faces.is_curved)
+        inverse = np.maximum(np.sqrt(((frames @ outward) ** 2 * w).sum(axis=(1, 2))) / 2, shares)
+        places = (middles @ np.sqrt([2, 3, 5][: len(middles.T)])).round(6)
+        each = (a.repeat(size, axis=0) for a in (areas, (outward * w).sum(axis=2), inverse, places))
+        yield Sides(cells.repeat(size), modes[own].ravel(), rows.ravel(), *each)
+        if (rim := np.flatnonzero(faces.cells[members, 1] < 0)).size:
+            weights, traces = (
+                np.broadcast_to(a, (len(own), *a.shape[1:]))[rim] for a in (weights, traces)
             )
-            places = (middles[..., 0] @ np.sqrt([2, 3, 5][: len(mean.T)])).round(6)
-            values = (tested @ table.mT).reshape(-1, basis.size)
-            each = (a.repeat(size, axis=0) for a in (areas[own], mean, inverse, places))
-            lifts = np.empty((0, len(mean.T), basis.size))
-            if faces.is_curved:
-                lifts = np.stack(
-                    [(tested * n[:, None]) @ table.mT for n in outward.swapaxes(0, 1)], 2
-                )
-            part = Sides(cells.repeat(size), modes[own].ravel(), values, *each)
-            yield part, lifts.reshape(-1, *lifts.shape[-2:])
-            if (rim := np.flatnonzero(pairs[own, 1] < 0)).size:
-                weights, own_traces = (
-                    np.broadcast_to(a, (len(own), *a.shape[1:])) for a in (weights, own_traces)
-                )
-                site = Site(*(a[rim] for a in (cells, points, weights, table, outward)))
-                self.rims.append(Rim(site, own_traces[rim], modes[own[rim]], areas[own[rim]]))
+            site = Site(cells[rim], points[rim], weights, table[kinds[rim]], outward[rim])
+            self.rims.append(Rim(site, traces, modes[own[rim]], areas[rim]))
 
     def _close(
         self, cells: Host, table: Host, weights: Host, normals: Host, is_curved: bool
     ) -> None:
-        """Add some faces to the cut cells' integrals of ψ_i ψ_j n around their boundaries."""
-        if not (cut := np.flatnonzero(cells >= self.basis.cells.whole_count)).size:
-            return
-        own, table, normals = cells[cut] - self.basis.cells.whole_count, table[cut], normals[cut]
-        weighted = table * weights[cut]
-        if is_curved:
-            terms = (weighted[:, None] * normals[:, :, None]) @ table.mT[:, None]
-        else:
-            terms = normals[:, :, :1, None] * (weighted @ table.mT)[:, None]
-        while len(own):
-            distinct, first = np.unique(own, return_index=True)
-            self._closed[distinct] += terms[first]
-            own, terms = np.delete(own, first), np.delete(terms, first, axis=0)
+        """Add some faces to the cut cells' derivatives.
 
-    def derivatives(self, cells: Host, rows: int, columns: int) -> Host:
-        """For some cells and each axis, a leading block of the matrix that differentiates.
-
-        A derivative lowers the degree, so by the divergence theorem it is ∮ ψ_i ψ_j n above the
-        diagonal, and nothing else.
+        A derivative lowers the degree, so by the divergence theorem its matrix is ∮ ψ_i ψ_j n above
+        the diagonal, and nothing else.
         """
+        waiting = np.flatnonzero(cells >= self.basis.cells.whole_count)
+        while len(waiting):
+            owners, first = np.unique(cells[waiting], return_index=True)
+            own, waiting = waiting[first], np.delete(waiting, first)
+            modes = table[own]
+            weighted = modes[:, : self._slopes.shape[2]] * weights[own]
+            if is_curved:
+                terms = (weighted[:, None] * normals[own, :, None]) @ modes.mT[:, None]
+            else:
+                terms = normals[own, :, :1, None] * (weighted @ modes.mT)[:, None]
+            self._slopes[owners - self.basis.cells.whole_count] += terms
+
+    def derivatives(self, cells: Host, degree: int) -> Host:
+        """For some cells and each axis, the matrix that differentiates polynomials of a degree."""
         basis, d = self.basis, self.basis.cells.dimension
+        rows, columns = mode_count(d, degree - 1), mode_count(d, degree)
         stretches = np.einsum("cii->ci", basis.frames[cells])[..., None, None]
         found = stretches * derivative_matrices(d, basis.degree)[:, :rows, :columns]
-        cut, degrees = cells >= basis.cells.whole_count, exponents(d, basis.degree).sum(axis=1)
-        closed = self._closed[cells[cut] - basis.cells.whole_count, :, :rows, :columns]
-        closed /= basis.cells.volumes[cells[cut], None, None, None]
-        found[cut] = closed * (degrees[:rows, None] < degrees[:columns])
+        cut = cells >= basis.cells.whole_count
+        found[cut] = self._slopes[cells[cut] - basis.cells.whole_count, :, :rows, :columns]
         return np.asarray(found)
+
+    def gradients(self, coefficients: Host, degree: int) -> Host:
+        """From all cells' ``(cells, k, modes)`` to ``(cells, k, axes, modes of one degree less)``."""
+        (count, size, columns), whole = coefficients.shape, self.basis.cells.whole_count
+        reference, stretches, cut = self._parts(degree)
+        found = np.empty((count, size, *reference.shape[:2]))
+        product = coefficients[:whole].reshape(-1, columns) @ reference.reshape(-1, columns).T
+        found[:whole] = product.reshape(found[:whole].shape) * stretches
+        found[whole:] = (coefficients[whole:, None] @ cut.mT).swapaxes(1, 2)
+        return found
+
+    def divergences(self, moments: Host, degree: int) -> Host:
+        """The transpose of ``gradients``."""
+        whole, (reference, stretches, cut) = self.basis.cells.whole_count, self._parts(degree)
+        flat = reference.reshape(-1, reference.shape[2])
+        product = (moments[:whole] * stretches).reshape(-1, len(flat)) @ flat
+        rest = (moments[whole:].swapaxes(1, 2) @ cut).sum(axis=1)
+        return np.concatenate([product.reshape(whole, *rest.shape[1:]), rest])
+
+    def _parts(self, degree: int) -> tuple[Host, Host, Host]:
+        basis, d = self.basis, self.basis.cells.dimension
+        stretches = np.einsum("cii->ci", basis.frames[: basis.cells.whole_count])[:, None, :, None]
+        reference = derivative_matrices(d, degree)[:, : mode_count(d, degree - 1)]
+        return reference, stretches, self._slopes[..., : reference.shape[1], : reference.shape[2]]

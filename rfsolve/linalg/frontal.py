@@ -25,36 +25,49 @@ class Elimination(NamedTuple):
     """A⁻¹."""
     coupling: Array
     """A⁻¹ B."""
-    reaction: Array
-    """C."""
+    reaction: Array | None
+    """C, unless the matrix is symmetric."""
 
     def forward(self, loads: Array, transposed: bool) -> tuple[Array, Array]:
         """From the pivots' loads: what to keep, and what to take from the others' loads."""
+        if self.reaction is None:
+            return self.inverse @ loads, self.coupling.mT @ loads
         if transposed:
             return loads, self.coupling.mT @ loads
         return (kept := self.inverse @ loads), self.reaction @ kept
 
     def backward(self, kept: Array, others: Array, transposed: bool) -> Array:
         """The pivots' values, from the others'."""
-        if transposed:
+        if transposed and self.reaction is not None:
             return self.inverse.mT @ (kept - self.reaction.mT @ others)
         return kept - self.coupling @ others
 
 
 def eliminate(
-    matrix: Array, count: int, units: Array, backend: Backend
+    matrix: Array, count: int, units: Array, backend: Backend, is_symmetric: bool = False
 ) -> tuple[Elimination, Array]:
-    """Eliminate some leading unknowns, of these typical sizes, and return the Schur complement."""
-    xp, pivots, rest = backend.xp, slice(0, count), slice(count, matrix.shape[-1])
+    """Eliminate some leading unknowns, of these typical sizes, leaving the Schur complement in place.
+
+    Of a symmetric matrix only the lower triangle is read, or brought up to date.
+    """
+    xp, size = backend.xp, matrix.shape[-1]
+    pivots, rest = slice(0, count), slice(count, size)
+    block, reaction = matrix[..., pivots, pivots], matrix[..., rest, pivots]
+    if is_symmetric:
+        block = xp.tril(block) + xp.tril(block, k=-1).mT
     # Partial pivoting is sound only among rows of like size.
-    scales = 1 / xp.max(xp.abs(matrix[..., pivots, pivots]) * units, axis=-1, keepdims=True)
-    columns = xp.concat([scales * backend.eye(count), scales * matrix[..., pivots, rest]], axis=-1)
-    solved = xp.linalg.solve(scales * matrix[..., pivots, pivots], columns)
-    reaction = xp.asarray(matrix[..., rest, pivots], copy=True)
-    complement = reaction @ solved[..., rest]
-    complement *= -1.0
-    complement += matrix[..., rest, rest]
-    return Elimination(solved[..., pivots], solved[..., rest], reaction), complement
+    scales = 1 / xp.max(xp.abs(block) * units, axis=-1, keepdims=True)
+    columns = backend.empty(*matrix.shape[:-2], count, size)
+    columns[..., pivots] = backend.eye(count)
+    columns[..., rest] = reaction.mT if is_symmetric else matrix[..., pivots, rest]
+    columns *= scales
+    solved = xp.linalg.solve(scales * block, columns)
+    for start in range(count, size, _PANEL):
+        rows = slice(start, min(start + _PANEL, size))
+        reached = slice(count, rows.stop if is_symmetric else size)
+        matrix[..., rows, reached] -= matrix[..., rows, pivots] @ solved[..., reached]
+    kept = None if is_symmetric else xp.asarray(reaction, copy=True)
+    return Elimination(solved[..., pivots], solved[..., rest], kept), matrix[..., rest, rest]
 
 
 class Multifrontal:
@@ -66,6 +79,7 @@ class Multifrontal:
         counts: Sequence[int],
         blocks: Mapping[int, tuple[Host, Array]],
         units: Array,
+        is_symmetric: bool,
         backend: Backend,
         reserve: Callable[[float], None],
     ) -> None:
@@ -80,18 +94,22 @@ class Multifrontal:
             if not count:
                 continue
             parts = [blocks[cell] for cell in front.cells] + [*map(updates.pop, front.children)]
-            index = np.unique(np.concatenate([own for own, _ in parts]))
+            index = np.sort(np.concatenate([own for own, _ in parts]))
+            index = index[np.append(True, index[1:] > index[:-1])]
             reserve(self.entries + 3 * len(index) ** 2)
             matrix = backend.zeros(len(index), len(index))
             while parts:
                 own, block = parts.pop()
-                backend.add_block(matrix, index.searchsorted(own), block)
+                backend.add_block(matrix, index.searchsorted(own), block, is_symmetric)
             panels = -(-count // _PANEL)
             for size in ((count + i) // panels for i in range(panels)):
                 pivots, index = slice(start, start + size), index[size:]
-                elimination, matrix = eliminate(matrix, size, units[pivots], backend)
+                elimination, matrix = eliminate(matrix, size, units[pivots], backend, is_symmetric)
                 self._steps.append((pivots, backend.asarray(index), elimination))
-                self.entries, start = self.entries + size * (size + 2 * len(index)), start + size
+                self.entries, start = (
+                    self.entries + size * (size + (2 - is_symmetric) * len(index)),
+                    start + size,
+                )
             updates[front] = index, matrix
 
     def solve(self, values: Array, transposed: bool = False) -> Array:

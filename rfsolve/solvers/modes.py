@@ -176,6 +176,14 @@ class _Finder:
         if min(found.wanted, lower.wanted) < self._count + _GUARDS:
             return self._too_few(space, found, last)
         order = np.argsort(np.abs(found.values[: found.wanted] - self._target), kind="stable")
+        for value in found.values[order[: self._count]]:
+            doubt = np.abs(lower.values - value).min() + self._context.tol * abs(
+                value - self._shift
+            )
+            if abs(value.imag) > _ZERO * doubt:
+                raise ProblemError(
+                    f"the eigenvalue {value:.6g} is complex: give the fields dtype=complex"
+                )
         self.pairs, weights, edge = [], [], abs(found.values[order[self._count - 1]] - self._target)
         for j in order[: self._count + _GUARDS].tolist():
             self.pairs.append(self._pair(fine, coarse, found, lower, j))
@@ -189,10 +197,6 @@ class _Finder:
         if found.residual > self._context.tol / 2:
             raise Stuck(ROUND_OFF)
         values = found.values[order[: self._count]]
-        if (np.abs(values.imag) > _ZERO * self._context.tol * np.abs(values)).any():
-            raise ProblemError(
-                f"the eigenvalue {values[np.abs(values.imag).argmax()]:.6g} is complex: give the fields dtype=complex"
-            )
         return Round(
             space, self.pairs[0][0], checked, missed=self._hiding_places(fine, values.real.max())
         )

@@ -72,7 +72,7 @@ class _Solver:
     def _converge(self, system: System, last: Round | None) -> Iterate:
         form, context = system.form, self._context
         if last is None or form.is_linear:
-            start = first_state(system, self._guesses)
+            start = first_state(system, self._guesses, context)
         else:
             start = transferred(system.space, last.space, last.state[None])[0]
         found = converge(system, start, _NEWTON_SHARE * context.tol, context, self._rate)
