@@ -48,7 +48,7 @@ def missed_by(system: System, rng: np.random.Generator) -> Features | None:
     if not found:
         return None
     points, widths = map(np.array, zip(*found, strict=True))
-    return Features(points - widths / 100, points + widths / 100, widths)
+    return Features.smooth(points - widths / 100, points + widths / 100, widths)
 
 
 def _opaque(system: System) -> Iterator[tuple[Node, Region, list[Site]]]:

@@ -42,7 +42,7 @@ class Estimate:
     def accumulated(self, order: Host) -> Host:
         """The error of the first so many cells in an order."""
         pollution, squares = (np.cumsum(a[order], axis=0) for a in (self.pollution, self.squares))
-        return np.asarray((pollution + np.sqrt(squares)).max(axis=1))
+        return np.asarray(np.sqrt(pollution**2 + squares).max(axis=1))
 
     @cached_property
     def error(self) -> float:
@@ -52,8 +52,10 @@ class Estimate:
     @cached_property
     def indicators(self) -> Host:
         """Each cell's share of it."""
-        local = self.squares / (np.sqrt(self.squares.sum(axis=0)) + 1e-300)
-        return np.asarray((self.pollution + local).max(axis=1))
+        totals = self.pollution.sum(axis=0)
+        return np.asarray(
+            (self.pollution * totals + self.squares).max(axis=1) / (self.error or 1.0)
+        )
 
 
 def estimate(

@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from rfsolve.adapt.context import Best, Context
 from rfsolve.adapt.estimate import Estimate
 from rfsolve.adapt.refine import first_degree, refined
-from rfsolve.arrays import Host
+from rfsolve.adapt.norms import TINY, norms
+from rfsolve.arrays import Host, measured_against
 from rfsolve.budget import Stuck
 from rfsolve.discrete.bases import CellBasis
 from rfsolve.discrete.boundary import conditions_on
@@ -30,6 +31,8 @@ logger = logging.getLogger("rfsolve")
 # Gauss nodes a panel beyond the degree, by the dimension: one makes a linear form exact, and the
 # rest are for its data.
 _SPARE_NODES = 0, 8, 2, 2
+# The share of the tolerance that storing the answer may lose.
+_STORAGE_SHARE = 0.1
 # Refinement has stalled if so many rounds do not leave this much of the least error so far.
 _PATIENCE, _GAIN = 12, 0.7
 
@@ -77,7 +80,9 @@ def adapt(space: Space, solver: Solver, context: Context) -> Round:
         error = last.estimate.error
         _note(last, context)
         if last.aim is None and last.missed is None and error <= context.tol:
-            return last
+            if not (unstorable := _unstorable(last, context.tol)):
+                return last
+            last = replace(last, missed=unstorable)
         record, waited = (error, 0) if error < _GAIN * record else (record, waited + 1)
         if waited > _PATIENCE or not np.isfinite(error):
             raise Stuck("refining no longer helps")
@@ -94,6 +99,21 @@ def adapt(space: Space, solver: Solver, context: Context) -> Round:
         # The tables of a space take several times what its cells' matrices will.
         context.budget.require(8 * len(mesh.leaves) * space.modes**2)
         space = space_on(space.form, mesh, degree, context.tol)
+
+
+def _unstorable(found: Round, tol: float) -> Features | None:
+    """Cut cells so thin and bent that the basis of a box cannot hold their polynomials."""
+    space, mesh = found.space, found.space.cells.mesh
+    sizes = measured_against(norms(space, found.state, about_means=True), norms(space, found.state))
+    misfits = Stored(space, found.state[None]).misfits / (
+        sizes[space.form.unknown_of[: len(space.form.fields)]] + TINY
+    )
+    errors = misfits.max(axis=1) * np.sqrt(space.cells.volumes / space.cells.volumes.sum())
+    if np.linalg.norm(errors) <= _STORAGE_SHARE * tol:
+        return None
+    boxes = space.cells.boxes[~(errors <= _STORAGE_SHARE * tol / np.sqrt(len(errors)))]
+    middles = (mesh.lower + mesh.upper)[boxes] / 2
+    return Features.smooth(middles, middles, mesh.widths[boxes] / 2)
 
 
 def _note(found: Round, context: Context) -> None:

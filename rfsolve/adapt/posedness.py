@@ -80,16 +80,21 @@ class Probe:
         if not self.is_resolved and self.amplification > _UNBOUNDED:
             raise not_unique(self._space, self.response, self._units)
 
-    def require_consistent(self, state: Host, sizes: Host, tol: float) -> None:
-        """Raise if the spare constraints hold only under loads that move the fields."""
-        form = self._space.form
-        multipliers = self._space.parts(state)[2][len(form.numbers) :]
-        if np.linalg.norm(multipliers) * (norms(self._space, self.response) / sizes).max() > tol:
-            stated = [str(r) for r in form.constraints if r not in form.problem.totals]
-            raise ProblemError(
-                f"the conditions contradict each other or the equations: {' and '.join(stated)} "
-                "cannot be met as well; if only fluxes are given, they must balance the sources"
-            )
+    def imbalance(self, state: Host, sizes: Host) -> float:
+        """About how far the spare constraints' loads move the fields; zero if those are consistent."""
+        multipliers = self._space.parts(state)[2][len(self._space.form.numbers) :]
+        return float(
+            np.linalg.norm(multipliers) * (norms(self._space, self.response) / sizes).max()
+        )
+
+
+def contradiction(form: Form) -> ProblemError:
+    """The error for constraints that hold only under extra loads."""
+    stated = dict.fromkeys(str(r) for r in form.constraints if r not in form.problem.totals)
+    return ProblemError(
+        f"the conditions contradict each other or the equations: {' and '.join(stated)} cannot be "
+        "met as well; where only fluxes are given, they must balance the sources"
+    )
 
 
 def not_unique(space: Space, mode: Host, units: Host) -> ProblemError:

@@ -10,6 +10,7 @@ import math
 from dataclasses import replace
 
 import numpy as np
+from scipy.special import comb
 
 from rfsolve.adapt.estimate import Estimate
 from rfsolve.arrays import Host
@@ -30,13 +31,18 @@ _ROUGH = 0.25
 _TOWARDS_CORNER, _TOWARDS_WALL = 0.35, 0.7
 # A level of grading is taken to divide a cell's indicator by this, and a round adds so many at most.
 _GAIN, _MOST_LEVELS = 5.0, (0, 4, 4, 2)
-_CAUTIOUS_STEPS = 0, 4, 2, 1
 # An axis is cut if it has this much of the roughest one's share.
 _ANISOTROPY = 0.2
 # Degrees rise if this share of all cells are marked and smooth.
 _WIDESPREAD = 0.3
-# So they do if this share are marked and rough, while the error is above the second figure.
-_WAVY, _UNRESOLVED = 0.7, 0.1
+# All cells are halved if this share are to be.
+_NEARLY_ALL = 0.7
+# With a ratio above this, cells show no rate of convergence to go by.
+_UNRESOLVED = 0.45
+# Two more degrees multiply the error by this times the ratio; halving divides it by this a degree.
+_FALL, _HALVING = 0.8, 1.8
+# A cell costs this power of its unknowns, plus some that stand for the work that is not algebra.
+_COST, _OVERHEAD = 2.5, 30.0
 # Past this degree, by the dimension, bases on cut cells cost more than halving those does.
 _MOST_CUT_DEGREES = 0, 0, 14, 8
 
@@ -63,43 +69,41 @@ def refined(space: Space, found: Estimate, tol: float) -> tuple[Mesh, int]:
     is_cut &= ~is_cornered[:, None]
     mesh, is_layer = _towards_walls(space, mesh, marked, centers, is_cut & is_rough[:, None], reach)
     is_plain = ~is_cornered & ~is_layer.any(axis=1)
-    degree = _degree_for(space, found, marked[is_plain], marked[~is_plain], aim)
-    is_cut &= ~is_layer & (degree == space.degree or ~is_plain[:, None])
-    if (
-        degree == space.degree
-        and is_plain.all()
-        and len(marked) >= _WAVY * len(cells)
-        and not is_rough.any()
-    ):
-        return _halved_all(space, found, is_cut.any(axis=0), aim)
-    return graded(_halved(mesh, cells.boxes[marked], is_cut)), degree
+    is_cut &= ~is_layer
+    plain, degree, boxes = marked[is_plain], space.degree, cells.boxes[marked]
+    if len(plain) >= _WIDESPREAD * len(cells):
+        # No further than where the singular cells' error will be left.
+        goal = max(aim, found.indicators[marked[~is_plain]].sum() / _GAIN ** _MOST_LEVELS[d])
+        degree, is_halved = _cheapest(space, found, plain, goal)
+        is_cut &= is_halved | ~is_plain[:, None]
+        if is_halved and len(plain) >= _NEARLY_ALL * len(cells):
+            # The cells of an even mesh share their work.
+            boxes, is_cut = cells.boxes, is_cut.any(axis=0)
+    return graded(_halved(mesh, boxes, is_cut)), degree
 
 
-def _degree_for(space: Space, found: Estimate, plain: Host, singular: Host, aim: float) -> int:
-    """A higher one, if the cells that are marked for no corner or layer are most of the mesh."""
+def _cheapest(space: Space, found: Estimate, plain: Host, goal: float) -> tuple[int, bool]:
+    """The degree, and whether to halve some cells, that brings their error down at least cost."""
     cells, d, degree = space.cells, space.form.dimension, space.degree
-    most = (MOST_DEGREES if cells.whole_count == len(cells) else _MOST_CUT_DEGREES)[d]
-    if degree >= most or len(plain) < _WIDESPREAD * len(cells):
-        return degree
     ratio = np.average(found.ratios[plain], weights=found.indicators[plain] + 1e-300)
-    if ratio >= _ROUGH:
-        # What is rough all over many cells is a wave, for which high degrees are cheapest.
-        is_wavy = len(plain) >= max(_WAVY * len(cells), 3**d) and found.error > _UNRESOLVED
-        return min(most, 2 * degree) if is_wavy and aim < _UNRESOLVED**4 else degree
-    # No further than where the singular cells' error will be left.
-    goal = max(aim, found.indicators[singular].sum() / _GAIN ** _MOST_LEVELS[d])
-    steps = DEGREE_STEP * np.log(goal / found.accumulated(plain)[-1]) / np.log(ratio + 1e-300)
-    most = min(most, degree + (_CAUTIOUS_STEPS[d] if len(singular) else degree))
-    return int(np.clip(degree + np.ceil(steps), degree, most))
-
-
-def _halved_all(space: Space, found: Estimate, axes: Host, aim: float) -> tuple[Mesh, int]:
-    """An even mesh, whose cells share their work, and the degree that it then needs."""
-    ratio = np.average(found.ratios, weights=found.indicators + 1e-300)
-    degrees = np.arange(min(first_degree(len(axes), aim), space.degree), space.degree + 1)
-    errors = found.error * ratio ** ((degrees - space.degree) / DEGREE_STEP) / 2.0**degrees
-    mesh = _halved(space.cells.mesh, space.cells.boxes, axes)
-    return mesh, int(degrees[min(np.count_nonzero(errors > aim), len(degrees) - 1)])
+    if not ratio < _UNRESOLVED:
+        return degree, True
+    most = (MOST_DEGREES if cells.whole_count == len(cells) else _MOST_CUT_DEGREES)[d]
+    # Cells that are left alone need the degree that they have.
+    least = min(degree, first_degree(d, goal)) if len(plain) >= _NEARLY_ALL * len(cells) else degree
+    degrees, halvings = np.meshgrid(np.arange(least, max(most, degree) + 1), np.arange(4))
+    falls = (_FALL * ratio + 1e-300) ** ((degrees - degree) / DEGREE_STEP) / _HALVING ** (
+        halvings * degrees
+    )
+    sizes = comb(degrees + d, d) + 2 * d * comb(degrees + d - 2, d - 1)
+    costs = (len(cells) + len(plain) * (2.0 ** (d * halvings) - 1)) * (
+        sizes * space.form.traced + _OVERHEAD
+    ) ** _COST
+    misses = np.maximum(found.accumulated(plain)[-1] * falls / goal, 1.0)
+    best = np.argmin(costs * misses**d + np.where((halvings == 0) & (degrees <= degree), np.inf, 0))
+    return int(
+        degrees.flat[best] if halvings.flat[best] < 2 else max(degrees.flat[best], degree)
+    ), bool(halvings.flat[best])
 
 
 def _halved(mesh: Mesh, boxes: Host, is_cut: Host) -> Mesh:
@@ -129,7 +133,7 @@ def _towards_walls(
     walls = np.where(offsets < 0, lower, upper)
     starts, stops = (np.where(is_layer, walls, end)[rows] for end in (lower + inset, upper - inset))
     widths = np.where(is_layer, mesh.widths[boxes] * reach[:, None], np.inf)[rows]
-    return mesh.with_features(Features(starts, stops, widths)), is_layer
+    return mesh.with_features(Features.smooth(starts, stops, widths)), is_layer
 
 
 def _shape_of(space: Space, roughness: Host, marked: Host) -> tuple[Host, Host]:
@@ -173,7 +177,7 @@ def _towards_corners(space: Space, marked: Host, centers: Host, reach: Host) -> 
     )
     chosen = (
         (scores > _TOWARDS_CORNER)
-        & (pinned.sum(axis=1) > 1)
+        & features.is_sharp[own]
         & (pinned | (spans > mesh.solid.slack)).all(axis=1)
     )
     narrower = features.widths.copy()

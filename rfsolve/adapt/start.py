@@ -10,7 +10,7 @@ from rfsolve.adapt.context import Context
 from rfsolve.adapt.newton import factorise
 from rfsolve.arrays import Host
 from rfsolve.discrete.functions import projected
-from rfsolve.discrete.galerkin import System
+from rfsolve.discrete.galerkin import Linearisation, System
 from rfsolve.discrete.stabilisation import Stabilisation
 from rfsolve.discrete.kernel import Sampled, Site
 from rfsolve.symbolic import nodes
@@ -20,6 +20,8 @@ from rfsolve.symbolic.program import Program, stack
 _CANDIDATES = np.append(0.0, np.outer(2.0 ** np.arange(-40, 60), [1, -1]))
 # The cells, or faces, of each site on which those are tried.
 _TRIED = 4
+# A step of which the diagonal's shifts bear more than this has nothing else to hold it.
+_SUPPORTED = 1e-3
 # A tilt as a fraction of a flat state, and the multiples of the response on it that are tried.
 _TILT, _MULTIPLES = 1e-6, np.append(0.0, 4.0 ** np.arange(-50, 30))
 
@@ -59,37 +61,57 @@ def first_state(system: System, guesses: Mapping[Symbol, Node], context: Context
     channels = space.lifted(state[None])[0] * (np.arange(space.modes) == 0)
     channels[:, np.arange(channels.shape[1]) % (form.dimension + 1) > 0] = 0.0
     slopes = [part.slopes(system.inputs(part, channels, numbers)) for part in system.interior]
-    return _tilted(system, state, context) if Stabilisation(space, slopes).is_degenerate else state
+    if Stabilisation(space, slopes).is_degenerate:
+        return _balanced(system, _tilted(system, state, context.rng), context)
+    # A lone field's extension stays within its data. In a system it may drive the others far.
+    if len(form.fields) == 1 and not guesses and (steps := _steps(system, state, context)):
+        return np.asarray(state + steps[1])
+    return state
 
 
-def _tilted(system: System, flat: Host, context: Context) -> Host:
-    """A start for a flux that has no slope, or an infinite one, at a flat state.
-
-    On a faint tilt the Jacobian is elliptic, but of no true size. Its response to the given values
-    does not depend on that; of its response to the loads, the multiple that balances them is taken.
-    """
-    space, traced = system.space, system.form.traced
-    (cells, _, numbers), box = space.parts(flat[None]), space.cells.mesh
-    sizes = _TILT * np.where(cells.any(axis=(1, 3)), np.abs(cells).max(axis=(1, 3)), 1.0)[0]
-    slopes = (
-        sizes[:, None] * context.rng.uniform(0.5, 1, (len(sizes), len(box.lower.T))) / box.widths[0]
-    )
-    state = (
-        flat
-        + projected(
-            space, lambda s: (slopes @ (s.points - box.lower[0, :, None]))[:, None], 0 * numbers
-        )[0]
-    )
+def _steps(
+    system: System, state: Host, context: Context
+) -> tuple[Linearisation, Host, Host] | None:
+    """Newton's step in two parts: what extends the linear conditions' data, and the rest."""
+    space, form = system.space, system.form
     if not (factors := factorise(system, state, 0.0, context)):
-        return state
+        return None
     loads, given = -system.residual(state[None], factors.at), np.zeros((1, space.size))
-    for part, (_, gain) in zip(system.boundaries, factors.at.boundary, strict=True):
-        is_value = np.ones(traced) if gain is None else ~gain.any(axis=(0, 2, 3))
-        space.parts(given)[1][0, part.rim.modes[part.rim.modes >= 0]] = is_value
-    extension, response = factors.solve(np.vstack([loads * given, loads * (1 - given)]))
+    for part in system.boundaries:
+        is_linear = [form.conditions[number].is_linear for number in part.active]
+        space.parts(given)[1][0, part.rim.modes[part.rim.modes >= 0]] = is_linear
+    steps = factors.solve(np.vstack([loads * given, loads * (1 - given)]))
+    unsupported = factors.solve(factors.shifted(steps[:1]))
+    # Given fluxes alone have no extension.
+    if not np.abs(unsupported).max() <= _SUPPORTED * np.abs(steps[0]).max():
+        steps[0] = 0.0
+    return factors.at, steps[0], steps[1]
+
+
+def _tilted(system: System, flat: Host, rng: np.random.Generator) -> Host:
+    """A faint tilt, on which a flux with no slope at a flat state, or an infinite one, is elliptic."""
+    (cells, _, numbers), mesh = system.space.parts(flat[None]), system.space.cells.mesh
+    sizes = _TILT * np.where(cells.any(axis=(1, 3)), np.abs(cells).max(axis=(1, 3)), 1.0)[0]
+    slopes = sizes[:, None] * rng.uniform(0.5, 1, (len(sizes), len(mesh.lower.T))) / mesh.widths[0]
+
+    def values_at(site: Site) -> Host:
+        return np.asarray(slopes @ (site.points - mesh.lower[0, :, None]))[:, None]
+
+    return np.asarray(flat + projected(system.space, values_at, 0 * numbers)[0])
+
+
+def _balanced(system: System, state: Host, context: Context) -> Host:
+    """A start from a Jacobian of no true size.
+
+    The extension does not depend on that size. Of the response to the loads, the multiple that
+    balances them is taken.
+    """
+    if not (steps := _steps(system, state, context)):
+        return state
+    space, (at, extension, response) = system.space, steps
     states = state + extension + np.outer(_MULTIPLES, response)
-    inner = space.trace_start + traced * space.shared_modes
-    works = system.residual(states, factors.at)[:, :inner] @ response[:inner]
+    inner = space.trace_start + system.form.traced * space.shared_modes
+    works = system.residual(states, at)[:, :inner] @ response[:inner]
     return np.asarray(states[np.argmax(np.sign(works) != np.sign(works[0]))])
 
 

@@ -12,7 +12,7 @@ from rfsolve.discrete.kernel import Kernel
 from rfsolve.geometry.regions import Patch, Region
 from rfsolve.geometry.sweep import MOST_SWEPT_DIMENSIONS
 from rfsolve.geometry.switches import is_opaque, switch_levels
-from rfsolve.problem.fluxes import Law, balance_law, is_first_order
+from rfsolve.problem.fluxes import Law, balance_law, eliminated, is_first_order
 from rfsolve.problem.jumps import from_inside
 from rfsolve.problem.problem import Problem
 from rfsolve.problem.rows import Relation
@@ -167,7 +167,8 @@ def weak_form(problem: Problem) -> Form | None:
     d = len(extent.axes)
     if extent.has_time or d > MOST_SWEPT_DIMENSIONS or problem.measurements:
         return None
-    equations = [r for r in problem.relations if r.is_interior and r.residual.axes]
+    relations = eliminated(problem.relations)
+    equations = [r for r in relations if r.is_interior and r.residual.axes]
     symbols = [symbol for symbol in problem.symbols if symbol.axes]
     second = {j.payload.symbol for r in equations for j in r.jets if len(j.payload.axes) > 1}
     traced = [symbol for symbol in symbols if symbol in second]
@@ -178,7 +179,8 @@ def weak_form(problem: Problem) -> Form | None:
     laws = [law for r in balances if (law := balance_law(r.written, second, d))]
     if len(laws) < len(balances) or not (order := _pairing(problem, laws, traced)):
         return None
-    conditions, constraints = _sorted_out(problem, equations)
+    conditions, constraints = _sorted_out([r for r in relations if r not in equations])
+    constraints = [*problem.totals, *constraints]
     form = Form(
         problem,
         traced + [symbol for symbol in symbols if symbol not in second],
@@ -200,13 +202,11 @@ def weak_form(problem: Problem) -> Form | None:
     return form if is_plain and form.spare >= 0 and len(form.sums) <= _MOST_CONSTRAINTS else None
 
 
-def _sorted_out(
-    problem: Problem, equations: list[Relation]
-) -> tuple[list[Relation], list[Relation]]:
+def _sorted_out(relations: list[Relation]) -> tuple[list[Relation], list[Relation]]:
     """The boundary conditions, with repeats joined, and the constraints."""
     conditions: dict[Node, Relation] = {}
-    constraints = list(problem.totals)
-    for stated in (relation for relation in problem.relations if relation not in equations):
+    constraints = []
+    for stated in relations:
         region = stated.region.with_ends_as_faces()
         if stated.is_interior or all(patch.kind == "points" for patch in region.patches):
             constraints.append(stated)

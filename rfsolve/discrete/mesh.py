@@ -26,6 +26,13 @@ class Features(NamedTuple):
     upper: Host
     widths: Host
     """The most that a cell which touches each may measure along each axis."""
+    is_sharp: Host
+    """Which are corners or edges, where a solution may be singular."""
+
+    @classmethod
+    def smooth(cls, lower: Host, upper: Host, widths: Host) -> Features:
+        """Some that are not."""
+        return cls(lower, upper, widths, np.zeros(len(lower), bool))
 
     def joined(self, other: Features) -> Features:
         """These and some more."""

@@ -44,9 +44,9 @@ def first_mesh(form: Form) -> Mesh:
     switches = switch_surfaces(form.graphs, solid.lower, solid.upper)
     surfaces = Surfaces([*solid.surfaces, *switches], solid.gap) if switches else solid.surfaces
     arrangement = Arrangement(surfaces, solid.dimension, periods)
-    lower, upper, sizes = corners(arrangement, solid)
+    lower, upper, sizes, is_sharp = corners(arrangement, solid)
     features = Features(
-        lower, upper, np.where(lower == upper, _CORNER_REACH * sizes[:, None], np.inf)
+        lower, upper, np.where(lower == upper, _CORNER_REACH * sizes[:, None], np.inf), is_sharp
     )
     for bump in _bumps(form):
         features = features.joined(bump)
@@ -70,7 +70,7 @@ def _bumps(form: Form) -> Iterator[Features]:
             first = first or scan(region, box)
             if len(first.weights) and (peak := peak_of(region, box, first, depth)):
                 bump = box_of(region, box, peak.points[0], depth)
-                yield Features(
+                yield Features.smooth(
                     bump.lower[None],
                     bump.upper[None],
                     _BUMP_REACH * (bump.upper - bump.lower)[None],

@@ -9,7 +9,7 @@ from rfsolve.discrete.kernel import Slopes
 from rfsolve.discrete.space import Space
 
 # τ is this times the diffusivity and the square of the degree, over the cell's width.
-_PENALTY = 0.5
+_PENALTY = 1.5
 # A diffusivity that depends on the state counts as at least this much of its greatest value.
 _FLOOR = 1e-9
 

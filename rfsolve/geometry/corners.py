@@ -20,14 +20,15 @@ _BLOCK = 1 << 20
 _SAME = 1e-7
 
 
-def corners(arrangement: Arrangement, solid: Solid) -> tuple[Host, Host, Host]:
-    """The boxes of those that touch a solid, and their local feature sizes."""
+def corners(arrangement: Arrangement, solid: Solid) -> tuple[Host, Host, Host, Host]:
+    """The boxes of those that touch a solid, their local feature sizes, and which are sharp."""
     d, varies = solid.dimension, arrangement.varies[: arrangement.count]
-    found = [(np.empty((0, d)), np.empty((0, d)), np.empty(0))]
+    found = [(np.empty((0, d)), np.empty((0, d)), np.empty(0), np.empty(0, bool))]
     for size in range(2, d + 1):
         for axes in map(list, itertools.combinations(range(d), size)):
             numbers = np.flatnonzero(varies.sum(axis=1) == varies[:, axes].sum(axis=1))
             places = [*_poles(arrangement, numbers, axes)]
+            poles = sum(len(lower) for lower, _ in places)
             places += [_crossings(arrangement, numbers, axes, solid)] * (size == 2)
             if not places:
                 continue
@@ -39,10 +40,15 @@ def corners(arrangement: Arrangement, solid: Solid) -> tuple[Host, Host, Host]:
             lower, upper = lower[is_real], upper[is_real]
             upper[:, axes] = lower[:, axes]
             found.append(
-                (lower, upper, _clearances(arrangement, numbers, lower, upper, axes, solid))
+                (
+                    lower,
+                    upper,
+                    _clearances(arrangement, numbers, lower, upper, axes, solid),
+                    np.flatnonzero(is_real) >= poles,
+                )
             )
-    lowers, uppers, sizes = map(np.concatenate, zip(*found, strict=True))
-    return lowers, uppers, sizes
+    lowers, uppers, sizes, is_sharp = map(np.concatenate, zip(*found, strict=True))
+    return lowers, uppers, sizes, is_sharp
 
 
 def _poles(arrangement: Arrangement, numbers: Host, axes: list[int]) -> Iterator[tuple[Host, Host]]:

@@ -10,10 +10,12 @@ import numpy as np
 from rfsolve.arrays import Host
 
 _MOST_RESTARTS, _BLOCKS = 12, 6
+# The iteration ends if a restart gains less than this.
+_GAIN = 30.0
 # A vector that adds less than this to the span of the others is dropped.
 _DEPENDENT = 1e-13
-# Values this close, for their size, are found together or not at all.
-CLUSTER = 2e-3
+# Values this close, for their size, are found together: a few of them, past those asked for.
+CLUSTER, _MOST_PARTNERS = 2e-3, 3
 # A residual turns a vector towards the unwanted ones by itself over their relative gap, up to this.
 _WIDE_GAP = 0.1
 
@@ -23,9 +25,8 @@ class Ritz(NamedTuple):
 
     values: Host
     vectors: Host
-    wanted: int
-    """How many have converged, which cuts no cluster."""
-    residual: float
+    errors: Host
+    """Those of the first few, which are the ones asked for and their clusters."""
 
 
 def leading(
@@ -48,7 +49,7 @@ def leading(
             block = (vectors[:, kept] / np.sqrt(sizes[kept])).T @ block
         return block
 
-    found = Ritz(np.empty(0), apply(start), 0, np.inf)
+    found = Ritz(np.empty(0), apply(start), np.empty(0))
     for _ in range(_MOST_RESTARTS):
         basis = images = start[:0]
         block = found.vectors
@@ -59,27 +60,25 @@ def leading(
             values, mixing = values[order], mixing[:, order].T
             wanted = _closed(values, count)
             leaks = mixing[:wanted] @ images - (values[:, None] * mixing)[:wanted] @ basis
-            gaps = np.abs(1 - values[wanted:, None] / values[:wanted]).min(
-                axis=0, initial=_WIDE_GAP
-            )
+            gaps = np.minimum(np.abs(1 - values[-1] / values[:wanted]), _WIDE_GAP)
             errors = np.sqrt(np.abs(leaks[:, index]) ** 2 @ weights) / np.abs(values[:wanted])
-            residual = float((errors * _WIDE_GAP / np.maximum(gaps, CLUSTER)).max())
+            errors *= _WIDE_GAP / np.maximum(gaps, CLUSTER)
             # One more application purifies whatever part the inner product does not see.
             vectors = np.where(values.imag[:, None] >= 0, mixing.real, mixing.imag) @ images
             vectors /= np.sqrt(vectors[:, index] ** 2 @ weights + 1e-300)[:, None]
-            found = Ritz(values, vectors, wanted, residual)
-            if residual <= accuracy:
+            found = Ritz(values, vectors, errors)
+            if errors.max() <= accuracy:
                 return found
-        if not found.residual < record / 2:
+        if not found.errors.max(initial=0.0) < record / _GAIN:
             break
-        record = found.residual
+        record = found.errors.max(initial=0.0)
     return found
 
 
 def _closed(values: Host, count: int) -> int:
     wanted = min(count, len(values))
-    while wanted < len(values) - 2 and abs(values[wanted]) > (1 - CLUSTER) * abs(
-        values[wanted - 1]
-    ):
+    while wanted < min(len(values) - 2, count + _MOST_PARTNERS) and abs(values[wanted]) > (
+        1 - CLUSTER
+    ) * abs(values[wanted - 1]):
         wanted += 1
     return wanted

@@ -7,9 +7,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from rfsolve.problem.rows import Relation
 from rfsolve.symbolic import nodes
 from rfsolve.symbolic.derivatives import differentiate, partial
-from rfsolve.symbolic.nodes import COMPLEX, GRADIENT, ONE, PIECEWISE, ZERO, Node, Symbol
+from rfsolve.symbolic.nodes import COMPLEX, GRADIENT, ONE, PIECEWISE, UNKNOWN, ZERO, Node, Symbol
 
 
 class Law(NamedTuple):
@@ -55,6 +56,52 @@ def balance_law(written: Node, traced: Container[Symbol], dimension: int) -> Law
             source -= differentiate([weight], axis)[0] * quantity
     law = Law(nodes.expanded(source), [nodes.expanded(part) for part in flux])
     return law if is_first_order([law.source, *law.flux], traced) else None
+
+
+def eliminated(relations: list[Relation]) -> list[Relation]:
+    """The relations, with each field that an equation gives outright replaced in the others.
+
+    That makes Darcy's pair, ``q == -k grad(p)`` and ``div(q) == 0``, one law of second order.
+    """
+    given: dict[Symbol, tuple[Relation, Node]] = {}
+    for relation in (r for r in relations if r.is_interior and r.residual.traits & GRADIENT):
+        jets = [jet.payload for jet in relation.jets]
+        plain = [
+            j
+            for j in jets
+            if j.symbol.axes and sum(k.symbol == j.symbol for k in jets) == 1 and not j.axes
+        ]
+        if (
+            len(plain) == 1
+            and plain[0].symbol not in given
+            and all(len(jet.axes) < 2 for jet in jets)
+        ):
+            factor, value = relation.factors[jets.index(plain[0])], nodes.jet(plain[0].symbol)
+            if not factor.traits & UNKNOWN and value not in nodes.unknown_jets(
+                _tests([relation.residual])
+            ):
+                given[plain[0].symbol] = (
+                    relation,
+                    -nodes.substitute([relation.written], {value: ZERO})[0] / factor,
+                )
+    used = {jet.payload.symbol for jet in nodes.unknown_jets(graph for _, graph in given.values())}
+    if not given or not used.isdisjoint(given):
+        return relations
+
+    def replaced(relation: Relation) -> Relation:
+        graphs = {}
+        for jet in (
+            jet for jet in nodes.unknown_jets([relation.written]) if jet.payload.symbol in given
+        ):
+            graphs[jet] = given[jet.payload.symbol][1]
+            for axis in jet.payload.axes:
+                (graphs[jet],) = differentiate([graphs[jet]], axis)
+        return Relation(
+            relation.region, nodes.substitute([relation.written], graphs)[0], relation.label
+        )
+
+    kept = [relation for relation, _ in given.values()]
+    return [relation if relation in kept else replaced(relation) for relation in relations]
 
 
 def is_first_order(graphs: list[Node], traced: Container[Symbol]) -> bool:

@@ -43,7 +43,7 @@ _SHARE = 0.05
 # The shift stays below the lowest value by between these fractions of the spread of the wanted
 # ones: further is slow to converge, and nearer loses digits.
 _NEAREST, _USUAL, _FURTHEST = 1e-4, 0.1, 1.0
-_MOST_MOVES, _MOST_DESCENTS = 12, 8
+_MOST_MOVES, _MOST_DESCENTS, _MOST_SLICES = 12, 8, 3
 # No common fraction, so that the shift is not the very value asked for.
 _ASIDE = 1 / 71
 # A value is zero, or real, if it or its imaginary part is within so many errors of zero.
@@ -107,10 +107,31 @@ class _Resolvent:
             responses += better
         return responses
 
-    def spectrum(self, start: Host, count: int) -> _Spectrum:
-        """The values nearest the shift, from some states."""
-        found = leading(self, start, self.weights, count, _SHARE * self._context.tol)
-        return _Spectrum(self.shift + 1 / found.values, found.vectors, found.wanted, found.residual)
+    def spectrum(self, start: Host, count: int, is_final: bool = True) -> _Spectrum:
+        """The values nearest the shift, from some states.
+
+        Those that lie close together and far from it converge slowly, and get a shift of their own.
+        """
+        accuracy, size = _SHARE * self._context.tol, len(start)
+        found = leading(self, start, self.weights, count, accuracy)
+        for _ in range(_MOST_SLICES * is_final):
+            if not (slow := np.flatnonzero(found.errors > accuracy)).size:
+                break
+            values = self.shift + 1 / found.values.real[slow[0] :]
+            shift = values[0] - _ASIDE * (values[-1] - values[0])
+            nearer = _Resolvent(
+                self.system, self.place - self.system.space.number_start, shift, self._context
+            )
+            more = leading(
+                nearer, found.vectors[:size], self.weights, len(slow), accuracy * CLUSTER
+            )
+            found = leading(
+                self, np.vstack([found.vectors[:size], more.vectors]), self.weights, count, accuracy
+            )
+        values = self.shift + 1 / found.values[:size]
+        return _Spectrum(
+            values, found.vectors[:size], len(found.errors), found.errors.max(initial=0.0)
+        )
 
     def potentials(self) -> tuple[Host, Host]:
         """In each cell, the least value that may oscillate, and the most mass over diffusivity."""
@@ -215,13 +236,15 @@ class _Finder:
         for _ in range(_MOST_MOVES):
             if resolvent.shift != self._shift:
                 resolvent = _Resolvent(system, self._number, self._shift, self._context)
-            found = resolvent.spectrum(start, self._count + _GUARDS)
+            found = resolvent.spectrum(start, self._count + _GUARDS, is_final=False)
             if found.wanted < self._count + _GUARDS or not self._move(
                 found.values[: found.wanted], found.residual
             ):
                 break
             start = np.vstack([found.modes[: len(start) - _GUARDS], start[-_GUARDS:]])
         self._shift = resolvent.shift
+        if found.residual > _SHARE * self._context.tol:
+            found = resolvent.spectrum(found.modes, self._count + _GUARDS)
         return resolvent, found
 
     def _move(self, values: Host, residual: float) -> bool:
@@ -278,7 +301,7 @@ class _Finder:
         if last and last.missed and len(space.cells) > 100 * self._block:
             raise Stuck(f"only {found.wanted} modes were found: ask for fewer")
         mesh, nothing = space.cells.mesh, np.zeros((len(space.cells), 1))
-        halves = Features(
+        halves = Features.smooth(
             mesh.lower[:1], mesh.upper[:1], mesh.widths[space.cells.boxes].max(axis=0)[None] / 2
         )
         state = np.zeros(space.size)
@@ -296,7 +319,7 @@ class _Finder:
         boxes = space.cells.boxes[is_open]
         waves = _RADIANS * space.degree / np.sqrt((highest - least) * slowness)[is_open, None]
         widths = np.minimum(waves, mesh.widths[boxes] * (np.inf if is_open.all() else space.degree))
-        features = Features(mesh.lower[boxes], mesh.upper[boxes], widths)
+        features = Features.smooth(mesh.lower[boxes], mesh.upper[boxes], widths)
         is_enough = (mesh.widths[boxes] <= widths).all() and is_open.all()
         return (
             None

@@ -12,7 +12,7 @@ from rfsolve.adapt.estimate import Estimate, estimate, with_quadrature
 from rfsolve.adapt.loop import Round, adapt
 from rfsolve.adapt.newton import Iterate, converge, correction, factorise
 from rfsolve.adapt.norms import norms, sizes_of
-from rfsolve.adapt.posedness import Probe, random_waves, require_finite_data
+from rfsolve.adapt.posedness import Probe, contradiction, random_waves, require_finite_data
 from rfsolve.adapt.start import first_state
 from rfsolve.arrays import EPSILON, Host
 from rfsolve.budget import ROUND_OFF, Stuck
@@ -29,6 +29,8 @@ _NEWTON_SHARE = 0.02
 _MOST_UNSETTLED, _UNSETTLED_AIM = 4, 1e-2
 # Within so many tolerances, an estimate is completed by the errors that both solves may share.
 _NEAR = 30.0
+# An imbalance that a finer space changes by less than this fraction is the problem's own.
+_PERSISTENT = 0.05
 
 
 class _Solver:
@@ -37,7 +39,7 @@ class _Solver:
     def __init__(self, space: Space, guesses: Mapping[Symbol, Node], context: Context) -> None:
         self._guesses, self._context = guesses, context
         self._waves = random_waves(space.form, context.rng)
-        self._rate, self._unsettled = 0.0, 0
+        self._rate, self._unsettled, self._imbalance = 0.0, 0, 0.0
 
     def __call__(self, space: Space, last: Round | None) -> Round:
         tol, system = self._context.tol, System(space, self._waves)
@@ -57,6 +59,9 @@ class _Solver:
         if last and checked.error > tol and rounding < max(tol, checked.error) / 3:
             return Round(space, state, checked)
         probe = Probe(fine, coarse)
+        if not probe.is_resolved and not space.form.is_linear and checked.error <= tol:
+            # The fine factors may be those of an earlier iterate.
+            probe = Probe(factorise(system, state, 0.0, self._context) or fine, coarse)
         probe.require_unique()
         if rounding > tol / 3 and rounding > checked.error / 100:
             raise Stuck(ROUND_OFF)
@@ -66,7 +71,12 @@ class _Solver:
             return Round(space, state, *probe.estimate())
         if missed := missed_by(system, self._context.rng):
             return Round(space, state, checked, missed=missed)
-        probe.require_consistent(state, sizes, tol)
+        # Quadrature leaves an imbalance too, but refinement changes that.
+        earlier, self._imbalance = self._imbalance, probe.imbalance(state, sizes)
+        if self._imbalance > tol:
+            if abs(self._imbalance - earlier) < _PERSISTENT * self._imbalance:
+                raise contradiction(space.form)
+            return Round(space, state, checked, checked.error / 10)
         return Round(space, state, checked)
 
     def _converge(self, system: System, last: Round | None) -> Iterate:
