@@ -13,7 +13,7 @@ DOCS = Path(__file__).parent
 INTRODUCTION = """# Gallery
 
 Each script prints its error against an independent reference, and the tests run it. The pictures
-are `solution.plot()`. `python docs/gallery.py` writes this page.
+are `solution.plot()`, which slices a solid. `python docs/gallery.py` writes this page.
 """
 MORE = """
 ## More
@@ -21,6 +21,8 @@ MORE = """
 - [parallel/sweep.py](../examples/parallel/sweep.py): a sweep on threads, processes or Dask.
 - [paper/](../examples/paper): the training experiments of [the paper](paper.md).
 """
+# Where the default slice would miss the shape.
+SLICES = {"finned_heat_sink": {"y": 20}}
 
 
 def keep(figure, name):
@@ -36,7 +38,8 @@ def keep(figure, name):
 def entry(script):
     names = runpy.run_path(str(script))
     found = [names.get("solution"), *names.get("modes", ())[-1:], *names.values()]
-    keep(next(thing for thing in found if isinstance(thing, rf.Solution)).plot(), script.stem)
+    solution = next(thing for thing in found if isinstance(thing, rf.Solution))
+    keep(solution.plot(**SLICES.get(script.stem, {})), script.stem)
     summary = names["__doc__"].split("\n\n")[0].strip()
     link = f"[{script.name}](../examples/{script.name})"
     return f"\n## {link}\n\n{summary}\n\n![The solution](images/{script.stem}.png)\n"
