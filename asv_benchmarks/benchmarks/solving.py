@@ -50,6 +50,17 @@ class Engineering(_Rows, Once):
     params = _section("C")
 
 
+class Parts(_Rows, Once):
+    params = _section("D")
+
+    def track_error(self, name, backend):
+        """Of the worst listed figure, as the fields' references would need NGSolve."""
+        figures = self.case.figures(self._solve())
+        return max(float(abs(found / listed - 1)) for found, listed in figures.values())
+
+    track_error.unit = "relative error"
+
+
 class _Random:
     """No answer may miss its tolerance, and nearly all problems should get one."""
 
