@@ -92,17 +92,19 @@ def estimate(
     ratios = _ratios(fine, coarse, jumps, state, lower, field_scales)
     # Values converge faster than energies, by the adjoint's ratio. A pressure does not.
     gains = np.maximum(ratios, 1 - DEGREE_STEP / space.degree)[:, None]
-    falls = np.minimum(
-        ratios[:, None] * np.where(members[form.traced :].any(axis=0), 1, gains), 0.99
-    )
-    multiples = np.clip(_MARGIN * falls / (1 - falls), _LEAST_MULTIPLE, _MOST_MULTIPLE)
+    multiples = _multiples(ratios[:, None] * np.where(members[form.traced :].any(axis=0), 1, gains))
     layers, lifts = _layers(space, jumps, field_scales)
     rough = cells * top / field_scales
     squares = ((rough**2).sum(axis=2) @ members * multiples**2 + layers @ members) * shares[:, None]
     roughness = rough * np.minimum(multiples @ members.T, 1)[..., None] + lifts
     distance = float((norms(space, difference) / sizes).max())
     return Estimate(
-        causes[:, None] * multiples * spread, squares, ratios, difference, distance, roughness
+        causes[:, None] * multiples * spread,
+        squares,
+        ratios,
+        difference,
+        distance,
+        roughness,
     )
 
 
@@ -119,9 +121,20 @@ def combined(estimates: list[Estimate], weights: list[float]) -> Estimate:
     )
 
 
-def with_quadrature(found: Estimate, factors: Factorization, state: Host, sizes: Host) -> Estimate:
-    """An estimate with the effect of data that the rules integrate badly, which both solves share."""
-    space, (rows, summed) = factors.system.space, factors.system.doubts(state)
+def with_shared_errors(
+    found: Estimate, factors: Factorization, state: Host, sizes: Host
+) -> Estimate:
+    """An estimate with the errors that both solves may share: of quadrature, and of oblique conditions."""
+    system, space = factors.system, factors.system.space
+    rows, summed = (
+        system.obliquities(state, factors.at),
+        np.zeros((len(space.cells), len(system.sums))),
+    )
+    if not space.form.is_polynomial:
+        doubts, summed = system.doubts(state)
+        rows += doubts
+    if not rows.any() and not summed.any():
+        return found
     loads = np.array([rows, 0 * rows])
     space.parts(loads)[2][1] = summed.sum(axis=0)
     responses = factors.solve(loads)
@@ -138,6 +151,13 @@ def with_quadrature(found: Estimate, factors: Factorization, state: Host, sizes:
         effects.max(axis=1) > found.indicators, np.maximum(found.ratios, 0.5), found.ratios
     )
     return replace(found, pollution=found.pollution + effects, ratios=ratios)
+
+
+def _multiples(falls: Host) -> Host:
+    """An error over δ, if it is this fraction of the coarse solve's."""
+    return np.asarray(
+        np.clip(_MARGIN * falls / np.maximum(1 - falls, 0.01), _LEAST_MULTIPLE, _MOST_MULTIPLE)
+    )
 
 
 def _above(space: Space, steps: int) -> Host:

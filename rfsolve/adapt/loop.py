@@ -10,18 +10,18 @@ import numpy as np
 
 from rfsolve.adapt.context import Best, Context
 from rfsolve.adapt.estimate import Estimate
-from rfsolve.adapt.refine import first_degree, refined
 from rfsolve.adapt.norms import TINY, norms
+from rfsolve.adapt.refine import first_degree, refined
 from rfsolve.arrays import Host, measured_against
 from rfsolve.budget import Stuck
 from rfsolve.discrete.bases import CellBasis
-from rfsolve.discrete.boundary import conditions_on
 from rfsolve.discrete.form import Form
 from rfsolve.discrete.functions import Stored
 from rfsolve.discrete.mesh import Features, Mesh
 from rfsolve.discrete.meshing import first_mesh, graded, integrable, like
 from rfsolve.discrete.space import Space
 from rfsolve.discrete.traces import Traces
+from rfsolve.discrete.tractions import matched
 from rfsolve.problem.rows import describe_point
 from rfsolve.progress import report
 from rfsolve.results.solution import Solution
@@ -62,14 +62,12 @@ def space_on(form: Form, mesh: Mesh, degree: int, tol: float) -> Space:
 
 
 def first_space(form: Form, tol: float, guess: Solution | None = None) -> Space | None:
-    """The space to start from, unless some face has not one condition for each trace."""
+    """The space to start from, unless the conditions do not close the form."""
     mesh, degree = first_mesh(form), first_degree(form.dimension, tol)
     match getattr(guess and guess.functions, "plan", None):
         case (Mesh() as earlier, int(reached)) if earlier.solid.dimension == form.dimension:
             mesh, degree = like(mesh, earlier), max(degree, reached)
-    space = space_on(form, mesh, degree, tol)
-    counts = (conditions_on(form, rim.site).sum(axis=1) for rim in space.rims)
-    return space if all((own == form.traced).all() for own in counts) else None
+    return matched(space_on(form, mesh, degree, tol))
 
 
 def adapt(space: Space, solver: Solver, context: Context) -> Round:

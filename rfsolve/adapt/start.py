@@ -11,8 +11,8 @@ from rfsolve.adapt.newton import factorise
 from rfsolve.arrays import Host
 from rfsolve.discrete.functions import projected
 from rfsolve.discrete.galerkin import Linearisation, System
-from rfsolve.discrete.stabilisation import Stabilisation
 from rfsolve.discrete.kernel import Sampled, Site
+from rfsolve.discrete.stabilisation import Stabilisation
 from rfsolve.symbolic import nodes
 from rfsolve.symbolic.nodes import ZERO, Node, Symbol
 from rfsolve.symbolic.program import Program, stack

@@ -20,9 +20,12 @@ from rfsolve.discrete.form import Form
 from rfsolve.discrete.kernel import Sampled, Site, Slopes
 from rfsolve.discrete.space import Space
 from rfsolve.discrete.traces import Rim
+from rfsolve.errors import ProblemError
 
 # A sum this far below its terms is a cancellation.
 _CANCELLED = 1e-13
+# The width, in slacks, up to which masks may misjudge a face.
+_THIN = 10.0
 
 
 class Tangent(NamedTuple):
@@ -59,11 +62,14 @@ class Boundary:
             return Tangent(slopes, None)
         assert site.normals is not None
         normal = np.zeros((*site.weights.shape, traced + fields, fields))
+        sizes = np.zeros_like(normal)
         for (row, k), slope in slopes.items():
             field, order = divmod(k, form.dimension + 1)
             if field < fields and (order or field >= traced):
                 along = site.normals[:, None, order - 1] if order else np.ones((1, 1, 1))
                 normal[..., row, field] += (slope * along)[:, 0]
+                sizes[..., row, field] += np.abs(slope * np.ones((1, 1, 1)))[:, 0]
+        normal[np.abs(normal) < _CANCELLED * sizes] = 0.0
         diagonal = np.einsum("...ii->...i", normal[..., traced : 2 * traced, :traced])
         diagonal[...] = np.where(np.abs(diagonal) < np.abs(floors), floors, diagonal)
         if fields == 1:
@@ -71,6 +77,22 @@ class Boundary:
         else:
             gain = np.linalg.solve(normal[..., traced:, :].mT, normal[..., :traced, :].mT).mT
         return Tangent(slopes, np.moveaxis(gain, 1, 3))
+
+    def fixes_traces(self, inputs: list[Any]) -> bool:
+        """Whether the conditions determine each trace or its flux, as a tangential derivative does not."""
+        traced, width = self.form.traced, self.form.dimension + 1
+        tangent = self.linearise(inputs, np.full(traced, 1e-100))
+        values = np.zeros((len(self.rim.areas), traced, traced, self.rim.traces.shape[2]))
+        for row, k, slope in self.leftovers(tangent):
+            if not k % width and k < traced * width:
+                values[:, row, k // width] = slope[:, 0]
+        parts = [values, *([] if tangent.gain is None else [tangent.gain[:, :, :traced]])]
+        total = sum(
+            part / (np.abs(part).max(axis=2, keepdims=True) + 1e-300) * np.pi**i
+            for i, part in enumerate(parts)
+        )
+        is_singular = np.abs(np.linalg.det(np.moveaxis(total, 3, 1))) < _CANCELLED
+        return not is_singular.all(axis=1).any()
 
     def impose(self, rows: Host, inputs: list[Any], tangent: Tangent, is_change: bool) -> None:
         """Replace the traces' rows, which hold the numerical flux, by the conditions'."""
@@ -97,11 +119,10 @@ class Boundary:
             * doubts[:, None]
         )
 
-    def blocks(self, tangent: Tangent) -> Iterator[tuple[int, int, Host]]:
-        """The Jacobian's blocks for each face, by condition and channel; -1 - i is law i's flux."""
-        (slopes, gain), form, rim = tangent, self.form, self.rim
-        traced, width = form.traced, form.dimension + 1
-        tested = rim.traces * (rim.site.weights * rim.areas[:, None])[:, None]
+    def leftovers(self, tangent: Tangent) -> Iterator[tuple[int, int, Any]]:
+        """The conditions' slopes by the channels, after the correction, where they do not cancel."""
+        (slopes, gain), traced = tangent, self.form.traced
+        channels = len(self.form.inputs) - len(self.form.numbers)
         for row in range(traced):
             terms: dict[int, list[Any]] = {}
             for (output, k), slope in slopes.items():
@@ -110,29 +131,57 @@ class Boundary:
                 elif output >= traced and gain is not None:
                     terms.setdefault(k, []).append(-gain[:, row, None, output - traced] * slope)
             for k, parts in terms.items():
-                total = sum(parts)
-                is_left = np.any(np.abs(total) > _CANCELLED * sum(map(np.abs, parts)))
-                if k < len(form.fields) * width and is_left:
-                    table = rim.site.table if k % width or k // width >= traced else rim.traces
-                    yield row, k, (tested * total) @ table.mT
-            for law in range(traced if gain is not None else 0):
-                if gain is not None and gain[:, row, law].any():
-                    weighted = tested * gain[:, row, None, law] / rim.areas[:, None, None]
-                    yield row, -1 - law, weighted @ rim.traces.mT
+                total = sum(parts) + np.zeros((1, 1, 1))
+                if k < channels and not np.all(
+                    np.abs(total) <= _CANCELLED * max(np.abs(part).max() for part in parts)
+                ):
+                    yield row, k, total
+
+    def blocks(self, tangent: Tangent) -> Iterator[tuple[int, int, Host]]:
+        """The Jacobian's blocks for each face, by condition and channel; -1 - i is law i's flux."""
+        rim, traced, width = self.rim, self.form.traced, self.form.dimension + 1
+        tested = rim.traces * rim.site.weights[:, None]
+        for row, k, slope in self.leftovers(tangent):
+            table = rim.site.table if k % width or k // width >= traced else rim.traces
+            yield row, k, (tested * slope * rim.areas[:, None, None]) @ table.mT
+        if (gain := tangent.gain) is not None:
+            for row, law in np.argwhere(gain[:, :, :traced].any(axis=(0, 3))).tolist():
+                yield row, -1 - law, (tested * gain[:, row, None, law]) @ rim.traces.mT
 
 
-def conditions_on(form: Form, site: Site) -> Host:
-    """Which conditions hold on each face of a site."""
-    assert site.normals is not None
-    middle = np.arange(len(site.cells)), slice(None), site.weights.argmax(axis=1)
-    return form.active(site.points[middle], site.normals[middle])
+def conditions_on(space: Space) -> list[Host] | None:
+    """For each rim, which conditions hold on each face; None unless each has one for each trace.
+
+    Masks cannot place a face that is thinner than the boundary's slack. It follows the nearest.
+    """
+    if not (rims := space.rims):
+        return []
+    points, normals = (
+        np.vstack(part) for part in zip(*(rim.site.middles for rim in rims), strict=True)
+    )
+    active = space.form.active(points, normals)
+    if not (is_closed := active.sum(axis=1) == space.form.traced).all():
+        spans = np.concatenate([np.ptp(rim.site.points, axis=2).max(axis=1) for rim in rims])
+        widths = np.concatenate([rim.areas for rim in rims]) / spans ** (points.shape[1] - 2)
+        if (
+            points.shape[1] == 1
+            or (widths > _THIN * space.cells.mesh.solid.slack)[~is_closed].any()
+        ):
+            return None
+        for face in np.flatnonzero(~is_closed).tolist():
+            active[face] = active[is_closed][
+                np.abs(points[is_closed] - points[face]).sum(axis=1).argmin()
+            ]
+    return np.split(active, np.cumsum([len(rim.areas) for rim in rims[:-1]], dtype=int))
 
 
 def boundaries(space: Space) -> Iterator[Boundary]:
     """The boundary's faces, grouped by their conditions."""
-    for site, *rest in space.rims:
+    if (conditions := conditions_on(space)) is None:
+        raise ProblemError("a small part of the boundary has no condition, or two for one field")
+    for (site, *rest), own_conditions in zip(space.rims, conditions, strict=True):
         groups: dict[tuple[int, ...], list[int]] = {}
-        for face, holds in enumerate(conditions_on(space.form, site).tolist()):
+        for face, holds in enumerate(own_conditions.tolist()):
             groups.setdefault(tuple(i for i, own in enumerate(holds) if own), []).append(face)
         for active, faces in groups.items():
             own = np.array(faces)

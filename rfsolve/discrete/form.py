@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -44,7 +45,7 @@ class Form:
     conditions: list[Relation]
     constraints: list[Relation]
     """Relations that hold when summed over their regions, or at each of their points."""
-    _on_boundary: dict[tuple[int, ...], Kernel] = field(default_factory=dict)
+    _on_boundary: dict[tuple[int, ...], Kernel] = field(default_factory=dict, init=False)
 
     @property
     def dimension(self) -> int:
@@ -78,13 +79,20 @@ class Form:
                 + self.inputs[len(self.laws) * (d + 1) :]
             )
             if not set(nodes.unknown_jets(outputs)) <= set(traces):
-                for law in self.laws[: self.traced]:
-                    outputs.append(
-                        sum((f * nodes.normal(a, d) for a, f in enumerate(law.flux)), ZERO)
-                    )
+                outputs += self._normal_fluxes
                 outputs += (law.source for law in self.laws[self.traced :])
             self._on_boundary[active] = Kernel([*map(self._from_inside, outputs)], self.inputs)
         return self._on_boundary[active]
+
+    @cached_property
+    def _normal_fluxes(self) -> list[Node]:
+        normal = [nodes.normal(axis, self.dimension) for axis in range(self.dimension)]
+        return [sum(map(operator.mul, law.flux, normal), ZERO) for law in self.laws[: self.traced]]
+
+    @cached_property
+    def normal_fluxes(self) -> Kernel:
+        """What each law passes out through the boundary."""
+        return Kernel([*map(self._from_inside, self._normal_fluxes)], self.inputs)
 
     @cached_property
     def sums(self) -> list[tuple[Kernel, Region]]:

@@ -21,6 +21,7 @@ from rfsolve.discrete.kernel import Sampled, Site, Slopes
 from rfsolve.discrete.space import Space
 from rfsolve.discrete.stabilisation import Stabilisation
 from rfsolve.geometry.regions import Region
+from rfsolve.models.polynomials import mode_count
 from rfsolve.symbolic.nodes import ONE, ZERO
 from rfsolve.symbolic.program import Program, by_axis
 
@@ -76,11 +77,8 @@ class System:
             mask = mask_of(region, kind)
             for site, measures in sites * (mask is not ZERO):
                 if mask is not ONE:
-                    middle = np.arange(len(site.cells)), slice(None), site.weights.argmax(axis=1)
-                    normals = None if site.normals is None else site.normals[middle]
-                    measures = (
-                        measures * Program([mask])(by_axis(site.points[middle], False), normals)[0]
-                    )
+                    points, normals = site.middles
+                    measures = measures * Program([mask])(by_axis(points, False), normals)[0]
                 yield site._replace(weights=site.weights * measures[:, None])
 
     def inputs(self, sampled: Sampled, channels: Host, numbers: Host) -> list[Any]:
@@ -101,9 +99,14 @@ class System:
         """The Jacobian times some moves."""
         return self._rows(moves, at, is_change=True)
 
-    def _rows(self, states: Host, at: Linearisation, is_change: bool) -> Host:
-        space, count = self.space, len(states)
-        (channels, jumps), (_, traces, numbers) = space.lifted(states), space.parts(states)
+    def fluxes(self, state: Host, at: Linearisation) -> Host:
+        """The moments of the numerical flux, for each trace mode of the boundary and each law."""
+        return self.space.parts(self._balances(state[None], at, False)[0][0])[1]
+
+    def _balances(self, states: Host, at: Linearisation, is_change: bool) -> tuple[Host, Host]:
+        """The laws' rows, and the channels."""
+        space, count, numbers = self.space, len(states), self.space.parts(states)[2]
+        channels, jumps = space.lifted(states)
         moments = np.empty_like(channels)
         for sampled, slopes in zip(self.interior, at.interior, strict=True):
             values = sampled.values(
@@ -113,8 +116,13 @@ class System:
                 sampled.stacked(values, count), space.modes
             )
         moments *= space.cells.volumes[:, None, None, None]
-        rows = space.tested(moments, at.stabilisation.penalised(jumps))
-        _, trace_rows, constraint_rows = space.parts(rows)
+        return space.tested(moments, at.stabilisation.penalised(jumps)), channels
+
+    def _rows(self, states: Host, at: Linearisation, is_change: bool) -> Host:
+        rows, channels = self._balances(states, at, is_change)
+        (_, traces, numbers), (_, trace_rows, constraint_rows) = map(
+            self.space.parts, (states, rows)
+        )
         for boundary, tangent in zip(self.boundaries, at.boundary, strict=True):
             boundary.impose(
                 trace_rows, boundary.inputs(channels, traces, numbers), tangent, is_change
@@ -133,6 +141,25 @@ class System:
             for part in parts:
                 values = part.stacked(part.values(self.inputs(part, channels, numbers)), len(rows))
                 rows[:, row] += part.site.moments(values, 1).sum(axis=(0, 1, 3))
+        return rows
+
+    def obliquities(self, state: Host, at: Linearisation) -> Host:
+        """The errors in the rows of conditions that give no value and no flux.
+
+        Those take gradients from the cells, whose error at a wall is about that of their last modes.
+        """
+        space, width, rows = self.space, self.form.dimension + 1, np.zeros(self.space.size)
+        errors = None
+        for part, tangent in zip(self.boundaries, at.boundary, strict=True):
+            site, traces, modes, areas = part.rim
+            for row, k, slope in part.leftovers(tangent):
+                if k % width or k >= width * self.form.traced:
+                    if errors is None:
+                        errors = space.lifted(state[None])[0]
+                        errors[..., : mode_count(width - 1, space.degree - 2)] = 0.0
+                    values = np.abs(slope * site.values(errors[site.cells, k])).max(axis=2)
+                    moments = (traces @ site.weights[..., None])[..., 0] * values * areas[:, None]
+                    space.parts(rows)[1][modes[modes >= 0], row] += moments[modes >= 0]
         return rows
 
     def doubts(self, state: Host) -> tuple[Host, Host]:

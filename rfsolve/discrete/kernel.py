@@ -50,6 +50,14 @@ class Site(NamedTuple):
     """Cells, or one row for all, by modes by points."""
     normals: Host | None = None
 
+    @property
+    def middles(self) -> tuple[Host, Host]:
+        """A point well inside each cell or face, and the normal there if it is a face."""
+        middle = np.arange(len(self.cells)), slice(None), self.weights.argmax(axis=1)
+        return self.points[middle], (
+            self.points * np.nan if self.normals is None else self.normals
+        )[middle]
+
     def values(self, coefficients: Host) -> Host:
         """From ``(cells, ..., modes)`` to ``(cells, ..., points)``."""
         return _times(coefficients, self.table[:, : coefficients.shape[-1]])

@@ -8,7 +8,7 @@ import numpy as np
 
 from rfsolve.adapt.audit import missed_by
 from rfsolve.adapt.context import Context
-from rfsolve.adapt.estimate import Estimate, estimate, with_quadrature
+from rfsolve.adapt.estimate import Estimate, estimate, with_shared_errors
 from rfsolve.adapt.loop import Round, adapt
 from rfsolve.adapt.newton import Iterate, converge, correction, factorise
 from rfsolve.adapt.norms import norms, sizes_of
@@ -16,8 +16,10 @@ from rfsolve.adapt.posedness import Probe, contradiction, random_waves, require_
 from rfsolve.adapt.start import first_state
 from rfsolve.arrays import EPSILON, Host
 from rfsolve.budget import ROUND_OFF, Stuck
+from rfsolve.discrete.factorization import Factorization
 from rfsolve.discrete.functions import Stored, transferred
 from rfsolve.discrete.galerkin import System
+from rfsolve.discrete.reactions import conserving_change
 from rfsolve.discrete.space import Space
 from rfsolve.errors import ProblemError
 from rfsolve.results.answer import WEAK_FORM, Answer
@@ -53,8 +55,8 @@ class _Solver:
         checked = estimate(fine, coarse, state, lower + correction(coarse, lower), sizes)
         if found.rate:
             return Round(space, state, checked, min(_UNSETTLED_AIM, checked.error / 3))
-        if checked.error <= _NEAR * tol and not space.form.is_polynomial:
-            checked = with_quadrature(checked, fine, state, sizes)
+        if checked.error <= _NEAR * tol:
+            checked = with_shared_errors(checked, fine, state, sizes)
         rounding = found.change + EPSILON * float((norms(space, state) / sizes).max())
         if last and checked.error > tol and rounding < max(tol, checked.error) / 3:
             return Round(space, state, checked)
@@ -77,7 +79,7 @@ class _Solver:
             if abs(self._imbalance - earlier) < _PERSISTENT * self._imbalance:
                 raise contradiction(space.form)
             return Round(space, state, checked, checked.error / 10)
-        return Round(space, state, checked)
+        return Round(space, _conserving(fine, state, checked, sizes), checked)
 
     def _converge(self, system: System, last: Round | None) -> Iterate:
         form, context = system.form, self._context
@@ -103,6 +105,19 @@ class _Solver:
                 "solution; if there is one, give the field a guess near it"
             )
         return found
+
+
+def _conserving(factors: Factorization, state: Host, found: Estimate, sizes: Host) -> Host:
+    """A state that passes the conserved fluxes, but in cells where that would add to its error."""
+    space, state = factors.system.space, state.copy()
+    change = conserving_change(factors.system, state, factors.at)
+    traced, volumes = space.form.traced, space.cells.volumes
+    relative = change / sizes[space.form.unknown_of[:traced], None]
+    is_slight = (relative**2).sum(axis=(1, 2)) * volumes / volumes.sum() <= found.squares.sum(
+        axis=1
+    )
+    space.parts(state)[0][is_slight, :traced] += change[is_slight]
+    return state
 
 
 def solve_weakly(space: Space, guesses: Mapping[Symbol, Node], context: Context) -> Answer:

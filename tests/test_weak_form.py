@@ -1,0 +1,308 @@
+"""The weak form: which problems take it, and that it is right on corners, layers and real parts."""
+
+import numpy as np
+import pytest
+from benchmarks.parts import steel
+from benchmarks.problems import ROWS, square
+from numpy import cos, exp, pi, sin
+from scipy.optimize import brentq
+from truth import assert_survives, solved
+
+import rfsolve as rf
+
+LINE, SQUARE = rf.Interval(0, 1), square(0, 1)
+(s,), (x, y) = LINE.coords, SQUARE.coords
+w, u, p = rf.Field("w", LINE), rf.Field("u", SQUARE), rf.Field("p", SQUARE)
+v, ENDS = rf.Field("v", SQUARE, shape=2), rf.on(LINE.boundary, w == 0)
+LEFT, RIGHT = SQUARE.face(x=0), SQUARE.face(x=1)
+SIDES = SQUARE.boundary - LEFT - RIGHT
+
+
+def weakly(*items, **options):
+    solution = solved(*items, max_time=60, **options)
+    assert solution.stats.formulation == "weak form"
+    return solution
+
+
+@pytest.mark.parametrize(
+    ("name", "tol", "within"),
+    [
+        *[("D1", 3e-3, 3e-3), ("D2", 1e-3, 1e-3), ("D3", 1e-4, 1e-4), ("D4", 1e-5, 1e-5)],
+        *[("D5", 1e-2, 1e-2), ("D6", 1e-2, 1e-2), ("D7", 2e-2, 1e-2), ("D8", 1e-4, 1e-4)],
+        *[("D9", 1e-2, 1e-2), ("D10", 1e-3, 1e-2), ("D11", 1e-2, 1e-2), ("D12", 1e-3, 1e-3)],
+        *[("D13", 1e-4, 5e-4), ("D14", 1e-2, 1e-2)],
+    ],
+)
+def test_real_parts(name, tol, within):
+    case = ROWS[name].build()
+    solution = case.solve(tol=tol, max_time=120)
+    assert solution.stats.formulation == "weak form"
+    for found, expected in case.figures(solution).values():
+        assert np.linalg.norm(np.subtract(found, expected)) <= within * np.linalg.norm(expected)
+
+
+@pytest.mark.parametrize(
+    ("items", "options"),
+    [
+        ([-w.diff(s, 2) == 1, ENDS], {"activation": "tanh"}),
+        ([w.diff(s, 4) == 1, ENDS, rf.on(LINE.boundary, w.diff(s) == 0)], {}),
+        ([w.diff(s) == 1, rf.on(LINE.face(x=0), w == 0)], {}),
+        ([w.diff(s, 2) == -w, rf.on(LINE.face(x=0), w == 0, w.diff(s) == 1)], {}),
+    ],
+    ids=["an activation", "fourth order", "first order", "both conditions at one end"],
+)
+def test_what_takes_least_squares(items, options):
+    assert rf.solve(rf.Problem(items), **options).stats.formulation == "least squares"
+
+
+OPERATORS = {
+    "a factor in front": lambda f: (2 + x * y) * rf.laplacian(f),
+    "unequal factors": lambda f: (1 + x) * f.diff(x, 2) + exp(y) * f.diff(y, 2),
+    "a mixed derivative": lambda f: f.diff(x, 2) + f.diff(x, y) + f.diff(y, 2),
+    "a factor of the field": lambda f: (1 + f**2) * f.diff(x, 2) + f.diff(y, 2),
+    "a cylinder": lambda f: ((1 + x) * f.diff(x)).diff(x) / (1 + x) + f.diff(y, 2),
+    "a drift in the flux": lambda f: rf.div(rf.grad(f) - f * rf.vector(5 * y, 3)),
+    "a skew flux": lambda f: rf.div(rf.vector((1, x), (-x, 2)) @ rf.grad(f)),
+    "strong anisotropy": lambda f: 1e6 * f.diff(x, 2) + f.diff(y, 2),
+    "a soap film": lambda f: rf.div(rf.grad(f) / np.sqrt(1 + rf.dot(rf.grad(f), rf.grad(f)))),
+}
+
+
+@pytest.mark.parametrize("operator", OPERATORS.values(), ids=OPERATORS)
+def test_the_flux_follows_from_the_equation(operator):
+    def exact(x, y):
+        return sin(x + 2 * y) / 3
+
+    known = exact(x, y)
+    conditions = rf.on(SQUARE.boundary - RIGHT, u == known), rf.on(RIGHT, rf.dn(u) == rf.dn(known))
+    weakly(operator(u) == operator(known), conditions, formulas={"u": exact})
+
+
+def test_an_expanded_elastic_operator_bends_like_its_stress():
+    bar = rf.Box((0, 0), (4, 1))
+    d, end = rf.Field("d", bar, shape=2), bar.face(x=4)
+    traction = steel(d) @ bar.normal
+    conditions = [
+        rf.on(bar.face(x=0), d == 0),
+        rf.on(end, traction == (0, 1e6)),
+        rf.on(bar.boundary - end - bar.face(x=0), traction == 0),
+    ]
+    truth = rf.solve(rf.Problem(rf.div(steel(d)) == 0, conditions), tol=1e-6)
+    navier = 0.7 * rf.laplacian(d) + 1.3 * rf.grad(rf.div(d)) == 0
+    weakly(navier, conditions, formulas={"d": lambda x, y: truth(x=x, y=y).T}, tol=1e-4)
+
+
+@pytest.mark.parametrize("ratio", [1e3, 1e6])
+def test_nearly_incompressible_solids_do_not_lock(ratio):
+    def exact(x, y):
+        return sin(3 * x) * cos(2 * y) * 2, -3 * cos(3 * x) * sin(2 * y)
+
+    stress = rf.grad(v) + rf.grad(v).T + ratio * rf.div(v) * rf.identity(2)
+    known = rf.vector(exact(x, y))
+    equation = rf.div(stress) == rf.laplacian(known)
+    solution = weakly(equation, rf.on(SQUARE.boundary, v == known), formulas={"v": exact}, tol=1e-5)
+    assert solution.stats.cells <= 16
+
+
+OUTLETS = {
+    "pressure": [p == 0, v[1] == 0],
+    "traction": [rf.dn(v) - p * SQUARE.normal == 0],
+}
+
+
+@pytest.mark.parametrize("outlet", OUTLETS.values(), ids=OUTLETS)
+def test_outlets(outlet):
+    weakly(
+        rf.grad(v) @ v + rf.grad(p) == rf.laplacian(v),
+        rf.div(v) == 0,
+        rf.on(LEFT, p == 2, v[1] == 0),
+        rf.on(RIGHT, *outlet),
+        rf.on(SIDES, v == 0),
+        formulas={"v": lambda x, y: (y * (1 - y), 0 * x), "p": lambda x, y: 2 - 2 * x},
+    )
+
+
+def test_slip_on_a_curved_wall():
+    ring = rf.Ball((0, 0), 2) - (shaft := rf.Ball((0, 0), 1))
+    (x, y), n, inner = ring.coords, ring.normal, ring.boundary_of(shaft)
+    v, p = rf.Field("v", ring, shape=2), rf.Field("p", ring)
+    shear = rf.dot((rf.grad(v) + rf.grad(v).T) @ n, rf.vector(-n[1], n[0]))
+    weakly(
+        rf.grad(v) @ v + rf.grad(p) == rf.laplacian(v),
+        rf.div(v) == 0,
+        rf.on(inner, v == (-y, x)),
+        rf.on(ring.boundary - inner, rf.dot(v, n) == 0, shear == 0),
+        rf.integral(p) == 0,
+        formulas={"v": lambda x, y: (-y, x), "p": lambda x, y: (x**2 + y**2) / 2 - 1.25},
+        tol=1e-6,
+    )
+
+
+def test_darcys_pair():
+    k = rf.where(x < 0.4, 1, 100)
+    weakly(
+        v == -k * rf.grad(p),
+        rf.div(v) == 2 * x,
+        rf.on(LEFT, p == 0),
+        rf.on(SQUARE.boundary - LEFT, rf.dot(v, SQUARE.normal) == SQUARE.normal[0]),
+        formulas={
+            "v": lambda x, y: (x**2, 0 * y),
+            "p": lambda x, y: -(x**3 + 99 * np.minimum(x, 0.4) ** 3) / 300,
+        },
+    )
+
+
+@pytest.mark.parametrize("peclet", [1e2, 1e5, 1e8])
+@pytest.mark.parametrize("tol", [1e-2, 1e-5])
+def test_advection_at_any_peclet_number(peclet, tol):
+    """Its modes along the flow are exponentials."""
+    root = np.hypot(peclet, 2 * pi)
+    slow, fast = -2 * pi**2 / (peclet + root), (peclet + root) / 2
+
+    def exact(x, y):
+        return sin(pi * y) * (exp(slow * x) - exp(slow + fast * (x - 1))) / (1 - exp(slow - fast))
+
+    inlet = rf.on(LEFT, u == sin(pi * y)), rf.on(SQUARE.boundary - LEFT, u == 0)
+    solution = weakly(peclet * u.diff(x) == rf.laplacian(u), inlet, formulas={"u": exact}, tol=tol)
+    near = 1 - np.linspace(0, 10, 200) / peclet
+    in_layer = np.sqrt(np.mean((solution(x=near, y=0.5) - exact(near, 0.5)) ** 2) * 5 / peclet)
+    assert in_layer <= 0.3 * tol
+
+
+@pytest.mark.parametrize("width", [1e-2, 1e-5])
+def test_a_small_electrode_is_not_overlooked(width):
+    """A pad at a uniform flux, whose mean potential is a series."""
+    pad = SQUARE.face(y=0).where(abs(x - 0.5) < width / 2)
+    conditions = rf.on(SQUARE.face(y=1), u == 0), rf.on(pad, rf.dn(u) == 1 / width)
+    insulated = rf.on(SQUARE.boundary - SQUARE.face(y=1) - pad, rf.dn(u) == 0)
+    rates = 2 * pi * np.arange(1, 2000)[:, None]
+
+    def exact(x, y):
+        decays = (exp(-rates * y) - exp(rates * (y - 2))) / (1 + exp(-2 * rates)) / rates
+        modes = 2 * np.sinc(rates * width / 2 / pi) * cos(rates * (x - 0.5)) * decays
+        return 1 - y + modes.sum(axis=0)
+
+    weakly(rf.laplacian(u) == 0, conditions, insulated, formulas={"u": exact}, tol=1e-2)
+
+
+@pytest.mark.parametrize("radius", [1e-2, 1e-6])
+def test_a_thin_wire_is_not_overlooked(radius):
+    ring = rf.Ball((0, 0), 1) - (wire := rf.Ball((0, 0), radius))
+    u, core = rf.Field("u", ring), ring.boundary_of(wire)
+    conditions = rf.on(core, u == 1), rf.on(ring.boundary - core, u == 0)
+    exact = lambda x, y: np.log(np.hypot(x, y)) / np.log(radius)  # noqa: E731
+    weakly(rf.laplacian(u) == 0, conditions, formulas={"u": exact}, tol=1e-2)
+
+
+def test_a_thin_slanted_hole_parts_its_two_sides():
+    """Potential flow across an ellipse of 100 to 1, by Joukowski's map."""
+    turn, (a, b) = exp(0.6j), (0.5, 0.005)
+
+    def exact(x, y):
+        z = (x + 1j * y) / turn
+        circle = z * (1 + np.sqrt(1 - (a * a - b * b) / z**2)) / 2
+        return np.imag(circle - (a + b) ** 2 / 4 / circle)
+
+    def level(x, y):
+        along, across = x * turn.real + y * turn.imag, y * turn.real - x * turn.imag
+        return (along / a) ** 2 + (across / b) ** 2 - 1
+
+    plate = square() - (slot := rf.Implicit(level, (-0.6, -0.6), (0.6, 0.6)))
+    u, rim = rf.Field("u", plate), plate.boundary_of(slot)
+    conditions = rf.on(rim, rf.dn(u) == 0), rf.on(plate.boundary - rim, u == exact(*plate.coords))
+    weakly(rf.laplacian(u) == 0, conditions, formulas={"u": exact}, tol=1e-3)
+
+
+def test_a_periodic_cell_whose_inclusion_crosses_its_ends():
+    def tile(*centers):
+        inside = rf.Ball(centers[0], 0.25) | rf.Ball(centers[-1], 0.25)
+        equation = rf.div(rf.where(inside, 10, 1) * rf.grad(u)) == 0
+        walls = rf.on(SQUARE.boundary, u == y)
+        return rf.solve(rf.Problem(equation, rf.periodic(x), walls), tol=1e-6)
+
+    points, whole, split = SQUARE.sample(500), tile((0.5, 0.4)), tile((0.1, 0.4), (1.1, 0.4))
+    np.testing.assert_allclose(split(points), whole((points + np.array([0.4, 0])) % 1), atol=2e-6)
+
+
+def test_two_separate_bodies():
+    both = rf.Ball((0, 0), 1) | rf.Ball((3, 0), 1)
+    u = rf.Field("u", both)
+    exact = lambda x, y: 1 - np.minimum(x**2, (x - 3) ** 2) - y**2  # noqa: E731
+    weakly(-rf.laplacian(u) == 4, rf.on(both.boundary, u == 0), formulas={"u": exact})
+
+
+LEVELS = {
+    "an ellipsoid": lambda x, y, z: x**2 + 2 * y**2 + 3 * z**2 + x * y - 1,
+    "a rounded cube": lambda x, y, z: x**4 + y**4 + z**4 - 1,
+    "a torus": lambda x, y, z: (np.hypot(x, y) - 0.8) ** 2 + z**2 - 0.1,
+}
+
+
+@pytest.mark.parametrize("level", LEVELS.values(), ids=LEVELS)
+def test_level_sets_in_three_dimensions(level):
+    def exact(x, y, z):
+        return x * y + z**2 - x**2 + y
+
+    body = rf.Implicit(level, (-1.2, -1.2, -1.2), (1.2, 1.2, 1.2))
+    u, known = rf.Field("u", body), exact(*body.coords)
+    cooled = rf.on(body.boundary, rf.dn(u) + u == rf.dn(known) + known)
+    weakly(rf.laplacian(u) == 0, cooled, formulas={"u": exact}, tol=1e-3)
+
+
+@pytest.mark.parametrize("power", [1.5, 4])
+def test_a_flux_with_no_slope_at_rest(power):
+    def exact(x):
+        dual = power / (power - 1)
+        return 1e3 ** (dual - 1) * (1 - (1 - x) ** dual) / dual
+
+    flux = abs(w.diff(s)) ** (power - 2) * w.diff(s)
+    conditions = rf.on(LINE.face(x=0), w == 0), rf.on(LINE.face(x=1), flux == 0)
+    weakly(-flux.diff(s) == 1e3, conditions, formulas={"w": exact}, tol=1e-4)
+
+
+def test_a_flux_with_an_opaque_narrow_load():
+    load = rf.function(lambda x: exp(-(((x - 0.3141) / 1e-3) ** 2)) / (1e-3 * pi**0.5), x)
+    heated, cold = SQUARE.face(y=0), SQUARE.face(y=1)
+    rest = rf.on(SQUARE.boundary - heated - cold, rf.dn(u) == 0)
+    problem = rf.Problem(
+        rf.laplacian(u) == 0, rf.on(heated, rf.dn(u) == load), rf.on(cold, u == 0), rest
+    )
+    assert rf.solve(problem, tol=1e-4).integrate(u) == pytest.approx(0.5, rel=1e-4)
+
+
+def test_fluxes_that_do_not_balance_are_named():
+    items = rf.laplacian(u) == 1, rf.on(SQUARE.boundary, rf.dn(u) == 0.2501), rf.integral(u) == 0
+    with pytest.raises(rf.ProblemError, match="must balance"):
+        rf.solve(rf.Problem(items))
+
+
+def test_a_loose_body_is_named():
+    traction = steel(v) @ SQUARE.normal
+    items = rf.div(steel(v)) == 0, rf.on(SQUARE.boundary, traction == SQUARE.normal)
+    with pytest.raises(rf.ProblemError, match="not unique"):
+        rf.solve(rf.Problem(items, rf.on(SQUARE.at((0, 0)), v == 0)))
+
+
+def test_a_resonance_that_the_first_cells_lack_is_found():
+    with pytest.raises(rf.ProblemError, match="resonance"):
+        rf.solve(rf.Problem(w.diff(s, 2) + (40 * pi) ** 2 * w == 0, ENDS), tol=1e-3)
+
+
+def test_the_modes_of_a_membrane_with_a_heavy_half():
+    lam, density = rf.Parameter("lam"), rf.where(s < 0.5, 1, 4)
+    first = brentq(lambda k: 2 * np.tan(k / 2) + np.tan(k), 1.6, 3.1) ** 2
+    values, modes = rf.eigs(rf.Problem(-w.diff(s, 2) == lam * density * w, ENDS), lam, 1, tol=1e-9)
+    assert modes[0].stats.formulation == "weak form"
+    assert values == pytest.approx([first], rel=1e-9)
+
+
+@pytest.mark.parametrize(("name", "tol"), [("C1", 1e-4), ("C3", 1e-3), ("B4", 1e-3)])
+def test_backends(name, tol, backend):
+    case = ROWS[name].build()
+    assert case.error(case.solve(tol=tol, backend=backend)) <= tol
+
+
+def test_it_is_saved_with_its_formulation(tmp_path):
+    solution = ROWS["B13"].build().solve(tol=1e-4)
+    assert_survives(solution, tmp_path)
+    assert rf.load(tmp_path / "solution").stats == solution.stats
