@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 import numpy as np
 
 from rfsolve.adapt.context import Context
-from rfsolve.adapt.newton import factorise
+from rfsolve.adapt.newton import correction, factorise
+from rfsolve.adapt.norms import norms
 from rfsolve.arrays import Host
+from rfsolve.discrete.factorization import Factorization
 from rfsolve.discrete.functions import projected
-from rfsolve.discrete.galerkin import Linearisation, System
+from rfsolve.discrete.galerkin import System
 from rfsolve.discrete.kernel import Sampled, Site
+from rfsolve.discrete.space import Space
 from rfsolve.discrete.stabilisation import Stabilisation
 from rfsolve.symbolic import nodes
 from rfsolve.symbolic.nodes import ZERO, Node, Symbol
@@ -20,8 +23,10 @@ from rfsolve.symbolic.program import Program, stack
 _CANDIDATES = np.append(0.0, np.outer(2.0 ** np.arange(-40, 60), [1, -1]))
 # The cells, or faces, of each site on which those are tried.
 _TRIED = 4
-# A step of which the diagonal's shifts bear more than this has nothing else to hold it.
-_SUPPORTED = 1e-3
+# An extension is no start if the correction after it is so many times the step before.
+_OVERSHOOT = 30.0
+# The shares of the way back to the start that are tried for a state that is out of range.
+_RETREATS = 4.0 ** np.arange(-5, 1)
 # A tilt as a fraction of a flat state, and the multiples of the response on it that are tried.
 _TILT, _MULTIPLES = 1e-6, np.append(0.0, 4.0 ** np.arange(-50, 30))
 
@@ -29,8 +34,6 @@ _TILT, _MULTIPLES = 1e-6, np.append(0.0, 4.0 ** np.arange(-50, 30))
 def first_state(system: System, guesses: Mapping[Symbol, Node], context: Context) -> Host:
     """A state from a graph for some of the symbols."""
     space, form = system.space, system.form
-    if form.is_linear:
-        return np.zeros(space.size)
     levels = _levels(system, guesses)
     program = Program(
         [guesses.get(s, nodes.constant(levels[i])) for i, s in enumerate(form.fields)]
@@ -65,27 +68,59 @@ def first_state(system: System, guesses: Mapping[Symbol, Node], context: Context
         return _balanced(system, _tilted(system, state, context.rng), context)
     # A lone field's extension stays within its data. In a system it may drive the others far.
     if len(form.fields) == 1 and not guesses and (steps := _steps(system, state, context)):
-        return np.asarray(state + steps[1])
+        factors, values, fluxes, _ = steps
+        for extension in values + fluxes * values.any(), values:
+            after = norms(space, correction(factors, state + extension)).max()
+            if after <= _OVERSHOOT * norms(space, sum(steps[1:])).max():
+                return np.asarray(state + extension)
     return state
+
+
+def on_first_branch(system: System, state: Host) -> Space:
+    """The space of a form that cannot leave a state's side of each pole.
+
+    Newton's method would step across one, to roots that mean nothing.
+    """
+    space, form = system.space, system.form
+    if not form.denominators.outputs:
+        return space
+    values = system.evaluate(form.denominators, state)
+    return Space(
+        form.on_branch(1.0 * (values > 0).all(axis=1) - (values < 0).all(axis=1)), space.traces
+    )
+
+
+def admissible(system: System, state: Host, anchor: Callable[[], Host]) -> Host:
+    """A state, drawn towards another as far as it takes for the laws to be finite."""
+    if system.form.is_linear or np.isfinite(system.evaluate(system.form.interior, state)).all():
+        return state
+    safe = anchor()
+    for share in _RETREATS:
+        if np.isfinite(
+            system.evaluate(system.form.interior, trial := state + share * (safe - state))
+        ).all():
+            break
+    return np.asarray(trial)
 
 
 def _steps(
     system: System, state: Host, context: Context
-) -> tuple[Linearisation, Host, Host] | None:
-    """Newton's step in two parts: what extends the linear conditions' data, and the rest."""
+) -> tuple[Factorization, Host, Host, Host] | None:
+    """Newton's step in parts: for linear conditions with values, for other linear ones, and the rest."""
     space, form = system.space, system.form
     if not (factors := factorise(system, state, 0.0, context)):
         return None
-    loads, given = -system.residual(state[None], factors.at), np.zeros((1, space.size))
-    for part in system.boundaries:
-        is_linear = [form.conditions[number].is_linear for number in part.active]
-        space.parts(given)[1][0, part.rim.modes[part.rim.modes >= 0]] = is_linear
-    steps = factors.solve(np.vstack([loads * given, loads * (1 - given)]))
-    unsupported = factors.solve(factors.shifted(steps[:1]))
-    # Given fluxes alone have no extension.
-    if not np.abs(unsupported).max() <= _SUPPORTED * np.abs(steps[0]).max():
-        steps[0] = 0.0
-    return factors.at, steps[0], steps[1]
+    kinds = np.full(space.size, 2)
+    for part, tangent in zip(system.boundaries, factors.at.boundary, strict=True):
+        valued = {row for row, k in tangent.slopes if not k % (form.dimension + 1)}
+        own = [
+            row not in valued if form.conditions[n].is_linear else 2
+            for row, n in enumerate(part.active)
+        ]
+        space.parts(kinds)[1][part.rim.modes[part.rim.modes >= 0]] = own
+    loads = -system.residual(state[None], factors.at)
+    values, fluxes, rest = factors.solve(loads * (kinds == np.arange(3)[:, None]))
+    return factors, values, fluxes, rest
 
 
 def _tilted(system: System, flat: Host, rng: np.random.Generator) -> Host:
@@ -108,10 +143,10 @@ def _balanced(system: System, state: Host, context: Context) -> Host:
     """
     if not (steps := _steps(system, state, context)):
         return state
-    space, (at, extension, response) = system.space, steps
-    states = state + extension + np.outer(_MULTIPLES, response)
+    space, (factors, values, fluxes, response) = system.space, steps
+    states = state + values + fluxes + np.outer(_MULTIPLES, response)
     inner = space.trace_start + system.form.traced * space.shared_modes
-    works = system.residual(states, at)[:, :inner] @ response[:inner]
+    works = system.residual(states, factors.at)[:, :inner] @ response[:inner]
     return np.asarray(states[np.argmax(np.sign(works) != np.sign(works[0]))])
 
 

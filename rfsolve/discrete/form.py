@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import operator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
@@ -18,7 +18,7 @@ from rfsolve.problem.jumps import from_inside
 from rfsolve.problem.problem import Problem
 from rfsolve.problem.rows import Relation
 from rfsolve.symbolic import nodes
-from rfsolve.symbolic.nodes import NORMAL, ONE, UNKNOWN, ZERO, Node, Symbol
+from rfsolve.symbolic.nodes import COMPLEX, NORMAL, ONE, UNKNOWN, ZERO, Node, Symbol
 from rfsolve.symbolic.program import Program, by_axis, stack
 
 # Random points of the domain's box at which the laws must be elliptic.
@@ -117,6 +117,32 @@ class Form:
         solid = self.problem.domain.extent.solid
         assert solid is not None
         return from_inside(graph, self._tests, self.dimension, solid.slack)
+
+    @cached_property
+    def denominators(self) -> Kernel:
+        """Those in the laws that depend on an unknown."""
+        found = []
+        for node in nodes.walk(self.interior.outputs, nodes.Lacking(UNKNOWN)):
+            is_pole = (
+                node.op is np.power
+                and node.args[1].op == "constant"
+                and node.args[1].payload.real < 0
+            )
+            if is_pole or node.op is np.divide:
+                found.append(node.args[not is_pole])
+        return Kernel(
+            [n for n in dict.fromkeys(found) if n.traits & (UNKNOWN | COMPLEX) == UNKNOWN],
+            self.inputs,
+        )
+
+    def on_branch(self, signs: Host) -> Form:
+        """The form with its laws NaN wherever a denominator has lost its sign, unless that is 0."""
+        pairs = zip(self.denominators.outputs, signs.tolist(), strict=True)
+        guarded = {
+            node: sign * nodes.call(np.sqrt, sign * node) ** 2 for node, sign in pairs if sign
+        }
+        laws = (nodes.substitute([law.source, *law.flux], guarded) for law in self.laws)
+        return replace(self, laws=[Law(source, flux) for source, *flux in laws])
 
     @property
     def spare(self) -> int:

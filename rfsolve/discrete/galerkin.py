@@ -17,7 +17,7 @@ import numpy as np
 from rfsolve.arrays import Host
 from rfsolve.discrete.boundary import Tangent, boundaries
 from rfsolve.discrete.form import mask_of
-from rfsolve.discrete.kernel import Sampled, Site, Slopes
+from rfsolve.discrete.kernel import Kernel, Sampled, Site, Slopes
 from rfsolve.discrete.space import Space
 from rfsolve.discrete.stabilisation import Stabilisation
 from rfsolve.geometry.regions import Region
@@ -90,6 +90,17 @@ class System:
             for column, k in enumerate(used):
                 inputs[k] = values[:, column]
         return inputs
+
+    def evaluate(self, kernel: Kernel, state: Host) -> Host:
+        """A kernel's outputs, by all the cells' nodes."""
+        channels, numbers = self.space.lifted(state[None])[0], self.space.parts(state[None])[2]
+        parts = (
+            self.interior
+            if kernel is self.form.interior
+            else [Sampled(kernel, s) for s in self.space.sites]
+        )
+        stacks = (p.stacked(p.values(self.inputs(p, channels, numbers)), 1) for p in parts)
+        return np.hstack([own.swapaxes(0, 1).reshape(len(kernel.outputs), -1) for own in stacks])
 
     def residual(self, states: Host, at: Linearisation) -> Host:
         """The rows for some states, with the stabilisation of a linearisation."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from functools import partial
 
 import numpy as np
 
@@ -13,7 +14,7 @@ from rfsolve.adapt.loop import Round, adapt
 from rfsolve.adapt.newton import Iterate, converge, correction, factorise
 from rfsolve.adapt.norms import norms, sizes_of
 from rfsolve.adapt.posedness import Probe, contradiction, random_waves, require_finite_data
-from rfsolve.adapt.start import first_state
+from rfsolve.adapt.start import admissible, first_state, on_first_branch
 from rfsolve.arrays import EPSILON, Host
 from rfsolve.budget import ROUND_OFF, Stuck
 from rfsolve.discrete.factorization import Factorization
@@ -28,7 +29,7 @@ from rfsolve.symbolic.nodes import Node, Symbol
 # Newton's method stops at this share of the tolerance, or of the error that is expected if greater.
 _NEWTON_SHARE = 0.02
 # Spaces on which pseudo-time may fail to settle, and the error that each refines towards.
-_MOST_UNSETTLED, _UNSETTLED_AIM = 4, 1e-2
+_MOST_UNSETTLED, _UNSETTLED_AIM = 6, 1e-2
 # Within so many tolerances, an estimate is completed by the errors that both solves may share.
 _NEAR = 30.0
 # An imbalance that a finer space changes by less than this fraction is the problem's own.
@@ -39,21 +40,25 @@ class _Solver:
     """Solves on one space after another."""
 
     def __init__(self, space: Space, guesses: Mapping[Symbol, Node], context: Context) -> None:
-        self._guesses, self._context = guesses, context
-        self._waves = random_waves(space.form, context.rng)
+        self._context, self._waves = context, random_waves(space.form, context.rng)
+        self._first = partial(first_state, guesses=guesses, context=context)
         self._rate, self._unsettled, self._imbalance = 0.0, 0, 0.0
+        self.space, self._start = space, np.zeros(space.size)
+        if not space.form.is_linear:
+            self._start = self._first(system := System(space, self._waves))
+            self.space = on_first_branch(system, self._start)
 
     def __call__(self, space: Space, last: Round | None) -> Round:
         tol, system = self._context.tol, System(space, self._waves)
         found = self._converge(system, last)
         state, fine = found.state, found.factors
         lower_system = System(Space(space.form, space.traces, space), self._waves)
-        lower = lower_system.space.nested(space, state[None])[0]
+        lower = self._admissible(lower_system, lower_system.space.nested(space, state[None])[0])
         if not (coarse := factorise(lower_system, lower, found.rate, self._context)):
             raise Stuck("the equations are singular or not finite near the solution")
         sizes = sizes_of(space, state, fine.at.units)
         checked = estimate(fine, coarse, state, lower + correction(coarse, lower), sizes)
-        if found.rate:
+        if not found.is_settled:
             return Round(space, state, checked, min(_UNSETTLED_AIM, checked.error / 3))
         if checked.error <= _NEAR * tol:
             checked = with_shared_errors(checked, fine, state, sizes)
@@ -81,12 +86,16 @@ class _Solver:
             return Round(space, state, checked, checked.error / 10)
         return Round(space, _conserving(fine, state, checked, sizes), checked)
 
+    def _admissible(self, system: System, state: Host) -> Host:
+        return admissible(system, state, partial(self._first, system))
+
     def _converge(self, system: System, last: Round | None) -> Iterate:
         form, context = system.form, self._context
-        if last is None or form.is_linear:
-            start = first_state(system, self._guesses, context)
-        else:
-            start = transferred(system.space, last.space, last.state[None])[0]
+        start = np.zeros(system.space.size) if last else self._start
+        if last and not form.is_linear:
+            start = self._admissible(
+                system, transferred(system.space, last.space, last.state[None])[0]
+            )
         found = converge(system, start, _NEWTON_SHARE * context.tol, context, self._rate)
         if found is None:
             require_finite_data(system)
@@ -98,7 +107,7 @@ class _Solver:
                 "the equations are NaN, infinite or singular at the start: give the field a guess"
             )
         self._rate = found.rate
-        self._unsettled += bool(found.rate)
+        self._unsettled += not found.is_settled
         if self._unsettled > _MOST_UNSETTLED:
             raise Stuck(
                 "neither Newton's method nor steps in pseudo-time settled, so there may be no "
@@ -122,7 +131,8 @@ def _conserving(factors: Factorization, state: Host, found: Estimate, sizes: Hos
 
 def solve_weakly(space: Space, guesses: Mapping[Symbol, Node], context: Context) -> Answer:
     """The answer, from a first space."""
-    found = adapt(space, _Solver(space, guesses, context), context)
+    solver = _Solver(space, guesses, context)
+    found = adapt(solver.space, solver, context)
     return answer_from(found.space, found.state, found.estimate)
 
 
