@@ -1,6 +1,6 @@
-"""The error of a state, from its difference δ from a solve that is two degrees lower.
+"""The error of a state, from its difference δ from a softer solve that is two degrees lower.
 
-If the error falls by a ratio ρ between the two, the finer one's is δ ρ / (1 - ρ). Each cell has its
+The finer one's error is a multiple of δ that follows the ratio ρ of the two errors. Each cell has its
 own ρ, which is small where the solution is smooth and near one at a singular point. An adjoint solve
 says what share of δ each cell causes, wherever that shows.
 """
@@ -19,8 +19,11 @@ from rfsolve.discrete.space import Space
 from rfsolve.discrete.traces import DEGREE_STEP
 from rfsolve.models.polynomials import mode_count
 
-# Bounds on a cell's error as a multiple of its δ, and the margin on the extrapolation between them.
-_LEAST_MULTIPLE, _MOST_MULTIPLE, _MARGIN = 0.03, 6.0, 1.5
+# A cell's error is its δ times ρ times this, within bounds. They were fitted to the true errors on
+# 550 meshes of parts, with singular exponents down to 1/4.
+_MARGIN, _LEAST_MULTIPLE, _MOST_MULTIPLE = 2.2, 0.07, 2.5
+# A stiffer penalty narrows jumps, so their ratio understates that of the errors by about this.
+_NARROWING = 1.4
 
 
 @dataclass(frozen=True)
@@ -90,13 +93,11 @@ def estimate(
 
     jumps = space.jumps(state[None])
     ratios = _ratios(fine, coarse, jumps, state, lower, field_scales)
-    # Values converge faster than energies, by the adjoint's ratio. A pressure does not.
-    gains = np.maximum(ratios, 1 - DEGREE_STEP / space.degree)[:, None]
-    multiples = _multiples(ratios[:, None] * np.where(members[form.traced :].any(axis=0), 1, gains))
+    multiples = np.clip(_MARGIN * ratios, _LEAST_MULTIPLE, _MOST_MULTIPLE)[:, None]
     layers, lifts = _layers(space, jumps, field_scales)
     rough = cells * top / field_scales
     squares = ((rough**2).sum(axis=2) @ members * multiples**2 + layers @ members) * shares[:, None]
-    roughness = rough * np.minimum(multiples @ members.T, 1)[..., None] + lifts
+    roughness = cells / field_scales * np.minimum(multiples, 1)[..., None] + lifts
     distance = float((norms(space, difference) / sizes).max())
     return Estimate(
         causes[:, None] * multiples * spread,
@@ -153,13 +154,6 @@ def with_shared_errors(
     return replace(found, pollution=found.pollution + effects, ratios=ratios)
 
 
-def _multiples(falls: Host) -> Host:
-    """An error over δ, if it is this fraction of the coarse solve's."""
-    return np.asarray(
-        np.clip(_MARGIN * falls / np.maximum(1 - falls, 0.01), _LEAST_MULTIPLE, _MOST_MULTIPLE)
-    )
-
-
 def _above(space: Space, steps: int) -> Host:
     """For each field, which modes are of its last so many degrees."""
     degrees = [
@@ -198,7 +192,7 @@ def _ratios(
     ):
         squares = np.empty(len(space.cells))
         for batch, values in zip(own.batches, own_jumps, strict=True):
-            weights = own.degree * batch.areas * own.traces.sides.inverse_widths[batch.sides]
+            weights = batch.areas * own.traces.sides.inverse_widths[batch.sides]
             relative = values[:, :, 0] / scales[: space.form.traced]
             squares[batch.cells] = np.einsum("cfm,cfm,cm->c", relative, relative, weights)
         sizes.append(squares)
@@ -207,7 +201,11 @@ def _ratios(
         (squares * own).sum(axis=(1, 2)) for own in (top, _above(space, 2 * DEGREE_STEP) & ~top)
     )
     return np.asarray(
-        np.sqrt(np.maximum(sizes[0] / (sizes[1] + 1e-300), last / (before + last + 1e-300)))
+        np.sqrt(
+            np.maximum(
+                _NARROWING**2 * sizes[0] / (sizes[1] + 1e-300), last / (before + last + 1e-300)
+            )
+        )
     )
 
 

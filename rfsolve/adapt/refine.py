@@ -14,7 +14,8 @@ from scipy.special import comb
 
 from rfsolve.adapt.estimate import Estimate
 from rfsolve.arrays import Host
-from rfsolve.discrete.mesh import Features, Mesh
+from rfsolve.discrete.kernel import Site
+from rfsolve.discrete.mesh import SHARP, SINGULAR, Features, Mesh
 from rfsolve.discrete.meshing import GRADING, graded
 from rfsolve.discrete.space import Space
 from rfsolve.discrete.traces import DEGREE_STEP
@@ -27,6 +28,8 @@ _AIM = 0.8
 _LEFT = 0.02, 0.5
 # A cell whose error falls by less than this in two degrees is rough.
 _ROUGH = 0.25
+# One whose error falls below this is smooth, even at a corner.
+_SMOOTH = 0.12
 # The centre of a cell's roughness, in its half widths, that shows a corner there, and a layer.
 _TOWARDS_CORNER, _TOWARDS_WALL = 0.35, 0.7
 # A level of grading is taken to divide a cell's indicator by this, and a round adds so many at most.
@@ -39,6 +42,8 @@ _WIDESPREAD = 0.3
 _NEARLY_ALL = 0.7
 # With a ratio above this, cells show no rate of convergence to go by.
 _UNRESOLVED = 0.45
+# The most that the degree rises in a round, by the dimension, unless cells are smooth.
+_CAUTIOUS_STEPS = 0, 8, 4, 3
 # Two more degrees multiply the error by this times the ratio; halving divides it by this a degree.
 _FALL, _HALVING = 0.8, 1.8
 # A cell costs this power of its unknowns, plus some that stand for the work that is not algebra.
@@ -65,11 +70,22 @@ def refined(space: Space, found: Estimate, tol: float) -> tuple[Mesh, int]:
     shares, centers = _shape_of(space, found.roughness, marked)
     is_cut = shares >= _ANISOTROPY * shares.max(axis=1, keepdims=True)
     is_rough = found.ratios[marked] >= _ROUGH
-    mesh, is_cornered = _towards_corners(space, marked, centers, np.where(is_rough, reach, np.nan))
+    mesh, is_cornered = _towards_corners(
+        space, marked, centers, np.where(found.ratios[marked] >= _SMOOTH, reach, np.nan)
+    )
     is_cut &= ~is_cornered[:, None]
     mesh, is_layer = _towards_walls(space, mesh, marked, centers, is_cut & is_rough[:, None], reach)
     is_plain = ~is_cornered & ~is_layer.any(axis=1)
     is_cut &= ~is_layer
+    print(
+        "   marked",
+        len(marked),
+        "corner",
+        is_cornered.sum(),
+        "layer",
+        is_layer.any(1).sum(),
+        "plain share %.2f" % (found.indicators[marked[is_plain]].sum() / found.error),
+    ) if __import__("os").environ.get("V") else 0  # DBG
     plain, degree, boxes = marked[is_plain], space.degree, cells.boxes[marked]
     if len(plain) >= _WIDESPREAD * len(cells):
         # No further than where the singular cells' error will be left.
@@ -89,6 +105,8 @@ def _cheapest(space: Space, found: Estimate, plain: Host, goal: float) -> tuple[
     if not ratio < _UNRESOLVED:
         return degree, True
     most = (MOST_DEGREES if cells.whole_count == len(cells) else _MOST_CUT_DEGREES)[d]
+    if ratio >= _SMOOTH:
+        most = min(most, degree + _CAUTIOUS_STEPS[d])
     # Cells that are left alone need the degree that they have.
     least = min(degree, first_degree(d, goal)) if len(plain) >= _NEARLY_ALL * len(cells) else degree
     degrees, halvings = np.meshgrid(np.arange(least, max(most, degree) + 1), np.arange(4))
@@ -137,22 +155,22 @@ def _towards_walls(
 
 
 def _shape_of(space: Space, roughness: Host, marked: Host) -> tuple[Host, Host]:
-    """For some cells, each axis's share of their roughness, and its centre."""
-    slopes = (space.traces.gradients(roughness, space.degree)[marked] ** 2).sum(axis=(1, 3))
-    shares, centers = np.empty_like(slopes), np.empty_like(slopes)
+    """For some cells, each axis's share of the gradient of their roughness, and its centre."""
+    gradients = space.traces.gradients(roughness, space.degree)
+    shares, centers = np.empty((2, len(marked), space.form.dimension))
     row_of = np.full(len(space.cells), -1)
     row_of[marked] = np.arange(len(marked))
     for site in space.sites:
-        own = np.flatnonzero(row_of[site.cells] >= 0)
-        weights, table = (
-            a[own] if len(a) == len(site.cells) else a for a in (site.weights, site.table)
+        if not (own := np.flatnonzero(row_of[site.cells] >= 0)).size:
+            continue
+        cells, points, weights, table = (
+            a[own] if len(a) == len(site.cells) else a for a in site[:4]
         )
-        rows, points = row_of[site.cells[own]], site.points[own]
-        density = (weights * ((roughness[site.cells[own]] @ table) ** 2).sum(axis=1))[
-            :, None
-        ] + 1e-300
-        centers[rows] = (points * density).sum(axis=2) / density.sum(axis=2)
-        shares[rows] = slopes[rows] * np.ptp(points, axis=2) ** 2
+        squares = (Site(cells, points, weights, table).values(gradients[cells]) ** 2).sum(axis=1)
+        squares *= np.ptp(points, axis=2, keepdims=True) ** 2 * weights[:, None]
+        density = squares.sum(axis=1, keepdims=True) + 1e-300
+        centers[row_of[cells]] = (points * density).sum(axis=2) / density.sum(axis=2)
+        shares[row_of[cells]] = squares.sum(axis=2)
     return shares, centers
 
 
@@ -175,11 +193,9 @@ def _towards_corners(space: Space, marked: Host, centers: Host, reach: Host) -> 
     spans = np.minimum(features.upper[own], mesh.upper[boxes[rows]]) - np.maximum(
         features.lower[own], mesh.lower[boxes[rows]]
     )
-    chosen = (
-        (scores > _TOWARDS_CORNER)
-        & features.is_sharp[own]
-        & (pinned | (spans > mesh.solid.slack)).all(axis=1)
-    )
+    strengths = features.strengths[own]
+    chosen = (strengths == SINGULAR) | (strengths == SHARP) & (scores > _TOWARDS_CORNER)
+    chosen &= (pinned | (spans > mesh.solid.slack)).all(axis=1)
     narrower = features.widths.copy()
     wanted = np.where(pinned, ((pinned * widths).max(axis=1) * reach[rows])[:, None], np.inf)
     np.minimum.at(narrower, own[chosen], wanted[chosen])

@@ -94,7 +94,7 @@ class Assembler:
 
     def jacobians(self, number: int) -> Jacobians:
         """Those of one batch."""
-        space, backend, xp = self._space, self._backend, self._backend.xp
+        space, backend = self._space, self._backend
         batch, penalty = space.batches[number], self._at.stabilisation.penalties[number]
         conditions = self._conditions(number, batch)
         first = kinds = np.arange(len(batch.cells))
@@ -103,35 +103,39 @@ class Assembler:
             shapes = np.where(batch.modes < 0, -1, space.traces.sides.rows[batch.sides])
             prints = _fingerprints([batch.slants, penalty, *own, *conditions.values()])
             first, kinds = distinct(np.hstack([shapes, prints]))
-        jumps, tables = self._tables(batch, first)
-        local = jumps.shape[2]
+        values, tables = self._tables(batch, first)
+        n, local = space.modes, space.modes + batch.modes.shape[1]
         spans = [
             self.places(f, 0, tables[f * self._width].shape[2])
             for f in range(len(self._form.fields))
         ]
         size = self.places(0, 0, local).stop
         matrices = backend.zeros(len(first), size, size)
-        terms: dict[tuple[int, int], list[tuple[Array, Array]]] = {}
         for (row, field), trial in self._trials(batch.cells[first], tables).items():
-            terms.setdefault((row // self._width, field), []).append((tables[row], trial))
-        for i, j in np.argwhere(penalty.any(axis=(0, 3))).tolist():
-            scaled = backend.asarray(penalty[first, i, j, :, None]) * jumps
-            terms.setdefault((i, j), []).append((jumps, scaled))
-        for (i, j), pairs in terms.items():
-            tests, trials = (xp.concat(list(part), axis=1) for part in zip(*pairs, strict=True))
-            matrices[:, spans[i], spans[j]] = tests.mT @ trials
+            law, order = divmod(row, self._width)
+            if order:
+                matrices[:, spans[law], spans[field]] += tables[row].mT @ trial
+            else:
+                matrices[:, self.places(law, 0, trial.shape[1]), spans[field]] += trial
+        for pair in np.argwhere(penalty.any(axis=(0, 3))).tolist():
+            (inner, outer), (own, traces) = (
+                (self.places(f, 0, n), self.places(f, n, local)) for f in pair
+            )
+            weights = backend.asarray(penalty[first, *pair, :, None])
+            weighted = weights * values
+            matrices[:, inner, own] += values.mT @ weighted
+            matrices[:, inner, traces] -= weighted.mT
+            matrices[:, outer, own] -= weighted
+            matrices[:, outer, traces] += weights * backend.eye(local - n)
         shifts = self._regularise(matrices)
         self._impose(matrices, batch, first, conditions, tables, spans)
         return Jacobians(matrices, kinds, shifts[kinds])
 
     def _tables(self, batch: Batch, rows: Host) -> tuple[Array, dict[int, Array]]:
-        """What takes a field's local coefficients to its jumps, and to each channel's modes."""
+        """The cells' modes on their faces, and what takes local coefficients to each channel's."""
         space, backend, xp, traced = self._space, self._backend, self._backend.xp, self._form.traced
         count, width, d = len(rows), batch.modes.shape[1], self._width - 1
         values = backend.asarray(batch.values[rows])
-        jumps = xp.concat(
-            [-values, backend.asarray(np.eye(width) * (batch.modes[rows, None] >= 0))], axis=2
-        )
         lifts = (
             backend.asarray(batch.slants[rows, :, None])
             * values.mT[:, None, : space.gradient_modes, :]
@@ -146,7 +150,7 @@ class Assembler:
             for shape in ((space.modes, space.modes + width), (space.lower_modes,) * 2)
         )
         tables = dict(enumerate([value, *(gradient[:, axis, ...] for axis in range(d))] * traced))
-        return jumps, tables | {
+        return values, tables | {
             f * self._width: traceless for f in range(traced, len(self._form.fields))
         }
 

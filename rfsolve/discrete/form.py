@@ -110,13 +110,14 @@ class Form:
         return rows
 
     @cached_property
-    def _tests(self) -> list[Node]:
+    def material_tests(self) -> list[Node]:
+        """The conditions on the position by which the laws choose."""
         return nodes.fixed_tests(self.interior.outputs)
 
     def _from_inside(self, graph: Node) -> Node:
         solid = self.problem.domain.extent.solid
         assert solid is not None
-        return from_inside(graph, self._tests, self.dimension, solid.slack)
+        return from_inside(graph, self.material_tests, self.dimension, solid.slack)
 
     @cached_property
     def denominators(self) -> Kernel:

@@ -18,6 +18,8 @@ _NARROWEST = 4
 # A wall moves onto a corner only if that leaves both sides this fraction of the box.
 _SNAP_MARGIN = 0.02
 
+SMOOTH, SHARP, SINGULAR = range(3)
+
 
 class Features(NamedTuple):
     """Places that a large cell would overlook: corners, edges and narrow bumps, as boxes."""
@@ -26,13 +28,13 @@ class Features(NamedTuple):
     upper: Host
     widths: Host
     """The most that a cell which touches each may measure along each axis."""
-    is_sharp: Host
-    """Which are corners or edges, where a solution may be singular."""
+    strengths: Host
+    """``SMOOTH``, ``SHARP`` for a corner or an edge, or ``SINGULAR`` for one that is sure to matter."""
 
     @classmethod
     def smooth(cls, lower: Host, upper: Host, widths: Host) -> Features:
-        """Some that are not."""
-        return cls(lower, upper, widths, np.zeros(len(lower), bool))
+        """Some that are no corners."""
+        return cls(lower, upper, widths, np.full(len(lower), SMOOTH))
 
     def joined(self, other: Features) -> Features:
         """These and some more."""

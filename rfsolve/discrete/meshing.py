@@ -9,7 +9,8 @@ import numpy as np
 from rfsolve.arrays import Host
 from rfsolve.discrete.cells import Cells
 from rfsolve.discrete.form import Form
-from rfsolve.discrete.mesh import Features, Mesh
+from rfsolve.discrete.mesh import SHARP, SMOOTH, Features, Mesh
+from rfsolve.discrete.singularities import are_singular
 from rfsolve.geometry.arrangement import Arrangement
 from rfsolve.geometry.corners import corners
 from rfsolve.geometry.placement import Sample
@@ -45,8 +46,10 @@ def first_mesh(form: Form) -> Mesh:
     surfaces = Surfaces([*solid.surfaces, *switches], solid.gap) if switches else solid.surfaces
     arrangement = Arrangement(surfaces, solid.dimension, periods)
     lower, upper, sizes, is_sharp = corners(arrangement, solid)
+    strengths = np.where(is_sharp, SHARP, SMOOTH)
+    strengths[is_sharp] += are_singular(form, lower[is_sharp], upper[is_sharp], sizes[is_sharp])
     features = Features(
-        lower, upper, np.where(lower == upper, _CORNER_REACH * sizes[:, None], np.inf), is_sharp
+        lower, upper, np.where(lower == upper, _CORNER_REACH * sizes[:, None], np.inf), strengths
     )
     for bump in _bumps(form):
         features = features.joined(bump)

@@ -11,7 +11,7 @@ from rfsolve.discrete.space import Space
 # τ is this times the diffusivity and the square of the degree, over the cell's width. Near the
 # first, a singular corner comes out neither too stiff nor too soft. The coarse space is always too
 # soft, so that the two solves cannot share that error.
-_PENALTY, _COARSE_PENALTY = 1.5, 0.3
+_PENALTY, _COARSE_PENALTY = 2.0, 0.7
 # A diffusivity that depends on the state counts as at least this much of its greatest value.
 _FLOOR = 1e-9
 
