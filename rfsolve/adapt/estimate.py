@@ -131,7 +131,7 @@ def with_shared_errors(
         system.obliquities(state, factors.at),
         np.zeros((len(space.cells), len(system.sums))),
     )
-    if not space.form.is_polynomial:
+    if not space.form.is_polynomial or any(faces.is_curved for faces in space.cells.faces):
         doubts, summed = system.doubts(state)
         rows += doubts
     if not rows.any() and not summed.any():

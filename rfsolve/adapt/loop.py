@@ -5,6 +5,7 @@ from __future__ import annotations
 import logging
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
@@ -12,7 +13,7 @@ from rfsolve.adapt.context import Best, Context
 from rfsolve.adapt.estimate import Estimate
 from rfsolve.adapt.norms import TINY, norms
 from rfsolve.adapt.refine import first_degree, refined
-from rfsolve.arrays import Host, measured_against
+from rfsolve.arrays import EPSILON, Host, measured_against
 from rfsolve.budget import Stuck
 from rfsolve.discrete.bases import CellBasis
 from rfsolve.discrete.form import Form
@@ -24,6 +25,7 @@ from rfsolve.discrete.traces import Traces
 from rfsolve.discrete.tractions import matched
 from rfsolve.problem.rows import describe_point
 from rfsolve.progress import report
+from rfsolve.results.answer import WEAK_FORM, Answer
 from rfsolve.results.solution import Solution
 
 logger = logging.getLogger("rfsolve")
@@ -33,6 +35,8 @@ logger = logging.getLogger("rfsolve")
 _SPARE_NODES = 0, 8, 2, 2
 # The share of the tolerance that storing the answer may lose.
 _STORAGE_SHARE = 0.1
+# It loses about so many roundings of its coefficients.
+_ROUNDINGS = 4.0
 # Refinement has stalled if so many rounds do not leave this much of the least error so far.
 _PATIENCE, _GAIN = 12, 0.7
 
@@ -48,6 +52,18 @@ class Round:
     """If something else is still unresolved, the error that its estimate is to reach."""
     missed: Features | None = None
     """Features of the data that no node has landed on."""
+
+    @cached_property
+    def stored(self) -> Stored:
+        """What turns the space's states into functions."""
+        return Stored(self.space)
+
+    def answer(self, state: Host, found: Estimate) -> Answer:
+        """A state of the space and its estimate, as functions."""
+        multiple = found.error / found.distance if found.distance else 0.0
+        functions, error = map(self.stored.expansion, (state, multiple * found.difference))
+        functions.plan = self.space.cells.mesh, self.space.degree
+        return Answer(functions, found.error, [error], formulation=WEAK_FORM)
 
 
 Solver = Callable[[Space, Round | None], Round]
@@ -103,9 +119,13 @@ def _unstorable(found: Round, tol: float) -> Features | None:
     """Cut cells so thin and bent that the basis of a box cannot hold their polynomials."""
     space, mesh = found.space, found.space.cells.mesh
     sizes = measured_against(norms(space, found.state, about_means=True), norms(space, found.state))
-    misfits = Stored(space, found.state[None]).misfits / (
-        sizes[space.form.unknown_of[: len(space.form.fields)]] + TINY
+    noise = (
+        _ROUNDINGS
+        * EPSILON
+        * np.linalg.norm(found.stored.coefficients(found.state)[..., 1:], axis=2)
     )
+    misfits = noise / (sizes[space.form.unknown_of[: len(space.form.fields)]] + TINY)
+    misfits[: space.cells.whole_count] = 0.0
     errors = misfits.max(axis=1) * np.sqrt(space.cells.volumes / space.cells.volumes.sum())
     if np.linalg.norm(errors) <= _STORAGE_SHARE * tol:
         return None
@@ -129,4 +149,4 @@ def _note(found: Round, context: Context) -> None:
     ):
         point = space.cells.inner[found.estimate.indicators.argmax()]
         place = f"the cells near {describe_point(space.form.problem.domain.extent, point)}"
-        context.best = Best(lambda: Stored(space, found.state[None]).expansions()[0], error, place)
+        context.best = Best(lambda: found.stored.expansion(found.state), error, place)

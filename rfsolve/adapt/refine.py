@@ -77,15 +77,6 @@ def refined(space: Space, found: Estimate, tol: float) -> tuple[Mesh, int]:
     mesh, is_layer = _towards_walls(space, mesh, marked, centers, is_cut & is_rough[:, None], reach)
     is_plain = ~is_cornered & ~is_layer.any(axis=1)
     is_cut &= ~is_layer
-    print(
-        "   marked",
-        len(marked),
-        "corner",
-        is_cornered.sum(),
-        "layer",
-        is_layer.any(1).sum(),
-        "plain share %.2f" % (found.indicators[marked[is_plain]].sum() / found.error),
-    ) if __import__("os").environ.get("V") else 0  # DBG
     plain, degree, boxes = marked[is_plain], space.degree, cells.boxes[marked]
     if len(plain) >= _WIDESPREAD * len(cells):
         # No further than where the singular cells' error will be left.

@@ -84,22 +84,31 @@ class CellBasis:
         variances = np.maximum(variances, _DEGENERATE)
         self.frames[members] = axes.mT * scales[:, None] / np.sqrt(3 * variances)[..., None]
         mapped = self.frames[members] @ offsets
-        table = np.ones((len(members), self.size, points.shape[2]))
+        table = np.empty((len(members), self.size, points.shape[2]))
+        table[:, 0] = roots = np.sqrt(weights)
         for j, step in enumerate(self._steps):
             new, recent = self._blocks[j + 1], slice(self._blocks[max(j - 1, 0)].start, None)
             known, products = table[:, : new.start], _products(mapped, table[:, self._blocks[j]])
-            near = (products * w) @ known[:, recent].mT
-            products -= near @ known[:, recent]
-            sizes, vectors = np.linalg.eigh(_gram(products, w))
+            near = products @ known[:, recent].mT
+            sizes, vectors = np.linalg.eigh(products @ products.mT - near @ near.mT)
             leading = slice(new.start - new.stop, None)
             mixing = vectors.mT[:, leading] / np.sqrt(
                 np.maximum(sizes[:, leading, None], _DEGENERATE)
             )
-            block = mixing @ products
-            overlap = (block * w) @ known.mT
-            table[:, new] = block - overlap @ known
-            overlap[:, :, recent] += mixing @ near
-            step[members - self.cells.whole_count] = np.concatenate([mixing, -overlap], axis=2)
+            block, first = mixing @ products, mixing @ near
+            block -= first @ known[:, recent]
+            overlap = block @ known.mT
+            block -= overlap @ known
+            overlap[:, :, recent] += first
+            # A Newton-Schulz step restores the digits that the Gram matrix lost.
+            polish = 1.5 * np.eye(block.shape[1]) - 0.5 * block @ block.mT
+            table[:, new] = polish @ block
+            step[members - self.cells.whole_count] = polish @ np.concatenate(
+                [mixing, -overlap], axis=2
+            )
+        rows, padding = np.nonzero(roots == 0)
+        table /= np.where(roots > 0, roots, 1.0)[:, None]
+        table[rows, :, padding] = table[rows, :, 0]
         return table
 
     def at(self, cells: Host, points: Host) -> Host:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import cached_property
 
 import numpy as np
 
@@ -13,6 +14,7 @@ from rfsolve.discrete.space import Space
 from rfsolve.geometry.partition import Split, Tree, Wall, Window, map_leaves
 from rfsolve.models.polynomials import PolynomialFeatures, legendre
 from rfsolve.results.expansion import Basis, Expansion, Piece
+from rfsolve.symbolic.nodes import Symbol
 
 
 def projected(space: Space, values_at: Callable[[Site], Host], numbers: Host) -> Host:
@@ -38,34 +40,22 @@ def transferred(space: Space, old: Space, states: Host) -> Host:
 
 
 class Stored:
-    """Some states in Legendre's basis of a box around each cell, which needs no quadrature."""
+    """Takes a space's states to Legendre's basis of a box around each cell, which needs no rule."""
 
-    def __init__(self, space: Space, states: Host) -> None:
+    def __init__(self, space: Space) -> None:
         self._space, mesh, d = space, space.cells.mesh, space.form.dimension
-        cells, _, self._numbers = space.parts(states)
-        self._coefficients = cells.copy()
-        self.misfits = np.zeros(cells.shape[1:3])
-        """What each cell's fields of the first state lose by it."""
         self._features = [PolynomialFeatures(space.degree, np.eye(d), np.zeros(d))] * len(
             space.cells
         )
+        self._changes: list[tuple[Host, Host]] = []
+        """Some cut cells, and the boxes' modes in their own."""
         for site in space.sites[bool(space.cells.whole_count) :]:
             frames, boxes = space.basis.frames[site.cells], space.cells.boxes[site.cells]
-            middles = (mesh.lower + mesh.upper)[boxes, :, None] / 2
-            mapped = frames @ (site.points - middles)
+            mapped = frames @ (site.points - (mesh.lower + mesh.upper)[boxes, :, None] / 2)
             low, high = mapped.min(axis=2, keepdims=True), mapped.max(axis=2, keepdims=True)
             stretch = 2 / (high - low + 1e-300)
-            table = legendre((stretch * (mapped - low) - 1).swapaxes(0, 1), space.degree).swapaxes(
-                0, 1
-            )
-            own = cells[:, site.cells].swapaxes(0, 1)
-            columns = own.reshape(len(own), -1, space.modes).mT
-            found = np.linalg.solve(site.moments(table, space.modes).mT, columns).mT.reshape(
-                own.shape
-            )
-            self._coefficients[:, site.cells] = found.swapaxes(0, 1)
-            squares = (found[:, 0] @ table - site.values(own[:, 0])) ** 2
-            self.misfits[site.cells] = np.sqrt(site.moments(squares, 1)[..., 0])
+            table = legendre((stretch * (mapped - low) - 1).swapaxes(0, 1), space.degree)
+            self._changes.append((site.cells, site.moments(table.swapaxes(0, 1), space.modes).mT))
             weights, biases = (
                 stretch * frames * mesh.widths[boxes, None] / 2,
                 -1 - (stretch * low)[..., 0],
@@ -73,32 +63,37 @@ class Stored:
             for cell, *affine in zip(site.cells.tolist(), weights, biases, strict=True):
                 self._features[cell] = PolynomialFeatures(space.degree, *affine)
 
-    def expansions(self) -> list[Expansion]:
-        """One for each state."""
-        space, form = self._space, self._space.form
-        axes, none = tuple(range(form.dimension)), np.zeros(1)
-        tree, windows = self._partition()
-        constant = PolynomialFeatures(0, np.empty((0, 0)), np.empty(0))
+    def coefficients(self, state: Host) -> Host:
+        """By cell and field. Their rounding is what the change of basis loses."""
+        found = self._space.parts(state)[0].copy()
+        for cells, change in self._changes:
+            found[cells] = np.linalg.solve(change, found[cells].mT).mT
+        return found
+
+    def expansion(self, state: Host) -> Expansion:
+        """A state as functions."""
+        form, coefficients = self._space.form, self.coefficients(state)
+        offsets = dict(zip(form.numbers, self._space.parts(state)[2].tolist(), strict=False))
+        zeros, (tree, windows) = dict.fromkeys(form.numbers, np.zeros(1)), self._partition
+
+        def piece(cell: int) -> Piece:
+            own = dict(zip(form.fields, coefficients[cell], strict=True)) | zeros
+            return Piece(windows[cell], self._bases[cell], own, offsets)
+
+        return Expansion(map_leaves(tree, piece))
+
+    @cached_property
+    def _bases(self) -> list[dict[Symbol, Basis]]:
+        form, windows = self._space.form, self._partition[1]
+        axes, constant = (
+            tuple(range(form.dimension)),
+            PolynomialFeatures(0, np.empty((0, 0)), np.empty(0)),
+        )
         numbers = dict.fromkeys(form.numbers, Basis(constant, windows[0], (), axes))
-        bases = [
-            dict.fromkeys(form.fields, Basis(features, window, axes, axes)) | numbers
-            for features, window in zip(self._features, windows, strict=True)
-        ]
+        pairs = zip(self._features, windows, strict=True)
+        return [dict.fromkeys(form.fields, Basis(*pair, axes, axes)) | numbers for pair in pairs]
 
-        def expansion(coefficients: Host, values: Host) -> Expansion:
-            offsets, zeros = (
-                dict(zip(form.numbers, values.tolist(), strict=False)),
-                dict.fromkeys(numbers, none),
-            )
-
-            def piece(cell: int) -> Piece:
-                own = dict(zip(form.fields, coefficients[cell], strict=True)) | zeros
-                return Piece(windows[cell], bases[cell], own, offsets)
-
-            return Expansion(map_leaves(tree, piece))
-
-        return list(map(expansion, self._coefficients, self._numbers))
-
+    @cached_property
     def _partition(self) -> tuple[Tree[int], list[Window]]:
         """A tree of the cells' numbers, and their windows."""
         cells, mesh = self._space.cells, self._space.cells.mesh

@@ -179,7 +179,7 @@ class System:
         (_, traces, numbers), moments = space.parts(state[None]), np.empty_like(channels)
         for part in self.interior:
             values = part.stacked(part.values(self.inputs(part, channels, numbers)), 1)
-            moments[part.site.cells] = part.site.doubts(values, space.modes)
+            moments[part.site.cells] = part.site.doubts(values, space.modes, space.traces.flaws)
         rows = space.tested(moments * space.cells.volumes[:, None, None, None])[0]
         trace_rows, summed = space.parts(rows)[1], np.zeros((len(space.cells), len(self.sums)))
         for boundary in self.boundaries:

@@ -67,11 +67,12 @@ class Site(NamedTuple):
         weights = self.weights.reshape(-1, *[1] * (values.ndim - 2), values.shape[-1])
         return _times(values * weights, self.table[:, :modes].mT)
 
-    def doubts(self, values: Host, modes: int) -> Host:
+    def doubts(self, values: Host, modes: int, flaws: Host | None = None) -> Host:
         """In place of so many moments, about the rule's error in the first one, and zeros.
 
         What the table's modes, which must be orthonormal, leave of the values is extrapolated at
-        its own rate of decay to the degree that the rule does not integrate.
+        its own rate of decay to the degree that the rule does not integrate. On a curved cell
+        the rule also has ``flaws`` for each mode.
         """
         shape = -1, *[1] * (values.ndim - 2)
         measures = self.weights.sum(axis=1).reshape(shape)
@@ -81,6 +82,9 @@ class Site(NamedTuple):
         upper = (moments[..., (moments.shape[-1] + 1) // 2 :] ** 2).sum(axis=-1)
         doubts = np.zeros((*left.shape, modes))
         doubts[..., 0] = measures * np.sqrt(left) * left / (left + upper + 1e-300)
+        if flaws is not None:
+            errors = moments * flaws[self.cells, : moments.shape[-1]].reshape(*shape, moments.shape[-1])
+            doubts[..., 0] += measures * np.linalg.norm(errors, axis=-1)
         return doubts
 
 

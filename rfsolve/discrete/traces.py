@@ -66,6 +66,8 @@ class Traces:
                 levels.append(own_levels)
                 sides += self._sides(faces, rules, normals, traces)
         degrees = exponents(d, basis.degree).sum(axis=1)
+        self.flaws = self._flaws(degrees)
+        """For each cell and mode, about the error of the cell's rule for it."""
         self._slopes *= degrees[: self._slopes.shape[2], None] < degrees
         self.sides = Sides(*map(np.concatenate, zip(*sides, strict=True)))
         self.values = np.concatenate(self._values)
@@ -153,6 +155,16 @@ class Traces:
             else:
                 terms = normals[own, :, :1, None] * (weighted @ modes.mT)[:, None]
             self._slopes[owners - self.basis.cells.whole_count] += terms
+
+    def _flaws(self, degrees: Host) -> Host:
+        """For modes of one degree ∮ ψ_i ψ_j n vanishes, but for the error of rules for twice that."""
+        basis, whole = self.basis, self.basis.cells.whole_count
+        by_degree, stretches = np.zeros((len(basis.cells), basis.degree)), np.linalg.inv(basis.frames[whole:]).mT
+        for degree in range(basis.degree // 2 + 2 if whole < len(basis.cells) else 0):
+            own = np.flatnonzero(degrees == degree)
+            block = self._slopes[:, :, own[:, None], own].reshape(len(stretches), basis.cells.dimension, -1)
+            by_degree[whole:, degree] = np.abs(stretches @ block).max(axis=(1, 2)) / (2 * degree + 1)
+        return np.asarray(by_degree[:, (degrees + 1) // 2])
 
     def derivatives(self, cells: Host, degree: int) -> Host:
         """For some cells and each axis, the matrix that differentiates polynomials of a degree."""

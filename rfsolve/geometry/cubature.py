@@ -21,6 +21,8 @@ from rfsolve.ragged import padded, ranks
 
 # Panels shorter than this fraction of their box are round-off between two copies of one point.
 _SHORTEST = 1e-12
+# A rounded panel has so many times the usual nodes if it spans its box, and at least the second.
+_ROUNDED, _LEAST_ROUNDED = 1.5, 1.0
 
 
 class Nodes(NamedTuple):
@@ -44,18 +46,17 @@ def tensor_rule(dimension: int, count: int) -> tuple[Host, Host]:
 
 
 @cache
-def _rules(count: int) -> tuple[Host, Host, Host]:
-    """A plain rule and a rounded one, end to end, and their lengths.
+def _rules(most: int) -> tuple[Host, Host]:
+    """The positions and weights of rules of each count: plain ones, and rounded ones.
 
     Substituting a cosine makes smooth the square roots at the ends of a curved piece.
     """
-    (positions, weights), (angles, spans) = gauss(count), gauss(count * 3 // 2)
-    rounded = (1 - np.cos(np.pi * angles)) / 2, spans * np.sin(np.pi * angles)
-    return (
-        np.concatenate([positions, rounded[0]]),
-        np.concatenate([weights, rounded[1] / rounded[1].sum()]),
-        np.array([len(weights), len(spans)]),
-    )
+    positions, weights = np.zeros((2, 2, most + 1, most))
+    for count in range(1, most + 1):
+        angles, spans = gauss(count)
+        positions[:, count, :count] = angles, (1 - np.cos(np.pi * angles)) / 2
+        weights[:, count, :count] = spans, spans * np.sin(np.pi * angles)
+    return positions, weights / np.maximum(weights.sum(axis=2, keepdims=True), 1e-300)
 
 
 @dataclass(frozen=True)
@@ -127,12 +128,17 @@ class Sweep:
     def _filled(
         self, panels: Nodes, axes: Host, starts: Host, stops: Host, is_rounded: Host
     ) -> tuple[Nodes, Host]:
-        positions, weights, counts = _rules(self.count)
-        index, rank = ranks(counts[is_rounded.astype(int)])
-        rank += self.count * is_rounded[index]
+        """Nodes on panels, and each one's panel."""
+        # A polynomial needs nodes on a short panel in proportion to the root of its length.
+        shares = np.sqrt((stops - starts) / (self.upper - self.lower)[panels.rows, axes])
+        rounded = np.ceil(self.count * np.maximum(_ROUNDED * shares, _LEAST_ROUNDED)).astype(int)
+        counts = np.where(is_rounded, rounded, self.count)
+        index, rank = ranks(counts)
+        rule = is_rounded.astype(int)[index], counts[index], rank
+        positions, weights = (table[rule] for table in _rules(2 * self.count))
         nodes, lengths = panels.take(index), (stops - starts)[index]
-        nodes.points[np.arange(len(index)), axes[index]] = starts[index] + lengths * positions[rank]
-        return nodes._replace(weights=nodes.weights * lengths * weights[rank]), index
+        nodes.points[np.arange(len(index)), axes[index]] = starts[index] + lengths * positions
+        return nodes._replace(weights=nodes.weights * lengths * weights), index
 
     def _panels(self, nodes: Nodes, level: int) -> tuple[Host, Host, Host]:
         """Each panel's line, start and stop."""

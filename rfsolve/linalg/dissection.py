@@ -29,8 +29,8 @@ class Front:
 def dissect(pairs: Host, sizes: Host, count: int) -> list[Front]:
     """Fronts in postorder, for faces of some sizes between pairs of so many cells.
 
-    The group of cells with the least boundary joins the neighbour that leaves the least. That is
-    nested dissection on an even mesh, and peels a graded one from its corner.
+    The group of cells with the least boundary joins the neighbour with which it shares the greatest
+    part of their boundaries. That is nested dissection on an even mesh, and peels a graded one from its corner.
     """
     links: list[dict[int, tuple[int, list[int]]]] = [{} for _ in range(count)]
     boundaries = [0] * count
@@ -44,7 +44,7 @@ def dissect(pairs: Host, sizes: Host, count: int) -> list[Front]:
         boundary, a = heapq.heappop(waiting)
         if boundary != boundaries[a] or not (own := links[a]):
             continue
-        b = min((boundaries[other] - 2 * size, other) for other, (size, _) in own.items())[1]
+        b = min(((boundary + boundaries[c]) / (size or 1), c) for c, (size, _) in own.items())[1]
         pivots, faces = own.pop(b)
         del links[b][a]
         for other, link in own.items():

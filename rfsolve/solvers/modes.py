@@ -31,7 +31,6 @@ from rfsolve.problem.problem import Problem
 from rfsolve.problem.rows import Relation
 from rfsolve.problem.unknowns import Parameter
 from rfsolve.results.answer import Answer
-from rfsolve.solvers.steady import answer_from
 from rfsolve.symbolic import nodes
 
 # The residual at (ε u, 1 / ε) is -M u + ε A u. A power of two changes no digit.
@@ -338,7 +337,8 @@ def find_modes(
 ) -> tuple[Host, list[Answer]]:
     """The values in ascending order, and their modes of unit norm."""
     finder = _Finder(space.form, pencil, eigenvalue, count, near, context)
-    space = adapt(space, finder, context).space
+    last = adapt(space, finder, context)
+    space = last.space
     place = space.number_start + space.form.numbers.index(eigenvalue.symbols[0])
     pairs, answers = sorted(finder.pairs[:count], key=lambda pair: pair[0][place]), []
     for mode, found in pairs:
@@ -346,6 +346,6 @@ def find_modes(
         scales = np.full(space.size, (squares @ space.cells.volumes) ** -0.5)
         scales[place] = 1.0
         answers.append(
-            answer_from(space, scales * mode, replace(found, difference=scales * found.difference))
+            last.answer(scales * mode, replace(found, difference=scales * found.difference))
         )
     return np.array([mode[place] for mode, _ in pairs]), answers

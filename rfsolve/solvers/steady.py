@@ -18,12 +18,12 @@ from rfsolve.adapt.start import admissible, first_state, on_first_branch
 from rfsolve.arrays import EPSILON, Host
 from rfsolve.budget import ROUND_OFF, Stuck
 from rfsolve.discrete.factorization import Factorization
-from rfsolve.discrete.functions import Stored, transferred
+from rfsolve.discrete.functions import transferred
 from rfsolve.discrete.galerkin import System
 from rfsolve.discrete.reactions import conserving_change
 from rfsolve.discrete.space import Space
 from rfsolve.errors import ProblemError
-from rfsolve.results.answer import WEAK_FORM, Answer
+from rfsolve.results.answer import Answer
 from rfsolve.symbolic.nodes import Node, Symbol
 
 # Newton's method stops at this share of the tolerance, or of the error that is expected if greater.
@@ -133,12 +133,4 @@ def solve_weakly(space: Space, guesses: Mapping[Symbol, Node], context: Context)
     """The answer, from a first space."""
     solver = _Solver(space, guesses, context)
     found = adapt(solver.space, solver, context)
-    return answer_from(found.space, found.state, found.estimate)
-
-
-def answer_from(space: Space, state: Host, found: Estimate) -> Answer:
-    """A state and its estimate, as functions."""
-    multiple = found.error / found.distance if found.distance else 0.0
-    functions, error = Stored(space, np.array([state, multiple * found.difference])).expansions()
-    functions.plan = space.cells.mesh, space.degree
-    return Answer(functions, found.error, [error], formulation=WEAK_FORM)
+    return found.answer(found.state, found.estimate)
