@@ -93,6 +93,8 @@ def _surprises(system: System, program: Program, audit: Nodes, sites: list[Site]
             own = rows[np.isin(site.cells[rows], rules.members)]
             places = np.searchsorted(rules.members, site.cells[own])
             table = system.space.basis.at(site.cells[own], rules.points[places])
-            gaps = np.abs(given[rules.index[places]] - (fits[own] @ table)[:, 0]) / usual[own, None]
-            np.minimum.at(least, rules.index[places], gaps)
+            gaps = (
+                np.abs(given[rules.places[places]] - (fits[own] @ table)[:, 0]) / usual[own, None]
+            )
+            np.minimum.at(least, rules.places[places], gaps)
     return np.where(np.isfinite(least), least, 0.0)

@@ -1,8 +1,8 @@
 """The error of a state, from its difference δ from a softer solve that is two degrees lower.
 
-The finer one's error is a multiple of δ that follows the ratio ρ of the two errors. Each cell has its
-own ρ, which is small where the solution is smooth and near one at a singular point. An adjoint solve
-says what share of δ each cell causes, wherever that shows.
+The finer one's error is a multiple of δ that follows the ratio ρ of the two errors. Each cell has
+its own ρ, which is small where the solution is smooth and near one at a singular point. An adjoint
+solve says what share of δ each cell causes, wherever that shows.
 """
 
 from __future__ import annotations
@@ -120,38 +120,6 @@ def combined(estimates: list[Estimate], weights: list[float]) -> Estimate:
         ratios=np.average([own.ratios for own in estimates], axis=0, weights=shares),
         roughness=np.hstack([weight * own.roughness for own, weight in pairs]),
     )
-
-
-def with_shared_errors(
-    found: Estimate, factors: Factorization, state: Host, sizes: Host
-) -> Estimate:
-    """An estimate with the errors that both solves may share: of quadrature, and of oblique conditions."""
-    system, space = factors.system, factors.system.space
-    rows, summed = (
-        system.obliquities(state, factors.at),
-        np.zeros((len(space.cells), len(system.sums))),
-    )
-    if not space.form.is_polynomial or any(faces.is_curved for faces in space.cells.faces):
-        doubts, summed = system.doubts(state)
-        rows += doubts
-    if not rows.any() and not summed.any():
-        return found
-    loads = np.array([rows, 0 * rows])
-    space.parts(loads)[2][1] = summed.sum(axis=0)
-    responses = factors.solve(loads)
-    works, traces, _ = space.parts(np.abs(rows * responses[0]))
-    causes = works.sum(axis=(1, 2))
-    for rim in space.rims:
-        np.add.at(
-            causes, rim.site.cells, (traces[rim.modes].sum(axis=2) * (rim.modes >= 0)).sum(axis=1)
-        )
-    shares = np.column_stack([causes, (summed / (summed.sum(axis=0) + 1e-300)).sum(axis=1)])
-    effects = shares / (shares.sum(axis=0) + 1e-300) @ (norms(space, responses) / sizes)
-    # Only smaller cells integrate such data better.
-    ratios = np.where(
-        effects.max(axis=1) > found.indicators, np.maximum(found.ratios, 0.5), found.ratios
-    )
-    return replace(found, pollution=found.pollution + effects, ratios=ratios)
 
 
 def _above(space: Space, steps: int) -> Host:

@@ -16,7 +16,8 @@ from rfsolve.adapt.context import Context
 from rfsolve.adapt.norms import natural_sizes, norms, sizes_of
 from rfsolve.arrays import Host
 from rfsolve.discrete.factorization import Factorization
-from rfsolve.discrete.galerkin import WAVENUMBER, System
+from rfsolve.discrete.galerkin import System
+from rfsolve.discrete.units import typical_rate
 
 logger = logging.getLogger("rfsolve")
 
@@ -25,7 +26,8 @@ _MOST_FACTORISATIONS, _MOST_CORRECTIONS = 30, 30
 _LEAST_DAMPING, _STALLED = 1e-12, 1e-3
 # A step this short that fresh factors cannot improve on is noise.
 _ROUND_OFF = 1e-8
-# Old factors are kept while they shrink the correction by this much. A step with them is far cheaper.
+# Old factors are kept while they shrink the correction by this much. A step with them is far
+# cheaper.
 _CONTRACTION = 0.3
 # Refinement that shrinks it by less than this has reached round-off.
 _STAGNATION = 0.8
@@ -55,11 +57,7 @@ def factorise(system: System, state: Host, rate: float, context: Context) -> Fac
     context.steps += 1
     try:
         at = system.linearise(state)
-        inertia = (
-            rate
-            * (WAVENUMBER / system.space.cells.mesh.widths[0].max()) ** 2
-            * at.stabilisation.typical
-        )
+        inertia = rate * typical_rate(system.form) ** 2 * at.stabilisation.typical
         return Factorization(system, at, inertia, context.backend, context.budget)
     except np.linalg.LinAlgError:
         return None

@@ -9,8 +9,9 @@ from rfsolve.adapt.norms import by_unknown, norms
 from rfsolve.arrays import Host
 from rfsolve.discrete.factorization import Factorization
 from rfsolve.discrete.form import Form
-from rfsolve.discrete.galerkin import WAVENUMBER, System
+from rfsolve.discrete.galerkin import System
 from rfsolve.discrete.space import Space
+from rfsolve.discrete.units import typical_rate
 from rfsolve.errors import FreeMultiplier, ProblemError
 from rfsolve.geometry.placement import Sample
 from rfsolve.problem.rows import describe_point
@@ -20,17 +21,17 @@ from rfsolve.problem.unknowns import Parameter
 _UNSUPPORTED = 0.3
 # Two solves that differ by more than this in their response may both lack a mode.
 _UNRESOLVED = 0.3
-# A response so many times its natural size, on which they still differ, is a null space.
-_UNBOUNDED = 1e10
+# A response so many times its natural size, and so many times the coarse one, is a null space.
+_UNBOUNDED, _LEAP = 1e11, 1e3
 # The error that an unresolved response is refined towards.
 _AIM = 0.05
 
 
 def random_waves(form: Form, rng: np.random.Generator) -> Host:
-    """A phase and a wave vector for each law, in each spare constraint's load and in the probe's."""
+    """A phase and a wave vector for each law, in each spare load and in the probe's."""
     box = form.problem.domain.extent.box
     waves = rng.normal(size=(form.spare + 1, len(form.fields), 1 + form.dimension))
-    waves[..., 1:] *= WAVENUMBER / (box.upper - box.lower)
+    waves[..., 1:] *= typical_rate(form) * (box.upper - box.lower).max() / (box.upper - box.lower)
     waves[..., 0] -= waves[..., 1:] @ (box.lower + box.upper) / 2
     return waves
 
@@ -77,11 +78,12 @@ class Probe:
         mode = self._factors.solve(self._factors.shifted(self.response[None]))[0]
         if self._size(mode) > _UNSUPPORTED * self.amplification:
             raise not_unique(self._space, mode, self._units)
-        if not self.is_resolved and self.amplification > _UNBOUNDED:
+        lower = norms(self._coarse.system.space, self.lower) / self._units
+        if self.amplification > max(_UNBOUNDED, _LEAP * lower.max()):
             raise not_unique(self._space, self.response, self._units)
 
     def imbalance(self, state: Host, sizes: Host) -> float:
-        """About how far the spare constraints' loads move the fields; zero if those are consistent."""
+        """About how far the spare constraints' loads move the fields, which should be nil."""
         multipliers = self._space.parts(state)[2][len(self._space.form.numbers) :]
         return float(
             np.linalg.norm(multipliers) * (norms(self._space, self.response) / sizes).max()
@@ -109,12 +111,16 @@ def not_unique(space: Space, mode: Host, units: Host) -> ProblemError:
     elif norms(space, mode, about_means=True)[number] < 1e-3 * norms(space, mode)[number]:
         if unknown.is_auxiliary:
             return FreeMultiplier(unknown)
-        cause = f"any constant can be added to {unknown}; pin its value with rf.on(domain.at(point), ...)"
+        cause = (
+            f"any constant can be added to {unknown}; "
+            "pin its value with rf.on(domain.at(point), ...)"
+        )
     else:
         cells = space.parts(mode)[0][:, form.unknown_of[: len(form.fields)] == number]
         place = space.cells.inner[(cells**2).sum(axis=(1, 2)).argmax()]
+        where = describe_point(form.problem.domain.extent, place)
         cause = (
-            f"{unknown} is free to change, most near {describe_point(form.problem.domain.extent, place)}; "
+            f"{unknown} is free to change, most near {where}; "
             "a boundary condition is missing there, or the problem is at a resonance"
         )
     return ProblemError(

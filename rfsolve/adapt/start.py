@@ -48,7 +48,7 @@ def first_state(system: System, guesses: Mapping[Symbol, Node], context: Context
 
     anywhere = dict(enumerate(space.cells.inner[:1].T))
     numbers = stack(Program([guesses.get(s, ZERO) for s in form.numbers])(anywhere), 1)[:, 0]
-    state = projected(space, values_at, numbers[None])[0]
+    state: Host = projected(space, values_at, numbers[None])[0]
     numbers = space.parts(state[None])[2]
     for row, total in enumerate(form.problem.totals):
         # The mean behind an integral starts at its true value.
@@ -68,10 +68,10 @@ def first_state(system: System, guesses: Mapping[Symbol, Node], context: Context
         return _balanced(system, _tilted(system, state, context.rng), context)
     # A lone field's extension stays within its data. In a system it may drive the others far.
     if len(form.fields) == 1 and not guesses and (steps := _steps(system, state, context)):
-        factors, values, fluxes, _ = steps
+        factors, values, fluxes, rest = steps
         for extension in values + fluxes * values.any(), values:
             after = norms(space, correction(factors, state + extension)).max()
-            if after <= _OVERSHOOT * norms(space, sum(steps[1:])).max():
+            if after <= _OVERSHOOT * norms(space, values + fluxes + rest).max():
                 return np.asarray(state + extension)
     return state
 
@@ -86,7 +86,7 @@ def on_first_branch(system: System, state: Host) -> Space:
         return space
     values = system.evaluate(form.denominators, state)
     return Space(
-        form.on_branch(1.0 * (values > 0).all(axis=1) - (values < 0).all(axis=1)), space.traces
+        form.on_branch(1.0 * (values.min(axis=1) > 0) - (values.max(axis=1) < 0)), space.traces
     )
 
 
@@ -106,7 +106,7 @@ def admissible(system: System, state: Host, anchor: Callable[[], Host]) -> Host:
 def _steps(
     system: System, state: Host, context: Context
 ) -> tuple[Factorization, Host, Host, Host] | None:
-    """Newton's step in parts: for linear conditions with values, for other linear ones, and the rest."""
+    """Newton's step in parts: for linear conditions with values, other linear ones, the rest."""
     space, form = system.space, system.form
     if not (factors := factorise(system, state, 0.0, context)):
         return None
@@ -124,7 +124,7 @@ def _steps(
 
 
 def _tilted(system: System, flat: Host, rng: np.random.Generator) -> Host:
-    """A faint tilt, on which a flux with no slope at a flat state, or an infinite one, is elliptic."""
+    """A faint tilt, on which a flux that degenerates at a flat state is elliptic."""
     (cells, _, numbers), mesh = system.space.parts(flat[None]), system.space.cells.mesh
     sizes = _TILT * np.where(cells.any(axis=(1, 3)), np.abs(cells).max(axis=(1, 3)), 1.0)[0]
     slopes = sizes[:, None] * rng.uniform(0.5, 1, (len(sizes), len(mesh.lower.T))) / mesh.widths[0]
@@ -172,7 +172,7 @@ def _levels(system: System, guesses: Mapping[Symbol, Node]) -> Host:
     is_free &= [symbol not in guesses for symbol in form.fields]
     if is_free.any():
         levels[is_free] = _best_constant(system, levels, is_free)
-    return levels
+    return np.asarray(levels)
 
 
 def _best_constant(system: System, levels: Host, is_free: Host) -> float:
@@ -188,9 +188,7 @@ def _best_constant(system: System, levels: Host, is_free: Host) -> float:
     parts += ((part.sampled, slice(form.traced)) for part in system.boundaries)
     for part, rows in parts:
         if not part.kernel.is_linear:
-            few = Sampled(
-                part.kernel, Site(*(None if a is None else a[:_TRIED] for a in part.site))
-            )
+            few = Sampled(part.kernel, part.site.take(slice(_TRIED)))
             squares = few.stacked(few.values(inputs)[rows], len(misfits)) ** 2
             misfits += np.log(np.nan_to_num(squares.mean(axis=(0, 3)), nan=np.inf) + 1e-300).sum(
                 axis=0

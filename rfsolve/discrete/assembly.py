@@ -23,7 +23,7 @@ _SHIFT = 1e-14
 
 
 class Jacobians(NamedTuple):
-    """The distinct matrices of a batch, which of them each cell has, and their diagonals' shifts."""
+    """A batch's distinct matrices, which of them each cell has, and its diagonal's shifts."""
 
     matrices: Array
     kinds: Host
@@ -99,9 +99,9 @@ class Assembler:
         conditions = self._conditions(number, batch)
         first = kinds = np.arange(len(batch.cells))
         if not self._varying and len(first) > 1:
-            own = (values[batch.cells] for values in self._uniform.values())
+            uniform = (values[batch.cells] for values in self._uniform.values())
             shapes = np.where(batch.modes < 0, -1, space.traces.sides.rows[batch.sides])
-            prints = _fingerprints([batch.slants, penalty, *own, *conditions.values()])
+            prints = _fingerprints([batch.slants, penalty, *uniform, *conditions.values()])
             first, kinds = distinct(np.hstack([shapes, prints]))
         values, tables = self._tables(batch, first)
         n, local = space.modes, space.modes + batch.modes.shape[1]
@@ -173,7 +173,8 @@ class Assembler:
     def _regularise(self, matrices: Array) -> Host:
         """Shift the diagonal at each field's mean, and return the shifts by cell and field.
 
-        No pivot is then zero, though a closed flow leaves its pressure free, or a loose body its place.
+        No pivot is then zero, though a closed flow leaves its pressure free, or a loose body its
+        place.
         """
         backend, xp, traced = self._backend, self._backend.xp, self._form.traced
         first, size = self.places(0, 0, 1).start, matrices.shape[1]

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from functools import cache
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -28,7 +29,7 @@ class Rules(NamedTuple):
     """Padded quadrature on some cells or faces, with weights that add up to one."""
 
     members: Host
-    index: Host
+    places: Host
     """Each point's place among the nodes that it came from."""
     points: Host
     weights: Host
@@ -66,7 +67,7 @@ class CellBasis:
         """What takes offsets from the centres to coordinates with the covariance of [-1, 1]^d."""
         cut = np.arange(cells.whole_count, len(cells))
         ends = [mode_count(d, j) for j in range(-1, degree + 1)]
-        self._blocks = [slice(a, b) for a, b in zip(ends, ends[1:], strict=False)]
+        self._blocks = [slice(a, b) for a, b in pairwise(ends)]
         self._steps = [
             np.zeros((len(cut), new.stop - new.start, d * (old.stop - old.start) + new.start))
             for old, new in zip(self._blocks, self._blocks[1:], strict=False)

@@ -17,7 +17,7 @@ import numpy as np
 
 from rfsolve.arrays import Host
 from rfsolve.discrete.form import Form
-from rfsolve.discrete.kernel import Sampled, Site, Slopes
+from rfsolve.discrete.kernel import Sampled, Slopes
 from rfsolve.discrete.space import Space
 from rfsolve.discrete.traces import Rim
 from rfsolve.errors import ProblemError
@@ -72,6 +72,7 @@ class Boundary:
         normal[np.abs(normal) < _CANCELLED * sizes] = 0.0
         diagonal = np.einsum("...ii->...i", normal[..., traced : 2 * traced, :traced])
         diagonal[...] = np.where(np.abs(diagonal) < np.abs(floors), floors, diagonal)
+        gain: Host
         if fields == 1:
             gain = normal[..., :1, :] / normal[..., 1:, :]
         else:
@@ -79,7 +80,7 @@ class Boundary:
         return Tangent(slopes, np.moveaxis(gain, 1, 3))
 
     def fixes_traces(self, inputs: list[Any]) -> bool:
-        """Whether the conditions determine each trace or its flux, as a tangential derivative does not."""
+        """Whether each trace or its flux is given, as it is not by a tangential derivative."""
         traced, width = self.form.traced, self.form.dimension + 1
         tangent = self.linearise(inputs, np.full(traced, 1e-100))
         values = np.zeros((len(self.rim.areas), traced, traced, self.rim.traces.shape[2]))
@@ -91,7 +92,7 @@ class Boundary:
             part / (np.abs(part).max(axis=2, keepdims=True) + 1e-300) * np.pi**i
             for i, part in enumerate(parts)
         )
-        is_singular = np.abs(np.linalg.det(np.moveaxis(total, 3, 1))) < _CANCELLED
+        is_singular = np.abs(np.linalg.det(np.moveaxis(np.asarray(total), 3, 1))) < _CANCELLED
         return not is_singular.all(axis=1).any()
 
     def impose(self, rows: Host, inputs: list[Any], tangent: Tangent, is_change: bool) -> None:
@@ -110,17 +111,8 @@ class Boundary:
         )
         rows[:, rim.modes[rim.modes >= 0]] = moments.transpose(2, 0, 3, 1)[:, rim.modes >= 0]
 
-    def doubts(self, inputs: list[Any]) -> Host:
-        """The errors that quadrature may make in the conditions' rows: faces by modes by conditions."""
-        values = self.sampled.stacked(self.sampled.values(inputs)[: self.form.traced], 1)
-        doubts = self._on_traces.doubts(values[:, :, 0], 1)[..., 0] * self.rim.areas[:, None]
-        return np.asarray(
-            self._on_traces.moments(np.ones_like(values[:, 0, 0]), len(self.rim.modes.T))[..., None]
-            * doubts[:, None]
-        )
-
     def leftovers(self, tangent: Tangent) -> Iterator[tuple[int, int, Any]]:
-        """The conditions' slopes by the channels, after the correction, where they do not cancel."""
+        """The conditions' slopes by the channels that the correction does not cancel."""
         (slopes, gain), traced = tangent, self.form.traced
         channels = len(self.form.inputs) - len(self.form.numbers)
         for row in range(traced):
@@ -185,5 +177,5 @@ def boundaries(space: Space) -> Iterator[Boundary]:
             groups.setdefault(tuple(i for i, own in enumerate(holds) if own), []).append(face)
         for active, faces in groups.items():
             own = np.array(faces)
-            part = Site(*(np.asarray(array)[own] for array in site))
+            part = site.take(own)
             yield Boundary(space.form, Rim(part, *(array[own] for array in rest)), active)

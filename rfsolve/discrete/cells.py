@@ -97,7 +97,7 @@ class Cells:
         return self._cell_of(boxes, self.mesh.arrangement.sides(self.cutters[boxes], points))
 
     def _sweep_cuts(self) -> tuple[Nodes, Host, tuple[Nodes, Host, Host]]:
-        """Nodes in the cut leaves and their sides; and nodes on the cuts, their normals and slots."""
+        """Nodes in the cut leaves, and their sides; nodes on the cuts, their normals and slots."""
         mesh, none = self.mesh, np.empty(0, int)
         boxes, slots = np.nonzero(mesh.cutters >= 0)
         if not len(boxes):

@@ -1,7 +1,7 @@
 """A system's Jacobian, factorised once for any number of loads and adjoints.
 
-Each cell is condensed onto the traces that it shares, those are eliminated in fronts, and the numbers
-come last. It is a preconditioner: its solves are refined on true residuals.
+Each cell is condensed onto the traces that it shares, those are eliminated in fronts, and the
+numbers come last. It is a preconditioner: its solves are refined on true residuals.
 """
 
 from __future__ import annotations
@@ -44,7 +44,7 @@ class Factorization:
             entries += len(own) * own.shape[1] ** 2
             budget.require(entries + 2 * len(own) * own.shape[1] ** 2)
             matrices, kinds, self._shifts[batch.cells] = assembler.jacobians(number)
-            is_shared = (turns[own] >= 0).any(axis=0)
+            is_shared = turns[own].max(axis=0) >= 0
             order, count = np.argsort(is_shared, kind="stable"), int(np.sum(~is_shared))
             if is_shared[:count].any():
                 for axis in 1, 2:
@@ -134,7 +134,7 @@ class Factorization:
 
     @cached_property
     def _border(self) -> tuple[Host, Host, Host]:
-        """The numbers' columns, the fields' responses to those, and the inverse Schur complement."""
+        """The numbers' columns, the responses to those, and the inverse Schur complement."""
         start, size = self.system.space.number_start, self.system.space.size
         columns = self.system.change(np.eye(size - start, size, start), self.at)
         responses = self._solve_fields(columns[:, :start], False)

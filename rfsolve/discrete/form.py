@@ -97,7 +97,7 @@ class Form:
     @cached_property
     def sums(self) -> list[tuple[Kernel, Region]]:
         """Each row of the constraints: what it sums, and over which region."""
-        rows = []
+        rows: list[tuple[Kernel, Region]] = []
         for relation in self.constraints:
             region, patches = relation.region, relation.region.patches
             is_rim = all(patch.kind == "boundary" for patch in patches)
@@ -159,7 +159,7 @@ class Form:
 
     @cached_property
     def is_polynomial(self) -> bool:
-        """Whether Gauss rules integrate it exactly on flat cells, as it is linear with uniform data."""
+        """Whether it is linear with uniform data, which Gauss rules integrate exactly."""
         graphs = [*self.interior.outputs, *(r.residual for r in self.conditions + self.constraints)]
         leaves = (n for n in nodes.walk(graphs, set(nodes.fixed_tests(graphs))) if not n.args)
         return self.is_linear and not any(

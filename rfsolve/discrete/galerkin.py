@@ -20,13 +20,10 @@ from rfsolve.discrete.form import mask_of
 from rfsolve.discrete.kernel import Kernel, Sampled, Site, Slopes
 from rfsolve.discrete.space import Space
 from rfsolve.discrete.stabilisation import Stabilisation
+from rfsolve.discrete.units import Weights
 from rfsolve.geometry.regions import Region
-from rfsolve.models.polynomials import mode_count
 from rfsolve.symbolic.nodes import ONE, ZERO
 from rfsolve.symbolic.program import Program, by_axis
-
-# A typical field turns by so many radians across its domain.
-WAVENUMBER = 3.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,10 +67,8 @@ class System:
             yield Site(cells, patch.points[..., None], np.ones((1, 1)), table)
             return
         inside = [(site, space.cells.volumes[site.cells]) for site in space.sites]
-        for kind, sites in (
-            ("interior", inside),
-            ("boundary", [(r.site, r.areas) for r in space.rims]),
-        ):
+        around = [(rim.site, rim.areas) for rim in space.rims]
+        for kind, sites in ("interior", inside), ("boundary", around):
             mask = mask_of(region, kind)
             for site, measures in sites * (mask is not ZERO):
                 if mask is not ONE:
@@ -91,15 +86,22 @@ class System:
                 inputs[k] = values[:, column]
         return inputs
 
+    def outputs(
+        self, sampled: Sampled, channels: Host, numbers: Host, slopes: Slopes | None = None
+    ) -> Host:
+        """A kernel's values at its site, or given its slopes their change."""
+        return sampled.stacked(
+            sampled.values(self.inputs(sampled, channels, numbers), slopes), len(numbers)
+        )
+
     def evaluate(self, kernel: Kernel, state: Host) -> Host:
         """A kernel's outputs, by all the cells' nodes."""
         channels, numbers = self.space.lifted(state[None])[0], self.space.parts(state[None])[2]
-        parts = (
-            self.interior
-            if kernel is self.form.interior
-            else [Sampled(kernel, s) for s in self.space.sites]
+        others = (Sampled(kernel, site) for site in self.space.sites)
+        stacks = (
+            self.outputs(p, channels, numbers)
+            for p in (self.interior if kernel is self.form.interior else others)
         )
-        stacks = (p.stacked(p.values(self.inputs(p, channels, numbers)), 1) for p in parts)
         return np.hstack([own.swapaxes(0, 1).reshape(len(kernel.outputs), -1) for own in stacks])
 
     def residual(self, states: Host, at: Linearisation) -> Host:
@@ -116,33 +118,24 @@ class System:
 
     def _balances(self, states: Host, at: Linearisation, is_change: bool) -> tuple[Host, Host]:
         """The laws' rows, and the channels."""
-        space, count, numbers = self.space, len(states), self.space.parts(states)[2]
+        space, numbers = self.space, self.space.parts(states)[2]
         channels, jumps = space.lifted(states)
         moments = np.empty_like(channels)
-        for sampled, slopes in zip(self.interior, at.interior, strict=True):
-            values = sampled.values(
-                self.inputs(sampled, channels, numbers), slopes if is_change else None
-            )
-            moments[sampled.site.cells] = sampled.site.moments(
-                sampled.stacked(values, count), space.modes
-            )
+        for part, slopes in zip(self.interior, at.interior, strict=True):
+            values = self.outputs(part, channels, numbers, slopes if is_change else None)
+            moments[part.site.cells] = part.site.moments(values, space.modes)
         moments *= space.cells.volumes[:, None, None, None]
         return space.tested(moments, at.stabilisation.penalised(jumps)), channels
 
     def _rows(self, states: Host, at: Linearisation, is_change: bool) -> Host:
         rows, channels = self._balances(states, at, is_change)
-        (_, traces, numbers), (_, trace_rows, constraint_rows) = map(
-            self.space.parts, (states, rows)
-        )
-        for boundary, tangent in zip(self.boundaries, at.boundary, strict=True):
-            boundary.impose(
-                trace_rows, boundary.inputs(channels, traces, numbers), tangent, is_change
-            )
+        _, traces, numbers = self.space.parts(states)
+        _, trace_rows, last_rows = self.space.parts(rows)
+        for part, tangent in zip(self.boundaries, at.boundary, strict=True):
+            part.impose(trace_rows, part.inputs(channels, traces, numbers), tangent, is_change)
         if spare := self.form.spare:
             rows += numbers[:, -spare:] @ at.loads[:spare]
-        constraint_rows[...] = (
-            states @ at.constraints.T if is_change else self.totals(channels, numbers)
-        )
+        last_rows[...] = states @ at.constraints.T if is_change else self.totals(channels, numbers)
         return rows
 
     def totals(self, channels: Host, numbers: Host) -> Host:
@@ -150,58 +143,9 @@ class System:
         rows = np.zeros_like(numbers)
         for row, parts in enumerate(self.sums):
             for part in parts:
-                values = part.stacked(part.values(self.inputs(part, channels, numbers)), len(rows))
+                values = self.outputs(part, channels, numbers)
                 rows[:, row] += part.site.moments(values, 1).sum(axis=(0, 1, 3))
         return rows
-
-    def obliquities(self, state: Host, at: Linearisation) -> Host:
-        """The errors in the rows of conditions that give no value and no flux.
-
-        Those take gradients from the cells, whose error at a wall is about that of their last modes.
-        """
-        space, width, rows = self.space, self.form.dimension + 1, np.zeros(self.space.size)
-        errors = None
-        for part, tangent in zip(self.boundaries, at.boundary, strict=True):
-            site, traces, modes, areas = part.rim
-            for row, k, slope in part.leftovers(tangent):
-                if k % width or k >= width * self.form.traced:
-                    if errors is None:
-                        errors = space.lifted(state[None])[0]
-                        errors[..., : mode_count(width - 1, space.degree - 2)] = 0.0
-                    values = np.abs(slope * site.values(errors[site.cells, k])).max(axis=2)
-                    moments = (traces @ site.weights[..., None])[..., 0] * values * areas[:, None]
-                    space.parts(rows)[1][modes[modes >= 0], row] += moments[modes >= 0]
-        return rows
-
-    def doubts(self, state: Host) -> tuple[Host, Host]:
-        """The errors that quadrature may make in the rows: the fields', and each cell's in the rest."""
-        space, (channels, _) = self.space, self.space.lifted(state[None])
-        (_, traces, numbers), moments = space.parts(state[None]), np.empty_like(channels)
-        for part in self.interior:
-            values = part.stacked(part.values(self.inputs(part, channels, numbers)), 1)
-            moments[part.site.cells] = part.site.doubts(values, space.modes, space.traces.flaws)
-        rows = space.tested(moments * space.cells.volumes[:, None, None, None])[0]
-        trace_rows, summed = space.parts(rows)[1], np.zeros((len(space.cells), len(self.sums)))
-        for boundary in self.boundaries:
-            modes, doubts = (
-                boundary.rim.modes,
-                boundary.doubts(boundary.inputs(channels, traces, numbers)),
-            )
-            trace_rows[modes[modes >= 0]] = doubts[modes >= 0]
-        for row, part in ((row, part) for row, parts in enumerate(self.sums) for part in parts):
-            if part.site.weights.shape[1] > 1:
-                values = part.stacked(part.values(self.inputs(part, channels, numbers)), 1)[:, 0, 0]
-                np.add.at(
-                    summed[:, row],
-                    part.site.cells,
-                    self._orthonormal(part.site).doubts(values, 1)[:, 0],
-                )
-        return rows, summed
-
-    def _orthonormal(self, site: Site) -> Site:
-        """A site with the modes of its own cells or faces."""
-        tables = (rim.traces for rim in self.space.rims if rim.site.points is site.points)
-        return site._replace(table=next(tables, site.table))
 
     def linearise(self, state: Host) -> Linearisation:
         """The Jacobian coefficients at one state."""
@@ -243,39 +187,14 @@ class System:
     def _balance(
         self, interior: list[Slopes], boundary: list[Tangent], sums: list[list[Slopes]]
     ) -> tuple[Host, Host]:
-        """Units in which the unknowns weigh alike in equations they share; and each law's size."""
-        form, mesh = self.form, self.space.cells.mesh
-        width, fields = form.dimension + 1, len(form.fields)
-        rate = WAVENUMBER / mesh.widths[0].max()
-        weights: dict[tuple[Any, int], float] = {}
-
-        def note(equation: Any, k: int, slope: Any) -> None:
-            symbol, order = (
-                divmod(k, width) if k < fields * width else (k - fields * (width - 1), 0)
-            )
-            size = float(np.abs(slope).max()) * (rate if order else 1.0)
-            if weights.get((equation, symbol), 0.0) < size < np.inf:
-                weights[equation, symbol] = size
-
+        weights, width = Weights(self.form), self.form.dimension + 1
         for (row, k), slope in (item for slopes in interior for item in slopes.items()):
-            note(row // width, k, slope * (rate if row % width else 1.0))
-        logarithms = np.zeros(len(form.problem.unknowns))
-        if len(logarithms) > 1:
-            for part, tangent in zip(self.boundaries, boundary, strict=True):
-                for (row, k), slope in tangent.slopes.items():
-                    if row < form.traced:
-                        note(("condition", part.active[row]), k, slope)
-            for row, slopes in ((row, own) for row, parts in enumerate(sums) for own in parts):
-                for (_, k), slope in slopes.items():
-                    note(("constraint", row), k, slope)
-            # Least squares in the logarithms, with one more unknown for each equation's size.
-            equations = {name: i for i, name in enumerate(dict.fromkeys(e for e, _ in weights))}
-            design = np.zeros((len(weights), len(logarithms) + len(equations)))
-            for row, (equation, symbol) in enumerate(weights):
-                design[row, [form.unknown_of[symbol], len(logarithms) + equations[equation]]] = 1.0
-            logarithms = np.linalg.lstsq(design, -np.log([*weights.values()]))[0]
-        units, strengths = np.exp(logarithms[form.unknown_of]), np.zeros(fields)
-        for (equation, symbol), size in weights.items():
-            if isinstance(equation, int) and symbol < fields:
-                strengths[equation] = max(strengths[equation], size * units[symbol])
-        return units, strengths
+            weights.note(row // width, k, slope, is_flux=bool(row % width))
+        for part, tangent in zip(self.boundaries, boundary, strict=True):
+            for (row, k), slope in tangent.slopes.items():
+                if row < self.form.traced:
+                    weights.note(("condition", part.active[row]), k, slope)
+        for row, slopes in ((row, own) for row, parts in enumerate(sums) for own in parts):
+            for (_, k), slope in slopes.items():
+                weights.note(("constraint", row), k, slope)
+        return weights.balanced()

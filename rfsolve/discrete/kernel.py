@@ -67,25 +67,14 @@ class Site(NamedTuple):
         weights = self.weights.reshape(-1, *[1] * (values.ndim - 2), values.shape[-1])
         return _times(values * weights, self.table[:, :modes].mT)
 
-    def doubts(self, values: Host, modes: int, flaws: Host | None = None) -> Host:
-        """In place of so many moments, about the rule's error in the first one, and zeros.
-
-        What the table's modes, which must be orthonormal, leave of the values is extrapolated at
-        its own rate of decay to the degree that the rule does not integrate. On a curved cell
-        the rule also has ``flaws`` for each mode.
-        """
-        shape = -1, *[1] * (values.ndim - 2)
-        measures = self.weights.sum(axis=1).reshape(shape)
-        moments = self.moments(values, self.table.shape[1]) / (measures[..., None] + 1e-300)
-        weights = self.weights.reshape(*shape, values.shape[-1])
-        left = ((values - self.values(moments)) ** 2 * weights).sum(axis=-1) / (measures + 1e-300)
-        upper = (moments[..., (moments.shape[-1] + 1) // 2 :] ** 2).sum(axis=-1)
-        doubts = np.zeros((*left.shape, modes))
-        doubts[..., 0] = measures * np.sqrt(left) * left / (left + upper + 1e-300)
-        if flaws is not None:
-            errors = moments * flaws[self.cells, : moments.shape[-1]].reshape(*shape, moments.shape[-1])
-            doubts[..., 0] += measures * np.linalg.norm(errors, axis=-1)
-        return doubts
+    def take(self, rows: Host | slice) -> Site:
+        """Some of the cells."""
+        cells, points, weights, table = (
+            a[rows] if len(a) == len(self.cells) else a for a in self[:4]
+        )
+        return Site(
+            cells, points, weights, table, None if self.normals is None else self.normals[rows]
+        )
 
 
 def _times(rows: Host, matrices: Host) -> Host:

@@ -29,7 +29,7 @@ class Features(NamedTuple):
     widths: Host
     """The most that a cell which touches each may measure along each axis."""
     strengths: Host
-    """``SMOOTH``, ``SHARP`` for a corner or an edge, or ``SINGULAR`` for one that is sure to matter."""
+    """``SMOOTH``, ``SHARP`` for a corner, or ``SINGULAR`` for one sure to matter."""
 
     @classmethod
     def smooth(cls, lower: Host, upper: Host, widths: Host) -> Features:

@@ -16,7 +16,7 @@ _DEPENDENT = 1e-4
 
 
 def conserving_change(system: System, state: Host, at: Linearisation) -> Host:
-    """The least change of the traced fields that gives each cell's flux under each set of conditions."""
+    """The least change of the fields that gives each cell's flux under each set of conditions."""
     space, form = system.space, system.form
     traced, width, n = form.traced, form.dimension + 1, space.modes
     (cells, _, numbers), change = space.parts(state[None]), np.zeros((len(space.cells), traced, n))
@@ -35,20 +35,18 @@ def conserving_change(system: System, state: Host, at: Linearisation) -> Host:
     for part in system.boundaries:
         site, traces, modes, areas = part.rim
         site = site._replace(weights=site.weights * areas[:, None])
-        sampled, own = (
-            Sampled(form.normal_fluxes, site),
-            (np.searchsorted(owners, site.cells), sets.index(part.active)),
-        )
+        sampled, own = Sampled(form.normal_fluxes, site), np.searchsorted(owners, site.cells)
+        group = sets.index(part.active)
         inputs, means = (
             system.inputs(sampled, channels, numbers),
             traces @ part.rim.site.weights[..., None],
         )
         passed = site.moments(sampled.stacked(sampled.values(inputs), 1), 1)[:, :, 0, 0]
-        np.add.at(defects, own, (conserved[modes] * means).sum(axis=1) - passed)
+        np.add.at(defects[:, group], own, (conserved[modes] * means).sum(axis=1) - passed)
         for (law, k), slope in sampled.slopes(inputs).items():
             if k < traced * width:
                 moments = site.moments(sampled.stacked([slope], 1), n)[:, 0, 0]
-                np.add.at(slopes[:, :, law, k // width, k % width], own, moments)
+                np.add.at(slopes[:, group, law, k // width, k % width], own, moments)
     count, derivatives = len(sets) * traced, space.traces.derivatives(owners, space.degree)
     gradients = slopes[..., 1:, : space.lower_modes].reshape(
         len(owners), count * traced, form.dimension * space.lower_modes

@@ -1,4 +1,4 @@
-"""Which corners and edges make a solution's gradient infinite, by what lies on a ring around them."""
+"""Which corners and edges make a gradient infinite, by what lies on a ring around them."""
 
 import numpy as np
 
@@ -16,7 +16,7 @@ _HALVINGS = 24
 
 
 def are_singular(form: Form, lower: Host, upper: Host, sizes: Host) -> Host:
-    """Those that are re-entrant, or where conditions change, or where an interface bends or ends."""
+    """Those that are re-entrant, or where conditions change, or an interface bends or ends."""
     solid, d = form.problem.domain.extent.solid, form.dimension
     assert solid is not None
     if not len(lower):

@@ -1,7 +1,7 @@
 """The hybrid space: polynomials in the cells, traces on the faces, and the lifted gradient.
 
-A state is one vector: each cell's fields, then each face's traces, then some numbers. Several states
-are the rows of an array.
+A state is one vector: each cell's fields, then each face's traces, then some numbers. Several
+states are the rows of an array.
 """
 
 from __future__ import annotations
@@ -44,7 +44,7 @@ class Batch:
     """What each mode of a curved face lifts to, by axes and the gradient's modes."""
 
     def lifted(self, jumps: Host, modes: int) -> Host:
-        """From jumps ``(cells, k, traces)`` to their part of the gradient ``(cells, k, axes, modes)``."""
+        """From jumps ``(cells, k, traces)`` to their part of G, ``(cells, k, axes, modes)``."""
         slanted = (jumps[:, :, None] * self.slants[:, None]).reshape(len(jumps), -1, jumps.shape[2])
         found = (slanted @ self.values[..., :modes]).reshape(*jumps.shape[:2], -1)
         found = found if self.bends is None else found + jumps @ self.bends
@@ -85,7 +85,7 @@ class Space:
         self.origins = np.flatnonzero(is_used)[
             np.argsort(turns[traces.faces[is_used]], kind="stable")
         ]
-        """Each trace mode's number in ``traces``. They are in order of elimination, the boundary last."""
+        """Each trace mode's number in ``traces``, in order of elimination, the boundary last."""
         self.numbering = np.full(len(is_used), -1)
         self.numbering[self.origins] = np.arange(len(self.origins))
         self.shared_modes = int(counts[shared].sum()) // form.traced
@@ -239,7 +239,7 @@ class Space:
         return found
 
     def with_traces(self, coefficients: Host, numbers: Host) -> Host:
-        """The states with some cells' coefficients, and traces that are their means across faces."""
+        """The states with some cells' coefficients, and their means across faces as traces."""
         states, traced = np.zeros((len(numbers), self.size)), self.form.traced
         cells, traces, rest = self.parts(states)
         cells[...], rest[:, : numbers.shape[1]] = coefficients, numbers

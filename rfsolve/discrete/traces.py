@@ -73,7 +73,7 @@ class Traces:
         self.values = np.concatenate(self._values)
         """The mean over a face of one of its modes times each of a cell's."""
         self.lifts = np.concatenate(self._lifts)
-        """For the last of those, which are on curved faces, the same times each part of the normal."""
+        """For the last of those, which are on curved faces, the same times the normal."""
         del self._values, self._lifts
         self.pairs = np.concatenate(pairs)
         """Each face's two cells."""
@@ -88,7 +88,7 @@ class Traces:
         degree = self.basis.degree - self.lag * (not faces.is_curved)
         size = 1 if faces.is_whole else self.basis.size
         for rules in padded_rules(faces.nodes, np.arange(len(faces.cells)), size):
-            normals = faces.normals[rules.index].swapaxes(1, 2)
+            normals = faces.normals[rules.places].swapaxes(1, 2)
             if faces.is_whole:
                 levels = (exponents(d - 1, degree).sum(axis=1) > degree - DEGREE_STEP).astype(int)
                 table = reference_table(d - 1, degree, cells.count)
@@ -157,13 +157,20 @@ class Traces:
             self._slopes[owners - self.basis.cells.whole_count] += terms
 
     def _flaws(self, degrees: Host) -> Host:
-        """For modes of one degree ∮ ψ_i ψ_j n vanishes, but for the error of rules for twice that."""
+        """For modes of one degree ∮ ψ_i ψ_j n vanishes, but for the rules' error at twice that."""
         basis, whole = self.basis, self.basis.cells.whole_count
-        by_degree, stretches = np.zeros((len(basis.cells), basis.degree)), np.linalg.inv(basis.frames[whole:]).mT
+        by_degree, stretches = (
+            np.zeros((len(basis.cells), basis.degree)),
+            np.linalg.inv(basis.frames[whole:]).mT,
+        )
         for degree in range(basis.degree // 2 + 2 if whole < len(basis.cells) else 0):
             own = np.flatnonzero(degrees == degree)
-            block = self._slopes[:, :, own[:, None], own].reshape(len(stretches), basis.cells.dimension, -1)
-            by_degree[whole:, degree] = np.abs(stretches @ block).max(axis=(1, 2)) / (2 * degree + 1)
+            block = self._slopes[:, :, own[:, None], own].reshape(
+                len(stretches), basis.cells.dimension, -1
+            )
+            by_degree[whole:, degree] = np.abs(stretches @ block).max(axis=(1, 2)) / (
+                2 * degree + 1
+            )
         return np.asarray(by_degree[:, (degrees + 1) // 2])
 
     def derivatives(self, cells: Host, degree: int) -> Host:
@@ -177,7 +184,7 @@ class Traces:
         return np.asarray(found)
 
     def gradients(self, coefficients: Host, degree: int) -> Host:
-        """From all cells' ``(cells, k, modes)`` to ``(cells, k, axes, modes of one degree less)``."""
+        """From all cells' ``(cells, k, modes)`` to ``(cells, k, axes, fewer modes)``."""
         (count, size, columns), whole = coefficients.shape, self.basis.cells.whole_count
         reference, stretches, cut = self._parts(degree)
         found = np.empty((count, size, *reference.shape[:2]))

@@ -1,7 +1,7 @@
 """Choosing, among the fluxes that have one divergence, the one that the conditions give.
 
-An expanded operator such as ``μ Δu + (λ + μ) grad(div u)`` does not say which flux is the stress. Any
-``W[i, j, a, b] ∂u_j/∂x_b`` with constant W, antisymmetric in a and b, can be added to it.
+An expanded operator such as ``μ Δu + (λ + μ) grad(div u)`` does not say which flux is the stress.
+Any ``W[i, j, a, b] ∂u_j/∂x_b`` with constant W, antisymmetric in a and b, can be added to it.
 """
 
 from __future__ import annotations

@@ -31,7 +31,7 @@ class Arrangement:
     ) -> None:
         self.surfaces = [part for surface in surfaces for part in _parts(surface)]
         self.count = len(self.surfaces)
-        """After these come as many copies for each periodic axis in turn, moved on by its period."""
+        """After these come their copies for each periodic axis in turn, moved on by its period."""
         for axis, (start, stop) in sorted(periods.items()):
             offset = (stop - start) * np.eye(dimension)[axis]
             self.surfaces += [_moved(surface, offset) for surface in self.surfaces[: self.count]]
@@ -45,8 +45,8 @@ class Arrangement:
         self._general: dict[int, tuple[LevelSet, Program]] = {}
         for number, surface in enumerate(self.surfaces):
             self._describe(number, surface)
-        self.is_curved = self._hessian.any(axis=(1, 2))
-        self.varies = (self._slope != 0) | self._hessian.any(axis=1)
+        self.is_curved = np.asarray(self._hessian.any(axis=(1, 2)))
+        self.varies: Host = (self._slope != 0) | self._hessian.any(axis=1)
         """Along which axes each level changes."""
         for number, (surface, _) in self._general.items():
             self.is_curved[number] = True

@@ -22,10 +22,11 @@ def critical_points(
 ) -> tuple[Host, Host]:
     """The rows that have a critical point in their box, and those points, maybe repeated.
 
-    Each row has a subset of the surfaces, and some ``free`` axes; along the rest it is at ``lower``.
+    Each row has a subset of the surfaces, and some ``free`` axes; along the rest it is at
+    ``lower``.
     """
-    is_curved = arrangement.is_curved[subsets].any(axis=1)
-    varies = np.take_along_axis(arrangement.varies[subsets].any(axis=1), free, axis=1)
+    is_curved = np.asarray(arrangement.is_curved[subsets].any(axis=1))
+    varies = np.take_along_axis(np.asarray(arrangement.varies[subsets].any(axis=1)), free, axis=1)
     starts = np.array(list(itertools.product(_STARTS, repeat=free.shape[1])))
     is_tried = is_curved[:, None].repeat(len(starts), axis=1)
     is_tried[:, 0] |= subsets.shape[1] == free.shape[1]

@@ -93,7 +93,7 @@ class Sweep:
         """The lines along the last axis."""
         nodes = Nodes(np.arange(len(self.lower)), self.lower, np.ones(len(self.lower)))
         is_bent = self.arrangement.varies & self.arrangement.is_curved[:, None]
-        is_bent = (is_bent[self.cutters] & (self.cutters >= 0)[..., None]).any(axis=1)
+        is_bent = np.asarray((is_bent[self.cutters] & (self.cutters >= 0)[..., None]).any(axis=1))
         for level in range(self.order.shape[1] - 1):
             axes = self.order[nodes.rows, level]
             lines, starts, stops = self._panels(nodes, level)

@@ -30,7 +30,8 @@ def dissect(pairs: Host, sizes: Host, count: int) -> list[Front]:
     """Fronts in postorder, for faces of some sizes between pairs of so many cells.
 
     The group of cells with the least boundary joins the neighbour with which it shares the greatest
-    part of their boundaries. That is nested dissection on an even mesh, and peels a graded one from its corner.
+    part of their boundaries. That is nested dissection on an even mesh, and peels a graded one from
+    its corner.
     """
     links: list[dict[int, tuple[int, list[int]]]] = [{} for _ in range(count)]
     boundaries = [0] * count

@@ -46,7 +46,7 @@ class Elimination(NamedTuple):
 def eliminate(
     matrix: Array, count: int, units: Array, backend: Backend, is_symmetric: bool = False
 ) -> tuple[Elimination, Array]:
-    """Eliminate some leading unknowns, of these typical sizes, leaving the Schur complement in place.
+    """Eliminate some leading unknowns, of these units, leaving the Schur complement in place.
 
     Of a symmetric matrix only the lower triangle is read, or brought up to date.
     """
@@ -71,7 +71,7 @@ def eliminate(
 
 
 class Multifrontal:
-    """The LU factors of a sum of cells' matrices, whose unknowns are numbered in order of fronts."""
+    """The LU factors of a sum of cells' matrices, with unknowns numbered in order of fronts."""
 
     def __init__(
         self,

@@ -47,7 +47,7 @@ def leading(
             sizes, vectors = np.linalg.eigh(inner(block, block))
             kept = sizes > max(least, 1e-14 * sizes.max(initial=0.0))
             block = (vectors[:, kept] / np.sqrt(sizes[kept])).T @ block
-        return block
+        return np.asarray(block)
 
     found = Ritz(np.empty(0), apply(start), np.empty(0))
     for _ in range(_MOST_RESTARTS):

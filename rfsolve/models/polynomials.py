@@ -45,7 +45,7 @@ def legendre(points: Host, degree: int) -> Host:
     table = lines[first, 0]
     for axis, degrees in enumerate(others, 1):
         table *= lines[degrees, axis]
-    return table
+    return np.asarray(table)
 
 
 @cache
@@ -54,7 +54,9 @@ def derivative_matrices(dimension: int, degree: int) -> Host:
     powers = exponents(dimension, degree)
     low, high = powers[:, None], powers[None]
     along = np.sqrt((2 * low + 1) * (2 * high + 1)) * ((high > low) & ((high - low) % 2 == 1))
-    return np.moveaxis(along * ((low != high).sum(axis=2, keepdims=True) == 1), 2, 0).copy()
+    return np.array(
+        np.moveaxis(along * ((low != high).sum(axis=2, keepdims=True) == 1), 2, 0), order="C"
+    )
 
 
 class PolynomialFeatures(Features):

@@ -14,7 +14,7 @@ from rfsolve.problem.rows import Relation, describe_point
 
 
 def require_well_stated(problem: Problem) -> None:
-    """Raise if conditions contradict each other, or materials meet in a way that has no solution."""
+    """Raise if conditions contradict each other, or materials meet as no cells can follow."""
     require_known_jumps(problem)
     require_no_checkerboard(problem)
     _require_compatible(problem)

@@ -8,8 +8,9 @@ from functools import partial
 import numpy as np
 
 from rfsolve.adapt.audit import missed_by
+from rfsolve.adapt.consistency import with_shared_errors
 from rfsolve.adapt.context import Context
-from rfsolve.adapt.estimate import Estimate, estimate, with_shared_errors
+from rfsolve.adapt.estimate import Estimate, estimate
 from rfsolve.adapt.loop import Round, adapt
 from rfsolve.adapt.newton import Iterate, converge, correction, factorise
 from rfsolve.adapt.norms import norms, sizes_of

@@ -1,0 +1,118 @@
+"""The errors that both solves may share: those of quadrature, and of oblique conditions.
+
+Each is bounded row by row, and its effect is the response to those bounds.
+"""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+
+from rfsolve.adapt.estimate import Estimate
+from rfsolve.adapt.norms import norms
+from rfsolve.arrays import Host
+from rfsolve.discrete.factorization import Factorization
+from rfsolve.discrete.galerkin import Linearisation, System
+from rfsolve.discrete.kernel import Site
+from rfsolve.discrete.traces import DEGREE_STEP, Rim
+from rfsolve.models.polynomials import mode_count
+
+# The ratio that a cell is given if these are most of its error. It makes the cell rough, and so
+# cut.
+_ROUGH = 0.5
+
+
+def with_shared_errors(
+    found: Estimate, factors: Factorization, state: Host, sizes: Host
+) -> Estimate:
+    """An estimate that includes them."""
+    system, space = factors.system, factors.system.space
+    channels = space.lifted(state[None])[0]
+    loads, summed = np.zeros((2, space.size)), np.zeros((len(space.cells), len(system.sums)))
+    _add_obliquities(loads[0], system, factors.at, channels)
+    if not space.form.is_polynomial or any(faces.is_curved for faces in space.cells.faces):
+        _add_quadrature(loads[0], summed, system, state, channels)
+        space.parts(loads[1])[2][...] = summed.sum(axis=0)
+    if not loads.any():
+        return found
+    responses = factors.solve(loads)
+    works, traces, _ = space.parts(np.abs(loads[0] * responses[0]))
+    causes = works.sum(axis=(1, 2))
+    for rim in space.rims:
+        np.add.at(
+            causes, rim.site.cells, (traces[rim.modes].sum(axis=2) * (rim.modes >= 0)).sum(axis=1)
+        )
+    shares = _shares(np.column_stack([causes, _shares(summed).sum(axis=1)]))
+    effects = shares @ (norms(space, responses) / sizes)
+    ratios = np.maximum(found.ratios, _ROUGH * (effects.max(axis=1) > found.indicators))
+    return replace(found, pollution=found.pollution + effects, ratios=ratios)
+
+
+def _shares(columns: Host) -> Host:
+    return np.asarray(columns / (columns.sum(axis=0) + 1e-300))
+
+
+def _add_obliquities(rows: Host, system: System, at: Linearisation, channels: Host) -> None:
+    """A condition that gives no value and no flux takes gradients from the cells.
+
+    Their error at a wall is about that of their last modes.
+    """
+    space, d = system.space, system.form.dimension
+    is_last = np.arange(space.modes) >= mode_count(d, space.degree - DEGREE_STEP)
+    for part, tangent in zip(system.boundaries, at.boundary, strict=True):
+        site = part.rim.site
+        for row, k, slope in part.leftovers(tangent):
+            if k % (d + 1) or k >= (d + 1) * system.form.traced:
+                errors = np.abs(slope * site.values(channels[site.cells, k] * is_last)).max(axis=2)
+                _add_uniform(space.parts(rows)[1][:, row : row + 1], part.rim, errors)
+
+
+def _add_quadrature(rows: Host, summed: Host, system: System, state: Host, channels: Host) -> None:
+    """``summed`` takes each cell's part of each constraint."""
+    space, traced = system.space, system.form.traced
+    (_, traces, numbers), moments = space.parts(state[None]), np.zeros_like(channels)
+    for part in system.interior:
+        values = system.outputs(part, channels, numbers)
+        moments[part.site.cells, ..., 0] = _doubts(part.site, values, space.traces.flaws)
+    inner = slice(space.trace_start + traced * space.shared_modes)
+    rows[inner] += space.tested(moments * space.cells.volumes[:, None, None, None])[0, inner]
+    for boundary in system.boundaries:
+        sampled, rim = boundary.sampled, boundary.rim
+        values = sampled.stacked(
+            sampled.values(boundary.inputs(channels, traces, numbers))[:traced], 1
+        )
+        _add_uniform(
+            space.parts(rows)[1], rim, _doubts(rim.site._replace(table=rim.traces), values)[..., 0]
+        )
+    for row, parts in enumerate(system.sums):
+        for part in (part for part in parts if part.site.weights.shape[1] > 1):
+            tables = (rim.traces for rim in space.rims if rim.site.points is part.site.points)
+            site = part.site._replace(table=next(tables, part.site.table))
+            doubts = _doubts(site, system.outputs(part, channels, numbers))
+            np.add.at(summed[:, row], site.cells, doubts[:, 0, 0])
+
+
+def _add_uniform(rows: Host, rim: Rim, errors: Host) -> None:
+    """Add to the traces' rows the moments of an error for each face and condition."""
+    means = rim.traces @ (rim.site.weights * rim.areas[:, None])[..., None]
+    rows[rim.modes[rim.modes >= 0]] += (means * errors[:, None])[rim.modes >= 0]
+
+
+def _doubts(site: Site, values: Host, flaws: Host | None = None) -> Host:
+    """About the error in the sums of ``(cells, outputs, 1, points)``, given orthonormal modes.
+
+    What the modes leave of the values is extrapolated, at its own rate of decay, to the degree that
+    the rule does not integrate. On a curved cell the rule also has ``flaws`` for each mode.
+    """
+    measures = site.weights.sum(axis=1)
+    rule = site._replace(weights=site.weights / (measures[:, None] + 1e-300))
+    moments = rule.moments(values, site.table.shape[1])
+    left = ((values - rule.values(moments)) ** 2 * rule.weights[:, None, None]).sum(axis=3)
+    upper = (moments[..., (moments.shape[3] + 1) // 2 :] ** 2).sum(axis=3)
+    doubts = np.sqrt(left) * left / (left + upper + 1e-300)
+    if flaws is not None:
+        doubts += np.linalg.norm(
+            moments * flaws[site.cells, None, None, : moments.shape[3]], axis=3
+        )
+    return np.asarray(measures[:, None, None] * doubts)
