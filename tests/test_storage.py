@@ -62,7 +62,7 @@ def test_everything_comes_back_to_the_last_bit(build, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("number", "build"), [*((1, b) for b in samples.ALL), (2, samples.ripples)]
+    ("number", "build"), [*((1, b) for b in samples.ALL), (2, samples.ripples), (3, samples.plate)]
 )
 def test_files_of_every_format_still_open(number, build):
     """These files are never written again. ``saved/README.md`` says how they were made."""
@@ -160,7 +160,7 @@ def test_a_shape_cut_from_another_solution(tmp_path):
 
 def test_the_file_is_plain_arrays_and_json(path):
     with np.load(path, allow_pickle=False) as file:
-        assert json.loads(file["rfsolve.json"])["format"] == 2
+        assert json.loads(file["rfsolve.json"])["format"] == 3
         assert sorted(file) == ["integers", "reals", "rfsolve.json"]
         assert (file["reals"].dtype, file["integers"].dtype) == (np.float64, np.int64)
 
@@ -199,8 +199,8 @@ def test_foreign_files_are_refused(tmp_path):
 
 
 def test_a_newer_format_is_refused(path):
-    rewrite(path, lambda document: document.update(format=3, records=None))
-    with pytest.raises(rf.FormatError, match=r"format 3, from a newer rfsolve.*upgrade"):
+    rewrite(path, lambda document: document.update(format=4, records=None))
+    with pytest.raises(rf.FormatError, match=r"format 4, from a newer rfsolve.*upgrade"):
         rf.load(path)
 
 
@@ -214,7 +214,8 @@ def test_a_newer_format_is_refused(path):
         lambda d: record(d, "formula")["steps"].append(["sin", [0, 0]]),
         lambda d: record(d, "field").update(shape=[10**6, 10**6]),
         lambda d: record(d, "cell")["terms"][0][3].update(shape=[7]),
-        lambda d: record(d, "lattice")["indices"].update(shape=[10**12, 2]),
+        lambda d: record(d, "polynomials")["weights"].update(shape=[10**12, 2]),
+        lambda d: record(d, "polynomials").update(degree=10**6),
     ],
 )
 def test_records_that_make_no_sense_are_refused(edit, tmp_path):

@@ -19,9 +19,11 @@ from rfsolve.discrete.space import Space
 from rfsolve.discrete.traces import DEGREE_STEP
 from rfsolve.models.polynomials import mode_count
 
-# A cell's error is its δ times ρ times this, within bounds. They were fitted to the true errors on
-# 550 meshes of parts, with singular exponents down to 1/4.
-_MARGIN, _LEAST_MULTIPLE, _MOST_MULTIPLE = 2.2, 0.07, 2.5
+# A cell's error is its δ times ρ times this, within bounds. The margin and the upper bound cover
+# singular exponents down to 1/4.
+_MARGIN, _MOST_MULTIPLE = 2.2, 2.5
+# The lower bound, by the dimension: with few modes to a degree, a small ρ can be chance.
+_LEAST_MULTIPLES = 0.0, 1.0, 1.0, 0.2
 # A stiffer penalty narrows jumps, so their ratio understates that of the errors by about this.
 _NARROWING = 1.4
 
@@ -93,7 +95,7 @@ def estimate(
 
     jumps = space.jumps(state[None])
     ratios = _ratios(fine, coarse, jumps, state, lower, field_scales)
-    multiples = np.clip(_MARGIN * ratios, _LEAST_MULTIPLE, _MOST_MULTIPLE)[:, None]
+    multiples = np.clip(_MARGIN * ratios, _LEAST_MULTIPLES[form.dimension], _MOST_MULTIPLE)[:, None]
     layers, lifts = _layers(space, jumps, field_scales)
     rough = cells * top / field_scales
     squares = ((rough**2).sum(axis=2) @ members * multiples**2 + layers @ members) * shares[:, None]

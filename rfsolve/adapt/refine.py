@@ -113,7 +113,7 @@ def _cheapest(space: Space, found: Estimate, plain: Host, goal: float) -> tuple[
 def _halved(mesh: Mesh, boxes: Host, is_cut: Host) -> Mesh:
     wanted = np.zeros(mesh.widths.shape, bool)
     np.logical_or.at(wanted, boxes, is_cut)
-    for axis in range(wanted.shape[1]):
+    for axis in range(mesh.widths.shape[1]):
         own = mesh.leaves[wanted[mesh.leaves, axis] & mesh.can_split(mesh.leaves, np.array(axis))]
         if len(own):
             mesh = mesh.split_near(own, np.full(len(own), axis), 0.5)
