@@ -228,7 +228,7 @@ def test_two_separate_bodies():
     both = rf.Ball((0, 0), 1) | rf.Ball((3, 0), 1)
     u = rf.Field("u", both)
     exact = lambda x, y: 1 - np.minimum(x**2, (x - 3) ** 2) - y**2  # noqa: E731
-    weakly(-rf.laplacian(u) == 4, rf.on(both.boundary, u == 0), formulas={"u": exact})
+    weakly(-rf.laplacian(u) == 4, rf.on(both.boundary, u == 0), formulas={"u": exact}, tol=1e-7)
 
 
 LEVELS = {

@@ -33,6 +33,10 @@ logger = logging.getLogger("rfsolve")
 # Gauss nodes a panel beyond the degree, by the dimension: one makes a linear form exact, and the
 # rest are for its data.
 _SPARE_NODES = 0, 8, 2, 2
+# More for each degree if a wall is curved: no rule is exact there, and both solves share its error.
+_CURVED_NODES = 0.0, 0.0, 0.8, 0.0
+# On curved cells both solves can share errors of several 1e-9, which the estimate does not see.
+_TIGHTEST_CURVED = 1e-7
 # The share of the tolerance that storing the answer may lose.
 _STORAGE_SHARE = 0.1
 # It loses about so many roundings of its coefficients.
@@ -74,14 +78,18 @@ Solver = Callable[[Space, Round | None], Round]
 
 def space_on(form: Form, mesh: Mesh, degree: int, tol: float) -> Space:
     """The space of a degree on a mesh."""
-    cells = integrable(mesh, form, degree + _SPARE_NODES[form.dimension], tol)
+    d, is_curved = form.dimension, mesh.arrangement.is_curved.any()
+    count = degree + _SPARE_NODES[d] + int(is_curved * _CURVED_NODES[d] * degree)
+    cells = integrable(mesh, form, count, tol)
     # Upwinding needs traces of the cells' own degree.
     return Space(form, Traces(CellBasis(cells, degree), lag=int(not form.is_advective)))
 
 
 def first_space(form: Form, tol: float, guess: Solution | None = None) -> Space | None:
-    """The space to start from, unless the conditions do not close the form."""
+    """The space to start from, unless the conditions do not close the form or tol is too tight."""
     mesh, degree = first_mesh(form), first_degree(form.dimension, tol)
+    if tol < _TIGHTEST_CURVED and mesh.arrangement.is_curved.any():
+        return None
     match getattr(guess and guess.functions, "plan", None):
         case (Mesh() as earlier, int(reached)) if earlier.solid.dimension == form.dimension:
             mesh, degree = like(mesh, earlier), max(degree, reached)
@@ -134,6 +142,11 @@ def _unstorable(found: Round, tol: float) -> Features | None:
     if np.linalg.norm(errors) <= _STORAGE_SHARE * tol:
         return None
     boxes = space.cells.boxes[~(errors <= _STORAGE_SHARE * tol / np.sqrt(len(errors)))]
+    return halves_of(mesh, boxes)
+
+
+def halves_of(mesh: Mesh, boxes: Host) -> Features:
+    """Features that have some boxes halved."""
     middles = (mesh.lower + mesh.upper)[boxes] / 2
     return Features.smooth(middles, middles, mesh.widths[boxes] / 2)
 

@@ -11,7 +11,7 @@ from rfsolve.adapt.audit import missed_by
 from rfsolve.adapt.consistency import with_shared_errors
 from rfsolve.adapt.context import Context
 from rfsolve.adapt.estimate import Estimate, estimate
-from rfsolve.adapt.loop import Round, adapt
+from rfsolve.adapt.loop import Round, adapt, halves_of
 from rfsolve.adapt.newton import Iterate, converge, correction, factorise
 from rfsolve.adapt.norms import norms, sizes_of
 from rfsolve.adapt.posedness import Probe, contradiction, random_waves, require_finite_data
@@ -84,6 +84,8 @@ class _Solver:
         if self._imbalance > tol:
             if abs(self._imbalance - earlier) < _PERSISTENT * self._imbalance:
                 raise contradiction(space.form)
+            if len(cut := space.cells.boxes[space.cells.whole_count :]):
+                return Round(space, state, checked, missed=halves_of(space.cells.mesh, cut))
             return Round(space, state, checked, checked.error / 10)
         return Round(space, _conserving(fine, state, checked, sizes), checked)
 
