@@ -306,3 +306,12 @@ def test_it_is_saved_with_its_formulation(tmp_path):
     solution = ROWS["B13"].build().solve(tol=1e-4)
     assert_survives(solution, tmp_path)
     assert rf.load(tmp_path / "solution").stats == solution.stats
+
+
+def test_a_disk_that_touches_its_box_gains_no_boundary():
+    disk = rf.Ball((-0.15, 0.3), 0.31)
+    T = rf.Field("T", disk)
+    solution = rf.solve(
+        rf.Problem(-rf.laplacian(T) == 4, rf.on(disk.boundary, rf.dn(T) + T == 0)), tol=1e-6
+    )
+    assert solution(x=-0.15, y=0.3) == pytest.approx(0.31 * 2.31, rel=1e-10)

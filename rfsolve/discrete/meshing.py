@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from rfsolve.arrays import Host
+from rfsolve.arrays import EPSILON, Host
 from rfsolve.discrete.cells import Cells
 from rfsolve.discrete.form import Form
 from rfsolve.discrete.mesh import SHARP, SMOOTH, Features, Mesh
@@ -54,6 +54,9 @@ def first_mesh(form: Form) -> Mesh:
     for bump in _bumps(form):
         features = features.joined(bump)
     box = np.array([solid.lower, solid.upper])
+    if arrangement.is_curved.any():
+        # Round-off would let a curved wall cross the box that it touches, over a length of √ε.
+        box += 8 * EPSILON * np.abs(box).max() * np.array([[-1.0], [1.0]])
     for axis, ends in periods.items():
         box[:, axis] = ends
     mesh = Mesh.around(solid, arrangement, features, *box)
