@@ -114,6 +114,13 @@ def _center(shape):
     return np.array([list(shape.center)])
 
 
+def _hull(facet):
+    """Its centre, and its vertices drawn towards that. The centre of a frame is in its hole."""
+    center = _center(facet)
+    places = np.vstack([center, *([list(vertex.p)] for vertex in facet.vertices)])
+    return places + 1e-6 * (center - places)
+
+
 def _lies_on(facet, carrier, body):
     if isinstance(carrier, Plane):
         places = [facet.center, *(vertex.p for vertex in facet.vertices)]
@@ -140,7 +147,7 @@ def _side_of(facet, conditions, body):
         k
         for k, side in enumerate(condition.side for condition in conditions)
         if side.on is None or _lies_on(facet, side.on, body)
-        if all(half.contains(_center(facet)) for half in side.within)
+        if all(half.contains(_hull(facet)).all() for half in side.within)
     )
 
 
