@@ -15,6 +15,8 @@ Host: TypeAlias = NDArray[Any]
 """A NumPy array."""
 
 EPSILON = float(np.finfo(np.float64).eps)
+UNDERFLOW = 1e-300
+"""Added to a denominator that may be zero, so that 0/0 is 0."""
 # A function whose deviation is below this fraction of its norm is constant to float64.
 _CONSTANT = 1e-11
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from rfsolve.arrays import Host
+from rfsolve.arrays import UNDERFLOW, Host
 from rfsolve.discrete.bases import padded_rules
 from rfsolve.discrete.galerkin import System
 from rfsolve.discrete.kernel import Site
@@ -83,7 +83,7 @@ def _surprises(system: System, program: Program, audit: Nodes, sites: list[Site]
         raise ProblemError(
             f"the data of {program.outputs[0].op.__name__} are NaN or infinite at {place}"
         )
-    least, noise = np.full(len(given), np.inf), _NOISE * np.abs(given).max(initial=0.0) + 1e-300
+    least, noise = np.full(len(given), np.inf), _NOISE * np.abs(given).max(initial=0.0) + UNDERFLOW
     for site in sites:
         values = values_at(site.points)
         fits = values @ np.linalg.pinv(site.table, rcond=1e-10)

@@ -11,7 +11,7 @@ import numpy as np
 
 from rfsolve.adapt.estimate import Estimate
 from rfsolve.adapt.norms import norms
-from rfsolve.arrays import Host
+from rfsolve.arrays import UNDERFLOW, Host
 from rfsolve.discrete.factorization import Factorization
 from rfsolve.discrete.galerkin import Linearisation, System
 from rfsolve.discrete.kernel import Site
@@ -50,7 +50,7 @@ def with_shared_errors(
 
 
 def _shares(columns: Host) -> Host:
-    return np.asarray(columns / (columns.sum(axis=0) + 1e-300))
+    return np.asarray(columns / (columns.sum(axis=0) + UNDERFLOW))
 
 
 def _add_obliquities(rows: Host, system: System, at: Linearisation, channels: Host) -> None:
@@ -106,11 +106,11 @@ def _doubts(site: Site, values: Host, flaws: Host | None = None) -> Host:
     the rule does not integrate. On a curved cell the rule also has ``flaws`` for each mode.
     """
     measures = site.weights.sum(axis=1)
-    rule = site._replace(weights=site.weights / (measures[:, None] + 1e-300))
+    rule = site._replace(weights=site.weights / (measures[:, None] + UNDERFLOW))
     moments = rule.moments(values, site.table.shape[1])
     left = ((values - rule.values(moments)) ** 2 * rule.weights[:, None, None]).sum(axis=3)
     upper = (moments[..., (moments.shape[3] + 1) // 2 :] ** 2).sum(axis=3)
-    doubts = np.sqrt(left) * left / (left + upper + 1e-300)
+    doubts = np.sqrt(left) * left / (left + upper + UNDERFLOW)
     if flaws is not None:
         doubts += np.linalg.norm(
             moments * flaws[site.cells, None, None, : moments.shape[3]], axis=3

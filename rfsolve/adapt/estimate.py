@@ -13,7 +13,7 @@ from functools import cached_property
 import numpy as np
 
 from rfsolve.adapt.norms import norms
-from rfsolve.arrays import Host
+from rfsolve.arrays import UNDERFLOW, Host
 from rfsolve.discrete.factorization import Factorization
 from rfsolve.discrete.space import Space
 from rfsolve.discrete.traces import DEGREE_STEP
@@ -114,7 +114,7 @@ def estimate(
 def combined(estimates: list[Estimate], weights: list[float]) -> Estimate:
     """The estimate of the worst of some states on one space, each counting by its weight."""
     pairs = list(zip(estimates, weights, strict=True))
-    shares = np.array([weight * own.indicators for own, weight in pairs]) + 1e-300
+    shares = np.array([weight * own.indicators for own, weight in pairs]) + UNDERFLOW
     return replace(
         estimates[0],
         pollution=np.hstack([weight * own.pollution for own, weight in pairs]),
@@ -173,7 +173,8 @@ def _ratios(
     return np.asarray(
         np.sqrt(
             np.maximum(
-                _NARROWING**2 * sizes[0] / (sizes[1] + 1e-300), last / (before + last + 1e-300)
+                _NARROWING**2 * sizes[0] / (sizes[1] + UNDERFLOW),
+                last / (before + last + UNDERFLOW),
             )
         )
     )

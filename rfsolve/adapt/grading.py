@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from rfsolve.arrays import Host
+from rfsolve.arrays import UNDERFLOW, Host
 from rfsolve.discrete.mesh import SHARP, SINGULAR, Features, Mesh
 from rfsolve.discrete.space import Space
 from rfsolve.ragged import ranks
@@ -26,7 +26,7 @@ def shape_of(space: Space, roughness: Host, marked: Host) -> tuple[Host, Host]:
             site = every.take(own)
             squares = (site.values(gradients[site.cells]) ** 2).sum(axis=1)
             squares *= np.ptp(site.points, axis=2, keepdims=True) ** 2 * site.weights[:, None]
-            density = squares.sum(axis=1, keepdims=True) + 1e-300
+            density = squares.sum(axis=1, keepdims=True) + UNDERFLOW
             centers[row_of[site.cells]] = (site.points * density).sum(axis=2) / density.sum(axis=2)
             shares[row_of[site.cells]] = squares.sum(axis=2)
     return shares, centers

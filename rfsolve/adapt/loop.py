@@ -30,11 +30,6 @@ from rfsolve.results.solution import Solution
 
 logger = logging.getLogger("rfsolve")
 
-# Gauss nodes a panel beyond the degree, by the dimension: one makes a linear form exact, and the
-# rest are for its data.
-_SPARE_NODES = 0, 8, 2, 2
-# More for each degree if a wall is curved: no rule is exact there, and both solves share its error.
-_CURVED_NODES = 0.0, 0.0, 0.8, 0.0
 # On curved cells both solves can share errors of several 1e-9, which the estimate does not see.
 _TIGHTEST_CURVED = 1e-7
 # The share of the tolerance that storing the answer may lose.
@@ -78,9 +73,7 @@ Solver = Callable[[Space, Round | None], Round]
 
 def space_on(form: Form, mesh: Mesh, degree: int, tol: float) -> Space:
     """The space of a degree on a mesh."""
-    d, is_curved = form.dimension, mesh.arrangement.is_curved.any()
-    count = degree + _SPARE_NODES[d] + int(is_curved * _CURVED_NODES[d] * degree)
-    cells = integrable(mesh, form, count, tol)
+    cells = integrable(mesh, form, degree, tol)
     # Upwinding needs traces of the cells' own degree.
     return Space(form, Traces(CellBasis(cells, degree), lag=int(not form.is_advective)))
 

@@ -13,7 +13,7 @@ import numpy as np
 
 from rfsolve.adapt.estimate import Estimate
 from rfsolve.adapt.grading import shape_of, towards_corners, towards_walls
-from rfsolve.arrays import Host
+from rfsolve.arrays import UNDERFLOW, Host
 from rfsolve.discrete.mesh import Mesh
 from rfsolve.discrete.meshing import GRADING, graded
 from rfsolve.discrete.space import Space
@@ -83,13 +83,13 @@ def refined(space: Space, found: Estimate, tol: float) -> tuple[Mesh, int]:
         if halvings and len(plain) >= _NEARLY_ALL * len(cells):
             # The cells of an even mesh share their work.
             boxes, is_cut = cells.boxes, is_cut.any(axis=0)
-    return graded(_halved(mesh, boxes, is_cut)), degree
+    return graded(mesh.halved(boxes, is_cut)), degree
 
 
 def _cheapest(space: Space, found: Estimate, plain: Host, goal: float) -> tuple[int, int]:
     """The degree, and the halvings of some cells, that bring their error down at least cost."""
     cells, d, degree = space.cells, space.form.dimension, space.degree
-    ratio = np.average(found.ratios[plain], weights=found.indicators[plain] + 1e-300)
+    ratio = np.average(found.ratios[plain], weights=found.indicators[plain] + UNDERFLOW)
     if not ratio < _UNRESOLVED:
         return degree, 1
     most = (MOST_DEGREES if cells.whole_count == len(cells) else _MOST_CUT_DEGREES)[d]
@@ -108,14 +108,3 @@ def _cheapest(space: Space, found: Estimate, plain: Host, goal: float) -> tuple[
             ) ** _COST
             options.append((cost * max(error * fall / goal, 1.0) ** d, new, halvings))
     return min(options)[1:]
-
-
-def _halved(mesh: Mesh, boxes: Host, is_cut: Host) -> Mesh:
-    wanted = np.zeros(mesh.widths.shape, bool)
-    np.logical_or.at(wanted, boxes, is_cut)
-    for axis in range(mesh.widths.shape[1]):
-        own = mesh.leaves[wanted[mesh.leaves, axis] & mesh.can_split(mesh.leaves, np.array(axis))]
-        if len(own):
-            mesh = mesh.split_near(own, np.full(len(own), axis), 0.5)
-            wanted = np.vstack([wanted, wanted[own].repeat(2, axis=0)])
-    return mesh

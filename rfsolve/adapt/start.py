@@ -9,7 +9,7 @@ import numpy as np
 from rfsolve.adapt.context import Context
 from rfsolve.adapt.newton import correction, factorise
 from rfsolve.adapt.norms import norms
-from rfsolve.arrays import Host
+from rfsolve.arrays import UNDERFLOW, Host
 from rfsolve.discrete.factorization import Factorization
 from rfsolve.discrete.functions import projected
 from rfsolve.discrete.galerkin import System
@@ -190,7 +190,7 @@ def _best_constant(system: System, levels: Host, is_free: Host) -> float:
         if not part.kernel.is_linear:
             few = Sampled(part.kernel, part.site.take(slice(_TRIED)))
             squares = few.stacked(few.values(inputs)[rows], len(misfits)) ** 2
-            misfits += np.log(np.nan_to_num(squares.mean(axis=(0, 3)), nan=np.inf) + 1e-300).sum(
+            misfits += np.log(np.nan_to_num(squares.mean(axis=(0, 3)), nan=np.inf) + UNDERFLOW).sum(
                 axis=0
             )
     return float(_CANDIDATES[np.argmax(misfits <= misfits.min() + 1e-3)])

@@ -10,7 +10,7 @@ import numpy as np
 from rfsolve.adaptive.mesh import section
 from rfsolve.adaptive.newton import Fit
 from rfsolve.adaptive.setup import Setup
-from rfsolve.arrays import Host
+from rfsolve.arrays import UNDERFLOW, Host
 from rfsolve.geometry.partition import Window
 from rfsolve.results.expansion import JetPlan
 from rfsolve.symbolic.nodes import TIME
@@ -83,7 +83,7 @@ def _extrapolated(envelope: Host, last: int) -> Host:
     """An envelope continued past a degree at the rate that it had before."""
     rate = np.log(envelope[last // 2] / envelope[last + 1]) / (last + 1 - last // 2)
     beyond = np.maximum(np.arange(len(envelope)) - last, 0)
-    continued = envelope[last] * np.exp(-max(rate, 1 / last) * beyond) + 1e-300
+    continued = envelope[last] * np.exp(-max(rate, 1 / last) * beyond) + UNDERFLOW
     return np.where(beyond, np.minimum(envelope, continued), envelope)
 
 
@@ -134,7 +134,9 @@ def _envelopes(fit: Fit, number: int) -> tuple[list[Host], Host]:
 def envelope(values: Host, count: int) -> Host:
     """The greatest coefficient at or above each degree, of values on chords of ``count`` nodes."""
     spectrum = np.abs(values.reshape(-1, count) @ _chebyshev(count)[1]).max(axis=0, initial=0.0)
-    return np.asarray(np.maximum.accumulate(spectrum[::-1])[::-1] + 1e-17 * spectrum.max() + 1e-300)
+    return np.asarray(
+        np.maximum.accumulate(spectrum[::-1])[::-1] + 1e-17 * spectrum.max() + UNDERFLOW
+    )
 
 
 @cache

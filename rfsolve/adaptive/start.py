@@ -12,7 +12,7 @@ from rfsolve.adaptive.newton import Fit, converge, norm
 from rfsolve.adaptive.refine import refined
 from rfsolve.adaptive.setup import Setup, Slab
 from rfsolve.adaptive.system import System
-from rfsolve.arrays import Host
+from rfsolve.arrays import UNDERFLOW, Host
 from rfsolve.geometry.partition import Window
 from rfsolve.problem.rows import Relation
 from rfsolve.results.expansion import Functions
@@ -195,5 +195,5 @@ def _best_constant(slab: Slab) -> float:
             rows = relation.at(sample.take(np.tile(some, len(candidates))))
             jets = [candidates.repeat(count) * (not jet.payload.axes) for jet in relation.jets]
             squares = rows.linearise(jets)[0].reshape(-1, count) ** 2
-            misfits += np.log(np.nan_to_num(squares.mean(axis=1), nan=np.inf) + 1e-300)
+            misfits += np.log(np.nan_to_num(squares.mean(axis=1), nan=np.inf) + UNDERFLOW)
     return float(candidates[np.argmax(misfits <= misfits.min() + 1e-3)])

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rfsolve.arrays import Host
+from rfsolve.arrays import UNDERFLOW, Host
 from rfsolve.discrete.cells import Cells
 from rfsolve.geometry.cubature import Nodes, tensor_rule
 from rfsolve.models.polynomials import exponents, legendre, mode_count
@@ -80,7 +80,7 @@ class CellBasis:
         members, _, points, weights = rules
         self.centers[members] = np.einsum("cdq,cq->cd", points, weights)
         offsets, w = points - self.centers[members, :, None], weights[:, None]
-        scales = 1 / np.sqrt((offsets**2 * w).sum(axis=2) + 1e-300)
+        scales = 1 / np.sqrt((offsets**2 * w).sum(axis=2) + UNDERFLOW)
         variances, axes = np.linalg.eigh(_gram(offsets * scales[..., None], w))
         variances = np.maximum(variances, _DEGENERATE)
         self.frames[members] = axes.mT * scales[:, None] / np.sqrt(3 * variances)[..., None]
@@ -166,7 +166,7 @@ def face_modes(
     w, d = rules.weights[:, None], normals.shape[1]
     offsets = rules.points - (rules.points * w).sum(axis=2, keepdims=True)
     mean = (normals * w).sum(axis=2, keepdims=True)
-    heights = mean.mT @ offsets / np.maximum((mean**2).sum(axis=1, keepdims=True), 1e-300)
+    heights = mean.mT @ offsets / np.maximum((mean**2).sum(axis=1, keepdims=True), UNDERFLOW)
     offsets = offsets - mean * heights
     axes = np.linalg.eigh(_gram(offsets, w))[1][:, :, 1:]
     table = legendre(_spanning(axes.mT @ offsets).swapaxes(0, 1), degrees[1]).swapaxes(0, 1)
@@ -194,4 +194,4 @@ def face_modes(
 def _spanning(coordinates: Host) -> Host:
     """Coordinates mapped onto [-1, 1]."""
     low, high = coordinates.min(axis=2, keepdims=True), coordinates.max(axis=2, keepdims=True)
-    return np.asarray((2 * coordinates - low - high) / (high - low + 1e-300))
+    return np.asarray((2 * coordinates - low - high) / (high - low + UNDERFLOW))

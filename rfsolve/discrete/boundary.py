@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from rfsolve.arrays import Host
+from rfsolve.arrays import UNDERFLOW, Host
 from rfsolve.discrete.form import Form
 from rfsolve.discrete.kernel import Sampled, Slopes
 from rfsolve.discrete.space import Space
@@ -89,7 +89,7 @@ class Boundary:
                 values[:, row, k // width] = slope[:, 0]
         parts = [values, *([] if tangent.gain is None else [tangent.gain[:, :, :traced]])]
         total = sum(
-            part / (np.abs(part).max(axis=2, keepdims=True) + 1e-300) * np.pi**i
+            part / (np.abs(part).max(axis=2, keepdims=True) + UNDERFLOW) * np.pi**i
             for i, part in enumerate(parts)
         )
         is_singular = np.abs(np.linalg.det(np.moveaxis(np.asarray(total), 3, 1))) < _CANCELLED

@@ -8,7 +8,7 @@ from functools import cached_property
 
 import numpy as np
 
-from rfsolve.arrays import Host
+from rfsolve.arrays import UNDERFLOW, Host
 from rfsolve.discrete.kernel import Site
 from rfsolve.discrete.space import Space
 from rfsolve.geometry.partition import Split, Tree, Wall, Window, map_leaves
@@ -53,7 +53,7 @@ class Stored:
             frames, boxes = space.basis.frames[site.cells], space.cells.boxes[site.cells]
             mapped = frames @ (site.points - (mesh.lower + mesh.upper)[boxes, :, None] / 2)
             low, high = mapped.min(axis=2, keepdims=True), mapped.max(axis=2, keepdims=True)
-            stretch = 2 / (high - low + 1e-300)
+            stretch = 2 / (high - low + UNDERFLOW)
             table = legendre((stretch * (mapped - low) - 1).swapaxes(0, 1), space.degree)
             self._changes.append((site.cells, site.moments(table.swapaxes(0, 1), space.modes).mT))
             weights, biases = (

@@ -126,6 +126,17 @@ class Mesh:
         positions[rows[nearest_last]] = places[nearest_last]
         return self.split(boxes, axes, positions)
 
+    def halved(self, boxes: Host, is_cut: Host) -> Mesh:
+        """Halve some leaves, which may repeat, along each axis that is flagged for them."""
+        mesh, wanted = self, np.zeros(self.widths.shape, bool)
+        np.logical_or.at(wanted, boxes, is_cut)
+        for axis in range(wanted.shape[1]):
+            leaves = mesh.leaves
+            if len(own := leaves[wanted[leaves, axis] & mesh.can_split(leaves, np.array(axis))]):
+                mesh = mesh.split_near(own, np.full(len(own), axis), 0.5)
+                wanted = np.vstack([wanted, wanted[own].repeat(2, axis=0)])
+        return mesh
+
     def with_features(self, more: Features) -> Mesh:
         """The same boxes, with more features to resolve."""
         numbers = len(self.features.lower) + np.arange(len(more.lower))

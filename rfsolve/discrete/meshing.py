@@ -36,6 +36,11 @@ _LEAST_FLATNESS = 0.72
 # The share of the tolerance for the defect of a box's quadrature, times its relative size.
 _QUADRATURE_SHARE = 0.03
 _MOST_PASSES = 12
+# Gauss nodes a panel beyond the degree, by the dimension: one makes a linear form exact, and the
+# rest are for its data.
+_SPARE_NODES = 0, 8, 2, 2
+# More for each degree if a wall is curved: no rule is exact there, and both solves share its error.
+_CURVED_NODES = 0.0, 0.0, 0.8, 0.0
 
 
 def first_mesh(form: Form) -> Mesh:
@@ -102,7 +107,7 @@ def _uncrowded(mesh: Mesh) -> Mesh:
         boxes = np.flatnonzero(is_crowded & (_relative_sizes(mesh) > _CROWDED))
         if not len(boxes):
             return mesh
-        mesh = _halved(mesh, boxes)
+        mesh = _bisected(mesh, boxes)
 
 
 def _relative_sizes(mesh: Mesh) -> Host:
@@ -116,7 +121,7 @@ def _varying_widths(mesh: Mesh) -> Host:
     return np.asarray(varies * mesh.widths)
 
 
-def _halved(mesh: Mesh, boxes: Host) -> Mesh:
+def _bisected(mesh: Mesh, boxes: Host) -> Mesh:
     return mesh.split_near(boxes, _varying_widths(mesh)[boxes].argmax(axis=1), 0.5)
 
 
@@ -145,8 +150,10 @@ def graded(mesh: Mesh) -> Mesh:
         mesh = mesh.split_near(wide, axes[wide], (0.5 + steps * (1.0 * is_high - is_low))[wide])
 
 
-def integrable(mesh: Mesh, form: Form, count: int, tol: float) -> Cells:
+def integrable(mesh: Mesh, form: Form, degree: int, tol: float) -> Cells:
     """The cells of a mesh, with its cut boxes halved until their quadrature can be trusted."""
+    d, is_curved = form.dimension, mesh.arrangement.is_curved.any()
+    count = degree + _SPARE_NODES[d] + int(is_curved * _CURVED_NODES[d] * degree)
     for _ in range(_MOST_PASSES):
         cells = Cells(mesh, count, form.problem.periods)
         if not mesh.arrangement.is_curved[mesh.cuts[:, 1]].any():
@@ -157,7 +164,7 @@ def integrable(mesh: Mesh, form: Form, count: int, tol: float) -> Cells:
         )
         if not len(boxes := np.flatnonzero(is_poor & (sizes > _CROWDED / 100))):
             break
-        mesh = _halved(mesh, boxes)
+        mesh = _bisected(mesh, boxes)
     return cells
 
 

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from rfsolve.arrays import Host
+from rfsolve.arrays import UNDERFLOW, Host
 from rfsolve.discrete.galerkin import Linearisation, System
 from rfsolve.discrete.kernel import Sampled
 
@@ -57,7 +57,7 @@ def conserving_change(system: System, state: Host, at: Linearisation) -> Host:
     rows = (rows.reshape(len(owners), count, traced, n) * at.units[:traced, None]).reshape(
         len(owners), count, traced * n
     )
-    scales = 1 / (np.linalg.norm(rows, axis=2, keepdims=True) + 1e-300)
+    scales = 1 / (np.linalg.norm(rows, axis=2, keepdims=True) + UNDERFLOW)
     rows = np.nan_to_num(rows * scales)
     amounts = np.linalg.solve(
         rows @ rows.mT + _DEPENDENT**2 * np.eye(count), scales * defects.reshape(-1, count, 1)

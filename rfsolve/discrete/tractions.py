@@ -11,6 +11,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from rfsolve.arrays import UNDERFLOW
 from rfsolve.discrete.boundary import Boundary, boundaries, conditions_on
 from rfsolve.discrete.form import Form
 from rfsolve.discrete.space import Space
@@ -57,7 +58,7 @@ def _with_stated_flux(form: Form, parts: list[Boundary]) -> Form:
         design = np.einsum(
             "fciq,wab,faq->fqcbiw", tangent.gain[:, :, :traced], turns - turns.mT, normals
         )
-        scales = np.abs(tangent.gain).max(axis=(0, 2, 3)) + 1e-300
+        scales = np.abs(tangent.gain).max(axis=(0, 2, 3)) + UNDERFLOW
         designs.append((design / scales[:, None, None, None]).reshape(-1, traced * len(pairs)))
         targets.append((left.swapaxes(3, 4) / scales[:, None, None]).reshape(-1, traced))
     if not designs or not (target := np.vstack(targets)).any() or not np.isfinite(target).all():

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rfsolve.arrays import Host
+from rfsolve.arrays import UNDERFLOW, Host
 from rfsolve.geometry.arrangement import Arrangement
 from rfsolve.geometry.critical import critical_points
 from rfsolve.geometry.placement import gauss
@@ -56,7 +56,7 @@ def _rules(most: int) -> tuple[Host, Host]:
         angles, spans = gauss(count)
         positions[:, count, :count] = angles, (1 - np.cos(np.pi * angles)) / 2
         weights[:, count, :count] = spans, spans * np.sin(np.pi * angles)
-    return positions, weights / np.maximum(weights.sum(axis=2, keepdims=True), 1e-300)
+    return positions, weights / np.maximum(weights.sum(axis=2, keepdims=True), UNDERFLOW)
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ from functools import lru_cache
 
 import numpy as np
 
-from rfsolve.arrays import Host
+from rfsolve.arrays import UNDERFLOW, Host
 from rfsolve.geometry.surfaces import LevelSet, Plane, Sphere, Surface, grid
 from rfsolve.symbolic.derivatives import differentiate
 from rfsolve.symbolic.nodes import Node
@@ -164,7 +164,7 @@ def _by_newton(
         for _ in range(_NEWTON_STEPS):
             values = stack(program(by_axis(marks[active], False)), len(active)).T
             jacobian = values[:, q:].reshape(-1, q, q).transpose(0, 2, 1) * scale
-            norms = np.linalg.norm(jacobian, axis=2, keepdims=True) + 1e-300
+            norms = np.linalg.norm(jacobian, axis=2, keepdims=True) + UNDERFLOW
             jacobian, residual = jacobian / norms, values[:, :q, None] / norms
             error = np.abs(residual).max(axis=(1, 2))
             usable = error < 1e3

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rfsolve.arrays import Host
+from rfsolve.arrays import UNDERFLOW, Host
 
 _MOST_RESTARTS, _BLOCKS = 12, 6
 # The iteration ends if a restart gains less than this.
@@ -40,7 +40,7 @@ def leading(
         return np.asarray((left[:, index] * weights) @ right[:, index].T)
 
     def beyond(basis: Host, block: Host) -> Host:
-        block = block / np.sqrt(block[:, index] ** 2 @ weights + 1e-300)[:, None]
+        block = block / np.sqrt(block[:, index] ** 2 @ weights + UNDERFLOW)[:, None]
         # What one projection leaves is too inexact once it is magnified.
         for least in _DEPENDENT**2, 0.25:
             block = block - inner(block, basis) @ basis
@@ -65,7 +65,7 @@ def leading(
             errors *= _WIDE_GAP / np.maximum(gaps, CLUSTER)
             # One more application purifies whatever part the inner product does not see.
             vectors = np.where(values.imag[:, None] >= 0, mixing.real, mixing.imag) @ images
-            vectors /= np.sqrt(vectors[:, index] ** 2 @ weights + 1e-300)[:, None]
+            vectors /= np.sqrt(vectors[:, index] ** 2 @ weights + UNDERFLOW)[:, None]
             found = Ritz(values, vectors, errors)
             if errors.max() <= accuracy:
                 return found

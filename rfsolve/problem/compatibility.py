@@ -4,7 +4,7 @@ import itertools
 
 import numpy as np
 
-from rfsolve.arrays import Host
+from rfsolve.arrays import UNDERFLOW, Host
 from rfsolve.errors import ProblemError
 from rfsolve.geometry.placement import Collocation, Sample
 from rfsolve.problem.interfaces import require_known_jumps
@@ -40,5 +40,5 @@ def _require_compatible(problem: Problem) -> None:
 
 def _unit_rows(relation: Relation, like: Relation, sample: Sample) -> tuple[Host, Host]:
     residuals, factors = relation.at(sample).linearise(np.zeros((len(relation.jets), 1)))
-    norms = np.maximum(np.linalg.norm(factors, axis=0), 1e-300)
+    norms = np.maximum(np.linalg.norm(factors, axis=0), UNDERFLOW)
     return residuals / norms, factors[[relation.jets.index(jet) for jet in like.jets]] / norms

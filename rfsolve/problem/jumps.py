@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from rfsolve.arrays import UNDERFLOW
 from rfsolve.errors import ProblemError
 from rfsolve.problem.rows import Relation
 from rfsolve.symbolic import nodes
@@ -121,7 +122,7 @@ def _flux(
     weights = nodes.substitute(weights, shown)
     if any(weight.traits & (PIECEWISE | UNKNOWN) for weight in weights):
         # A factor of the whole equation may jump, as a heat capacity does.
-        size = nodes.call(np.sqrt, sum((weight**2 for weight in weights), ZERO)) + 1e-300
+        size = nodes.call(np.sqrt, sum((weight**2 for weight in weights), ZERO)) + UNDERFLOW
         weights = [weight / size for weight in weights]
         if not agree(weights):
             return None

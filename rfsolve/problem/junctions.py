@@ -8,7 +8,7 @@ import itertools
 
 import numpy as np
 
-from rfsolve.arrays import Host
+from rfsolve.arrays import UNDERFLOW, Host
 from rfsolve.errors import ProblemError
 from rfsolve.geometry.landmarks import landmarks
 from rfsolve.geometry.solids import Solid
@@ -81,4 +81,4 @@ def _contrast(ring: Host) -> float:
     """The most that a value on a ring stands above both ways from it to the greatest."""
     ring = np.roll(ring, -ring.argmax())
     ways = np.minimum.accumulate(ring), np.minimum.accumulate(ring[::-1])[::-1]
-    return float((ring / np.maximum(np.maximum(*ways), 1e-300)).max())
+    return float((ring / np.maximum(np.maximum(*ways), UNDERFLOW)).max())

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from rfsolve.arrays import Host
+from rfsolve.arrays import UNDERFLOW, Host
 from rfsolve.errors import ProblemError
 from rfsolve.geometry.partition import Window
 from rfsolve.geometry.placement import Collocation, Sample
@@ -83,7 +83,7 @@ class Pencil:
     def at(self, relation: Relation, shift: float) -> Relation:
         """``A - shift B``."""
         # A true zero would fold B's jets away.
-        number = nodes.constant(shift or 1e-300)
+        number = nodes.constant(shift or UNDERFLOW)
         (residual,) = nodes.substitute([relation.residual], {self._slot: number})
         return Relation(relation.region, residual, relation.label)
 
@@ -114,7 +114,7 @@ class Pencil:
         kinetic = {jet: factor for jet, factor in stiffness.items() if jet not in mass}
         slowest = float(np.nanmedian(size(kinetic) / size(mass)))
         potential = np.concatenate([stiffness[jet] / factor for jet, factor in mass.items()])
-        weights = np.tile(sample.weights, len(mass)) * np.isfinite(potential) + 1e-300
+        weights = np.tile(sample.weights, len(mass)) * np.isfinite(potential) + UNDERFLOW
         order = np.argsort(potential := np.nan_to_num(potential))
         potential, shares = potential[order], np.cumsum(weights[order]) / weights.sum()
         # The lowest mode fills the share of the domain that makes its two energies least.

@@ -16,7 +16,7 @@ from rfsolve.adapt.loop import Round, adapt
 from rfsolve.adapt.newton import factorise
 from rfsolve.adapt.norms import ZERO_FIELD, natural_sizes, norms
 from rfsolve.adapt.posedness import random_waves
-from rfsolve.arrays import Host
+from rfsolve.arrays import UNDERFLOW, Host
 from rfsolve.budget import ROUND_OFF, Stuck
 from rfsolve.discrete.form import Form, weak_form
 from rfsolve.discrete.functions import transferred
@@ -101,7 +101,7 @@ class _Resolvent:
         responses = factors.solve(loads)
         if self._is_refined:
             better = factors.solve(loads - self.system.change(responses, factors.at))
-            change = np.sqrt((better**2 @ self.weights) / (responses**2 @ self.weights + 1e-300))
+            change = np.sqrt((better**2 @ self.weights) / (responses**2 @ self.weights + UNDERFLOW))
             self._is_refined = change.max() > _SHARE**2 * self._context.tol
             responses += better
         return responses

@@ -14,7 +14,7 @@ import numpy as np
 import scipy.linalg
 
 from rfsolve.adaptive.system import System
-from rfsolve.arrays import Array, Host
+from rfsolve.arrays import UNDERFLOW, Array, Host
 from rfsolve.backend import NUMPY
 from rfsolve.results.expansion import Expansion
 
@@ -170,7 +170,7 @@ def _residual(leak: Host, inverses: Host, vectors: Host, wanted: int) -> float:
 
 def orthonormal(columns: Host) -> tuple[Host, Host]:
     """An orthonormal basis of some columns, and the combinations of them that make it."""
-    sizes = np.maximum(np.sqrt((columns**2).sum(axis=0)), 1e-300)
+    sizes = np.maximum(np.sqrt((columns**2).sum(axis=0)), UNDERFLOW)
     basis, triangle, order = scipy.linalg.qr(columns / sizes, mode="economic", pivoting=True)
     rank = int((np.abs(np.diag(triangle)) > _DEPENDENT).sum())
     frame = np.zeros((len(sizes), rank))

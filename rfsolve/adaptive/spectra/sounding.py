@@ -16,7 +16,7 @@ from rfsolve.adaptive.newton import Fit
 from rfsolve.adaptive.setup import Setup
 from rfsolve.adaptive.spectra.finder import ModalFit, ModeFinder
 from rfsolve.adaptive.system import System
-from rfsolve.arrays import Host
+from rfsolve.arrays import UNDERFLOW, Host
 from rfsolve.geometry.partition import leaves, map_leaves
 from rfsolve.models.sampling import feature_count
 from rfsolve.problem.pencil import Outline
@@ -43,7 +43,7 @@ class _Responder(Adapter):
         mass = self._finder.factorise(system).sum(axis=0)
         step = system.step_to(system.weighted(self._source(system, mass)), {})
         fit = Fit(system, step, step.jets)
-        fit.sizes = system.norms(step.jets) + 1e-300
+        fit.sizes = system.norms(step.jets) + UNDERFLOW
         return fit
 
     def retune(self, fit: Fit, tol: float) -> bool:
