@@ -37,7 +37,7 @@ class Assembler:
         self._space, self._form, self._at, self._backend = system.space, system.form, at, backend
         self._width = system.form.dimension + 1
         channels = len(self._form.fields) * self._width
-        pairs = [pair for pair in self._form.interior.slopes if pair[1] < channels]
+        pairs = [pair for pair in at.interior[0] if pair[1] < channels]
         self._uniform: dict[tuple[int, int], Host] = {}
         """The coefficients that are constant in each cell."""
         self._varying: dict[tuple[int, int], Array] = {}

@@ -37,8 +37,8 @@ _NEAR = 30.0
 _PERSISTENT = 0.05
 
 
-class _Solver:
-    """Solves on one space after another."""
+class SteadySolver:
+    """Solves on one space after another. Fits and energies have a ``_converge`` of their own."""
 
     def __init__(self, space: Space, guesses: Mapping[Symbol, Node], context: Context) -> None:
         self._context, self._waves = context, random_waves(space.form, context.rng)
@@ -58,11 +58,9 @@ class _Solver:
         if not (coarse := factorise(lower_system, lower, found.rate, self._context)):
             raise Stuck("the equations are singular or not finite near the solution")
         sizes = sizes_of(space, state, fine.at.units)
-        checked = estimate(fine, coarse, state, lower + correction(coarse, lower), sizes)
+        checked = self._estimate(fine, coarse, state, lower + correction(coarse, lower), sizes)
         if not found.is_settled:
             return Round(space, state, checked, min(_UNSETTLED_AIM, checked.error / 3))
-        if checked.error <= _NEAR * tol:
-            checked = with_shared_errors(checked, fine, state, sizes)
         rounding = found.change + EPSILON * float((norms(space, state) / sizes).max())
         if last and checked.error > tol and rounding < max(tol, checked.error) / 3:
             return Round(space, state, checked)
@@ -88,6 +86,14 @@ class _Solver:
                 return Round(space, state, checked, missed=halves_of(space.cells.mesh, cut))
             return Round(space, state, checked, checked.error / 10)
         return Round(space, _conserving(fine, state, checked, sizes), checked)
+
+    def _estimate(
+        self, fine: Factorization, coarse: Factorization, state: Host, lower: Host, sizes: Host
+    ) -> Estimate:
+        checked = estimate(fine, coarse, state, lower, sizes)
+        if checked.error <= _NEAR * self._context.tol:
+            checked = with_shared_errors(checked, fine, state, sizes)
+        return checked
 
     def _admissible(self, system: System, state: Host) -> Host:
         return admissible(system, state, partial(self._first, system))
@@ -134,6 +140,6 @@ def _conserving(factors: Factorization, state: Host, found: Estimate, sizes: Hos
 
 def solve_weakly(space: Space, guesses: Mapping[Symbol, Node], context: Context) -> Answer:
     """The answer, from a first space."""
-    solver = _Solver(space, guesses, context)
+    solver = SteadySolver(space, guesses, context)
     found = adapt(solver.space, solver, context)
     return found.answer(found.state, found.estimate)
