@@ -111,10 +111,12 @@ class Space:
         rows = rows[np.lexsort((sides.places[rows], groups))]
         counts = np.bincount(groups, minlength=2 * count)
         starts, counts = (np.cumsum(counts) - counts).reshape(-1, 2), counts.reshape(-1, 2)
-        found = []
-        for cells in batches(
-            counts, lambda c: (self.form.traced * (self.modes + c.sum(axis=1))) ** 2
+        # Cells of one size follow each other by their share of boundary, so that none is padded.
+        found, order = [], np.argsort(counts[:, 0], kind="stable")
+        for batch in batches(
+            counts[order], lambda c: (self.form.traced * (self.modes + c.sum(axis=1))) ** 2
         ):
+            cells = np.sort(order[batch])
             widths = counts[cells].max(axis=0)
             kind, rank = ranks(widths)
             is_real = rank < counts[cells][:, kind]
