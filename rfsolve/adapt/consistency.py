@@ -9,13 +9,13 @@ from dataclasses import replace
 
 import numpy as np
 
-from rfsolve.adapt.estimate import Estimate
+from rfsolve.adapt.estimate import DEGREE_STEP, Estimate
 from rfsolve.adapt.norms import norms
 from rfsolve.arrays import UNDERFLOW, Host
 from rfsolve.discrete.factorization import Factorization
 from rfsolve.discrete.galerkin import Linearisation, System
 from rfsolve.discrete.kernel import Site
-from rfsolve.discrete.traces import DEGREE_STEP, Rim
+from rfsolve.discrete.traces import Rim
 from rfsolve.models.polynomials import mode_count
 
 # The ratio that a cell is given if these are most of its error. It makes the cell rough, and so

@@ -1,8 +1,8 @@
-"""The error of a state, from its difference δ from a softer solve that is two degrees lower.
+"""The error of a state, from three signs that need no other factorisation.
 
-The finer one's error is a multiple of δ that follows the ratio ρ of the two errors. Each cell has
-its own ρ, which is small where the solution is smooth and near one at a singular point. An adjoint
-solve says what share of δ each cell causes, wherever that shows.
+The exact solution has no jumps between cells and traces, so it does not depend on their penalty τ.
+The state's derivative by log τ thus measures the error that spreads over the domain, and an adjoint
+solve says which cells cause that. What stays in a cell shows in its jumps and its last modes.
 """
 
 from __future__ import annotations
@@ -16,16 +16,22 @@ from rfsolve.adapt.norms import norms
 from rfsolve.arrays import UNDERFLOW, Host
 from rfsolve.discrete.factorization import Factorization
 from rfsolve.discrete.space import Space
-from rfsolve.discrete.traces import DEGREE_STEP
 from rfsolve.models.polynomials import mode_count
 
-# A cell's error is its δ times ρ times this, within bounds. The margin and the upper bound cover
-# singular exponents down to 1/4.
-_MARGIN, _MOST_MULTIPLE = 2.2, 2.5
-# The lower bound, by the dimension: with few modes to a degree, a small ρ can be chance.
-_LEAST_MULTIPLES = 0.0, 1.0, 1.0, 0.2
-# A stiffer penalty narrows jumps, so their ratio understates that of the errors by about this.
-_NARROWING = 1.4
+DEGREE_STEP = 2
+"""Degrees are compared in pairs, since a symmetric solution has only every other one."""
+
+# These four are fitted to true errors on the random suites, with singular exponents down to 1/4.
+# The error that spreads is at most this times the derivative by log τ.
+_SPREAD_MARGIN = 3.5
+# A cell's squared error is this times its volume and the mean of its squared jumps.
+_JUMP_MARGIN = 1.5
+# What its degree leaves out is its last modes times their ratio ρ to those before, times this.
+_TAIL_MARGIN = 2.0
+# By the dimension, the least such multiple: with few modes to a degree, a small ρ can be chance.
+_LEAST_TAILS = 0.0, 1.0, 0.4, 0.25
+# Jumps are about so many times ρ times the last modes. Greater ones show a layer that no mode does.
+_JUMPS_PER_TAIL = 5.0
 
 
 @dataclass(frozen=True)
@@ -63,6 +69,113 @@ class Estimate:
         )
 
 
+def penalty_response(factors: Factorization, state: Host) -> Host:
+    """A state's derivative by log τ."""
+    return np.asarray(-factors.solve(factors.system.penalty_rows(state[None], factors.at))[0])
+
+
+def estimated(
+    factors: Factorization,
+    state: Host,
+    sizes: Host,
+    response: Host | None = None,
+    adjoint: Host | None = None,
+) -> Estimate:
+    """``sizes`` are what each unknown's error is relative to.
+
+    A state that solves more than the factors' equations brings its own derivative by log τ as the
+    ``response``. A mode is its own ``adjoint``, or near enough.
+    """
+    space, form, fields = factors.system.space, factors.system.form, len(factors.system.form.fields)
+    shares, scales = space.cells.volumes / space.cells.volumes.sum(), sizes[form.unknown_of]
+    members = np.eye(len(sizes))[form.unknown_of[:fields]]
+    response = penalty_response(factors, state) if response is None else response
+    if adjoint is None:
+        goal = np.zeros_like(response)
+        (cells, _, numbers), given = space.parts(goal), space.parts(response)
+        cells[...] = given[0] * shares[:, None, None] / scales[:fields, None] ** 2
+        numbers[: len(form.numbers)] = given[2][: len(form.numbers)] / scales[fields:] ** 2
+        adjoint = factors.system.test_function(factors.solve_adjoint(goal[None])[0], factors.at)
+    jumps = space.jumps(state[None])
+    causes = _works(factors, jumps, adjoint)
+    causes = causes / causes.sum() if causes.any() else shares
+
+    relative, is_last = space.parts(state)[0] / scales[:fields, None], _above(space, DEGREE_STEP)
+    last, both = (
+        (relative**2 * own).sum(axis=2) for own in (is_last, _above(space, 2 * DEGREE_STEP))
+    )
+    layers, lifts = _layers(space, jumps, scales[:fields, None])
+    ratios = np.maximum(
+        np.sqrt(last.sum(axis=1) / (both.sum(axis=1) + UNDERFLOW)),
+        np.sqrt(layers.sum(axis=1) / (last.sum(axis=1) + UNDERFLOW)) / _JUMPS_PER_TAIL,
+    ).clip(max=1.0)
+    tails = np.maximum(_TAIL_MARGIN * ratios, _LEAST_TAILS[form.dimension])[:, None]
+    roughness = relative * is_last * tails[..., None] + lifts
+    difference = _SPREAD_MARGIN * response
+    pollution = causes[:, None] * norms(space, difference) / sizes
+    space.parts(difference)[0][...] += roughness * scales[:fields, None]
+    return Estimate(
+        pollution,
+        (last * tails**2 + _JUMP_MARGIN * layers) @ members * shares[:, None],
+        ratios,
+        difference,
+        float((norms(space, difference) / sizes).max()),
+        roughness,
+    )
+
+
+def combined(estimates: list[Estimate], weights: list[float]) -> Estimate:
+    """The estimate of the worst of some states on one space, each counting by its weight."""
+    pairs = list(zip(estimates, weights, strict=True))
+    shares = np.array([weight * own.indicators for own, weight in pairs]) + UNDERFLOW
+    return replace(
+        estimates[0],
+        pollution=np.hstack([weight * own.pollution for own, weight in pairs]),
+        squares=np.hstack([weight**2 * own.squares for own, weight in pairs]),
+        ratios=np.average([own.ratios for own in estimates], axis=0, weights=shares),
+        roughness=np.hstack([weight * own.roughness for own, weight in pairs]),
+    )
+
+
+def _above(space: Space, steps: int) -> Host:
+    """For each field, which modes are of its last so many degrees."""
+    degrees = [
+        space.degree - (field >= space.form.traced) for field in range(len(space.form.fields))
+    ]
+    firsts = [mode_count(space.form.dimension, max(degree - steps, 0)) for degree in degrees]
+    return np.asarray(np.arange(space.modes) >= np.array(firsts)[:, None])
+
+
+def _works(factors: Factorization, jumps: list[Host], adjoint: Host) -> Host:
+    """For each cell, the product of the norms of a state's and an adjoint's jumps, weighed by τ."""
+    space, stabilisation = factors.system.space, factors.at.stabilisation
+    works = np.empty(len(space.cells))
+    for batch, penalty, *both in zip(
+        space.batches, stabilisation.penalties, jumps, space.jumps(adjoint[None]), strict=True
+    ):
+        weights = np.abs(penalty).sum(axis=2)
+        first, second = (np.sqrt((own[:, :, 0] ** 2 * weights).sum(axis=2)) for own in both)
+        works[batch.cells] = (first * second).sum(axis=1)
+    return works
+
+
+def _layers(space: Space, jumps: list[Host], scales: Host) -> tuple[Host, Host]:
+    """By cell and field, the mean squares of the jumps; and the modes of layers that hold them.
+
+    Such a layer is no wider than the space between nodes at a wall.
+    """
+    traced, volumes = space.form.traced, space.cells.volumes
+    lifts = np.zeros((len(volumes), len(scales), space.modes))
+    squares = np.zeros(lifts.shape[:2])
+    for batch, values in zip(space.batches, jumps, strict=True):
+        widths = 1 / space.traces.sides.inverse_widths[batch.sides]
+        shares = batch.areas * widths / volumes[batch.cells, None]
+        relative = values[:, :, 0] / scales[:traced]
+        squares[batch.cells, :traced] = np.einsum("cfm,cfm,cm->cf", relative, relative, shares)
+        lifts[batch.cells, :traced] = (relative * shares[:, None]) @ batch.values
+    return squares, lifts / space.degree**2
+
+
 def estimate(
     fine: Factorization,
     coarse: Factorization,
@@ -97,6 +210,7 @@ def estimate(
     ratios = _ratios(fine, coarse, jumps, state, lower, field_scales)
     multiples = np.clip(_MARGIN * ratios, _LEAST_MULTIPLES[form.dimension], _MOST_MULTIPLE)[:, None]
     layers, lifts = _layers(space, jumps, field_scales)
+    layers /= space.degree**2
     rough = cells * top / field_scales
     squares = ((rough**2).sum(axis=2) @ members * multiples**2 + layers @ members) * shares[:, None]
     roughness = cells / field_scales * np.minimum(multiples, 1)[..., None] + lifts
@@ -111,26 +225,8 @@ def estimate(
     )
 
 
-def combined(estimates: list[Estimate], weights: list[float]) -> Estimate:
-    """The estimate of the worst of some states on one space, each counting by its weight."""
-    pairs = list(zip(estimates, weights, strict=True))
-    shares = np.array([weight * own.indicators for own, weight in pairs]) + UNDERFLOW
-    return replace(
-        estimates[0],
-        pollution=np.hstack([weight * own.pollution for own, weight in pairs]),
-        squares=np.hstack([weight**2 * own.squares for own, weight in pairs]),
-        ratios=np.average([own.ratios for own in estimates], axis=0, weights=shares),
-        roughness=np.hstack([weight * own.roughness for own, weight in pairs]),
-    )
-
-
-def _above(space: Space, steps: int) -> Host:
-    """For each field, which modes are of its last so many degrees."""
-    degrees = [
-        space.degree - (field >= space.form.traced) for field in range(len(space.form.fields))
-    ]
-    firsts = [mode_count(space.form.dimension, max(degree - steps, 0)) for degree in degrees]
-    return np.asarray(np.arange(space.modes) >= np.array(firsts)[:, None])
+# Those of the estimate from two solves.
+_MARGIN, _MOST_MULTIPLE, _LEAST_MULTIPLES, _NARROWING = 2.2, 2.5, (0.0, 1.0, 1.0, 0.2), 1.4
 
 
 def _pollution(factors: Factorization, errors: Host, weights: Host) -> Host:
@@ -178,22 +274,3 @@ def _ratios(
             )
         )
     )
-
-
-def _layers(space: Space, jumps: list[Host], scales: Host) -> tuple[Host, Host]:
-    """The mean square error of layers too thin for either solve, and their shapes in the cells.
-
-    Such a layer shows only as a jump, and is no wider than the space between nodes at a wall.
-    """
-    traced, volumes = space.form.traced, space.cells.volumes
-    lifts = np.zeros((len(volumes), len(scales), space.modes))
-    squares = np.zeros(lifts.shape[:2])
-    for batch, values in zip(space.batches, jumps, strict=True):
-        widths = 1 / (space.traces.sides.inverse_widths[batch.sides] * space.degree**2)
-        shares, relative = (
-            batch.areas * widths / volumes[batch.cells, None],
-            values[:, :, 0] / scales[:traced],
-        )
-        squares[batch.cells, :traced] = np.einsum("cfm,cfm,cm->cf", relative, relative, shares)
-        lifts[batch.cells, :traced] = (relative * shares[:, None]) @ batch.values
-    return squares, lifts

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from rfsolve.adapt.estimate import Estimate, estimate
+from rfsolve.adapt.estimate import Estimate, estimated
 from rfsolve.adapt.norms import by_unknown, norms
 from rfsolve.arrays import Host
 from rfsolve.discrete.factorization import Factorization
@@ -19,10 +19,10 @@ from rfsolve.problem.unknowns import Parameter
 
 # If the diagonal's shifts bear this much of a load, nothing else does.
 _UNSUPPORTED = 0.3
-# Two solves that differ by more than this in their response may both lack a mode.
+# A response with a greater error than this may lack a mode.
 _UNRESOLVED = 0.3
-# A response so many times its natural size, and so many times the coarse one, is a null space.
-_UNBOUNDED, _LEAP = 1e11, 1e3
+# An unresolved response of so many times its natural size is a null space.
+_UNBOUNDED = 1e11
 # The error that an unresolved response is refined towards.
 _AIM = 0.05
 
@@ -54,21 +54,21 @@ def require_finite_data(system: System) -> None:
 
 
 class Probe:
-    """The responses of a fine and a coarse Jacobian to one smooth random load."""
+    """A Jacobian's response to one smooth random load."""
 
-    def __init__(self, fine: Factorization, coarse: Factorization) -> None:
-        self._factors, self._coarse, self._space = fine, coarse, fine.system.space
-        self.response, self.lower = (own.solve(own.at.loads[-1:])[0] for own in (fine, coarse))
-        self._units = by_unknown(self._space, fine.at.units)
+    def __init__(self, factors: Factorization) -> None:
+        self._factors, self._space = factors, factors.system.space
+        self.response = factors.solve(factors.at.loads[-1:])[0]
+        self._units = by_unknown(self._space, factors.at.units)
         self.amplification = self._size(self.response)
-        difference = self.response - self._space.nested(coarse.system.space, self.lower[None])[0]
-        self.is_resolved = self._size(difference) <= _UNRESOLVED * self.amplification
+        # A mode that is nearly free dominates the adjoint as it does the response.
+        sizes = self._units * self.amplification
+        self._estimate = estimated(factors, self.response, sizes, adjoint=self.response)
+        self.is_resolved = self._estimate.error <= _UNRESOLVED
 
     def estimate(self) -> tuple[Estimate, float]:
         """That of the response, and the error to refine it towards."""
-        sizes = self._units * self.amplification
-        found = estimate(self._factors, self._coarse, self.response, self.lower, sizes)
-        return found, min(_AIM, found.error / 3)
+        return self._estimate, min(_AIM, self._estimate.error / 3)
 
     def _size(self, state: Host) -> float:
         return float((norms(self._space, state) / self._units).max())
@@ -78,8 +78,7 @@ class Probe:
         mode = self._factors.solve(self._factors.shifted(self.response[None]))[0]
         if self._size(mode) > _UNSUPPORTED * self.amplification:
             raise not_unique(self._space, mode, self._units)
-        lower = norms(self._coarse.system.space, self.lower) / self._units
-        if self.amplification > max(_UNBOUNDED, _LEAP * lower.max()):
+        if self.amplification > _UNBOUNDED and not self.is_resolved:
             raise not_unique(self._space, self.response, self._units)
 
     def imbalance(self, state: Host, sizes: Host) -> float:

@@ -11,13 +11,12 @@ import math
 
 import numpy as np
 
-from rfsolve.adapt.estimate import Estimate
+from rfsolve.adapt.estimate import DEGREE_STEP, Estimate
 from rfsolve.adapt.grading import shape_of, towards_corners, towards_walls
 from rfsolve.arrays import UNDERFLOW, Host
 from rfsolve.discrete.mesh import Mesh
 from rfsolve.discrete.meshing import GRADING, graded
 from rfsolve.discrete.space import Space
-from rfsolve.discrete.traces import DEGREE_STEP
 from rfsolve.models.polynomials import MOST_DEGREES, mode_count
 
 # The next round aims at this fraction of the tolerance.

@@ -111,6 +111,16 @@ class Boundary:
         )
         rows[:, rim.modes[rim.modes >= 0]] = moments.transpose(2, 0, 3, 1)[:, rim.modes >= 0]
 
+    def flux_weights(self, weights: Host, tangent: Tangent) -> None:
+        """The transpose of ``impose``: from the weights of conditions to those of fluxes."""
+        modes, traced = self.rim.modes, self.form.traced
+        if tangent.gain is None:
+            weights[modes[modes >= 0]] = 0.0
+            return
+        values = self._on_traces.values(weights[modes].mT)
+        values = np.einsum("fclq,fcq->flq", tangent.gain[:, :, :traced], values)
+        weights[modes[modes >= 0]] = self._on_traces.moments(values, modes.shape[1]).mT[modes >= 0]
+
     def leftovers(self, tangent: Tangent) -> Iterator[tuple[int, int, Any]]:
         """The conditions' slopes by the channels that the correction does not cancel."""
         (slopes, gain), traced = tangent, self.form.traced

@@ -112,6 +112,23 @@ class System:
         """The Jacobian times some moves."""
         return self._rows(moves, at, is_change=True)
 
+    def penalty_rows(self, states: Host, at: Linearisation) -> Host:
+        """The residual's derivative by log τ."""
+        space, form = self.space, self.form
+        shape = len(space.cells), len(form.fields) * (form.dimension + 1), len(states), space.modes
+        channels, (_, traces, numbers) = np.zeros(shape), space.parts(np.zeros_like(states))
+        rows = space.tested(channels, at.stabilisation.penalised(space.jumps(states)))
+        for part, tangent in zip(self.boundaries, at.boundary, strict=True):
+            part.impose(space.parts(rows)[1], part.inputs(channels, traces, numbers), tangent, True)
+        return rows
+
+    def test_function(self, adjoint: Host, at: Linearisation) -> Host:
+        """The state by which some weights of the rows test the laws."""
+        state = adjoint.copy()
+        for part, tangent in zip(self.boundaries, at.boundary, strict=True):
+            part.flux_weights(self.space.parts(state)[1], tangent)
+        return state
+
     def fluxes(self, state: Host, at: Linearisation) -> Host:
         """The moments of the numerical flux, for each trace mode of the boundary and each law."""
         return self.space.parts(self._balances(state[None], at, False)[0][0])[1]

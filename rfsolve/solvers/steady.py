@@ -10,9 +10,9 @@ import numpy as np
 from rfsolve.adapt.audit import missed_by
 from rfsolve.adapt.consistency import with_shared_errors
 from rfsolve.adapt.context import Context
-from rfsolve.adapt.estimate import Estimate, estimate
+from rfsolve.adapt.estimate import Estimate, estimated
 from rfsolve.adapt.loop import Round, adapt, halves_of
-from rfsolve.adapt.newton import Iterate, converge, correction, factorise
+from rfsolve.adapt.newton import Iterate, converge, factorise
 from rfsolve.adapt.norms import norms, sizes_of
 from rfsolve.adapt.posedness import Probe, contradiction, random_waves, require_finite_data
 from rfsolve.adapt.start import admissible, first_state, on_first_branch
@@ -31,7 +31,7 @@ from rfsolve.symbolic.nodes import Node, Symbol
 _NEWTON_SHARE = 0.02
 # Spaces on which pseudo-time may fail to settle, and the error that each refines towards.
 _MOST_UNSETTLED, _UNSETTLED_AIM = 6, 1e-2
-# Within so many tolerances, an estimate is completed by the errors that both solves may share.
+# Within so many tolerances, an estimate is completed by the errors that jumps do not show.
 _NEAR = 30.0
 # An imbalance that a finer space changes by less than this fraction is the problem's own.
 _PERSISTENT = 0.05
@@ -52,22 +52,18 @@ class SteadySolver:
     def __call__(self, space: Space, last: Round | None) -> Round:
         tol, system = self._context.tol, System(space, self._waves)
         found = self._converge(system, last)
-        state, fine = found.state, found.factors
-        lower_system = System(Space(space.form, space.traces, space), self._waves)
-        lower = self._admissible(lower_system, lower_system.space.nested(space, state[None])[0])
-        if not (coarse := factorise(lower_system, lower, found.rate, self._context)):
-            raise Stuck("the equations are singular or not finite near the solution")
-        sizes = sizes_of(space, state, fine.at.units)
-        checked = self._estimate(fine, coarse, state, lower + correction(coarse, lower), sizes)
+        state, factors = found.state, found.factors
+        sizes = sizes_of(space, state, factors.at.units)
+        checked = self._estimate(factors, state, sizes)
         if not found.is_settled:
             return Round(space, state, checked, min(_UNSETTLED_AIM, checked.error / 3))
         rounding = found.change + EPSILON * float((norms(space, state) / sizes).max())
         if last and checked.error > tol and rounding < max(tol, checked.error) / 3:
             return Round(space, state, checked)
-        probe = Probe(fine, coarse)
+        probe = Probe(factors)
         if not probe.is_resolved and not space.form.is_linear and checked.error <= tol:
-            # The fine factors may be those of an earlier iterate.
-            probe = Probe(factorise(system, state, 0.0, self._context) or fine, coarse)
+            # The factors may be those of an earlier iterate.
+            probe = Probe(factorise(system, state, 0.0, self._context) or factors)
         probe.require_unique()
         if rounding > tol / 3 and rounding > checked.error / 100:
             raise Stuck(ROUND_OFF)
@@ -85,14 +81,12 @@ class SteadySolver:
             if len(cut := space.cells.boxes[space.cells.whole_count :]):
                 return Round(space, state, checked, missed=halves_of(space.cells.mesh, cut))
             return Round(space, state, checked, checked.error / 10)
-        return Round(space, _conserving(fine, state, checked, sizes), checked)
+        return Round(space, _conserving(factors, state, checked, sizes), checked)
 
-    def _estimate(
-        self, fine: Factorization, coarse: Factorization, state: Host, lower: Host, sizes: Host
-    ) -> Estimate:
-        checked = estimate(fine, coarse, state, lower, sizes)
+    def _estimate(self, factors: Factorization, state: Host, sizes: Host) -> Estimate:
+        checked = estimated(factors, state, sizes)
         if checked.error <= _NEAR * self._context.tol:
-            checked = with_shared_errors(checked, fine, state, sizes)
+            checked = with_shared_errors(checked, factors, state, sizes)
         return checked
 
     def _admissible(self, system: System, state: Host) -> Host:
