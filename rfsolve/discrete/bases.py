@@ -86,7 +86,7 @@ class CellBasis:
         self.frames[members] = axes.mT * scales[:, None] / np.sqrt(3 * variances)[..., None]
         mapped = self.frames[members] @ offsets
         table = np.empty((len(members), self.size, points.shape[2]))
-        table[:, 0] = roots = np.sqrt(weights)
+        table[:, 0] = np.sqrt(weights)
         for j, step in enumerate(self._steps):
             new, recent = self._blocks[j + 1], slice(self._blocks[max(j - 1, 0)].start, None)
             known, products = table[:, : new.start], _products(mapped, table[:, self._blocks[j]])
@@ -107,10 +107,7 @@ class CellBasis:
             step[members - self.cells.whole_count] = polish @ np.concatenate(
                 [mixing, -overlap], axis=2
             )
-        rows, padding = np.nonzero(roots == 0)
-        table /= np.where(roots > 0, roots, 1.0)[:, None]
-        table[rows, :, padding] = table[rows, :, 0]
-        return table
+        return _unweighted(table, weights)
 
     def at(self, cells: Host, points: Host) -> Host:
         """The modes of some cells, each at its own points ``(cells, d, n)``."""
@@ -175,20 +172,31 @@ def face_modes(
         lower = orders < degrees[1]
         table = np.concatenate([table, table[:, lower] * _spanning(heights)], axis=1)
         orders = np.append(orders, orders[lower] + 1)
-    modes, levels = table[:, :0], []
-    for level, own in enumerate((orders <= degrees[0], orders > degrees[0])):
-        block = table[:, own]
-        block = block - (block * w) @ modes.mT @ modes
-        sizes, vectors = np.linalg.eigh(_gram(block, w))
-        is_kept = sizes > _DEPENDENT
-        block = (vectors * (is_kept / np.sqrt(np.maximum(sizes, _DEPENDENT)))[:, None]).mT @ block
-        block -= (block * w) @ modes.mT @ modes
+    order = np.argsort(orders, kind="stable")
+    orders, modes = orders[order], table[:, order] * np.sqrt(w)
+    is_kept = np.empty(modes.shape[:2], bool)
+    # Low degrees go first, so that what is dropped takes nothing from them.
+    ends = np.searchsorted(orders, range(degrees[1], -1, degrees[0] - degrees[1]), "right")
+    for start, stop in pairwise([0, *ends[::-1]]):
+        known, block = modes[:, :start], modes[:, start:stop]
+        block -= block @ known.mT @ known
+        sizes, vectors = np.linalg.eigh(block @ block.mT)
+        is_kept[:, start:stop] = kept = sizes > _DEPENDENT
+        block = (vectors * (kept / np.sqrt(np.maximum(sizes, _DEPENDENT)))[:, None]).mT @ block
+        block -= block @ known.mT @ known
         for _ in range(2):
             # Newton-Schulz steps restore the digits that the Gram matrix lost.
-            block = 1.5 * block - 0.5 * _gram(block, w) @ block
-        modes = np.concatenate([modes, block], axis=1)
-        levels.append(np.where(is_kept, level, 2))
-    return modes, np.hstack(levels)
+            block = 1.5 * block - 0.5 * block @ block.mT @ block
+        modes[:, start:stop] = block
+    return _unweighted(modes, rules.weights), np.where(is_kept, orders > degrees[0], 2)
+
+
+def _unweighted(table: Host, weights: Host) -> Host:
+    """A table less its factor of the weights' roots. Padding repeats the first point."""
+    rows, padding = np.nonzero(weights == 0)
+    table /= np.sqrt(np.where(weights > 0, weights, 1.0))[:, None]
+    table[rows, :, padding] = table[rows, :, 0]
+    return table
 
 
 def _spanning(coordinates: Host) -> Host:

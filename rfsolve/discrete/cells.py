@@ -15,13 +15,15 @@ import numpy as np
 
 from rfsolve.arrays import EPSILON, Host
 from rfsolve.discrete.mesh import Mesh
-from rfsolve.geometry.cubature import Nodes, Sweep, tensor_rule
+from rfsolve.geometry.cubature import Nodes, Segments, Sweep, tensor_rule
 from rfsolve.ragged import heaviest, ranks
 
 # What stands in place of a cell: a piece outside the domain, and one too small to have nodes.
 OUTSIDE, _LOST = -1, -2
 # A piece's key is its leaf, then a bit for each of the leaf's surfaces.
 SIDE_BITS = 30
+# By the dimension, the nodes that a curved panel has beyond a straight one's.
+_CURVED_NODES = 0, 0, 3, 0
 
 
 @dataclass(frozen=True)
@@ -55,15 +57,17 @@ class Cells:
     def __init__(self, mesh: Mesh, count: int, periods: Mapping[int, tuple[float, float]]) -> None:
         self.mesh, self.count, self._periods = mesh, count, periods
         self.dimension = mesh.lower.shape[1]
-        nodes, sides, self._on_surfaces = self._sweep_cuts()
-        keys, pieces = np.unique(nodes.rows << SIDE_BITS | sides, return_inverse=True)
-        volumes, cut = np.bincount(pieces, nodes.weights), keys >> SIDE_BITS
+        self.curved_counts = np.maximum(count + _CURVED_NODES[self.dimension], mesh.least_nodes)
+        """Each box's nodes a panel where a surface curves."""
+        segments, sides, self._on_surfaces = self._sweep_cuts()
+        keys, pieces = np.unique(segments.rows << SIDE_BITS | sides, return_inverse=True)
+        volumes, cut = np.bincount(pieces, segments.weights), keys >> SIDE_BITS
         # A surface that only came near has left its leaf in one piece.
         is_cut = np.bincount(cut, minlength=len(mesh.lower)) > 1
         self.cutters = np.where(np.append(is_cut, False)[:, None], mesh.cutters, -1)
         whole = mesh.leaves[~is_cut[mesh.leaves]]
         is_kept = is_cut[cut] & (volumes > mesh.solid.slack**self.dimension)
-        inner = nodes.points[heaviest(pieces, nodes.weights)][is_kept]
+        inner = segments.points[heaviest(pieces, segments.weights)][is_kept]
         inner = np.vstack([(mesh.lower + mesh.upper)[whole] / 2, inner])
         every = np.concatenate([whole << SIDE_BITS, keys[is_kept]])
         is_inside = mesh.solid.inside(inner)
@@ -77,8 +81,12 @@ class Cells:
         self.volumes = np.append(mesh.widths[whole].prod(axis=1), volumes[is_kept])[is_inside]
         self.whole_count = int(is_inside[: len(whole)].sum())
         owners = np.where(is_kept, self._cell_of(cut, keys % (1 << SIDE_BITS)), OUTSIDE)[pieces]
-        self.nodes = nodes._replace(rows=owners).take(_in_order(owners))
+        self._segments = segments._replace(rows=owners).take(_in_order(owners))
+
+    @cached_property
+    def nodes(self) -> Nodes:
         """Those of the cut cells."""
+        return self._segments.nodes(self.count)
 
     def __len__(self) -> int:
         return len(self.boxes)
@@ -96,17 +104,17 @@ class Cells:
     def _cell_at(self, boxes: Host, points: Host) -> Host:
         return self._cell_of(boxes, self.mesh.arrangement.sides(self.cutters[boxes], points))
 
-    def _sweep_cuts(self) -> tuple[Nodes, Host, tuple[Nodes, Host, Host]]:
-        """Nodes in the cut leaves, and their sides; nodes on the cuts, their normals and slots."""
+    def _sweep_cuts(self) -> tuple[Segments, Host, tuple[Nodes, Host, Host]]:
+        """The cut leaves' segments and their sides; nodes on the cuts, their normals and slots."""
         mesh, none = self.mesh, np.empty(0, int)
         boxes, slots = np.nonzero(mesh.cutters >= 0)
         if not len(boxes):
             empty = Nodes(none, mesh.lower[:0], np.empty(0))
-            return empty, none, (empty, mesh.lower[:0], none)
+            return Segments(*empty, none, none, none), none, (empty, mesh.lower[:0], none)
         own, box = mesh.cutters[boxes, slots], (mesh.lower[boxes], mesh.upper[boxes])
-        sweep = Sweep.of(mesh.arrangement, *box, mesh.cutters[boxes], own, self.count)
-        lines = sweep.lines()
-        inside, sides = sweep.volume(lines.take(np.flatnonzero(slots[lines.rows] == 0)))
+        sweep = Sweep.of(mesh.arrangement, *box, mesh.cutters[boxes], own)
+        lines = sweep.lines(self.count, self.curved_counts[boxes])
+        inside, sides = sweep.segments(lines.take(np.flatnonzero(slots[lines.rows] == 0)))
         on, normals = sweep.surface(lines, own)
         on_surfaces = on._replace(rows=boxes[on.rows]), normals, slots[on.rows]
         return inside._replace(rows=boxes[inside.rows]), sides, on_surfaces
@@ -177,13 +185,15 @@ class Cells:
         ahead[(ahead[:, :, None] == behind[:, None]).any(axis=2)] = -1
         table = -np.sort(-np.hstack([behind, ahead]), axis=1)
         table = table[:, (table >= 0).any(axis=0)]
-        sweep = Sweep.of(arrangement, lower, upper, table, table[:, 0], self.count)
-        nodes, sides = sweep.volume(sweep.lines())
-        keys, faces = np.unique(nodes.rows << SIDE_BITS | sides, return_inverse=True)
-        rows, inner = keys >> SIDE_BITS, nodes.points[heaviest(faces, nodes.weights)]
+        sweep = Sweep.of(arrangement, lower, upper, table, table[:, 0])
+        counts = np.append(self.curved_counts, 0)[boxes].max(axis=1)
+        segments, sides = sweep.segments(sweep.lines(self.count, counts))
+        keys, faces = np.unique(segments.rows << SIDE_BITS | sides, return_inverse=True)
+        rows, inner = keys >> SIDE_BITS, segments.points[heaviest(faces, segments.weights)]
         cells = [self._cell_at(boxes[rows, i], inner + i * shifts[rows]) for i in range(2)]
-        normals = np.eye(self.dimension)[axes[nodes.rows]]
-        found = Faces(np.column_stack(cells), nodes._replace(rows=faces), normals, shifts[rows])
+        nodes = segments._replace(rows=faces).nodes(self.count)
+        normals = np.eye(self.dimension)[axes[rows]][nodes.rows]
+        found = Faces(np.column_stack(cells), nodes, normals, shifts[rows])
         return _facing(_real(found))
 
     def _surfaces(self) -> Iterator[Faces]:

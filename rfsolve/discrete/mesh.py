@@ -52,6 +52,8 @@ class Mesh:
     upper: Host
     children: Host
     axes: Host
+    least_nodes: Host
+    """What each box's curved panels were found to need, at any degree."""
     cuts: Host
     """Pairs of a leaf and a surface that may pass through it."""
     contacts: Host
@@ -64,10 +66,8 @@ class Mesh:
         """One box."""
         counts = arrangement.count, len(features.lower)
         cuts, contacts = (np.column_stack([np.zeros(n, int), np.arange(n)]) for n in counts)
-        none = np.array([-1])
-        mesh = cls(
-            solid, arrangement, features, lower[None], upper[None], none, none, cuts, contacts
-        )
+        box = lower[None], upper[None], np.array([-1]), np.array([-1]), np.zeros(1)
+        mesh = cls(solid, arrangement, features, *box, cuts, contacts)
         return replace(mesh, cuts=mesh._cutting(cuts), contacts=mesh._touching(contacts))
 
     @cached_property
@@ -98,8 +98,11 @@ class Mesh:
             np.append(a, np.full(len(lower), -1)) for a in (self.children, self.axes)
         )
         children[boxes], every[boxes] = len(self.lower) + rows, axes
+        nodes = np.append(self.least_nodes, np.zeros(len(lower)))
         lower, upper = np.vstack([self.lower, lower]), np.vstack([self.upper, upper])
-        mesh = replace(self, lower=lower, upper=upper, children=children, axes=every)
+        mesh = replace(
+            self, lower=lower, upper=upper, children=children, axes=every, least_nodes=nodes
+        )
         (cuts, new_cuts), (contacts, new_contacts) = map(
             mesh._handed_down, (self.cuts, self.contacts)
         )
@@ -130,7 +133,7 @@ class Mesh:
         """Halve some leaves, which may repeat, along each axis that is flagged for them."""
         mesh, wanted = self, np.zeros(self.widths.shape, bool)
         np.logical_or.at(wanted, boxes, is_cut)
-        for axis in range(wanted.shape[1]):
+        for axis in range(self.solid.dimension):
             leaves = mesh.leaves
             if len(own := leaves[wanted[leaves, axis] & mesh.can_split(leaves, np.array(axis))]):
                 mesh = mesh.split_near(own, np.full(len(own), axis), 0.5)

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 
-from rfsolve.arrays import EPSILON, Host
+from rfsolve.arrays import Host
 from rfsolve.discrete.cells import Cells
 from rfsolve.discrete.form import Form
 from rfsolve.discrete.mesh import SHARP, SMOOTH, Features, Mesh
@@ -35,12 +36,12 @@ _CROWDED = 1e-5
 _LEAST_FLATNESS = 0.72
 # The share of the tolerance for the defect of a box's quadrature, times its relative size.
 _QUADRATURE_SHARE = 0.03
-_MOST_PASSES = 12
+# A poor rule gets so many times the nodes, which costs less than more cells do, up to a limit.
+_OVERSAMPLING, _MOST_OVERSAMPLING = 1.45, 2.2
+_MOST_PASSES = 20
 # Gauss nodes a panel beyond the degree, by the dimension: one makes a linear form exact, and the
 # rest are for its data.
 _SPARE_NODES = 0, 8, 2, 2
-# More for each degree if a wall is curved: no rule is exact there, and both solves share its error.
-_CURVED_NODES = 0.0, 0.0, 0.8, 0.0
 
 
 def first_mesh(form: Form) -> Mesh:
@@ -49,7 +50,7 @@ def first_mesh(form: Form) -> Mesh:
     assert solid is not None
     switches = switch_surfaces(form.graphs, solid.lower, solid.upper)
     surfaces = Surfaces([*solid.surfaces, *switches], solid.gap) if switches else solid.surfaces
-    arrangement = Arrangement(surfaces, solid.dimension, periods)
+    arrangement = Arrangement(surfaces, solid.dimension, solid.gap, periods)
     lower, upper, sizes, is_sharp = corners(arrangement, solid)
     strengths = np.where(is_sharp, SHARP, SMOOTH)
     strengths[is_sharp] += are_singular(form, lower[is_sharp], upper[is_sharp], sizes[is_sharp])
@@ -59,9 +60,6 @@ def first_mesh(form: Form) -> Mesh:
     for bump in _bumps(form):
         features = features.joined(bump)
     box = np.array([solid.lower, solid.upper])
-    if arrangement.is_curved.any():
-        # Round-off would let a curved wall cross the box that it touches, over a length of √ε.
-        box += 8 * EPSILON * np.abs(box).max() * np.array([[-1.0], [1.0]])
     for axis, ends in periods.items():
         box[:, axis] = ends
     mesh = Mesh.around(solid, arrangement, features, *box)
@@ -151,20 +149,21 @@ def graded(mesh: Mesh) -> Mesh:
 
 
 def integrable(mesh: Mesh, form: Form, degree: int, tol: float) -> Cells:
-    """The cells of a mesh, with its cut boxes halved until their quadrature can be trusted."""
-    d, is_curved = form.dimension, mesh.arrangement.is_curved.any()
-    count = degree + _SPARE_NODES[d] + int(is_curved * _CURVED_NODES[d] * degree)
+    """The cells of a mesh, with more nodes or halved boxes until their rules can be trusted."""
+    count = degree + _SPARE_NODES[form.dimension]
     for _ in range(_MOST_PASSES):
         cells = Cells(mesh, count, form.problem.periods)
         if not mesh.arrangement.is_curved[mesh.cuts[:, 1]].any():
             break
         sizes = _relative_sizes(mesh)
-        is_poor = (cells.flatness() < _LEAST_FLATNESS) | (
-            cells.defects() * sizes > _QUADRATURE_SHARE * tol
-        )
-        if not len(boxes := np.flatnonzero(is_poor & (sizes > _CROWDED / 100))):
+        is_folded = cells.flatness() < _LEAST_FLATNESS
+        is_poor = is_folded | (cells.defects() * sizes > _QUADRATURE_SHARE * tol)
+        if not (is_poor := is_poor & (sizes > _CROWDED / 100)).any():
             break
-        mesh = _bisected(mesh, boxes)
+        more = _OVERSAMPLING * cells.curved_counts
+        is_halved = is_poor & (is_folded | (more > _MOST_OVERSAMPLING * cells.curved_counts.min()))
+        mesh = replace(mesh, least_nodes=np.where(is_poor & ~is_halved, more, mesh.least_nodes))
+        mesh = _bisected(mesh, np.flatnonzero(is_halved))
     return cells
 
 

@@ -18,6 +18,8 @@ from rfsolve.symbolic.program import Program, by_axis, stack
 
 # A level set is sought in a box on a grid of so many points an axis.
 _PROBES = 5
+# A quadric is straight along directions with this much less curvature than its greatest.
+_SINGULAR = 1e-14
 
 
 class Arrangement:
@@ -27,8 +29,11 @@ class Arrangement:
         self,
         surfaces: Iterable[Surface],
         dimension: int,
+        gap: float,
         periods: Mapping[int, tuple[float, float]],
     ) -> None:
+        self.gap = gap
+        """Things that are nearer than this touch."""
         self.surfaces = [part for surface in surfaces for part in _parts(surface)]
         self.count = len(self.surfaces)
         """After these come their copies for each periodic axis in turn, moved on by its period."""
@@ -40,7 +45,9 @@ class Arrangement:
             np.reshape([getattr(s, end) for s in self.surfaces], (count, d))
             for end in ("lower", "upper")
         )
-        self._origin, self._value = (self.lower + self.upper) / 2, np.zeros(count)
+        self.origins = (self.lower + self.upper) / 2
+        """A point near each quadric, about which its level cancels least."""
+        self._value = np.zeros(count)
         self._slope, self._hessian = np.zeros((count, d)), np.zeros((count, d, d))
         self._general: dict[int, tuple[LevelSet, Program]] = {}
         for number, surface in enumerate(self.surfaces):
@@ -48,8 +55,9 @@ class Arrangement:
         self.is_curved = np.asarray(self._hessian.any(axis=(1, 2)))
         self.varies: Host = (self._slope != 0) | self._hessian.any(axis=1)
         """Along which axes each level changes."""
+        self.is_quadric = np.ones(count, bool)
         for number, (surface, _) in self._general.items():
-            self.is_curved[number] = True
+            self.is_curved[number], self.is_quadric[number] = True, False
             self.varies[number] = [axis in surface.level.axes for axis in range(d)]
         self.is_wall = self.varies.sum(axis=1) == 1
         """Which are planes across an axis."""
@@ -57,9 +65,9 @@ class Arrangement:
     def _describe(self, number: int, surface: Surface) -> None:
         d = len(surface.lower)
         if isinstance(surface, Plane):
-            self._origin[number], self._slope[number] = surface.point, surface.normal
+            self.origins[number], self._slope[number] = surface.point, surface.normal
         elif isinstance(surface, Sphere):
-            self._origin[number], self._value[number] = surface.center, -(surface.radius**2)
+            self.origins[number], self._value[number] = surface.center, -(surface.radius**2)
             self._hessian[number] = 2 * np.eye(d)
         else:
             assert isinstance(surface, LevelSet)
@@ -69,9 +77,14 @@ class Arrangement:
             if any(second.axes for second in seconds):
                 self._general[number] = surface, program
                 return
-            jet = np.array(program(by_axis(self._origin[number], False)), float)
-            self._value[number], self._slope[number] = jet[0], jet[1 : d + 1]
+            jet = np.array(program(by_axis(self.origins[number], False)), float)
             self._hessian[number] = jet[d + 1 :].reshape(d, d)
+            step = np.linalg.lstsq(self._hessian[number], jet[1 : d + 1], rcond=_SINGULAR)[0]
+            self.origins[number] = np.clip(
+                self.origins[number] - step, surface.lower, surface.upper
+            )
+            jet = np.array(program(by_axis(self.origins[number], False)), float)
+            self._value[number], self._slope[number] = jet[0], jet[1 : d + 1]
 
     def _general_among(self, numbers: Host) -> Iterator[tuple[LevelSet, Program, Host]]:
         for number, (surface, program) in self._general.items():
@@ -79,7 +92,7 @@ class Arrangement:
                 yield surface, program, index
 
     def _quadrics(self, numbers: Host, points: Host) -> tuple[Host, Host, Host]:
-        offsets, slopes = points - self._origin[numbers], self._slope[numbers]
+        offsets, slopes = points - self.origins[numbers], self._slope[numbers]
         hessians = self._hessian[numbers]
         gradients = slopes + np.einsum("nij,nj->ni", hessians, offsets)
         values = self._value[numbers] + np.einsum("ni,ni->n", slopes + gradients, offsets) / 2
@@ -103,24 +116,38 @@ class Arrangement:
             values[index] = surface.values(places[index])
         return np.bincount(rows, (values >= 0) * 2.0**slots, len(points)).astype(int)
 
-    def crossings(self, numbers: Host, points: Host, axes: Host, starts: Host, stops: Host) -> Host:
-        """Where the line along an axis through each point crosses between two ends, else NaN."""
+    def crossings(
+        self, numbers: Host, points: Host, axes: Host, starts: Host, stops: Host
+    ) -> tuple[Host, Host]:
+        """Which lines, along an axis through each point, cross between two ends, and where."""
         lines, points = np.arange(len(points)), points.copy()
-        points[lines, axes] = middles = (starts + stops) / 2
+        points[lines, axes] = origins = self.origins[numbers, axes]
         values, gradients, hessians = self._quadrics(numbers, points)
-        slopes, bends = gradients[lines, axes], hessians[lines, axes, axes] / 2
-        with np.errstate(all="ignore"):
-            # The form of the quadratic formula that cancels nothing, and holds for planes.
-            half = -(slopes + np.copysign(np.sqrt(slopes**2 - 4 * bends * values), slopes)) / 2
-            roots = middles[:, None] + np.column_stack([values / half, half / bends])
+        steps = quadratic_roots(values, gradients[lines, axes], hessians[lines, axes, axes])
+        found = [(lines.repeat(2), (origins[:, None] + steps).ravel())]
         for surface, _, index in self._general_among(numbers):
-            for axis in np.unique(axes[index]).tolist():
-                own = index[axes[index] == axis]
-                found = surface.crossings(points[own], axis, starts[own], stops[own])
-                extra = max(found.shape[1] - roots.shape[1], 0)
-                roots = np.pad(roots, [(0, 0), (0, extra)], constant_values=np.nan)
-                roots[own, : found.shape[1]] = found
-        return np.where((roots > starts[:, None]) & (roots < stops[:, None]), roots, np.nan)
+            hits, roots = surface.roots(points[index], axes[index], starts[index], stops[index])
+            found.append((index[hits], roots))
+        lines, roots = map(np.concatenate, zip(*found, strict=True))
+        is_within = (roots > starts[lines]) & (roots < stops[lines])
+        return lines[is_within], roots[is_within]
+
+    def contacts(
+        self, numbers: Host, points: Host, axes: Host, starts: Host, stops: Host
+    ) -> tuple[Host, Host]:
+        """The same, but a line that dips less than the gap under a surface touches it in a point.
+
+        Round-off of ε would otherwise part a tangent's double root by √ε.
+        """
+        lines, roots = self.crossings(numbers, points, axes, starts, stops)
+        if self.is_curved[numbers[lines]].any():
+            rows, axes, points = np.arange(len(lines)), axes[lines], points[lines]
+            points[rows, axes] = roots
+            _, gradients, hessians = self.jets(numbers[lines], points)
+            slopes, bends = gradients[rows, axes], hessians[rows, axes, axes]
+            touches = slopes**2 < 2 * self.gap * np.abs(bends) * np.linalg.norm(gradients, axis=1)
+            roots[touches] -= slopes[touches] / bends[touches]
+        return lines, roots
 
     def meets(self, numbers: Host, lower: Host, upper: Host) -> Host:
         """Whether each surface may pass through a box."""
@@ -137,6 +164,14 @@ class Arrangement:
             found[index] = ~((distances > far).all(axis=1) | (distances < -far).all(axis=1))
         overlaps = (self.lower[numbers] <= upper) & (self.upper[numbers] >= lower)
         return np.asarray(found & overlaps.all(axis=1))
+
+
+def quadratic_roots(values: Host, slopes: Host, bends: Host) -> Host:
+    """Both zeros of parabolas with these derivatives at 0. One that is missing is not finite."""
+    with np.errstate(all="ignore"):
+        # The form of the quadratic formula that cancels nothing, and holds for lines.
+        sums = -slopes - np.copysign(np.sqrt(slopes**2 - 2 * bends * values), slopes)
+        return np.column_stack([2 * values / sums, sums / bends])
 
 
 def _parts(surface: Surface) -> list[Surface]:

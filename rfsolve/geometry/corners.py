@@ -11,7 +11,7 @@ import numpy as np
 from rfsolve.arrays import Host
 from rfsolve.geometry.arrangement import Arrangement
 from rfsolve.geometry.critical import critical_points
-from rfsolve.geometry.landmarks import turning_points
+from rfsolve.geometry.poles import poles
 from rfsolve.geometry.solids import Solid
 
 # Pairs of things that are compared at once.
@@ -28,7 +28,7 @@ def corners(arrangement: Arrangement, solid: Solid) -> tuple[Host, Host, Host, H
         for axes in map(list, itertools.combinations(range(d), size)):
             numbers = np.flatnonzero(varies.sum(axis=1) == varies[:, axes].sum(axis=1))
             places = [*_poles(arrangement, numbers, axes)]
-            poles = sum(len(lower) for lower, _ in places)
+            pole_count = sum(len(lower) for lower, _ in places)
             places += [_crossings(arrangement, numbers, axes, solid)] * (size == 2)
             if not places:
                 continue
@@ -44,7 +44,7 @@ def corners(arrangement: Arrangement, solid: Solid) -> tuple[Host, Host, Host, H
                     lower,
                     upper,
                     _clearances(arrangement, numbers, lower, upper, axes, solid),
-                    np.flatnonzero(is_real) >= poles,
+                    np.flatnonzero(is_real) >= pole_count,
                 )
             )
     lowers, uppers, sizes, is_sharp = map(np.concatenate, zip(*found, strict=True))
@@ -55,7 +55,7 @@ def _poles(arrangement: Arrangement, numbers: Host, axes: list[int]) -> Iterator
     for number in numbers[arrangement.varies[numbers][:, axes].all(axis=1)].tolist():
         if arrangement.is_curved[number]:
             surface = arrangement.surfaces[number]
-            points = turning_points(surface, axes)
+            points = poles(arrangement, number, axes)
             lower, upper = (
                 np.tile(end, (len(points), 1)) for end in (surface.lower, surface.upper)
             )
@@ -76,7 +76,7 @@ def _crossings(
     lower, upper = arrangement.lower[subsets].max(axis=1), arrangement.upper[subsets].min(axis=1)
     margin = 1e-4 * (solid.upper - solid.lower) * np.isin(range(solid.dimension), axes)
     free = np.tile(axes, (len(subsets), 1))
-    rows, points = critical_points(arrangement, subsets, lower - margin, upper + margin, free)
+    rows, points, _ = critical_points(arrangement, subsets, lower - margin, upper + margin, free)
     is_met = ((points >= lower[rows] - solid.slack) & (points <= upper[rows] + solid.slack)).all(
         axis=1
     )

@@ -2,27 +2,34 @@
 
 The axes are swept in turn, each in panels between the critical points of the slice that remains.
 The last is the one nearest a surface's normal, over which that surface is a graph.
+
+That graph has a square root's branch point wherever the surface turns back, be it on a panel's end
+or just beyond. So between the nearest two, a and b, Gauss's rule is applied to the angle θ in
+x = a + (b - a) sin²θ. On a circle that is the polar angle, halved.
 """
 
 from __future__ import annotations
 
 import itertools
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cache
 from typing import NamedTuple
 
 import numpy as np
 
-from rfsolve.arrays import UNDERFLOW, Host
+from rfsolve.arrays import EPSILON, Host
 from rfsolve.geometry.arrangement import Arrangement
-from rfsolve.geometry.critical import critical_points
+from rfsolve.geometry.critical import critical_points, openings
 from rfsolve.geometry.placement import gauss
 from rfsolve.ragged import padded, ranks
 
-# Panels shorter than this fraction of their box are round-off between two copies of one point.
-_SHORTEST = 1e-12
-# A rounded panel has so many times the usual nodes if it spans its box, and at least the second.
-_ROUNDED, _LEAST_ROUNDED = 1.5, 1.0
+# A branch point this many panels' lengths away does not slow Gauss's rule.
+_HARMLESS = 2.0
+# One further off than this is as good as none, and would only cost the angles their digits.
+_FARTHEST = 100.0
+# Where a segment's sides are tested. A surface may well touch its middle.
+_PROBE = 0.4472
 
 
 class Nodes(NamedTuple):
@@ -37,6 +44,38 @@ class Nodes(NamedTuple):
         return Nodes(self.rows[index], self.points[index], self.weights[index])
 
 
+class Segments(NamedTuple):
+    """Parts of lines that no surface crosses: a point of each, and the measure it stands for."""
+
+    rows: Host
+    points: Host
+    weights: Host
+    axes: Host
+    starts: Host
+    stops: Host
+
+    def take(self, index: Host) -> Segments:
+        """Some of the segments."""
+        return Segments(*(part[index] for part in self))
+
+    def nodes(self, count: int) -> Nodes:
+        """So many on each."""
+        positions, weights = gauss(count)
+        points = self.points[:, None].repeat(count, axis=1)
+        along = self.starts[:, None] + (self.stops - self.starts)[:, None] * positions
+        points[np.arange(len(points)), :, self.axes] = along
+        points = points.reshape(-1, points.shape[2])
+        return Nodes(self.rows.repeat(count), points, np.outer(self.weights, weights).ravel())
+
+
+class _Spans(NamedTuple):
+    """On some lines, the ranges from one branch point to the next."""
+
+    lines: Host
+    starts: Host
+    stops: Host
+
+
 @cache
 def tensor_rule(dimension: int, count: int) -> tuple[Host, Host]:
     """The points ``(n, d)`` and weights of a product of Gauss rules on the unit cube."""
@@ -46,17 +85,9 @@ def tensor_rule(dimension: int, count: int) -> tuple[Host, Host]:
 
 
 @cache
-def _rules(most: int) -> tuple[Host, Host]:
-    """The positions and weights of rules of each count: plain ones, and rounded ones.
-
-    Substituting a cosine makes smooth the square roots at the ends of a curved piece.
-    """
-    positions, weights = np.zeros((2, 2, most + 1, most))
-    for count in range(1, most + 1):
-        angles, spans = gauss(count)
-        positions[:, count, :count] = angles, (1 - np.cos(np.pi * angles)) / 2
-        weights[:, count, :count] = spans, spans * np.sin(np.pi * angles)
-    return positions, weights / np.maximum(weights.sum(axis=2, keepdims=True), UNDERFLOW)
+def _gauss_rules(most: int) -> Host:
+    """The positions and the weights of the rules of each count, end to end."""
+    return np.hstack([gauss(count) for count in range(1, most + 1)])
 
 
 @dataclass(frozen=True)
@@ -69,109 +100,113 @@ class Sweep:
     cutters: Host
     order: Host
     """Each box's axes, in the order in which they are swept."""
-    count: int
-    """Nodes a panel."""
 
     @classmethod
     def of(
-        cls,
-        arrangement: Arrangement,
-        lower: Host,
-        upper: Host,
-        cutters: Host,
-        own: Host,
-        count: int,
+        cls, arrangement: Arrangement, lower: Host, upper: Host, cutters: Host, own: Host
     ) -> Sweep:
         """The sweep that suits one surface of each box."""
         slopes = np.abs(arrangement.jets(own, (lower + upper) / 2)[1])
         slopes = np.where(arrangement.varies[own], np.nan_to_num(slopes), -1.0)
         order = np.argsort(np.where(upper > lower, slopes, -2.0), axis=1)
         flat = int((upper == lower)[:1].sum())
-        return cls(arrangement, lower, upper, cutters, order[:, flat:], count)
+        return cls(arrangement, lower, upper, cutters, order[:, flat:])
 
-    def lines(self) -> Nodes:
-        """The lines along the last axis."""
+    def lines(self, count: int, curved_counts: Host) -> Nodes:
+        """The lines along the last axis, as exact as so many Gauss nodes an axis are in a box.
+
+        Where a surface curves no rule is exact, and each box has a count of its own.
+        """
         nodes = Nodes(np.arange(len(self.lower)), self.lower, np.ones(len(self.lower)))
         is_bent = self.arrangement.varies & self.arrangement.is_curved[:, None]
         is_bent = np.asarray((is_bent[self.cutters] & (self.cutters >= 0)[..., None]).any(axis=1))
         for level in range(self.order.shape[1] - 1):
-            axes = self.order[nodes.rows, level]
-            lines, starts, stops = self._panels(nodes, level)
-            is_rounded = is_bent[nodes.rows, axes][lines]
-            nodes = self._filled(nodes.take(lines), axes[lines], starts, stops, is_rounded)[0]
+            lines, starts, stops, spans = self._panels(nodes, level)
+            rows = nodes.rows[lines]
+            axes = self.order[rows, level]
+            branches = _branch_points(spans, lines, starts, stops, self.arrangement.gap)
+            wanted = np.where(is_bent[rows, axes], curved_counts[rows], count)
+            panels, positions, weights = _panel_rules(starts, stops, *branches, wanted)
+            rows, points, shares = nodes.take(lines[panels])
+            points[np.arange(len(panels)), axes[panels]] = positions
+            nodes = Nodes(rows, points, shares * weights)
         return nodes
 
-    def volume(self, lines: Nodes) -> tuple[Nodes, Host]:
-        """The nodes on some of those lines, and the sides of its box's surfaces that each is on."""
-        index, starts, stops = self._panels(lines, self.order.shape[1] - 1)
-        middles = lines.take(index)
-        axes = self.order[middles.rows, -1]
-        middles.points[np.arange(len(axes)), axes] = (starts + stops) / 2
-        sides = self.arrangement.sides(self.cutters[middles.rows], middles.points)
-        nodes, panels = self._filled(middles, axes, starts, stops, np.zeros(len(axes), bool))
-        return nodes, sides[panels]
+    def segments(self, lines: Nodes) -> tuple[Segments, Host]:
+        """The parts of some of those lines, and the sides of its box's surfaces that each is on."""
+        index, starts, stops, _ = self._panels(lines, self.order.shape[1] - 1)
+        rows, points, weights = lines.take(index)
+        axes, lengths = self.order[rows, -1], stops - starts
+        points[np.arange(len(axes)), axes] = starts + _PROBE * lengths
+        sides = self.arrangement.sides(self.cutters[rows], points)
+        return Segments(rows, points, weights * lengths, axes, starts, stops), sides
 
     def surface(self, lines: Nodes, own: Host) -> tuple[Nodes, Host]:
         """The nodes where the lines pierce one surface of each box, and its normals there."""
         rows, axes = lines.rows, self.order[lines.rows, -1]
-        ends = self.lower[rows, axes], self.upper[rows, axes]
-        roots = self.arrangement.crossings(own[rows], lines.points, axes, *ends)
-        index, column = np.nonzero(~np.isnan(roots))
+        starts, stops = self.lower[rows, axes], self.upper[rows, axes]
+        # A node where the surface touches a wall may be rounded to either side.
+        noise = 4 * EPSILON * np.maximum(np.abs(starts), np.abs(stops))
+        ends = starts - noise, stops + noise
+        index, roots = self.arrangement.crossings(own[rows], lines.points, axes, *ends)
         (rows, points, weights), along = lines.take(index), (np.arange(len(index)), axes[index])
-        points[along] = roots[index, column]
+        points[along] = roots
         gradients = self.arrangement.jets(own[rows], points)[1]
         normals = gradients / np.linalg.norm(gradients, axis=1, keepdims=True)
         nodes = Nodes(rows, points, weights / np.abs(normals[along]))
         kept = np.flatnonzero(np.isfinite(nodes.weights))
         return nodes.take(kept), normals[kept]
 
-    def _filled(
-        self, panels: Nodes, axes: Host, starts: Host, stops: Host, is_rounded: Host
-    ) -> tuple[Nodes, Host]:
-        """Nodes on panels, and each one's panel."""
-        # A polynomial needs nodes on a short panel in proportion to the root of its length.
-        shares = np.sqrt((stops - starts) / (self.upper - self.lower)[panels.rows, axes])
-        rounded = np.ceil(self.count * np.maximum(_ROUNDED * shares, _LEAST_ROUNDED)).astype(int)
-        counts = np.where(is_rounded, rounded, self.count)
-        index, rank = ranks(counts)
-        rule = is_rounded.astype(int)[index], counts[index], rank
-        positions, weights = (table[rule] for table in _rules(2 * self.count))
-        nodes, lengths = panels.take(index), (stops - starts)[index]
-        nodes.points[np.arange(len(index)), axes[index]] = starts[index] + lengths * positions
-        return nodes._replace(weights=nodes.weights * lengths * weights), index
-
-    def _panels(self, nodes: Nodes, level: int) -> tuple[Host, Host, Host]:
-        """Each panel's line, start and stop."""
+    def _panels(self, nodes: Nodes, level: int) -> tuple[Host, Host, Host, list[_Spans]]:
+        """Each panel's line, start and stop, and the spans of the slices' curves."""
         axes = self.order[nodes.rows, level]
         starts, stops = self.lower[nodes.rows, axes], self.upper[nodes.rows, axes]
-        lines, positions = self._breaks(nodes, level)
+        lines, positions, spans = self._breaks(nodes, level)
         index = padded(lines, np.arange(len(lines)), len(axes))
         ends = np.column_stack([starts, stops, np.append(positions, np.inf)[index]])
         ends = np.sort(np.clip(ends, starts[:, None], stops[:, None]), axis=1)
-        lines, column = np.nonzero(np.diff(ends, axis=1) > _SHORTEST * (stops - starts)[:, None])
-        return lines, ends[lines, column], ends[lines, column + 1]
+        lines, column = np.nonzero(np.diff(ends, axis=1) > self.arrangement.gap)
+        return lines, ends[lines, column], ends[lines, column + 1], spans
 
-    def _breaks(self, nodes: Nodes, level: int) -> tuple[Host, Host]:
+    def _breaks(self, nodes: Nodes, level: int) -> tuple[Host, Host, list[_Spans]]:
         """The critical points in the slice through each node, and on its walls and edges."""
-        order, found = self.order[nodes.rows, level:], []
+        arrangement, spans = self.arrangement, []
+        found = [(nodes.rows[:0], nodes.weights[:0])]
+        for lines, subsets, lower, upper, free in self._subproblems(nodes, level):
+            if free.shape[1] == 1:
+                axes = free[:, 0]
+                ends = (end[np.arange(len(axes)), axes] for end in (lower, upper))
+                # Lines in a wall can touch a surface. Those through the inside keep off its poles.
+                is_in_wall = level < lower.shape[1] - 1
+                find = arrangement.contacts if is_in_wall else arrangement.crossings
+                hits, roots = find(subsets[:, 0], lower, axes, *ends)
+                found.append((lines[hits], roots))
+                continue
+            hits, points, is_within = critical_points(arrangement, subsets, lower, upper, free)
+            positions = points[np.arange(len(hits)), free[hits, 0]]
+            found.append((lines[hits[is_within]], positions[is_within]))
+            if subsets.shape[1] < free.shape[1] and len(hits):
+                ways = openings(arrangement, subsets[hits], points, free[hits])
+                own = _spans(hits, positions, ways)
+                spans.append(own._replace(lines=lines[own.lines]))
+        lines, positions = map(np.concatenate, zip(*found, strict=True))
+        return lines, positions, spans
+
+    def _subproblems(
+        self, nodes: Nodes, level: int
+    ) -> Iterator[tuple[Host, Host, Host, Host, Host]]:
+        """Nodes, some surfaces of each, and a part of its slice: two corners, and the free axes."""
+        order = self.order[nodes.rows, level:]
         for size in range(1, order.shape[1] + 1):
             lines, lower, free = self._slices(nodes, order, size)
             rows = nodes.rows[lines]
-            upper, table = self.upper[rows], self.cutters[rows]
+            table = self.cutters[rows]
             for count in range(1, min(size, table.shape[1]) + 1):
                 subsets = table[:, list(itertools.combinations(range(table.shape[1]), count))]
                 own, column = np.nonzero((subsets >= 0).all(axis=2))
-                subsets, axes = subsets[own, column], free[own, 0]
-                if size == 1:
-                    ends = lower[own, axes], upper[own, axes]
-                    roots = self.arrangement.crossings(subsets[:, 0], lower[own], axes, *ends)
-                    hits, column = np.nonzero(~np.isnan(roots))
-                    found.append((lines[own[hits]], roots[hits, column]))
-                else:
-                    box = lower[own], upper[own]
-                    hits, points = critical_points(self.arrangement, subsets, *box, free[own])
-                    found.append((lines[own[hits]], points[np.arange(len(hits)), axes[hits]]))
-        return np.concatenate([a for a, _ in found]), np.concatenate([b for _, b in found])
+                if len(own):
+                    box = lower[own], self.upper[rows[own]]
+                    yield lines[own], subsets[own, column], *box, free[own]
 
     def _slices(self, nodes: Nodes, order: Host, size: int) -> tuple[Host, Host, Host]:
         """The parts of each node's slice that have so many free axes, the first among them."""
@@ -185,3 +220,64 @@ class Sweep:
                 corners.append(corner)
                 frees.append(order[:, [0, *kept]])
         return np.tile(lines, len(corners)), np.concatenate(corners), np.concatenate(frees)
+
+
+def _spans(curves: Host, positions: Host, ways: Host) -> _Spans:
+    """From each turning point to its curve's next, the way that it opens."""
+    order = np.lexsort((positions, curves))
+    curves, positions, ways = curves[order], positions[order], ways[order]
+    is_same = curves[1:] == curves[:-1]
+    after = np.append(np.where(is_same, positions[1:], np.inf), np.inf)
+    before = np.append(-np.inf, np.where(is_same, positions[:-1], -np.inf))
+    up, down = ways >= 0, ways <= 0
+    return _Spans(
+        np.append(curves[up], curves[down]),
+        np.append(positions[up], before[down]),
+        np.append(after[up], positions[down]),
+    )
+
+
+def _branch_points(
+    spans: list[_Spans], lines: Host, starts: Host, stops: Host, gap: float
+) -> tuple[Host, Host]:
+    """The nearest ends of the spans that hold each panel. It takes those within a gap as its own.
+
+    Round-off in such an end would cost the surface a length of √ε.
+    """
+    if not spans:
+        return starts - np.inf, stops + np.inf
+    owners, lows, highs = map(np.concatenate, zip(*spans, strict=True))
+    index = padded(owners, np.arange(len(owners)), max(lines.max(initial=0), owners.max()) + 1)[
+        lines
+    ]
+    lows, highs = lows[index], highs[index]
+    holds = (index >= 0) & (lows <= starts[:, None] + gap) & (highs >= stops[:, None] - gap)
+    below = lows.max(axis=1, where=holds, initial=-np.inf)
+    above = highs.min(axis=1, where=holds, initial=np.inf)
+    for end, branch in (starts, below), (stops, above):
+        np.copyto(end, branch, where=np.abs(end - branch) <= 2 * gap)
+    return below, above
+
+
+def _panel_rules(
+    starts: Host, stops: Host, below: Host, above: Host, counts: Host
+) -> tuple[Host, Host, Host]:
+    """Each node's panel, position and weight, given the branch points on either side."""
+    lengths = stops - starts
+    before, after = np.clip(np.array([starts - below, above - stops]) / lengths, 0, _FARTHEST)
+    is_mapped, whole = np.minimum(before, after) < _HARMLESS, before + 1 + after
+    first = np.arctan2(np.sqrt(before), np.sqrt(1 + after))
+    sweeps = np.arctan2(np.sqrt(before + 1), np.sqrt(after)) - first
+    # The map shortens a polynomial's waves by its slope, or near the ends by the root of that.
+    slopes = whole * sweeps * np.sin(2 * first + np.outer([0, 1, 2], sweeps))
+    stretches = np.maximum(slopes[1], np.sqrt(np.maximum(slopes[0], slopes[2]).clip(0)))
+    counts = np.round(np.where(is_mapped, counts * stretches, counts)).astype(int)
+    panels, rank = ranks(counts)
+    rules = _gauss_rules(counts.max(initial=1))
+    positions, weights = rules[:, (counts * (counts - 1) // 2)[panels] + rank]
+    if len(own := np.flatnonzero(is_mapped[panels])):
+        whole, first, sweeps = (a[panels[own]] for a in (whole, first, sweeps))
+        angles = sweeps * positions[own]
+        positions[own] = whole * np.sin(angles) * np.sin(angles + 2 * first)
+        weights[own] *= whole * sweeps * np.sin(2 * (angles + first))
+    return panels, starts[panels] + lengths[panels] * positions, lengths[panels] * weights

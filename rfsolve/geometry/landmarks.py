@@ -191,16 +191,3 @@ def _distinct(marks: Host, apart: float) -> Host:
     missing = np.isnan(marks[..., 0])
     order = np.argsort(missing, axis=1, kind="stable")[:, : (~missing).sum(axis=1).max()]
     return np.take_along_axis(marks, order[..., None], axis=1)
-
-
-def turning_points(surface: Surface, axes: Sequence[int]) -> Host:
-    """Where a surface, in a slice along some axes, is perpendicular to one of them."""
-    middle, found = (surface.lower + surface.upper)[None] / 2, []
-    for axis in axes:
-        free = sorted(axes, key=lambda other: other != axis)
-        if isinstance(surface, Sphere):
-            found.append(_in_closed_form([surface], middle, free))
-        else:
-            found.append(_by_newton([surface], middle, free, surface.lower, surface.upper))
-    points = np.vstack([marks[0] for marks in found if marks is not None])
-    return np.asarray(points[~np.isnan(points[:, 0])])

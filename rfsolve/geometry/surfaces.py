@@ -9,6 +9,7 @@ from functools import cached_property
 import numpy as np
 
 from rfsolve.arrays import EPSILON, Host
+from rfsolve.ragged import padded
 from rfsolve.symbolic import nodes
 from rfsolve.symbolic.derivatives import differentiate
 from rfsolve.symbolic.nodes import ZERO, Node
@@ -19,8 +20,10 @@ from rfsolve.symbolic.program import Program, by_axis, stack
 _SCAN = 96
 # A line that spans only a part of the level set's box takes its share, but at least this.
 _LEAST_SCAN = 6
-# The Illinois method gains a factor 1.44 in digits per step; steep levels need the rest.
+# Regula falsi gains a factor 1.7 in digits per step; steep levels need the rest.
 _ROOT_STEPS = 60
+# A step that gains less than this tells nothing of the curvature, and the far end is halved.
+_LEAST_DAMPING = 0.1
 
 
 class Surface(ABC):
@@ -135,7 +138,6 @@ class LevelSet(Surface):
         self._level = level
         gradient = [differentiate([level], axis)[0] for axis in range(len(lower))]
         self._value, self._gradient = Program([level]), Program(gradient)
-        self._slopes = [Program([slope]) for slope in gradient]
 
     @property
     def level(self) -> Node:
@@ -154,22 +156,50 @@ class LevelSet(Surface):
     def normals(self, points: Host) -> Host:
         return _unit(_evaluate(self._gradient, points))
 
-    def crossings(self, points: Host, axis: int, start: float | Host, stop: float | Host) -> Host:
-        def along(program: Program) -> Callable[[Host, Host], Host]:
-            def values(lines: Host, positions: Host) -> Host:
-                columns = {**by_axis(points[lines], False), axis: positions}
-                return np.asarray(stack(program(columns), len(lines))[0])
+    def crossings(self, points: Host, axis: int, start: float, stop: float) -> Host:
+        each = (np.full(len(points), value) for value in (axis, start, stop))
+        return _by_line(*self.roots(points, *each), len(points))
 
-            return values
+    def roots(self, points: Host, axes: Host, starts: Host, stops: Host) -> tuple[Host, Host]:
+        """Which lines cross and where, in order, if each has its own axis and ends."""
+        is_along = axes == np.arange(points.shape[1])[:, None]
+        fixed = np.where(is_along, 0.0, points.T)
+
+        def placed(lines: Host, positions: Host) -> dict[int, Host]:
+            pairs = enumerate(zip(fixed, is_along, strict=True))
+            return {axis: own[lines] + moves[lines] * positions for axis, (own, moves) in pairs}
+
+        def values(lines: Host, positions: Host) -> Host:
+            return np.broadcast_to(self._value(placed(lines, positions))[0], positions.shape)
+
+        def slopes(lines: Host, positions: Host) -> Host:
+            found = np.choose(axes[lines], self._gradient(placed(lines, positions)))
+            return np.broadcast_to(found, positions.shape)
 
         # A little past each end, where a shape may touch its box.
-        lengths = np.broadcast_to(stop - start, len(points))
-        share = lengths.max(initial=0.0) / (self.upper - self.lower)[axis]
+        lengths = stops - starts
+        share = (lengths / (self.upper - self.lower)[axes]).max(initial=0.0)
         count = int(np.clip(_SCAN * share, _LEAST_SCAN, _SCAN))
-        scan = np.linspace(start - 1e-3 * lengths, stop + 1e-3 * lengths, count, axis=1)
-        turns = roots_between(along(self._slopes[axis]), scan)
-        scan = np.sort(np.hstack([scan, np.where(np.isnan(turns), scan[:, -1:], turns)]), axis=1)
-        return roots_between(along(self._value), scan)
+        scan = np.linspace(starts - 1e-3 * lengths, stops + 1e-3 * lengths, count, axis=1)
+        levels = _sampled(values, scan)
+        # Two roots can hide between samples only around a turning point, or next to an end.
+        rises = np.diff(levels, axis=1) > 0
+        may_turn = np.pad(rises[:, 1:] != rises[:, :-1], [(0, 0), (1, 1)], constant_values=True)
+        lines, column = np.nonzero(may_turn[:, :-1] | may_turn[:, 1:])
+        brackets = np.column_stack([scan[lines, column], scan[lines, column + 1]])
+
+        def on_brackets(rows: Host, positions: Host) -> Host:
+            return slopes(lines[rows], positions)
+
+        rows, turns = _sign_changes(on_brackets, brackets, _sampled(on_brackets, brackets))
+        if len(rows):
+            more = (
+                _by_line(lines[rows], a, len(scan)) for a in (turns, values(lines[rows], turns))
+            )
+            scan, levels = (np.hstack(pair) for pair in zip((scan, levels), more, strict=True))
+            order = np.argsort(scan, axis=1)
+            scan, levels = (np.take_along_axis(a, order, axis=1) for a in (scan, levels))
+        return _sign_changes(values, scan, levels)
 
     def meets(self, lower: Host, upper: Host) -> bool:
         count = 9
@@ -202,23 +232,37 @@ def _unit(vectors: Host) -> Host:
 
 def roots_between(function: Callable[[Host, Host], Host], scan: Host) -> Host:
     """The sign changes of ``function(line, position)`` between the columns of ``scan``."""
-    lines = np.repeat(np.arange(len(scan)), scan.shape[1])
-    values = function(lines, scan.ravel()).reshape(scan.shape)
+    return _by_line(*_sign_changes(function, scan, _sampled(function, scan)), len(scan))
+
+
+def _sampled(function: Callable[[Host, Host], Host], scan: Host) -> Host:
+    return function(np.arange(len(scan)).repeat(scan.shape[1]), scan.ravel()).reshape(scan.shape)
+
+
+def _sign_changes(
+    function: Callable[[Host, Host], Host], scan: Host, values: Host
+) -> tuple[Host, Host]:
+    """Their lines and positions, by regula falsi as Anderson and Björck damp it."""
     changes = ((values[:, :-1] < 0) != (values[:, 1:] < 0)) & np.isfinite(np.diff(values, axis=1))
-    line, column = np.nonzero(changes)
-    a, b = scan[line, column], scan[line, column + 1]
-    fa, fb = values[line, column], values[line, column + 1]
-    precision = 2 * EPSILON * np.abs(scan).max(initial=0.0)
+    lines, column = np.nonzero(changes)
+    a, b = scan[lines, column], scan[lines, column + 1]
+    fa, fb = values[lines, column], values[lines, column + 1]
+    precision = 2 * EPSILON * np.abs([a, b]).max(initial=0.0)
+    roots, waiting = b.copy(), np.arange(len(lines))
     for _ in range(_ROOT_STEPS):
-        c = b - fb * (b - a) / np.where(fb == fa, 1.0, fb - fa)
-        if np.all(np.abs(c - b) <= precision):
+        roots[waiting] = c = b - fb * (b - a) / np.where(fb == fa, 1.0, fb - fa)
+        if not (going := np.flatnonzero(np.abs(c - b) > precision)).size:
             break
-        fc = function(line, c)
-        crossed = (fc < 0) != (fb < 0)
-        a, fa, b, fb = np.where(crossed, b, a), np.where(crossed, fb, fa / 2), c, fc
-    roots = np.full((len(scan), changes.sum(axis=1).max(initial=0)), np.nan)
-    roots[line, np.cumsum(changes, axis=1)[line, column] - 1] = b
-    return roots
+        waiting, a, fa, b, fb, c = (own[going] for own in (waiting, a, fa, b, fb, c))
+        fc = function(lines[waiting], c)
+        crossed, damping = (fc < 0) != (fb < 0), 1 - fc / fb
+        damped = fa * np.where(damping > _LEAST_DAMPING, damping, 0.5)
+        a, fa, b, fb = np.where(crossed, b, a), np.where(crossed, fb, damped), c, fc
+    return lines, roots
+
+
+def _by_line(lines: Host, roots: Host, count: int) -> Host:
+    return np.asarray(np.append(roots, np.nan)[padded(lines, np.arange(len(lines)), count)])
 
 
 class Surfaces:

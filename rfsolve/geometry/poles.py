@@ -1,0 +1,78 @@
+"""The poles of a curved surface, where it is perpendicular to an axis.
+
+A mesh that resolves them overlooks no body, however small.
+"""
+
+import numpy as np
+
+from rfsolve.arrays import UNDERFLOW, Host
+from rfsolve.geometry.arrangement import Arrangement
+from rfsolve.geometry.critical import critical_points, critical_system
+from rfsolve.geometry.surfaces import grid
+
+# Starts of Newton's method along each axis, by the number of axes.
+_STARTS = {2: 32, 3: 12}
+# A step is at most this fraction of the box, and a pole as flat as x⁴ gains only a third with each.
+_LONGEST_STEP, _MOST_STEPS = 0.25, 60
+# The square of the least singular value, of a Jacobian with unit rows, that a step heeds.
+_DAMPING = 1e-14
+# A normal that strays less than this from an axis is along it.
+_TILT = 1e-9
+# Poles this close, as a fraction of the box, are one.
+_SAME = 1e-7
+# A pole is flat if its least curvature is below this, in the unit of the box.
+_FLAT = 1e-3
+
+
+def poles(arrangement: Arrangement, number: int, axes: list[int]) -> Host:
+    """Those of a surface that varies along these axes only."""
+    lower, upper = arrangement.lower[number], arrangement.upper[number]
+    free = np.array([np.roll(axes, -turn) for turn in range(len(axes))])
+    if arrangement.is_quadric[number]:
+        lows, highs = np.tile(lower, (len(free), 1)), np.tile(upper, (len(free), 1))
+        subsets = np.full((len(free), 1), number)
+        _, points, is_within = critical_points(arrangement, subsets, lows, highs, free)
+        return np.asarray(points[is_within])
+    counts = np.where(np.isin(range(len(lower)), axes), _STARTS[len(axes)], 1)
+    starts, size = grid(lower, upper, counts), (upper - lower)[axes].max()
+    values, gradients, _ = arrangement.jets(np.full(len(starts), number), starts)
+    distances = np.abs(values) / np.linalg.norm(gradients, axis=1)
+    reach = np.fmax(np.linalg.norm(((upper - lower) / counts)[axes]), 2 * np.fmin.reduce(distances))
+    starts = starts[distances <= reach]
+    points, free = np.tile(starts, (len(free), 1)), free.repeat(len(starts), axis=0)
+    subsets = np.full((len(points), 1), number)
+    _converge(arrangement, subsets, points, free, size)
+
+    values, jacobian = critical_system(arrangement, subsets, points, free)
+    slopes = np.abs(jacobian[:, 0, 0])
+    is_pole = np.abs(values[:, 0]) < arrangement.gap * slopes
+    is_pole &= np.abs(values[:, 1:]).max(axis=1) < _TILT * slopes
+    is_pole &= ((points >= lower - arrangement.gap) & (points <= upper + arrangement.gap)).all(
+        axis=1
+    )
+    points, free, bends = points[is_pole], free[is_pole], jacobian[is_pole, 1:, 1:]
+    is_flat = np.abs(np.linalg.eigvalsh(bends)).min(axis=1) * size < _FLAT * slopes[is_pole]
+    if not is_flat.all():
+        points, free = points[~is_flat], free[~is_flat]
+    # A flat top, or a ridge such as a torus has, is no point. One stands for it if need be.
+    is_told = ~is_flat.all() | (np.arange(len(lower)) == free[:, :1])
+    keys = np.column_stack([free[:, 0], np.round((points - lower) * is_told / (_SAME * size))])
+    return np.asarray(points[np.unique(keys, axis=0, return_index=True)[1]])
+
+
+def _converge(
+    arrangement: Arrangement, subsets: Host, points: Host, free: Host, size: float
+) -> None:
+    """Move points by damped Gauss-Newton steps, since a ridge makes the Jacobian singular."""
+    rows, damping = np.arange(len(points)), _DAMPING * np.eye(free.shape[1])
+    for _ in range(_MOST_STEPS):
+        values, jacobian = critical_system(arrangement, subsets[rows], points[rows], free[rows])
+        norms = np.linalg.norm(jacobian, axis=2, keepdims=True) + UNDERFLOW
+        jacobian, values = np.nan_to_num(jacobian / norms), values[..., None] / norms
+        steps = np.linalg.solve(jacobian.mT @ jacobian + damping, jacobian.mT @ values)[..., 0]
+        lengths = np.abs(steps).max(axis=1)
+        points[rows[:, None], free[rows]] -= steps / np.maximum(
+            1, lengths[:, None] / (_LONGEST_STEP * size)
+        )
+        if not len(rows := rows[lengths > arrangement.gap]):
+            break
