@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import operator
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
@@ -19,12 +20,20 @@ from rfsolve.problem.problem import Problem
 from rfsolve.problem.rows import Relation
 from rfsolve.symbolic import nodes
 from rfsolve.symbolic.nodes import COMPLEX, NORMAL, ONE, UNKNOWN, ZERO, Node, Symbol
-from rfsolve.symbolic.program import Program, by_axis, stack
+from rfsolve.symbolic.program import Program, StagedProgram, by_axis, stack
 
 # Random points of the domain's box at which the laws must be elliptic.
 _TRIALS = 200
 # Each constraint costs a solve, and many given points are data, which least squares fits.
 _MOST_CONSTRAINTS = 64
+
+
+class _Hold(Kernel):
+    """A row that is always met, yet has a slope by one number: Newton leaves that as it is."""
+
+    def __init__(self, number: Node, inputs: Sequence[Node]) -> None:
+        super().__init__([number], inputs)
+        self.programs = StagedProgram([ZERO], [number]), self.programs[1]
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,6 +54,8 @@ class Form:
     conditions: list[Relation]
     constraints: list[Relation]
     """Relations that hold when summed over their regions, or at each of their points."""
+    held: Sequence[Symbol] = ()
+    """Numbers that keep the values that a state gives them. Their rows are the last."""
     _on_boundary: dict[tuple[int, ...], Kernel] = field(default_factory=dict, init=False)
 
     @property
@@ -107,6 +118,11 @@ class Form:
             pins = (Patch(region.extent, "points", points=point[None]) for point in points)
             regions = [Region(region.extent, [pin], str(region)) for pin in pins] or [region]
             rows += ((kernel, part) for part in regions)
+        domain = self.problem.domain
+        for symbol in self.held:
+            rows.append(
+                (_Hold(nodes.jet(symbol), self.inputs), domain.at(domain.extent.somewhere[None]))
+            )
         return rows
 
     @cached_property
@@ -152,10 +168,16 @@ class Form:
 
     @cached_property
     def is_linear(self) -> bool:
-        """Whether everything is affine in the unknowns."""
-        return self.interior.is_linear and all(
-            r.is_linear for r in self.conditions + self.constraints
+        """Whether everything is affine in the unknowns that are not held."""
+        relations = self.conditions + self.constraints
+        slopes = [(self.inputs[k], slope) for (_, k), slope in self.interior.slopes.items()]
+        slopes += (pair for r in relations for pair in zip(r.jets, r.factors, strict=True))
+        graphs = nodes.walk([*self.interior.outputs, *(r.residual for r in relations)])
+        jets = nodes.unknown_jets(
+            [slope for jet, slope in slopes if jet.payload.symbol not in self.held]
+            + [node for node in graphs if node.op in nodes.COMPARISONS]
         )
+        return all(jet.payload.symbol in self.held for jet in jets)
 
     @cached_property
     def is_polynomial(self) -> bool:
@@ -196,11 +218,11 @@ def mask_of(region: Region, kind: str) -> Node:
     return mask
 
 
-def weak_form(problem: Problem) -> Form | None:
-    """The form of a steady, elliptic system of second order; None for any other problem."""
+def weak_form(problem: Problem, held: Sequence[Symbol] = ()) -> Form | None:
+    """The form of a steady, elliptic system of second order; None for any other equations."""
     extent = problem.domain.extent
     d = len(extent.axes)
-    if extent.has_time or d > MOST_SWEPT_DIMENSIONS or problem.measurements:
+    if extent.has_time or d > MOST_SWEPT_DIMENSIONS:
         return None
     relations = eliminated(problem.relations)
     equations = [r for r in relations if r.is_interior and r.residual.axes]
@@ -211,7 +233,7 @@ def weak_form(problem: Problem) -> Form | None:
     pointwise = [r for r in equations if r not in balances]
     if not traced or len(balances) != len(traced) or len(equations) != len(symbols):
         return None
-    laws = [law for r in balances if (law := balance_law(r.written, second, d))]
+    laws = [law for r in balances if (law := balance_law(r.written, second, d, held))]
     if len(laws) < len(balances) or not (order := _pairing(problem, laws, traced)):
         return None
     conditions, constraints = _sorted_out([r for r in relations if r not in equations])
@@ -225,6 +247,7 @@ def weak_form(problem: Problem) -> Form | None:
         [r.label for r in [*(balances[i] for i in order), *pointwise]],
         conditions,
         constraints,
+        held,
     )
     masks = [p.mask for r in [*conditions, *constraints] for p in r.region.patches]
     is_plain = (
@@ -234,7 +257,8 @@ def weak_form(problem: Problem) -> Form | None:
         and not any(map(is_opaque, switch_levels(masks)))
         and is_first_order([r.residual for r in pointwise + conditions + constraints], second)
     )
-    return form if is_plain and form.spare >= 0 and len(form.sums) <= _MOST_CONSTRAINTS else None
+    is_closed = form.spare >= 0 and len(form.sums) - len(held) <= _MOST_CONSTRAINTS
+    return form if is_plain and is_closed else None
 
 
 def _sorted_out(relations: list[Relation]) -> tuple[list[Relation], list[Relation]]:

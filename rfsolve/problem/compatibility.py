@@ -11,6 +11,7 @@ from rfsolve.problem.interfaces import require_known_jumps
 from rfsolve.problem.junctions import require_no_checkerboard
 from rfsolve.problem.problem import Problem
 from rfsolve.problem.rows import Relation, describe_point
+from rfsolve.problem.switching import require_no_moving_jump
 
 
 def require_well_stated(problem: Problem) -> None:
@@ -18,6 +19,15 @@ def require_well_stated(problem: Problem) -> None:
     require_known_jumps(problem)
     require_no_checkerboard(problem)
     _require_compatible(problem)
+    if problem.measurements:
+        _require_fittable(problem)
+
+
+def _require_fittable(problem: Problem) -> None:
+    if not any(relation.is_interior for relation in problem.relations):
+        raise ProblemError("rf.observe fits the solution of an equation, and there is none")
+    for relation in [*problem.relations, *problem.totals, *problem.measurements]:
+        require_no_moving_jump(relation.residual, relation.region, str(relation))
 
 
 def _require_compatible(problem: Problem) -> None:

@@ -27,11 +27,14 @@ class _Term(NamedTuple):
     parts: list[tuple[int, Node]]
 
 
-def balance_law(written: Node, traced: Container[Symbol], dimension: int) -> Law | None:
+def balance_law(
+    written: Node, traced: Container[Symbol], dimension: int, held: Container[Symbol] = ()
+) -> Law | None:
     """The law of a real residual, if it has one. Only ``traced`` symbols may keep a gradient.
 
     The flux is what stands under a derivative. A factor in front is divided out if all such terms
-    share it, and else moved inside, as in ``a u_xx = (a u_x)_x - a_x u_x``.
+    share it, and else moved inside, as in ``a u_xx = (a u_x)_x - a_x u_x``. One made of
+    ``held`` numbers always moves inside, so that the law stays linear in them.
     """
     bare, terms = _without_divergences(written, traced)
     slots = [term.slot for term in terms]
@@ -44,9 +47,14 @@ def balance_law(written: Node, traced: Container[Symbol], dimension: int) -> Law
     ]
     factors = [_factored(weight) for _, weight in used]
     if len(shared := {tuple(sorted(rest, key=lambda f: id(f[0]))) for _, rest in factors}) == 1:
+        kept = ONE
         for factor, power in shared.pop():
-            source = source / factor if power > 0 else source * factor
-        used = [(term, nodes.constant(c)) for (term, _), (c, _) in zip(used, factors, strict=True)]
+            symbols = [jet.payload.symbol for jet in nodes.unknown_jets([factor])]
+            if symbols and not factor.axes and all(symbol in held for symbol in symbols):
+                kept = kept * factor if power > 0 else kept / factor
+            else:
+                source = source / factor if power > 0 else source * factor
+        used = [(term, c * kept) for (term, _), (c, _) in zip(used, factors, strict=True)]
     flux = [ZERO] * dimension
     for term, weight in used:
         if weight.traits & (GRADIENT | PIECEWISE):

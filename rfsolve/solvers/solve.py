@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
+
 import numpy as np
 
+from rfsolve.adapt.context import Context
 from rfsolve.adapt.loop import first_space
 from rfsolve.backend import Backend
 from rfsolve.discrete.form import weak_form
@@ -12,10 +15,12 @@ from rfsolve.problem.compatibility import require_well_stated
 from rfsolve.problem.problem import Problem
 from rfsolve.problem.variation import Lagrangian
 from rfsolve.progress import showing
+from rfsolve.results.answer import Answer
 from rfsolve.results.solution import Solution
 from rfsolve.solvers.energy import minimise
 from rfsolve.solvers.options import context_for, guesses_for
 from rfsolve.solvers.steady import solve_weakly
+from rfsolve.symbolic.nodes import Node, Symbol
 
 
 def solve(
@@ -66,16 +71,32 @@ def solve(
     guesses = guesses_for(equations, guess)
     with np.errstate(all="ignore"), showing("solve", progress):
         require_well_stated(equations)
-        form = weak_form(equations) if activation is None else None
-        if space := form and first_space(form, context.tol, guess):
+        if activation is None:
             with context.reporting(equations):
-                found = (
-                    minimise(energy, space, guesses, context)
-                    if energy
-                    else solve_weakly(space, guesses, context)
-                )
+                found = _by_weak_form(equations, energy, guesses, guess, context)
             if found:
                 return found.solution(equations, context.steps, context.budget.seconds())
         from rfsolve.adaptive.solve import by_least_squares
 
         return by_least_squares(equations, energy, context, activation, guesses, guess)
+
+
+def _by_weak_form(
+    equations: Problem,
+    energy: Problem | None,
+    guesses: Mapping[Symbol, Node],
+    guess: Solution | None,
+    context: Context,
+) -> Answer | None:
+    """None if the problem has no weak form."""
+    if equations.measurements:
+        # It needs scipy.sparse, which is slow to import.
+        from rfsolve.solvers.inverse import fit
+
+        return fit(equations, guesses, guess, context)
+    form = weak_form(equations)
+    if not (space := form and first_space(form, context.tol, guess)):
+        return None
+    if energy:
+        return minimise(energy, space, guesses, context)
+    return solve_weakly(space, guesses, context)

@@ -28,7 +28,6 @@ from rfsolve.arrays import Host
 from rfsolve.budget import Stalled
 from rfsolve.errors import ProblemError
 from rfsolve.problem.rows import Relation
-from rfsolve.problem.switching import require_no_moving_jump
 from rfsolve.results.expansion import Functions
 from rfsolve.symbolic import nodes
 from rfsolve.symbolic.nodes import Node, Symbol
@@ -67,11 +66,6 @@ class Fitter(Adapter):
     def __init__(self, slab: Slab, guesses: Mapping[Symbol, Node]) -> None:
         super().__init__()
         slab.setup.lower_floor(_FLOOR)
-        problem = slab.setup.problem
-        if not any(relation.is_interior for relation in problem.relations):
-            raise ProblemError("rf.observe fits the solution of an equation, and there is none")
-        for relation in [*problem.relations, *problem.totals, *problem.measurements]:
-            require_no_moving_jump(relation.residual, relation.region, str(relation))
         self.noise, self._slab, self._guesses = Noise(slab.setup), slab, guesses
         self._is_finishing = False
 

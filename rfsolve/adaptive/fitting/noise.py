@@ -2,42 +2,33 @@
 
 from __future__ import annotations
 
+from functools import partial
+
 import numpy as np
 
 from rfsolve.adaptive.newton import Fit
 from rfsolve.adaptive.setup import Setup
 from rfsolve.adaptive.system import System
 from rfsolve.arrays import Host
-from rfsolve.problem.observations import Measurement, Observation
+from rfsolve.problem.noise import NoiseLevels
+from rfsolve.problem.observations import Measurement
 from rfsolve.problem.rows import Relation
 from rfsolve.problem.unknowns import Parameter
 
-# Until there is a misfit to go by, the noise is this fraction of the spread of the values.
-_FIRST_GUESS = 1e-2
-# An estimate is kept unless a new one differs by this factor, and is renewed so many times at most.
-_SETTLED, _MOST_UPDATES = 1.05, 8
 # Random vectors that count the degrees of freedom left in more observations than this.
 _PROBES = 48
 
 
 class Noise:
-    """The standard deviation of each set of observations that states none."""
+    """The noise of the observations, as least squares weighs and estimates it."""
 
     def __init__(self, setup: Setup) -> None:
-        self._setup, self._updates = setup, 0
-        self._measurements = setup.problem.measurements
-        sources = dict.fromkeys(m.source for m in self._measurements if m.noise is None)
-        self._spreads = {
-            source: float(source.values.std() or np.abs(source.values).max() or 1.0)
-            for source in sources
-        }
-        self._levels = {source: _FIRST_GUESS * spread for source, spread in self._spreads.items()}
+        self._setup, self._measurements = setup, setup.problem.measurements
+        self._levels = NoiseLevels(setup.problem)
 
     def precisions(self) -> dict[Relation, float]:
         """The factors that make the rows' squares add up to chi-squared and twice the energy."""
-        precisions = dict.fromkeys(self._setup.penalties, 1.0)
-        precisions.update((m, 1 / self._levels.get(m.source, 1.0)) for m in self._measurements)
-        return precisions
+        return self._levels.precisions()
 
     def size(self, system: System, factors: Host) -> float:
         """The norm of all the measurements' rows, at those precisions."""
@@ -51,45 +42,30 @@ class Noise:
 
     def reweigh(self, fit: Fit, tol: float) -> bool:
         """Take the levels from a fit, if they weigh against anything, and say if they changed."""
-        rivals = len({m.source for m in self._measurements}) + len(self._setup.penalties)
-        if rivals < 2 or not self._levels or self._updates >= _MOST_UPDATES:
-            return False
-        # A misfit below the solver's own error is not the noise.
-        least, estimates = max(tol, fit.predicted / 10), self._estimates(fit).items()
-        levels = self._levels | {s: max(level, least * self._spreads[s]) for s, level in estimates}
-        ratios = np.log([levels[source] / self._levels[source] for source in levels])
-        if np.abs(ratios).max() < np.log(_SETTLED):
-            return False
-        self._levels, self._updates = levels, self._updates + 1
-        return True
-
-    def _estimates(self, fit: Fit) -> dict[Observation, float]:
-        """Each level from the misfit, where the fit has left the data some freedom to miss."""
-        system, found = fit.system, {}
-        for source in self._levels:
-            own = (m for m in self._measurements if m.source is source)
-            rows = np.concatenate([_rows(system, measurement) for measurement in own])
-            if (freedom := _freedom(system, rows)) > 0.5:
-                misfits = fit.step.residuals[rows] / system.weights[rows]
-                found[source] = float(np.sqrt((misfits**2).sum() / freedom))
-        return found
+        return self._levels.reweigh(partial(_scatter, fit), max(tol, fit.predicted / 10))
 
     def standard_errors(self, fit: Fit) -> dict[str, float]:
         """Each Parameter's, by name. A regulariser counts as a prior."""
-        system, levels = fit.system, self._estimates(fit)
-        if len(levels) < len(self._levels):
+        system, levels = fit.system, self._levels.deviations(partial(_scatter, fit))
+        if levels is None:
             return {}
         variances = np.zeros(len(self._setup.fields))
         for relation, weight in system.slab.objective.items():
-            level = levels.get(relation.source, 1.0) if isinstance(relation, Measurement) else 1.0
             influence = system.influence[_rows(system, relation)].sum(axis=0)
-            variances += (weight * level) ** 2 * influence
+            variances += (weight * levels[relation]) ** 2 * influence
         pairs = zip(self._setup.problem.unknowns, np.sqrt(variances).tolist(), strict=True)
         return {unknown.name: error for unknown, error in pairs if isinstance(unknown, Parameter)}
 
 
 def _rows(system: System, relation: Relation) -> Host:
     return np.flatnonzero(system.row_relations == system.relations.index(relation))
+
+
+def _scatter(fit: Fit, measurements: list[Measurement]) -> tuple[float, float]:
+    system = fit.system
+    rows = np.concatenate([_rows(system, measurement) for measurement in measurements])
+    misfits = fit.step.residuals[rows] / system.weights[rows]
+    return float(misfits @ misfits), _freedom(system, rows)
 
 
 def _freedom(system: System, rows: Host) -> float:
