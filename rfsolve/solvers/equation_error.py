@@ -30,6 +30,8 @@ _ACCURACY = 1e-2
 _MOST_PASSES, _SETTLED = 4, 0.05
 # A load whose effect is this far below the greatest is not used.
 _RANK = 1e-7
+# Each load counts as so many degrees of freedom, or cross-validation may interpolate the noise.
+_OVERFIT = 1.4
 
 
 @dataclass(frozen=True, eq=False)
@@ -141,9 +143,7 @@ def _drawing(origin: Trial) -> tuple[Host, Host]:
     )
     parts = origin.misfits @ left
     # Generalised cross-validation says how many singular values to keep.
-    rest = (
-        np.sum((origin.misfits - left @ parts) ** 2) + np.cumsum(parts[::-1] ** 2)[::-1] - parts**2
-    )
-    scores = rest / np.maximum(count - 1 - np.arange(len(parts)), 0.5) ** 2
-    kept = slice(1 + int(scores[values > _RANK * values[0]].argmin()))
+    rest = np.maximum(origin.misfits @ origin.misfits - np.cumsum(parts**2), UNDERFLOW)
+    freedom = np.maximum(count - _OVERFIT * np.arange(1, 1 + len(parts)), 0.0)
+    kept = slice(1 + int((rest / freedom**2)[values >= _RANK * values[0]].argmin()))
     return -(parts[kept] / values[kept]) @ right[kept] @ moves, left[:, kept] / values[kept]
