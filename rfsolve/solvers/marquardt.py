@@ -185,11 +185,16 @@ def _stretched(point: P, trial: P) -> P:
     """
     ratios = np.nan_to_num(trial.numbers / point.numbers, posinf=1.0)
     ratios[~(np.abs(np.log(ratios)) > np.log(_GREAT_RATIO))] = 1.0
-    while (ratios != 1).any() and _cost(trial) < _STEEP * _cost(point):
-        further = trial.moved(trial.numbers * (ratios - 1))
-        if not (further and _cost(further) < _STEEP * _cost(trial) and is_finite(further)):
-            break
-        point, trial, ratios = trial, further, ratios**2
+    power, growth = 1.0, 2.0
+    while (ratios != 1).any() and power >= 1 and _cost(trial) < _STEEP * _cost(point):
+        step = trial.numbers * (ratios**power - 1)
+        further = trial.moved(step)
+        is_lower = further and _cost(further) < _STEEP * _cost(trial) and is_finite(further)
+        # Past the minimum along this line lies a plateau, where the cost may be lower too.
+        if further and is_lower and further.misfits @ further.jacobian @ (further.numbers * np.log(ratios)) < 0:
+            point, trial, power = trial, further, growth * power
+        else:
+            power, growth = power / 2, 0.5
     return trial
 
 
