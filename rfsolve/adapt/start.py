@@ -119,7 +119,11 @@ def _steps(
         ]
         space.parts(kinds)[1][part.rim.modes[part.rim.modes >= 0]] = own
     loads = -system.residual(state[None], factors.at)
-    values, fluxes, rest = factors.solve(loads * (kinds == np.arange(3)[:, None]))
+    try:
+        values, fluxes, rest = factors.solve(loads * (kinds == np.arange(3)[:, None]))
+    except np.linalg.LinAlgError:
+        # A constraint may have no slope at the start, as ∫u² = 1 has none at rest.
+        return None
     return factors, values, fluxes, rest
 
 
