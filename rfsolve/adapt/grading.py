@@ -1,4 +1,4 @@
-"""Where in some cells the error gathers, and the grading that this asks of the mesh."""
+"""Where in each cell the error gathers, and the grading that this asks of the mesh."""
 
 from __future__ import annotations
 
@@ -13,62 +13,83 @@ from rfsolve.ragged import ranks
 
 # The centre of a cell's roughness, in its half widths, that shows a corner there, and a layer.
 _TOWARDS_CORNER, _TOWARDS_WALL = 0.35, 0.7
+# A corner's share of a cell's error grows at this rate as that centre leans towards it.
+_FOCUS = 3.0
 
 
-def shape_of(space: Space, roughness: Host, marked: Host) -> tuple[Host, Host]:
-    """For some cells, each axis's share of the gradient of their roughness, and its centre."""
+def shape_of(space: Space, roughness: Host) -> tuple[Host, Host]:
+    """For each cell, each axis's share of the gradient of its roughness, and the centre of that."""
     gradients = space.traces.gradients(roughness, space.degree)
-    shares, centers = np.empty((2, len(marked), space.form.dimension))
-    row_of = np.full(len(space.cells), -1)
-    row_of[marked] = np.arange(len(marked))
-    for every in space.sites:
-        if (own := np.flatnonzero(row_of[every.cells] >= 0)).size:
-            site = every.take(own)
-            squares = (site.values(gradients[site.cells]) ** 2).sum(axis=1)
-            squares *= np.ptp(site.points, axis=2, keepdims=True) ** 2 * site.weights[:, None]
-            density = squares.sum(axis=1, keepdims=True) + UNDERFLOW
-            centers[row_of[site.cells]] = (site.points * density).sum(axis=2) / density.sum(axis=2)
-            shares[row_of[site.cells]] = squares.sum(axis=2)
+    shares, centers = np.empty((2, len(space.cells), space.form.dimension))
+    for site in space.sites:
+        squares = (site.values(gradients[site.cells]) ** 2).sum(axis=1)
+        squares *= np.ptp(site.points, axis=2, keepdims=True) ** 2 * site.weights[:, None]
+        density = squares.sum(axis=1, keepdims=True) + UNDERFLOW
+        centers[site.cells] = (site.points * density).sum(axis=2) / density.sum(axis=2)
+        shares[site.cells] = squares.sum(axis=2)
     return shares, centers
 
 
-def towards_corners(space: Space, marked: Host, centers: Host, reach: Host) -> tuple[Mesh, Host]:
-    """Ask that cells at a corner shrink by a ``reach`` below 1; and say which cells have one."""
-    mesh, boxes, features = space.cells.mesh, space.cells.boxes[marked], space.cells.mesh.features
-    contacts = mesh.contacts[np.argsort(mesh.contacts[:, 0])]
-    first, last = (np.searchsorted(contacts[:, 0], boxes, side) for side in ("left", "right"))
-    rows, rank = ranks((last - first) * (reach < 1))
-    own, boxes, cells = contacts[first[rows] + rank, 1], boxes[rows], marked[rows]
-    lower, upper, strengths = features.lower[own], features.upper[own], features.strengths[own]
-    pinned = lower == upper
-    offsets = pinned * (np.array([lower, centers[rows]]) - space.basis.centers[cells])
-    way, center = (space.basis.frames[cells] @ offsets[..., None])[..., 0]
-    is_near = (way * center).sum(axis=1) > _TOWARDS_CORNER * (way**2).sum(axis=1)
-    # An edge that only ends at a cell's wall is not the cell's.
-    spans = np.minimum(upper, mesh.upper[boxes]) - np.maximum(lower, mesh.lower[boxes])
-    chosen = (strengths == SINGULAR) | (strengths == SHARP) & is_near
-    chosen &= (pinned | (spans > mesh.solid.slack)).all(axis=1)
-    wanted = (pinned * mesh.widths[boxes]).max(axis=1) * reach[rows]
-    narrower = features.widths.copy()
-    np.minimum.at(narrower, own[chosen], np.where(pinned, wanted[:, None], np.inf)[chosen])
-    is_cornered = np.bincount(rows[chosen], minlength=len(marked)) > 0
-    return replace(mesh, features=features._replace(widths=narrower)), is_cornered
+class Corners:
+    """The corners and edges at which the roughness of some cells gathers."""
+
+    def __init__(self, space: Space, centers: Host, is_rough: Host) -> None:
+        mesh, boxes, features = space.cells.mesh, space.cells.boxes, space.cells.mesh.features
+        contacts = mesh.contacts[np.argsort(mesh.contacts[:, 0])]
+        first, last = (np.searchsorted(contacts[:, 0], boxes, side) for side in ("left", "right"))
+        cells, rank = ranks(last - first)
+        own, boxes = contacts[first[cells] + rank, 1], boxes[cells]
+        lower, upper, strengths = features.lower[own], features.upper[own], features.strengths[own]
+        pinned = lower == upper
+        offsets = pinned * (np.array([lower, centers[cells]]) - space.basis.centers[cells])
+        way, center = (space.basis.frames[cells] @ offsets[..., None])[..., 0]
+        leanings = (way * center).sum(axis=1) / ((way**2).sum(axis=1) + UNDERFLOW)
+        # An edge that only ends at a cell's wall is not the cell's.
+        spans = np.minimum(upper, mesh.upper[boxes]) - np.maximum(lower, mesh.lower[boxes])
+        is_own = (pinned | (spans > mesh.solid.slack)).all(axis=1)
+        chosen = (strengths == SINGULAR) | (strengths == SHARP) & (leanings > _TOWARDS_CORNER)
+        chosen &= is_own & is_rough[cells]
+        self.features, self.numbers = np.unique(own[chosen], return_inverse=True)
+        self.cells, weights = cells[chosen], np.exp(_FOCUS * leanings[chosen].clip(-1, 1))
+        self.shares = weights / np.bincount(self.cells, weights)[self.cells]
+        """For each pair of a cell and the number of a corner, the share of that cell's error."""
+        self.contacts = np.bincount(own, is_own, len(features.lower))[self.features]
+        """How many cells each corner has."""
+        self.held = np.bincount(self.cells, minlength=len(centers)) > 0
+        """Which cells have one."""
+        self._widths = (pinned * mesh.widths[boxes]).max(axis=1)[chosen]
+
+    def marked(self, mesh: Mesh, indicators: Host, reach: Host) -> Mesh:
+        """Ask that the cells with most error at each corner shrink by its ``reach``, if below 1."""
+        weights = indicators[self.cells] * self.shares + UNDERFLOW
+        logs = np.bincount(self.numbers, weights * np.log(self._widths))
+        wanted = np.where(
+            reach < 1, reach * np.exp(logs / np.bincount(self.numbers, weights)), np.inf
+        )
+        own, narrower = self.features, mesh.features.widths.copy()
+        pinned = mesh.features.lower[own] == mesh.features.upper[own]
+        narrower[own] = np.minimum(narrower[own], np.where(pinned, wanted[:, None], np.inf))
+        return replace(mesh, features=mesh.features._replace(widths=narrower))
 
 
-def towards_walls(
-    space: Space, mesh: Mesh, marked: Host, centers: Host, is_rough: Host, reach: Host
-) -> tuple[Mesh, Host]:
-    """Ask for thinner cells at walls where roughness gathers; and say along which axes it does."""
-    boxes, stretches = space.cells.boxes[marked], np.einsum("cii->ci", space.basis.frames[marked])
-    offsets = stretches * (centers - space.basis.centers[marked])
-    is_layer = (
-        is_rough & (np.abs(offsets) > _TOWARDS_WALL) & (marked < space.cells.whole_count)[:, None]
-    )
-    if not (rows := np.flatnonzero(is_layer.any(axis=1))).size:
-        return mesh, is_layer
-    # The inset keeps the cells beside this one from touching it.
-    lower, upper, inset = mesh.lower[boxes], mesh.upper[boxes], mesh.widths[boxes] / 1000
-    walls = np.where(offsets < 0, lower, upper)
-    starts, stops = (np.where(is_layer, walls, end)[rows] for end in (lower + inset, upper - inset))
-    widths = np.where(is_layer, mesh.widths[boxes] * reach[:, None], np.inf)[rows]
-    return mesh.with_features(Features.smooth(starts, stops, widths)), is_layer
+class Layers:
+    """The walls at which the roughness of whole cells gathers, across some of their axes."""
+
+    def __init__(self, space: Space, centers: Host, is_rough: Host) -> None:
+        offsets = np.einsum("cii->ci", space.basis.frames) * (centers - space.basis.centers)
+        self.held = is_rough & (np.abs(offsets) > _TOWARDS_WALL)
+        """For each cell and axis, whether it has one."""
+        self.held[space.cells.whole_count :] = False
+        self._boxes, self._is_low = space.cells.boxes, offsets < 0
+
+    def marked(self, mesh: Mesh, reach: Host) -> Mesh:
+        """Ask that each cell shrink towards its layers by a ``reach``, where that is below 1."""
+        if not (rows := np.flatnonzero(self.held.any(axis=1) & (reach < 1))).size:
+            return mesh
+        boxes, held = self._boxes[rows], self.held[rows]
+        # The inset keeps the cells beside this one from touching it.
+        lower, upper, inset = mesh.lower[boxes], mesh.upper[boxes], mesh.widths[boxes] / 1000
+        walls = np.where(self._is_low[rows], lower, upper)
+        starts, stops = (np.where(held, walls, end) for end in (lower + inset, upper - inset))
+        widths = np.where(held, mesh.widths[boxes] * reach[rows, None], np.inf)
+        return mesh.with_features(Features.smooth(starts, stops, widths))

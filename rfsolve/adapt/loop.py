@@ -12,7 +12,8 @@ import numpy as np
 from rfsolve.adapt.context import Best, Context
 from rfsolve.adapt.estimate import Estimate
 from rfsolve.adapt.norms import TINY, norms
-from rfsolve.adapt.refine import first_degree, refined
+from rfsolve.adapt.planning import first_degree
+from rfsolve.adapt.refine import refined
 from rfsolve.arrays import EPSILON, Host, measured_against
 from rfsolve.budget import Stuck
 from rfsolve.discrete.bases import CellBasis
@@ -38,8 +39,6 @@ _STORAGE_SHARE = 0.1
 _ROUNDINGS = 4.0
 # Refinement has stalled if so many rounds do not leave this much of the least error so far.
 _PATIENCE, _GAIN = 12, 0.7
-# Below this degree the lower solve can be too crude to mark cells by, so a stall raises the degree.
-_SOUND_DEGREE = 6
 
 
 @dataclass(frozen=True)
@@ -111,8 +110,6 @@ def adapt(space: Space, solver: Solver, context: Context) -> Round:
             )
         else:
             mesh, degree = refined(space, last.estimate, last.aim or context.tol)
-            if waited and degree < _SOUND_DEGREE and last.aim is None:
-                mesh, degree = space.cells.mesh, _SOUND_DEGREE
         if len(mesh.lower) == len(space.cells.mesh.lower) and degree == space.degree:
             raise Stuck("a singularity needs cells too small for float64: loosen tol, or smooth it")
         # The tables of a space take several times what its cells' matrices will.

@@ -191,7 +191,11 @@ def _stretched(point: P, trial: P) -> P:
         further = trial.moved(step)
         is_lower = further and _cost(further) < _STEEP * _cost(trial) and is_finite(further)
         # Past the minimum along this line lies a plateau, where the cost may be lower too.
-        if further and is_lower and further.misfits @ further.jacobian @ (further.numbers * np.log(ratios)) < 0:
+        if (
+            further
+            and is_lower
+            and further.misfits @ further.jacobian @ (further.numbers * np.log(ratios)) < 0
+        ):
             point, trial, power = trial, further, growth * power
         else:
             power, growth = power / 2, 0.5
