@@ -10,6 +10,8 @@ from rfsolve.arrays import Host
 _OVERHEAD = 1e5
 # The entries of a batch's largest array.
 _MOST_ENTRIES = 1 << 23
+# The entries of an array that many passes go over, which should stay in the cache.
+_CACHED_ENTRIES = 1 << 18
 
 
 def ranks(counts: Host) -> tuple[Host, Host]:
@@ -35,6 +37,12 @@ def batches(sizes: Host, entries: Callable[[Host], Host]) -> Iterator[Host]:
         count = max(1, int(np.count_nonzero((waste <= _OVERHEAD) & (totals <= _MOST_ENTRIES))))
         yield np.sort(order[:count])
         order = order[count:]
+
+
+def chunks(count: int, entries: int) -> Iterator[slice]:
+    """Ranges of so many rows, of so many entries each, that fit the cache."""
+    step = max(1, _CACHED_ENTRIES // max(entries, 1))
+    return (slice(start, start + step) for start in range(0, count, step))
 
 
 def heaviest(rows: Host, weights: Host) -> Host:

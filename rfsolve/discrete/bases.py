@@ -16,7 +16,7 @@ from rfsolve.arrays import UNDERFLOW, Host
 from rfsolve.discrete.cells import Cells
 from rfsolve.geometry.cubature import Nodes, tensor_rule
 from rfsolve.models.polynomials import exponents, legendre, mode_count
-from rfsolve.ragged import batches
+from rfsolve.ragged import batches, chunks
 
 # A face's mode with a smaller mean square is dropped. Jumps are projected, so the error that this
 # makes is of second order.
@@ -69,10 +69,11 @@ class CellBasis:
         ends = [mode_count(d, j) for j in range(-1, degree + 1)]
         self._blocks = [slice(a, b) for a, b in pairwise(ends)]
         self._steps = [
-            np.zeros((len(cut), new.stop - new.start, d * (old.stop - old.start) + new.start))
-            for old, new in zip(self._blocks, self._blocks[1:], strict=False)
+            np.zeros((len(cut), new.stop - new.start, new.start + d * (old.stop - old.start)))
+            for old, new in pairwise(self._blocks)
         ]
-        """For each degree, its modes from the last one's times each coordinate, and all before."""
+        """For each degree, its modes from all before, and the last degree's times each coordinate."""
+        self._height = max([self.size, *(step.shape[2] for step in self._steps)])
         self.rules = list(padded_rules(cells.nodes, cut, self.size))
         self.tables = [self._orthonormalise(rules) for rules in self.rules]
 
@@ -85,50 +86,56 @@ class CellBasis:
         variances = np.maximum(variances, _DEGENERATE)
         self.frames[members] = axes.mT * scales[:, None] / np.sqrt(3 * variances)[..., None]
         mapped = self.frames[members] @ offsets
-        table = np.empty((len(members), self.size, points.shape[2]))
-        table[:, 0] = np.sqrt(weights)
-        for j, step in enumerate(self._steps):
-            new, recent = self._blocks[j + 1], slice(self._blocks[max(j - 1, 0)].start, None)
-            known, products = table[:, : new.start], _products(mapped, table[:, self._blocks[j]])
-            near = products @ known[:, recent].mT
+        table, roots = np.empty((len(members), self.size, points.shape[2])), np.sqrt(weights)
+        for part in chunks(len(members), self._height * points.shape[2]):
+            table[part] = self._arnoldi(members[part], mapped[part], roots[part])
+        return _unweighted(table, weights)
+
+    def _arnoldi(self, cells: Host, mapped: Host, roots: Host) -> Host:
+        """Find some cells' steps, and return their tables times the weights' roots."""
+        table = np.empty((len(cells), self._height, roots.shape[1]))
+        table[:, 0], recent = roots, 0
+        for (old, new), step in zip(pairwise(self._blocks), self._steps, strict=True):
+            products = _append_products(table, old, mapped)
+            # In exact arithmetic they are orthogonal to all but the last two degrees.
+            near = products @ table[:, recent : new.start].mT
             sizes, vectors = np.linalg.eigh(products @ products.mT - near @ near.mT)
             leading = slice(new.start - new.stop, None)
             mixing = vectors.mT[:, leading] / np.sqrt(
                 np.maximum(sizes[:, leading, None], _DEGENERATE)
             )
-            block, first = mixing @ products, mixing @ near
-            block -= first @ known[:, recent]
-            overlap = block @ known.mT
-            block -= overlap @ known
-            overlap[:, :, recent] += first
-            # A Newton-Schulz step restores the digits that the Gram matrix lost.
-            polish = 1.5 * np.eye(block.shape[1]) - 0.5 * block @ block.mT
-            table[:, new] = polish @ block
-            step[members - self.cells.whole_count] = polish @ np.concatenate(
-                [mixing, -overlap], axis=2
-            )
-        return _unweighted(table, weights)
+            first = np.concatenate([-mixing @ near, mixing], axis=2)
+            table[:, new] = first @ table[:, recent : step.shape[2]]
+            # A second pass and a Newton-Schulz step restore the digits that the Gram matrix lost.
+            overlap, gram = np.split(table[:, new] @ table[:, : new.stop].mT, [new.start], axis=2)
+            polish = 1.5 * np.eye(gram.shape[1]) - 0.5 * (gram - overlap @ overlap.mT)
+            second = np.concatenate([-polish @ overlap, polish], axis=2)
+            table[:, new] = second @ table[:, : new.stop]
+            step[cells - self.cells.whole_count, :, recent:] = polish @ first
+            step[cells - self.cells.whole_count, :, : new.start] += second[..., : new.start]
+            recent = old.start
+        return table[:, : self.size]
 
     def at(self, cells: Host, points: Host) -> Host:
         """The modes of some cells, each at its own points ``(cells, d, n)``."""
         mapped = self.frames[cells] @ (points - self.centers[cells, :, None])
-        is_cut = cells >= self.cells.whole_count
-        if not is_cut.any():
+        is_whole = cells < self.cells.whole_count
+        if is_whole.all():
             return legendre(mapped.swapaxes(0, 1), self.degree).swapaxes(0, 1)
-        if is_cut.all():
-            return self._recur(cells - self.cells.whole_count, mapped)
-        table = np.empty((len(cells), self.size, points.shape[2]))
-        for part in is_cut, ~is_cut:
-            table[part] = self.at(cells[part], points[part])
+        table, cut = np.empty((len(cells), self.size, points.shape[2])), np.flatnonzero(~is_whole)
+        if is_whole.any():
+            table[is_whole] = legendre(mapped[is_whole].swapaxes(0, 1), self.degree).swapaxes(0, 1)
+        for part in chunks(len(cut), self._height * points.shape[2]):
+            table[cut[part]] = self._recur(cells[cut[part]], mapped[cut[part]])
         return table
 
-    def _recur(self, cut: Host, mapped: Host) -> Host:
-        table = np.ones((len(cut), self.size, mapped.shape[2]))
-        for old, new, step in zip(self._blocks, self._blocks[1:], self._steps, strict=False):
-            own = step[cut]
-            table[:, new] = own[..., : -new.start] @ _products(mapped, table[:, old])
-            table[:, new] += own[..., -new.start :] @ table[:, : new.start]
-        return table
+    def _recur(self, cells: Host, mapped: Host) -> Host:
+        table = np.empty((len(cells), self._height, mapped.shape[2]))
+        table[:, 0] = 1.0
+        for (old, new), step in zip(pairwise(self._blocks), self._steps, strict=True):
+            _append_products(table, old, mapped)
+            table[:, new] = step[cells - self.cells.whole_count] @ table[:, : step.shape[2]]
+        return table[:, : self.size]
 
     def batches(self) -> Iterator[tuple[Rules, Host]]:
         """The rules of all cells, and their tables. Whole cells share one row of each."""
@@ -142,10 +149,14 @@ class CellBasis:
         yield from zip(self.rules, self.tables, strict=True)
 
 
-def _products(coordinates: Host, block: Host) -> Host:
-    return np.asarray(
-        (coordinates[:, :, None] * block[:, None]).reshape(len(block), -1, block.shape[2])
+def _append_products(table: Host, block: slice, coordinates: Host) -> Host:
+    """Write a block of a table times each coordinate into the rows after it, and return those."""
+    count, d, points = coordinates.shape
+    products = table[:, block.stop : block.stop + d * (block.stop - block.start)]
+    np.multiply(
+        coordinates[:, :, None], table[:, None, block], out=products.reshape(count, d, -1, points)
     )
+    return products
 
 
 def _gram(table: Host, weights: Host) -> Host:

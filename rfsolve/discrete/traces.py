@@ -13,7 +13,7 @@ from rfsolve.discrete.cells import Faces
 from rfsolve.discrete.kernel import Site
 from rfsolve.geometry.cubature import tensor_rule
 from rfsolve.models.polynomials import derivative_matrices, exponents, mode_count
-from rfsolve.ragged import distinct
+from rfsolve.ragged import chunks, distinct
 
 # The second solve's degree is lower by this. One would not do: a symmetric solution has only every
 # other degree.
@@ -144,17 +144,21 @@ class Traces:
         A derivative lowers the degree, so by the divergence theorem its matrix is ∮ ψ_i ψ_j n above
         the diagonal, and nothing else.
         """
-        waiting = np.flatnonzero(cells >= self.basis.cells.whole_count)
-        while len(waiting):
-            owners, first = np.unique(cells[waiting], return_index=True)
-            own, waiting = waiting[first], np.delete(waiting, first)
+        whole, (_, d, rows, columns) = self.basis.cells.whole_count, self._slopes.shape
+        cut = np.flatnonzero(cells >= whole)
+        for part in chunks(len(cut), d * rows * max(columns, table.shape[2])):
+            own = cut[part]
             modes = table[own]
-            weighted = modes[:, : self._slopes.shape[2]] * weights[own]
             if is_curved:
-                terms = (weighted[:, None] * normals[own, :, None]) @ modes.mT[:, None]
+                weighted = modes[:, None, :rows] * (weights[own] * normals[own])[:, :, None]
+                terms = weighted.reshape(len(own), d * rows, -1) @ modes.mT
             else:
-                terms = normals[own, :, :1, None] * (weighted @ modes.mT)[:, None]
-            self._slopes[owners - self.basis.cells.whole_count] += terms
+                terms = (
+                    normals[own, :, :1, None]
+                    * ((modes[:, :rows] * weights[own]) @ modes.mT)[:, None]
+                )
+            for cell, term in zip(cells[own].tolist(), terms, strict=True):
+                self._slopes[cell - whole] += term.reshape(d, rows, columns)
 
     def _flaws(self, degrees: Host) -> Host:
         """For modes of one degree ∮ ψ_i ψ_j n vanishes, but for the rules' error at twice that."""
