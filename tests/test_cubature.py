@@ -10,6 +10,7 @@ from rfsolve.discrete.bases import CellBasis
 from rfsolve.discrete.form import weak_form
 from rfsolve.discrete.meshing import first_mesh, integrable
 from rfsolve.discrete.traces import Traces
+from rfsolve.geometry.integration import integrate
 
 # How far a body reaches past what it would otherwise touch.
 OVERLAPS = [0.0, 1e-15, -1e-15, 1e-13, -1e-13, 1e-10, -1e-10, 1e-7, -1e-7, 1e-3]
@@ -159,3 +160,22 @@ def test_the_modes_of_any_face_hold_linear_functions_to_round_off(shape, dimensi
         linear = 1 + site.points
         kept = (linear * site.weights[:, None]) @ modes.mT @ modes
         assert np.abs(kept - linear).max() < 1e-11
+
+
+def measure(region):
+    def ones(sample):
+        return np.ones((1, len(sample.weights)))
+
+    return integrate(ones, region, [region.extent.box], 1e-11)[0]
+
+
+@pytest.mark.parametrize("seed", [0, 3, 5, 8])
+@pytest.mark.parametrize(
+    ("shape", "dimension"),
+    [(plate, 2), (slot, 2), (drop, 2), (lens, 2), (ellipse, 2), (star, 2), (dome, 3)],
+)
+def test_integrals_give_the_measures_of_a_shape(shape, dimension, seed):
+    rng = np.random.default_rng(seed)
+    domain, volume, area = shape(rng, rng.uniform(-10, 10, dimension), OVERLAPS[seed])
+    assert measure(domain.interior) == pytest.approx(volume, rel=1e-10)
+    assert area is None or measure(domain.boundary) == pytest.approx(area, rel=1e-10)

@@ -64,6 +64,24 @@ def test_integrals(solution):
     assert solution.integrate(exp(-900 * (x**2 + y**2))) == pytest.approx(pi / 900, rel=1e-10)
 
 
+def test_the_integral_of_what_should_vanish_is_its_noise(solution):
+    assert abs(solution.integrate((u - x**2 - sin(y)) ** 2, DISK.boundary)) < 1e-16
+    assert abs(solution.integrate(u - x**2 - sin(y))) < 1e-10
+
+
+def test_a_singular_integrand_converges_or_raises(solution):
+    assert solution.integrate(np.log(x**2 + y**2)) == pytest.approx(-pi, rel=1e-10)
+    with pytest.raises(rf.ConvergenceError, match="singular or very rough"):
+        solution.integrate(1 / (x**2 + y**2))
+
+
+def test_an_integral_over_two_materials():
+    problem = ROWS["C5"].build().problem
+    solution, (v,) = rf.solve(problem, tol=1e-7), problem.unknowns
+    # By SciPy's quad, of the closed form in polar coordinates.
+    assert solution.integrate(v**2) == pytest.approx(0.83698175798056, rel=1e-7)
+
+
 def test_integrals_in_time():
     problem = ROWS["A4"].build().problem
     solution, (v,) = rf.solve(problem, tol=1e-9), problem.unknowns
@@ -87,6 +105,8 @@ def test_values_on_both_sides_of_a_slot():
     np.testing.assert_allclose(
         solution(x=0.7, y=[0.01, 0, -0.01]), [angle, np.nan, 2 * pi - angle], atol=1e-5
     )
+    squares = solution.integrate(solution["u"] ** 2, solution.domain.boundary)
+    assert squares == pytest.approx(142.89165437059, rel=2e-8)
 
 
 def test_a_solution_is_data_for_another_problem(solution):

@@ -72,7 +72,7 @@ class CellBasis:
             np.zeros((len(cut), new.stop - new.start, new.start + d * (old.stop - old.start)))
             for old, new in pairwise(self._blocks)
         ]
-        """For each degree, its modes from all before, and the last degree's times each coordinate."""
+        """For each degree, its modes from all before, and the last ones times each coordinate."""
         self._height = max([self.size, *(step.shape[2] for step in self._steps)])
         self.rules = list(padded_rules(cells.nodes, cut, self.size))
         self.tables = [self._orthonormalise(rules) for rules in self.rules]

@@ -15,7 +15,7 @@ import numpy as np
 
 from rfsolve.arrays import EPSILON, Host
 from rfsolve.discrete.mesh import Mesh
-from rfsolve.geometry.cubature import Nodes, Segments, Sweep, tensor_rule
+from rfsolve.geometry.cubature import Nodes, Segments, Sweep, box_rules
 from rfsolve.ragged import heaviest, ranks
 
 # What stands in place of a cell: a piece outside the domain, and one too small to have nodes.
@@ -114,7 +114,8 @@ class Cells:
         own, box = mesh.cutters[boxes, slots], (mesh.lower[boxes], mesh.upper[boxes])
         sweep = Sweep.of(mesh.arrangement, *box, mesh.cutters[boxes], own)
         lines = sweep.lines(self.count, self.curved_counts[boxes])
-        inside, sides = sweep.segments(lines.take(np.flatnonzero(slots[lines.rows] == 0)))
+        inside = sweep.segments(lines.take(np.flatnonzero(slots[lines.rows] == 0)))
+        sides = mesh.arrangement.sides(sweep.cutters[inside.rows], inside.points)
         on, normals = sweep.surface(lines, own)
         on_surfaces = on._replace(rows=boxes[on.rows]), normals, slots[on.rows]
         return inside._replace(rows=boxes[inside.rows]), sides, on_surfaces
@@ -169,13 +170,10 @@ class Cells:
         cells, d = self._cell_of(overlaps.boxes, np.zeros_like(overlaps.boxes)), self.dimension
         kept = cells.max(axis=1) >= 0
         _, axes, lower, upper, shifts = (part[kept] for part in overlaps)
-        unit, weights = tensor_rule(d - 1, self.count)
-        units = np.array([np.insert(unit, axis, 0.0, axis=1) for axis in range(d)])
-        points = lower[:, None] + (upper - lower)[:, None] * units[axes]
-        areas = (upper - lower + np.eye(d)[axes]).prod(axis=1)
-        rows = np.arange(len(axes)).repeat(len(weights))
-        nodes = Nodes(rows, points.reshape(-1, d), np.outer(areas, weights).ravel())
-        return _facing(Faces(cells[kept], nodes, np.eye(d)[axes[rows]], shifts, is_whole=True))
+        nodes = box_rules(lower, upper, self.count)
+        return _facing(
+            Faces(cells[kept], nodes, np.eye(d)[axes[nodes.rows]], shifts, is_whole=True)
+        )
 
     def _cut_walls(self, overlaps: _Overlaps) -> Faces:
         arrangement, (boxes, axes, lower, upper, shifts) = self.mesh.arrangement, overlaps
@@ -187,7 +185,8 @@ class Cells:
         table = table[:, (table >= 0).any(axis=0)]
         sweep = Sweep.of(arrangement, lower, upper, table, table[:, 0])
         counts = np.append(self.curved_counts, 0)[boxes].max(axis=1)
-        segments, sides = sweep.segments(sweep.lines(self.count, counts))
+        segments = sweep.segments(sweep.lines(self.count, counts))
+        sides = arrangement.sides(table[segments.rows], segments.points)
         keys, faces = np.unique(segments.rows << SIDE_BITS | sides, return_inverse=True)
         rows, inner = keys >> SIDE_BITS, segments.points[heaviest(faces, segments.weights)]
         cells = [self._cell_at(boxes[rows, i], inner + i * shifts[rows]) for i in range(2)]

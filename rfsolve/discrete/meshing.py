@@ -12,7 +12,7 @@ from rfsolve.discrete.cells import Cells
 from rfsolve.discrete.form import Form
 from rfsolve.discrete.mesh import SHARP, SMOOTH, Features, Mesh
 from rfsolve.discrete.singularities import are_singular
-from rfsolve.geometry.arrangement import Arrangement
+from rfsolve.geometry.arrangement import CROWDED, MOST_CUTTERS, Arrangement
 from rfsolve.geometry.corners import corners
 from rfsolve.geometry.placement import Sample
 from rfsolve.geometry.surfaces import Surfaces
@@ -28,10 +28,6 @@ GRADING = 0.25
 _CORNER_REACH = 16.0
 # The same for the box of a narrow bump, on which Gauss nodes must land.
 _BUMP_REACH = 2.0
-# The pieces of a box, and their slivers, grow as the square of its surfaces.
-_MOST_CUTTERS = 3
-# Surfaces that meet in a point are never parted, so boxes stop at this fraction of the domain.
-_CROWDED = 1e-5
 # A curved face whose mean normal is shorter than this may have the two sides of a slot.
 _LEAST_FLATNESS = 0.72
 # The share of the tolerance for the defect of a box's quadrature, times its relative size.
@@ -101,8 +97,8 @@ def _along_walls(mesh: Mesh) -> Mesh:
 
 def _uncrowded(mesh: Mesh) -> Mesh:
     while True:
-        is_crowded = (mesh.cutters[:-1] >= 0).sum(axis=1) > _MOST_CUTTERS
-        boxes = np.flatnonzero(is_crowded & (_relative_sizes(mesh) > _CROWDED))
+        is_crowded = (mesh.cutters[:-1] >= 0).sum(axis=1) > MOST_CUTTERS
+        boxes = np.flatnonzero(is_crowded & (_relative_sizes(mesh) > CROWDED))
         if not len(boxes):
             return mesh
         mesh = _bisected(mesh, boxes)
@@ -158,7 +154,7 @@ def integrable(mesh: Mesh, form: Form, degree: int, tol: float) -> Cells:
         sizes = _relative_sizes(mesh)
         is_folded = cells.flatness() < _LEAST_FLATNESS
         is_poor = is_folded | (cells.defects() * sizes > _QUADRATURE_SHARE * tol)
-        if not (is_poor := is_poor & (sizes > _CROWDED / 100)).any():
+        if not (is_poor := is_poor & (sizes > CROWDED / 100)).any():
             break
         more = _OVERSAMPLING * cells.curved_counts
         is_halved = is_poor & (is_folded | (more > _MOST_OVERSAMPLING * cells.curved_counts.min()))

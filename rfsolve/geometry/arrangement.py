@@ -16,6 +16,10 @@ from rfsolve.symbolic import nodes
 from rfsolve.symbolic.derivatives import differentiate
 from rfsolve.symbolic.program import Program, by_axis, stack
 
+MOST_CUTTERS = 3
+"""The surfaces that a box should have, as its pieces and their slivers grow as their square."""
+CROWDED = 1e-5
+"""Surfaces that meet in a point are never parted, so boxes stop at this fraction of the domain."""
 # A level set is sought in a box on a grid of so many points an axis.
 _PROBES = 5
 # A quadric is straight along directions with this much less curvature than its greatest.
@@ -34,7 +38,7 @@ class Arrangement:
     ) -> None:
         self.gap = gap
         """Things that are nearer than this touch."""
-        self.surfaces = [part for surface in surfaces for part in _parts(surface)]
+        self.surfaces = [part for surface in surfaces for part in parts_of(surface)]
         self.count = len(self.surfaces)
         """After these come their copies for each periodic axis in turn, moved on by its period."""
         for axis, (start, stop) in sorted(periods.items()):
@@ -174,7 +178,7 @@ def quadratic_roots(values: Host, slopes: Host, bends: Host) -> Host:
         return np.column_stack([2 * values / sums, sums / bends])
 
 
-def _parts(surface: Surface) -> list[Surface]:
+def parts_of(surface: Surface) -> list[Surface]:
     """A level set of one coordinate is some planes."""
     if not isinstance(surface, LevelSet) or len(surface.level.axes) != 1:
         return [surface]

@@ -84,6 +84,18 @@ def tensor_rule(dimension: int, count: int) -> tuple[Host, Host]:
     return positions[index], weights[index].prod(axis=1)
 
 
+def box_rules(lower: Host, upper: Host, count: int) -> Nodes:
+    """The tensor rule in each box. All or none are flat along one axis."""
+    d, is_flat = lower.shape[1], upper == lower
+    unit, weights = tensor_rule(d - int(is_flat.any()), count)
+    if is_flat.any():
+        unit = np.array([np.insert(unit, axis, 0.0, axis=1) for axis in range(d)])
+        unit = unit[is_flat.argmax(axis=1)]
+    points = (lower[:, None] + (upper - lower)[:, None] * unit).reshape(-1, d)
+    measures = np.outer((upper - lower + is_flat).prod(axis=1), weights).ravel()
+    return Nodes(np.arange(len(lower)).repeat(len(weights)), points, measures)
+
+
 @cache
 def _gauss_rules(most: int) -> Host:
     """The positions and the weights of the rules of each count, end to end."""
@@ -112,6 +124,14 @@ class Sweep:
         flat = int((upper == lower)[:1].sum())
         return cls(arrangement, lower, upper, cutters, order[:, flat:])
 
+    def ending(self, rows: Host, axes: Host) -> Sweep:
+        """Some of the boxes, each with another of its axes last."""
+        order = self.order[rows]
+        order = np.take_along_axis(order, np.argsort(order == axes[:, None], kind="stable"), axis=1)
+        return Sweep(
+            self.arrangement, self.lower[rows], self.upper[rows], self.cutters[rows], order
+        )
+
     def lines(self, count: int, curved_counts: Host) -> Nodes:
         """The lines along the last axis, as exact as so many Gauss nodes an axis are in a box.
 
@@ -132,14 +152,13 @@ class Sweep:
             nodes = Nodes(rows, points, shares * weights)
         return nodes
 
-    def segments(self, lines: Nodes) -> tuple[Segments, Host]:
-        """The parts of some of those lines, and the sides of its box's surfaces that each is on."""
+    def segments(self, lines: Nodes) -> Segments:
+        """The parts of some of those lines."""
         index, starts, stops, _ = self._panels(lines, self.order.shape[1] - 1)
         rows, points, weights = lines.take(index)
         axes, lengths = self.order[rows, -1], stops - starts
         points[np.arange(len(axes)), axes] = starts + _PROBE * lengths
-        sides = self.arrangement.sides(self.cutters[rows], points)
-        return Segments(rows, points, weights * lengths, axes, starts, stops), sides
+        return Segments(rows, points, weights * lengths, axes, starts, stops)
 
     def surface(self, lines: Nodes, own: Host) -> tuple[Nodes, Host]:
         """The nodes where the lines pierce one surface of each box, and its normals there."""
@@ -152,10 +171,10 @@ class Sweep:
         (rows, points, weights), along = lines.take(index), (np.arange(len(index)), axes[index])
         points[along] = roots
         gradients = self.arrangement.jets(own[rows], points)[1]
-        normals = gradients / np.linalg.norm(gradients, axis=1, keepdims=True)
-        nodes = Nodes(rows, points, weights / np.abs(normals[along]))
-        kept = np.flatnonzero(np.isfinite(nodes.weights))
-        return nodes.take(kept), normals[kept]
+        kept = np.flatnonzero(np.abs(gradients[along]) > 0)
+        lengths = np.linalg.norm(gradients[kept], axis=1)
+        weights = weights[kept] * lengths / np.abs(gradients[along][kept])
+        return Nodes(rows[kept], points[kept], weights), gradients[kept] / lengths[:, None]
 
     def _panels(self, nodes: Nodes, level: int) -> tuple[Host, Host, Host, list[_Spans]]:
         """Each panel's line, start and stop, and the spans of the slices' curves."""

@@ -1,54 +1,154 @@
-"""Integrals over regions, refined until two Gauss rules agree."""
+"""Integrals over regions, refined until two Gauss rules agree in each box."""
 
 from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from rfsolve.arrays import Host
+from rfsolve.arrays import EPSILON, Host
 from rfsolve.errors import ConvergenceError
-from rfsolve.geometry.partition import Wall, Window
+from rfsolve.geometry.covering import Boxes, Covering
+from rfsolve.geometry.partition import Window
 from rfsolve.geometry.placement import Quadrature, Sample
 from rfsolve.geometry.regions import Region
 from rfsolve.geometry.sweep import MOST_SWEPT_DIMENSIONS
 
-# Nodes a panel in the two rules that are compared, by the dimension of space.
-_COUNTS = {0: (1, 1), 1: (30, 44), 2: (28, 40), 3: (14, 20)}
-# Enough for several point singularities, which take a few windows for each of 40 halvings.
-_MOST_WINDOWS = 2000
+Integrand = Callable[[Sample], Host]
+"""Gives ``(k, n)`` values."""
+
+# Nodes a panel in rules that are each compared with the next, by the dimension of space.
+_COUNTS = {1: (30, 44), 2: (9, 13, 19, 28, 40), 3: (5, 7, 10, 14, 20)}
+# Enough for several point singularities, which take a few boxes for each of 40 halvings.
+_MOST_HALVINGS = 2000
+# Points are moved by so many roundings to measure an integrand's noise.
+_ROUNDINGS = 4
+# The nodes of so many whole boxes are evaluated at once. Cut ones have several times as many.
+_BLOCK = 1 << 17
 
 
 def integrate(
-    integrand: Callable[[Sample], Host], region: Region, windows: Sequence[Window], tol: float
+    integrand: Integrand,
+    region: Region,
+    windows: Sequence[Window],
+    tol: float,
+    is_smooth: bool = False,
 ) -> Host:
-    """The integrals of ``(k, n)`` values, to ``tol`` times the integral of their modulus."""
-    solid = region.extent.solid
-    dimension = solid.dimension if solid else 0
+    """The integrals, to ``tol`` times the integral of their modulus.
 
-    def apply(count: int, window: Window) -> tuple[Host, float]:
-        sample = region.nodes(Quadrature(count), window)
-        if not len(sample.weights):
-            # Most cells miss a face, and the integrand may still ask for their normals.
-            sample = sample._replace(normals=np.empty((0, dimension)))
-        terms = integrand(sample) * sample.weights
-        return terms.sum(axis=1), float(np.abs(terms).sum())
+    If the integrand ``is_smooth`` on the scale of each window, small ones start with few nodes.
+    """
+    solid, width = region.extent.solid, len(region.extent.axes)
+    is_swept = solid is not None and solid.dimension <= MOST_SWEPT_DIMENSIONS
+    swept = [patch for patch in region.patches if is_swept and patch.points is None]
+    # With no point, this gives the number of integrals. Normals are asked for all the same.
+    none = Sample(np.empty((0, width)), np.empty(0), np.empty((0, solid.dimension if solid else 0)))
+    total = integrand(none).sum(axis=1)
+    for patch in (patch for patch in region.patches if patch not in swept):
+        for sample in (patch.nodes(Quadrature(24), window) for window in windows):
+            if len(sample.weights):
+                total = total + integrand(sample) @ sample.weights
+    if swept and windows:
+        assert solid is not None
+        refinement = _Refinement(integrand, len(total), Covering(solid, swept, windows), is_smooth)
+        if error := refinement.settle(tol):
+            raise ConvergenceError(
+                f"the integral over {region} settled only to {error:.1e}: "
+                "the integrand is singular or very rough"
+            )
+        total = total + refinement.totals[:-1]
+    return np.asarray(total)
 
-    def estimate(window: Window) -> tuple[Window, Host, float, float]:
-        (rough, _), (value, size) = (apply(count, window) for count in _COUNTS[dimension])
-        return window, value, float(np.abs(value - rough).max()), size
 
-    if dimension > MOST_SWEPT_DIMENSIONS:
-        return np.asarray(sum(apply(24, window)[0] for window in windows))
-    parts = [estimate(window) for window in windows]
-    for _ in range(_MOST_WINDOWS):
-        error, size = sum(part[2] for part in parts), sum(part[3] for part in parts)
-        if not error > tol * size:
-            return np.asarray(sum(part[1] for part in parts))
-        worst = parts.pop(max(range(len(parts)), key=lambda i: parts[i][2]))[0]
-        box = region.extent.box
-        column = int(np.argmax((worst.upper - worst.lower) / (box.upper - box.lower)))
-        middle = (worst.lower[column] + worst.upper[column]) / 2
-        parts += map(estimate, worst.halves(Wall(column, middle)))
-    raise ConvergenceError(
-        f"the integral over {region} settled only to {error / size:.1e}: "
-        "the integrand is singular or very rough"
-    )
+class _Refinement:
+    """Boxes, with the sums of their last two rules. They get more nodes, and then are halved."""
+
+    def __init__(self, integrand: Integrand, count: int, covering: Covering, is_smooth: bool):
+        self._integrand, self._count, self._covering = integrand, count, covering
+        self._sizes = covering.solid.upper - covering.solid.lower
+        self._counts, self._boxes = np.array(_COUNTS[len(self._sizes)]), covering.boxes()
+        # No box starts with its nodes further apart than one around the whole solid would.
+        shares = self._shares(self._boxes).max(axis=1).clip(not is_smooth, 1)
+        self._levels = np.searchsorted(self._counts, shares * self._counts[-2]) + 1
+        self._rough, self._fine = (
+            self._sums(integrand, self._boxes, self._levels - back) for back in (1, 0)
+        )
+
+    @property
+    def totals(self) -> Host:
+        """The integrals, then that of their modulus."""
+        return np.asarray(self._fine.sum(axis=0))
+
+    def settle(self, tol: float) -> float:
+        """Refine to a tolerance, or to round-off. If that fails, return the relative error."""
+        halvings, noise = 0, None
+        while True:
+            errors, size = (
+                np.abs(self._fine - self._rough)[:, :-1].max(axis=1),
+                self.totals[-1].real,
+            )
+            if not errors.sum() > (allowed := tol * size + (noise or 0.0)):
+                return 0.0
+            order, is_low = np.argsort(errors), self._levels < len(self._counts) - 1
+            marked = order[np.cumsum(errors[order]) > allowed / 2]
+            if is_low[marked].any():
+                self._raise(marked[is_low[marked]])
+            elif noise is None:
+                noise = self._noise()
+            elif is_low.any():
+                # What is rough in one box may have fallen between the nodes of another.
+                self._raise(np.flatnonzero(is_low))
+            else:
+                marked = marked[errors[marked] > errors.max() / 4]
+                if (halvings := halvings + len(marked)) > _MOST_HALVINGS:
+                    return float(errors.sum() / size)
+                self._halve(marked)
+
+    def _noise(self) -> float:
+        """What rounding the points changes. An integrand that should vanish is little else."""
+        solid = self._covering.solid
+        nudge = _ROUNDINGS * EPSILON * np.maximum(np.abs(solid.lower), np.abs(solid.upper))
+
+        def change(sample: Sample) -> Host:
+            points = sample.points.copy()
+            points[:, -len(nudge) :] += nudge
+            return self._integrand(sample._replace(points=points)) - self._integrand(sample)
+
+        found = self._sums(change, self._boxes, np.zeros_like(self._levels))
+        return float(np.nansum(found[:, -1].real))
+
+    def _raise(self, index: Host) -> None:
+        self._levels[index] += 1
+        finer = self._sums(self._integrand, self._boxes.take(index), self._levels[index])
+        self._rough, self._fine = (
+            a.astype(np.result_type(a, finer)) for a in (self._rough, self._fine)
+        )
+        self._rough[index], self._fine[index] = self._fine[index], finer
+
+    def _halve(self, index: Host) -> None:
+        boxes, kept = self._boxes.take(index), np.delete(np.arange(len(self._levels)), index)
+        axes = self._shares(boxes).argmax(axis=1)
+        middles = (boxes.lower + boxes.upper)[np.arange(len(axes)), axes] / 2
+        halves = self._covering.split(boxes, axes, middles)
+        levels = np.full(len(halves.lower), len(self._counts) - 1)
+        self._boxes = self._boxes.take(kept).joined(halves)
+        self._levels = np.append(self._levels[kept], levels)
+        self._rough, self._fine = (
+            np.vstack([old[kept], self._sums(self._integrand, halves, levels - back)])
+            for old, back in ((self._rough, 1), (self._fine, 0))
+        )
+
+    def _shares(self, boxes: Boxes) -> Host:
+        return np.asarray((boxes.upper - boxes.lower) / self._sizes)
+
+    def _sums(self, integrand: Integrand, boxes: Boxes, levels: Host) -> Host:
+        """For each box the integrals, then that of their modulus."""
+        found = np.zeros((len(levels), self._count + 1))
+        for level in np.unique(levels).tolist():
+            index, count = np.flatnonzero(levels == level), int(self._counts[level])
+            for own in np.array_split(index, -(-len(index) * count ** len(self._sizes) // _BLOCK)):
+                for rows, sample in self._covering.nodes(boxes.take(own), count):
+                    terms = integrand(sample) * sample.weights
+                    terms = np.vstack([terms, np.abs(terms).sum(axis=0)])
+                    found = found.astype(np.result_type(found, terms), copy=False)
+                    starts = np.flatnonzero(np.diff(rows, prepend=-1))
+                    np.add.at(found, own[rows[starts]], np.add.reduceat(terms, starts, axis=1).T)
+        return found

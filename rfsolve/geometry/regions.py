@@ -49,7 +49,8 @@ class Patch:
     """Expressions whose jumps and kinks should fall between nodes."""
 
     @cached_property
-    def _surfaces(self) -> Surfaces:
+    def surfaces(self) -> Surfaces:
+        """The solid's, and those of the mask and the cuts."""
         solid = self.extent.solid
         assert solid is not None
         extra = switch_surfaces([self.mask, *self.cuts], solid.lower, solid.upper)
@@ -79,7 +80,7 @@ class Patch:
                 self._sections.clear()
             fixed = self.mask is not ONE and TIME not in self.mask.axes
             mask = partial(_passes, self._program, False) if fixed else None
-            section = self._sections[key] = Section(self.extent.solid, self._surfaces, space, mask)
+            section = self._sections[key] = Section(self.extent.solid, self.surfaces, space, mask)
         return section
 
     @cached_property
@@ -94,7 +95,7 @@ class Patch:
         """The same part of space at one instant, or lasting."""
         patch = replace(self, instant=instant)
         if self.extent.solid:
-            vars(patch).update(_surfaces=self._surfaces, _sections=self._sections)
+            vars(patch).update(surfaces=self.surfaces, _sections=self._sections)
         return patch
 
     def nodes(self, placement: Placement, window: Window) -> Sample:
@@ -111,7 +112,7 @@ class Patch:
         elif self.kind == "interior":
             sample = self.section(window).volume(placement)
         else:
-            sample = self.section(window).boundary(placement, self._may_hold)
+            sample = self.section(window).boundary(placement, self.may_hold)
         if sample.points.shape[1] < len(lower):
             sample = self._over_time(sample, placement, lower[0], upper[0])
         if len(sample.weights) and (TIME in self.mask.axes or self.points is not None):
@@ -145,7 +146,8 @@ class Patch:
         above = (points >= lower) | (lower <= first)
         return np.asarray((above & ((points < upper) | (upper >= last))).all(axis=-1))
 
-    def _may_hold(self, face: Surface) -> bool:
+    def may_hold(self, face: Surface) -> bool:
+        """Whether some of a boundary patch may lie on a face."""
         if self.plane is None:
             return True
         assert self.extent.solid is not None

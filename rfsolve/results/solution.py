@@ -21,6 +21,7 @@ from rfsolve.problem.unknowns import Parameter, Unknown
 from rfsolve.results.expansion import Functions, Sum
 from rfsolve.results.solved import Binding, Solved
 from rfsolve.symbolic import nodes
+from rfsolve.symbolic.calculus import HostFunction
 from rfsolve.symbolic.expression import Expr, as_expr
 
 if TYPE_CHECKING:
@@ -148,10 +149,15 @@ class Solution:
             part, windows = at_instant(part, windows, t)
 
         def integrand(sample: Sample) -> Host:
-            return solved.evaluate(sample.points, sample.normals)
+            inner = sample.points if is_inside else None
+            return solved.evaluate(sample.points, sample.normals, inner)
 
-        windows = around_bumps(solved.nodes, part, windows)
-        total = integrate(integrand, part, windows, self._binding.integral_tolerance)
+        is_inside = all(patch.kind == "interior" for patch in part.patches)
+        parts = around_bumps(solved.nodes, part, windows)
+        is_smooth = len(parts) == len(windows) and not any(
+            isinstance(node.op, HostFunction) for node in nodes.walk(solved.nodes)
+        )
+        total = integrate(integrand, part, parts, self._binding.integral_tolerance, is_smooth)
         return total.reshape(solved.shape) if solved.shape else total.item()
 
     def error_of(self, expression: Any, region: Region | Domain | None = None) -> float:

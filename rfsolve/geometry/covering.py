@@ -1,0 +1,238 @@
+"""Boxes that cover a region within some windows, and its Gauss nodes in many of them at once."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from rfsolve.arrays import Host
+from rfsolve.geometry.arrangement import CROWDED, MOST_CUTTERS, Arrangement, parts_of
+from rfsolve.geometry.cubature import Nodes, Sweep, box_rules
+from rfsolve.geometry.partition import Window, is_above
+from rfsolve.geometry.placement import Sample
+from rfsolve.geometry.poles import poles
+from rfsolve.geometry.regions import Patch
+from rfsolve.geometry.solids import Solid
+from rfsolve.geometry.surfaces import Plane, Surface, Surfaces
+from rfsolve.ragged import heaviest, padded
+
+
+class Boxes(NamedTuple):
+    """Parts of windows, in space, with a table of the surfaces that may touch each."""
+
+    lower: Host
+    upper: Host
+    windows: Host
+    near: Host
+
+    def take(self, index: Host | slice) -> Boxes:
+        """Some of the boxes."""
+        return Boxes(*(part[index] for part in self))
+
+    def joined(self, other: Boxes) -> Boxes:
+        """These and some more."""
+        near = np.full(
+            (len(self.near) + len(other.near), max(self.near.shape[1], other.near.shape[1])), -1
+        )
+        near[: len(self.near), : self.near.shape[1]] = self.near
+        near[len(self.near) :, : other.near.shape[1]] = other.near
+        lower, upper, windows = map(np.concatenate, zip(self[:3], other[:3], strict=True))
+        return Boxes(lower, upper, windows, near)
+
+
+class Covering:
+    """Patches of a solid's interior or boundary, in windows that are flat in time if it has any."""
+
+    def __init__(self, solid: Solid, patches: Sequence[Patch], windows: Sequence[Window]) -> None:
+        self.solid, self._patches, d = solid, patches, solid.dimension
+        self._lower, self._upper = (
+            np.array([getattr(window, end) for window in windows]) for end in ("lower", "upper")
+        )
+        self._sides: dict[Surface, Host] = {}
+        """For each window, 1 if it is above a surface, -1 if below, and else 0."""
+        for number, window in enumerate(windows):
+            for surface, above in window.sides:
+                self._sides.setdefault(surface, np.zeros(len(windows)))[number] = 2 * above - 1
+        # A plane that bounds a window does so beyond the face that it came from.
+        dividers = (
+            Plane(s.point, s.normal, solid.lower, solid.upper) if isinstance(s, Plane) else s
+            for s in self._sides
+        )
+        faces = [part for face in solid.surfaces for part in parts_of(face)]
+        others = (part for patch in patches for s in patch.surfaces for part in parts_of(s))
+        faces = list(Surfaces(faces, solid.gap))
+        surfaces = list(Surfaces([*faces, *others, *dividers], solid.gap))
+        self._arrangement = Arrangement(surfaces, d, solid.gap, {})
+        if walls := list(self._through_poles()):
+            self._arrangement = Arrangement([*surfaces, *walls], d, solid.gap, {})
+        self._is_face = np.zeros(self._arrangement.count + 1, bool)
+        self._is_face[: len(faces)] = [
+            any(patch.kind == "boundary" and patch.may_hold(face) for patch in patches)
+            for face in faces
+        ]
+
+    def _through_poles(self) -> Iterator[Plane]:
+        """Walls that keep a small body from falling between the lines of a sweep."""
+        arrangement, slack = self._arrangement, self.solid.slack
+        for number in np.flatnonzero(~arrangement.is_quadric).tolist():
+            varies = arrangement.varies[number]
+            for pole in poles(arrangement, number, axes := np.flatnonzero(varies).tolist()):
+                lower = np.where(varies, pole - slack, arrangement.lower[number])
+                upper = np.where(varies, pole + slack, arrangement.upper[number])
+                yield from (Plane.across(axis, pole[axis], lower, upper) for axis in axes)
+
+    def boxes(self) -> Boxes:
+        """The windows, cut along the planes across an axis, and until each has few surfaces."""
+        arrangement, d = self._arrangement, self.solid.dimension
+        every = np.tile(np.arange(arrangement.count), (len(self._lower), 1))
+        waiting = self._boxes(
+            self._lower[:, -d:], self._upper[:, -d:], np.arange(len(every)), every
+        )
+        found, least = (
+            waiting.take(slice(0)),
+            CROWDED * (self.solid.upper - self.solid.lower).max(),
+        )
+        while True:
+            cutters = self._cutters(waiting)
+            is_cut, middles = cutters >= 0, (waiting.lower + waiting.upper) / 2
+            widths = (arrangement.varies[cutters] & is_cut[..., None]).any(axis=1) * (
+                waiting.upper - waiting.lower
+            )
+            axes, is_split = widths.argmax(axis=1), is_cut.sum(axis=1) > MOST_CUTTERS
+            is_split &= widths.max(axis=1) > least
+            positions = middles[np.arange(len(axes)), axes]
+            rows, slots = np.nonzero(is_cut & arrangement.is_wall[cutters])
+            # The middle one of a box's walls, so that a comb of them is halved.
+            first, counts = np.unique(rows, return_index=True, return_counts=True)[1:]
+            rows, walls = rows[first], cutters[rows, slots][first + counts // 2]
+            is_split[rows], axes[rows] = True, arrangement.varies[walls].argmax(axis=1)
+            positions[rows] = arrangement.origins[walls, axes[rows]]
+            found = found.joined(waiting.take(~is_split))
+            if not is_split.any():
+                return found
+            waiting = self.split(waiting.take(is_split), axes[is_split], positions[is_split])
+
+    def split(self, boxes: Boxes, axes: Host, positions: Host) -> Boxes:
+        """The two parts of each box, less those that a boundary alone does not reach."""
+        lower, upper, windows, near = (part.repeat(2, axis=0) for part in boxes)
+        rows = 2 * np.arange(len(axes))
+        upper[rows, axes] = lower[rows + 1, axes] = positions
+        return self._boxes(lower, upper, windows, near)
+
+    def _boxes(self, lower: Host, upper: Host, windows: Host, candidates: Host) -> Boxes:
+        gap = self.solid.gap
+        boxes = Boxes(lower, upper, windows, self._meeting(candidates, lower - gap, upper + gap))
+        if any(patch.kind == "interior" for patch in self._patches):
+            return boxes
+        return boxes.take(np.asarray(self._is_face[boxes.near].any(axis=1)))
+
+    def _meeting(self, table: Host, lower: Host, upper: Host) -> Host:
+        arrangement = self._arrangement
+        overlaps = (arrangement.lower[table] <= upper[:, None]) & (
+            arrangement.upper[table] >= lower[:, None]
+        )
+        rows, slots = np.nonzero((table >= 0) & overlaps.all(axis=2))
+        meets = arrangement.meets(table[rows, slots], lower[rows], upper[rows])
+        return padded(rows[meets], table[rows, slots][meets], len(table))
+
+    def _cutters(self, boxes: Boxes) -> Host:
+        inset = np.where(boxes.upper > boxes.lower, 1, -1) * self.solid.gap
+        table = self._meeting(boxes.near, boxes.lower + inset, boxes.upper - inset)
+        if (boxes.upper > boxes.lower).all():
+            return table
+        rows, slots = np.nonzero((table >= 0) & ~self._arrangement.is_wall[table])
+        return padded(rows, table[rows, slots], len(table))
+
+    def nodes(self, boxes: Boxes, count: int) -> Iterator[tuple[Host, Sample]]:
+        """Batches of nodes, so many a panel, with each one's box."""
+        kinds, has_time = {patch.kind for patch in self._patches}, self._patches[0].extent.has_time
+        batches: list[tuple[Nodes, Host | None]] = []
+        if "interior" in kinds:
+            batches += ((nodes, None) for nodes in self._volume(boxes, count, is_inside=True))
+        if "boundary" in kinds:
+            batches += (self._outward(boxes, *found) for found in self._faces(boxes, count))
+        for (rows, points, weights), normals in batches:
+            if has_time:
+                points = np.column_stack([self._lower[boxes.windows[rows], 0], points])
+            kind = "interior" if normals is None else "boundary"
+            passed = [p.passes(points, normals, has_time) for p in self._patches if p.kind == kind]
+            if (is_kept := np.any(passed, axis=0)).any():
+                index = slice(None) if is_kept.all() else is_kept
+                yield rows[index], Sample(points, weights, normals).take(index)
+
+    def _volume(self, boxes: Boxes, count: int, is_inside: bool) -> Iterator[Nodes]:
+        """Nodes in boxes that may be flat; only those in the solid and the window, if asked."""
+        cutters = self._cutters(boxes)
+        is_cut = (cutters >= 0).any(axis=1)
+        whole, cut = np.flatnonzero(~is_cut), np.flatnonzero(is_cut)
+        if is_inside:
+            whole = whole[self._holds(boxes, whole, (boxes.lower + boxes.upper)[whole] / 2)]
+        if len(whole):
+            nodes = box_rules(boxes.lower[whole], boxes.upper[whole], count)
+            yield nodes._replace(rows=whole[nodes.rows])
+        if len(cut):
+            box, table = (boxes.lower[cut], boxes.upper[cut]), cutters[cut]
+            sweep = Sweep.of(self._arrangement, *box, table, table[:, 0])
+            segments = sweep.segments(sweep.lines(count, np.full(len(cut), count)))
+            segments = segments._replace(rows=cut[segments.rows])
+            if is_inside:
+                segments = segments.take(self._holds(boxes, segments.rows, segments.points))
+            yield segments.nodes(count)
+
+    def _faces(self, boxes: Boxes, count: int) -> Iterator[tuple[Nodes, Host, Host]]:
+        """Nodes on the solid's surfaces, normals of either sign, and the surfaces' numbers."""
+        arrangement = self._arrangement
+        rows, slots = np.nonzero(self._is_face[boxes.near] & arrangement.is_wall[boxes.near])
+        if len(rows):
+            numbers, walls = boxes.near[rows, slots], boxes.take(rows)
+            normals = arrangement.varies[numbers]
+            walls.lower[normals] = walls.upper[normals] = arrangement.origins[numbers][normals]
+            for nodes in self._volume(walls, count, is_inside=False):
+                index = nodes.rows
+                yield nodes._replace(rows=rows[index]), normals[index] * 1.0, numbers[index]
+        cutters = self._cutters(boxes)
+        rows, slots = np.nonzero(self._is_face[cutters])
+        if len(rows):
+            # Lines that graze a surface lose half the digits of its area, and alike in every rule.
+            # So each axis's lines take the share of a curved one that is their normal's square.
+            own = cutters[rows, slots]
+            is_shared = arrangement.is_curved[own]
+            sweep = Sweep.of(arrangement, boxes.lower[rows], boxes.upper[rows], cutters[rows], own)
+            is_last = arrangement.varies[own] & is_shared[:, None]
+            is_last[np.arange(len(own)), sweep.order[:, -1]] = True
+            index, axes = np.nonzero(is_last)
+            sweep = sweep.ending(index, axes)
+            lines = sweep.lines(count, np.full(len(index), count))
+            (found, points, weights), normals = sweep.surface(lines, own[index])
+            index, slants = index[found], normals[np.arange(len(found)), axes[found]]
+            weights *= np.where(is_shared[index], slants**2, 1.0)
+            yield Nodes(rows[index], points, weights), normals, own[index]
+
+    def _outward(self, boxes: Boxes, nodes: Nodes, normals: Host, own: Host) -> tuple[Nodes, Host]:
+        """Those that have the solid on one side only, and there their box."""
+        # One node speaks for each face, since a step would cross the cusp where two surfaces touch.
+        others, count = self._cutters(boxes)[nodes.rows], self._arrangement.count
+        sides = self._arrangement.sides(np.where(others == own[:, None], -1, others), nodes.points)
+        faces = np.unique(
+            (sides * count + own) * len(boxes.near) + nodes.rows, return_inverse=True
+        )[1]
+        best = heaviest(faces, nodes.weights)
+        points, step = nodes.points[best], 2 * self.solid.gap * normals[best]
+        behind, ahead = (self.solid.inside(points + way * step)[faces] for way in (-1, 1))
+        normals = np.where(behind, 1.0, -1.0)[:, None] * normals + 0.0
+        inner = nodes.points - 2 * self.solid.gap * normals
+        is_within = (inner >= boxes.lower[nodes.rows]) & (inner <= boxes.upper[nodes.rows])
+        kept = (behind != ahead) & is_within.all(axis=1) & self._on_sides(boxes, nodes.rows, inner)
+        return nodes.take(kept), normals[kept]
+
+    def _holds(self, boxes: Boxes, rows: Host, points: Host) -> Host:
+        return np.asarray(self.solid.inside(points) & self._on_sides(boxes, rows, points))
+
+    def _on_sides(self, boxes: Boxes, rows: Host, points: Host) -> Host:
+        found, windows = np.ones(len(rows), bool), boxes.windows[rows]
+        for surface, sides in self._sides.items():
+            own = np.flatnonzero(sides[windows])
+            found[own] &= is_above(surface, points[own]) == (sides[windows[own]] > 0)
+        return found
