@@ -7,6 +7,7 @@ from typing import TypeVar
 Holder = TypeVar("Holder")
 
 ROUND_OFF = "round-off in float64 allows no more on this problem: loosen tol"
+TOO_FINE = "a singularity needs cells too small for float64: loosen tol, or smooth it"
 
 
 class Stuck(Exception):

@@ -12,15 +12,14 @@ from rfsolve.backend import Backend
 from rfsolve.budget import Budget, Stuck
 from rfsolve.errors import ConvergenceError
 from rfsolve.problem.problem import Problem
-from rfsolve.results.answer import WEAK_FORM, Answer
-from rfsolve.results.expansion import Expansion
+from rfsolve.results.answer import Answer
 
 
 @dataclass
 class Best:
     """The answer with the least estimated error so far, and where that is greatest."""
 
-    functions: Callable[[], Expansion]
+    answer: Callable[[], Answer]
     error: float
     place: str
 
@@ -36,6 +35,10 @@ class Context:
     steps: int = 0
     """Factorisations of a Jacobian."""
     best: Best | None = None
+
+    def is_best(self, error: float) -> bool:
+        """Whether no answer so far has had so small an error."""
+        return self.best is None or error < self.best.error
 
     @contextmanager
     def reporting(self, problem: Problem) -> Iterator[None]:
@@ -53,9 +56,13 @@ class Context:
             return ConvergenceError(
                 f"tol = {self.tol:g} was not met (no solution was reached): {stuck}."
             )
-        answer = Answer(best.functions(), best.error, formulation=WEAK_FORM)
+        answer, reached = best.answer(), f"the error is about {best.error:.1e}"
+        if (until := answer.expansion.until) is not None:
+            reached += f" up to t = {until:.6g}"
+        elif best.error <= self.tol:
+            reached += ", but no check has confirmed it"
         return ConvergenceError(
-            f"tol = {self.tol:g} was not met (the error is about {best.error:.1e}): {stuck}. "
+            f"tol = {self.tol:g} was not met ({reached}): {stuck}. "
             f"The trouble is greatest in {best.place}.",
             answer.solution(problem, self.steps, self.budget.seconds()),
         )

@@ -1,10 +1,9 @@
-"""The adaptive loop: solve, estimate, mark and refine, until the tolerance is met."""
+"""A round of the adaptive loop on a weak form: its estimate, and the space that follows."""
 
 from __future__ import annotations
 
 import logging
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -15,7 +14,7 @@ from rfsolve.adapt.norms import TINY, norms
 from rfsolve.adapt.planning import first_degree
 from rfsolve.adapt.refine import refined
 from rfsolve.arrays import EPSILON, Host, measured_against
-from rfsolve.budget import Stuck
+from rfsolve.budget import TOO_FINE, Stalled
 from rfsolve.discrete.bases import CellBasis
 from rfsolve.discrete.form import Form
 from rfsolve.discrete.functions import Stored
@@ -37,8 +36,6 @@ _TIGHTEST_CURVED = 1e-7
 _STORAGE_SHARE = 0.1
 # It loses about so many roundings of its coefficients.
 _ROUNDINGS = 4.0
-# Refinement has stalled if so many rounds do not leave this much of the least error so far.
-_PATIENCE, _GAIN = 12, 0.7
 
 
 @dataclass(frozen=True)
@@ -65,9 +62,56 @@ class Round:
         functions.plan = self.space.cells.mesh, self.space.degree
         return Answer(functions, found.error, [error], formulation=WEAK_FORM)
 
+    @property
+    def bound(self) -> float:
+        """What refinement must lower."""
+        return self.estimate.error
 
-Solver = Callable[[Space, Round | None], Round]
-"""Solves on a space, given the round before."""
+    @property
+    def is_restart(self) -> bool:
+        """Whether the next space sees data that this one missed."""
+        return self.missed is not None
+
+    def delay(self, waited: float) -> float:
+        """Every round counts alike."""
+        return 1.0
+
+    def refined(self, context: Context) -> Space | None:
+        """The next space, or None if this one meets the tolerance."""
+        space, missed = self.space, self.missed
+        is_met = self._is_complete and self.estimate.error <= context.tol
+        if is_met and not (missed := _unstorable(self, context.tol)):
+            return None
+        if missed:
+            mesh, degree = graded(space.cells.mesh.with_features(missed)), space.degree
+        else:
+            mesh, degree = refined(space, self.estimate, self.aim or context.tol)
+        if len(mesh.lower) == len(space.cells.mesh.lower) and degree == space.degree:
+            raise Stalled(TOO_FINE)
+        # The tables of a space take several times what its cells' matrices will.
+        context.budget.require(8 * len(mesh.leaves) * space.modes**2)
+        return space_on(space.form, mesh, degree, context.tol)
+
+    @property
+    def _is_complete(self) -> bool:
+        return self.aim is None and self.missed is None
+
+    def note(self, context: Context) -> None:
+        """Report on it, and keep its answer if that is the best so far."""
+        space, cells, error = self.space, self.space.cells, self.estimate.error
+        report(f"{len(cells)} cells, error about {error:.0e}")
+        logger.debug(
+            "%.3f s: %d cells (%d cut) of degree %d, %d unknowns: error %.1e",
+            *(context.budget.seconds(), len(cells), len(cells) - cells.whole_count),
+            *(space.degree, space.size, error),
+        )
+        if self._is_complete and context.is_best(error):
+            point = cells.inner[self.estimate.indicators.argmax()]
+            place = f"the cells near {describe_point(space.form.problem.domain.extent, point)}"
+            context.best = Best(self._unchecked, error, place)
+
+    def _unchecked(self) -> Answer:
+        return Answer(self.stored.expansion(self.state), self.bound, formulation=WEAK_FORM)
 
 
 def space_on(form: Form, mesh: Mesh, degree: int, tol: float) -> Space:
@@ -86,35 +130,6 @@ def first_space(form: Form, tol: float, guess: Solution | None = None) -> Space 
         case (Mesh() as earlier, int(reached)) if earlier.solid.dimension == form.dimension:
             mesh, degree = like(mesh, earlier), max(degree, reached)
     return matched(space_on(form, mesh, degree, tol))
-
-
-def adapt(space: Space, solver: Solver, context: Context) -> Round:
-    """Refine a space until a solver's estimate on it meets the tolerance."""
-    last, record, waited = None, np.inf, 0
-    while True:
-        last = solver(space, last)
-        error = last.estimate.error
-        _note(last, context)
-        if last.aim is None and last.missed is None and error <= context.tol:
-            if not (unstorable := _unstorable(last, context.tol)):
-                return last
-            last = replace(last, missed=unstorable)
-        record, waited = (error, 0) if error < _GAIN * record else (record, waited + 1)
-        if waited > _PATIENCE or not np.isfinite(error):
-            raise Stuck("refining no longer helps")
-        if last.missed:
-            mesh, degree, record = (
-                graded(space.cells.mesh.with_features(last.missed)),
-                space.degree,
-                np.inf,
-            )
-        else:
-            mesh, degree = refined(space, last.estimate, last.aim or context.tol)
-        if len(mesh.lower) == len(space.cells.mesh.lower) and degree == space.degree:
-            raise Stuck("a singularity needs cells too small for float64: loosen tol, or smooth it")
-        # The tables of a space take several times what its cells' matrices will.
-        context.budget.require(8 * len(mesh.leaves) * space.modes**2)
-        space = space_on(space.form, mesh, degree, context.tol)
 
 
 def _unstorable(found: Round, tol: float) -> Features | None:
@@ -139,21 +154,3 @@ def halves_of(mesh: Mesh, boxes: Host) -> Features:
     """Features that have some boxes halved."""
     middles = (mesh.lower + mesh.upper)[boxes] / 2
     return Features.smooth(middles, middles, mesh.widths[boxes] / 2)
-
-
-def _note(found: Round, context: Context) -> None:
-    space, error = found.space, found.estimate.error
-    report(f"{len(space.cells)} cells, error about {error:.0e}")
-    logger.debug(
-        "%.3f s: %d cells (%d cut) of degree %d, %d unknowns: error %.1e",
-        *(context.budget.seconds(), len(space.cells), len(space.cells) - space.cells.whole_count),
-        *(space.degree, space.size, error),
-    )
-    if (
-        found.aim is None
-        and found.missed is None
-        and (context.best is None or error < context.best.error)
-    ):
-        point = space.cells.inner[found.estimate.indicators.argmax()]
-        place = f"the cells near {describe_point(space.form.problem.domain.extent, point)}"
-        context.best = Best(lambda: found.stored.expansion(found.state), error, place)

@@ -13,9 +13,11 @@ from dataclasses import replace
 import numpy as np
 
 from rfsolve.adapt.context import Context
+from rfsolve.adapt.cycle import adapt
 from rfsolve.adapt.estimate import Estimate, estimated
-from rfsolve.adapt.loop import Round, adapt, first_space, halves_of, space_on
-from rfsolve.adapt.newton import Iterate, converge, correction, factorise
+from rfsolve.adapt.iteration import Iterate
+from rfsolve.adapt.loop import Round, first_space, halves_of, space_on
+from rfsolve.adapt.newton import converge, correction, factorise
 from rfsolve.adapt.norms import by_unknown, norms
 from rfsolve.adapt.posedness import Probe, random_waves, require_finite_data
 from rfsolve.adapt.start import first_state, on_first_branch
@@ -85,7 +87,7 @@ class _Fitter(SteadySolver):
         found = super().__call__(space, last)
         return replace(found, missed=found.missed or self._missed)
 
-    def _converge(self, system: System, last: Round | None) -> Iterate:
+    def _converge(self, system: System, last: Round | None) -> Iterate[Factorization]:
         readings, found = Readings(system.space, self._kernels), None
         if last and not self._found.point.undetermined:
             start = transferred(system.space, last.space, last.state[None])[0]

@@ -11,8 +11,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from rfsolve.adapt.context import Context
+from rfsolve.adapt.cycle import adapt
 from rfsolve.adapt.estimate import Estimate, combined, estimate
-from rfsolve.adapt.loop import Round, adapt
+from rfsolve.adapt.loop import Round
 from rfsolve.adapt.newton import factorise
 from rfsolve.adapt.norms import ZERO_FIELD, natural_sizes, norms
 from rfsolve.adapt.posedness import random_waves

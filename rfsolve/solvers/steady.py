@@ -10,9 +10,11 @@ import numpy as np
 from rfsolve.adapt.audit import missed_by
 from rfsolve.adapt.consistency import with_shared_errors
 from rfsolve.adapt.context import Context
+from rfsolve.adapt.cycle import adapt
 from rfsolve.adapt.estimate import Estimate, estimated
-from rfsolve.adapt.loop import Round, adapt, halves_of
-from rfsolve.adapt.newton import Iterate, converge, factorise
+from rfsolve.adapt.iteration import Iterate
+from rfsolve.adapt.loop import Round, halves_of
+from rfsolve.adapt.newton import converge, factorise
 from rfsolve.adapt.norms import norms, sizes_of
 from rfsolve.adapt.posedness import Probe, contradiction, random_waves, require_finite_data
 from rfsolve.adapt.start import admissible, first_state, on_first_branch
@@ -92,7 +94,7 @@ class SteadySolver:
     def _admissible(self, system: System, state: Host) -> Host:
         return admissible(system, state, partial(self._first, system))
 
-    def _converge(self, system: System, last: Round | None) -> Iterate:
+    def _converge(self, system: System, last: Round | None) -> Iterate[Factorization]:
         form, context = system.form, self._context
         start = np.zeros(system.space.size) if last else self._start
         if last and not form.is_linear:

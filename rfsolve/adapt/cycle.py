@@ -1,0 +1,60 @@
+"""The adaptive loop, for either formulation: solve, estimate and refine, until a round will do."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, Protocol, TypeVar
+
+import numpy as np
+
+from rfsolve.adapt.context import Context
+from rfsolve.budget import Stalled
+
+# Refinement has stalled if so many rounds do not leave this much of the least bound so far.
+_PATIENCE, GAIN = 13, 0.5
+
+
+class Outcome(Protocol):
+    """What solving and estimating on one space have shown."""
+
+    @property
+    def bound(self) -> float:
+        """What refinement must lower."""
+
+    @property
+    def is_restart(self) -> bool:
+        """Whether the next space sees what this one did not, so that their bounds differ anyway."""
+
+    def note(self, context: Context) -> None:
+        """Report on it, and keep its answer if that is the best so far."""
+
+    def delay(self, waited: float) -> float:
+        """How many rounds of patience it uses up, given that it has not lowered the bound."""
+
+    def refined(self, context: Context) -> Any:
+        """The next space, or None if this one will do."""
+
+
+Discretised = TypeVar("Discretised")
+Found = TypeVar("Found", bound=Outcome)
+
+
+def adapt(
+    space: Discretised, solver: Callable[[Discretised, Found | None], Found], context: Context
+) -> Found:
+    """The last round of a solver, which takes a space and the round before."""
+    last, record, waited = None, np.inf, 0.0
+    while waited <= _PATIENCE:
+        last = solver(space, last)
+        last.note(context)
+        if not np.isfinite(last.bound):
+            break
+        if (space := last.refined(context)) is None:
+            return last
+        if last.is_restart:
+            record, waited = np.inf, 0.0
+        elif last.bound < GAIN * record:
+            record, waited = last.bound, 0.0
+        else:
+            waited += last.delay(waited)
+    raise Stalled("refining no longer helps")
