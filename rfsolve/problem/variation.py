@@ -33,6 +33,7 @@ class Lagrangian:
             raise ProblemError(
                 "solve minimises an energy over space alone: in a time domain, state the equation"
             )
+        self.stated = problem
         self.problem = problem = copy.copy(problem)
         self._extent, self._varied = problem.domain.extent, problem.symbols
         problem.unknowns, problem.totals = list(problem.unknowns), list(problem.totals)
@@ -99,13 +100,13 @@ class Lagrangian:
                 terms.append((-slope * self._reaction(condition), condition.region))
         if (total := sum((self.problem.integrated(*t, name) for t in terms), ZERO)) is ZERO:
             raise _no_part(symbol)
-        return Relation(domain.interior, total, f"the least energy in {symbol.name}")
+        return Relation(domain.interior, total, variation_label(symbol))
 
     def _for_field(self, symbol: Symbol) -> Iterator[Relation]:
         name, order, is_line = symbol.name, self._order(symbol), len(self._normal) == 1
         if (equation := self._variation(symbol, ())) is ZERO:
             raise _no_part(symbol)
-        yield Relation(self.problem.domain.interior, equation, f"the least energy in {name}")
+        yield Relation(self.problem.domain.interior, equation, variation_label(symbol))
         if _highest(self.on_boundary, symbol) >= (max(order, 1) if is_line else 1):
             raise ProblemError(f"an energy on the boundary may have {name}, but no derivative")
         for level in range(order):
@@ -187,6 +188,11 @@ class Lagrangian:
             return None
         stated, order = _highest(condition.residual, symbol), self._order(symbol)
         return stated if stated < order else max(2 * order - 1 - stated, 0)
+
+
+def variation_label(symbol: Symbol) -> str:
+    """That of the equation which makes an energy stationary in a symbol."""
+    return f"the least energy in {symbol.name}"
 
 
 def _no_part(symbol: Symbol) -> ProblemError:

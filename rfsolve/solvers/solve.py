@@ -65,8 +65,8 @@ def solve(
     """
     if not isinstance(problem, Problem):
         raise ProblemError(f"solve takes an rf.Problem, not {problem!r}")
-    energy = problem if problem.energies and not problem.measurements else None
-    equations = Lagrangian(problem).stationary() if energy else problem
+    energy = Lagrangian(problem) if problem.energies and not problem.measurements else None
+    equations = energy.stationary() if energy else problem
     context = context_for(tol, backend, activation, seed, max_time, max_memory)
     guesses = guesses_for(equations, guess)
     with np.errstate(all="ignore"), showing("solve", progress):
@@ -78,12 +78,14 @@ def solve(
                 return found.solution(equations, context.steps, context.budget.seconds())
         from rfsolve.adaptive.solve import by_least_squares
 
-        return by_least_squares(equations, energy, context, activation, guesses, guess)
+        return by_least_squares(
+            equations, problem if energy else None, context, activation, guesses, guess
+        )
 
 
 def _by_weak_form(
     equations: Problem,
-    energy: Problem | None,
+    energy: Lagrangian | None,
     guesses: Mapping[Symbol, Node],
     guess: Solution | None,
     context: Context,
