@@ -8,7 +8,8 @@ from __future__ import annotations
 import copy
 import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from typing import Any
 
 import numpy as np
 
@@ -160,9 +161,12 @@ class Lagrangian:
             yield Region(self._extent, patches, str(free)), self._force(symbol, level)
         for condition in held:
             # Such as a slip wall: the force along the combinations that it allows must vanish.
-            if not level and len(slopes := _slopes(condition)) > 1 and self._is_alone(condition):
-                force = self._force(symbol, 0) - slopes[symbol] * self._reaction(condition)
-                yield condition.region, force
+            slopes = _slopes(condition)
+            is_first = symbol == next((own for own in slopes if self._order(own)), None)
+            if not level and is_first and len(slopes) > 1 and self._is_alone(condition):
+                forces = [self._force(own, 0) for own in slopes]
+                for tangent in _tangents(list(slopes.values())):
+                    yield condition.region, _dot(tangent, forces)
 
     def _is_alone(self, condition: Relation) -> bool:
         """Whether it holds values on a surface, and no other condition there holds the same."""
@@ -205,6 +209,24 @@ def _slopes(condition: Relation) -> dict[Symbol, Node]:
     if any(jet.axes for jet, _ in pairs):
         return {}
     return {jet.symbol: factor for jet, factor in pairs if jet.symbol.axes}
+
+
+def _dot(left: Iterable[Any], right: Iterable[Node]) -> Node:
+    return sum((a * b for a, b in zip(left, right, strict=True)), ZERO)
+
+
+def _tangents(vector: list[Node]) -> Iterator[list[Node]]:
+    """A basis of what is orthogonal to a vector, by Householder's reflection onto an oblique pole.
+
+    It is smooth but where the vector is opposite to that.
+    """
+    count = len(vector)
+    pole, *others = np.linalg.qr(np.sqrt(np.pi + np.arange(count))[:, None], "complete")[0].T.tolist()
+    length = nodes.call(np.sqrt, _dot(vector, vector))
+    mirror = [part / length + own for part, own in zip(vector, pole, strict=True)]
+    for other in others:
+        amount = 2 * _dot(other, mirror) / _dot(mirror, mirror)
+        yield [own - amount * part for own, part in zip(other, mirror, strict=True)]
 
 
 def _highest(graph: Node, symbol: Symbol) -> int:

@@ -72,7 +72,7 @@ class Slope:
             rows = self._system.residual(state[None], self.factors.at) * self._is_constraint
             state = state - (step := self.factors.solve(rows)[0])
             if (size := self.size(step)) <= _FEASIBLE * self.size(state):
-                return state
+                return np.asarray(state)
             if not size < last:
                 break
             last = size
