@@ -221,7 +221,9 @@ def _tangents(vector: list[Node]) -> Iterator[list[Node]]:
     It is smooth but where the vector is opposite to that.
     """
     count = len(vector)
-    pole, *others = np.linalg.qr(np.sqrt(np.pi + np.arange(count))[:, None], "complete")[0].T.tolist()
+    pole, *others = np.linalg.qr(np.sqrt(np.pi + np.arange(count))[:, None], "complete")[
+        0
+    ].T.tolist()
     length = nodes.call(np.sqrt, _dot(vector, vector))
     mirror = [part / length + own for part, own in zip(vector, pole, strict=True)]
     for other in others:
