@@ -1,4 +1,4 @@
-"""The errors that both solves may share: those of quadrature, and of oblique conditions.
+"""The errors that no jump shows: those of quadrature, and of oblique conditions.
 
 Each is bounded row by row, and its effect is the response to those bounds.
 """

@@ -74,7 +74,7 @@ def penalty_response(factors: Factorization, state: Host) -> Host:
     return np.asarray(-factors.solve(factors.system.penalty_rows(state[None], factors.at))[0])
 
 
-def estimated(
+def estimate(
     factors: Factorization,
     state: Host,
     sizes: Host,
@@ -174,103 +174,3 @@ def _layers(space: Space, jumps: list[Host], scales: Host) -> tuple[Host, Host]:
         squares[batch.cells, :traced] = np.einsum("cfm,cfm,cm->cf", relative, relative, shares)
         lifts[batch.cells, :traced] = (relative * shares[:, None]) @ batch.values
     return squares, lifts / space.degree**2
-
-
-def estimate(
-    fine: Factorization,
-    coarse: Factorization,
-    state: Host,
-    lower: Host,
-    sizes: Host,
-    adjoint: Host | None = None,
-) -> Estimate:
-    """Compare a state with a lower one. ``sizes`` are what each unknown's error is relative to.
-
-    A mode is its own ``adjoint``, or near enough.
-    """
-    space, form, fields = fine.system.space, fine.system.form, len(fine.system.form.fields)
-    shares, scales = space.cells.volumes / space.cells.volumes.sum(), sizes[form.unknown_of]
-    field_scales, members = scales[:fields, None], np.eye(len(sizes))[form.unknown_of[:fields]]
-    difference = state - space.nested(coarse.system.space, lower[None])[0]
-    cells, top = space.parts(difference)[0], _above(space, DEGREE_STEP)
-
-    # The part of δ that the coarse space could have held came from elsewhere.
-    goal = difference.copy()
-    goal_cells, goal_traces, goal_numbers = space.parts(goal)
-    goal_cells *= ~top
-    spread = norms(space, goal) / sizes
-    goal_cells *= shares[:, None, None] / field_scales**2
-    goal_numbers *= np.append(scales[fields:] ** -2, np.zeros(form.spare))
-    goal_traces[...] = 0.0
-    adjoint = fine.solve_adjoint(goal[None])[0] if adjoint is None else adjoint
-    causes = _pollution(fine, cells, space.parts(adjoint)[0] * top)
-    causes = causes / causes.sum() if causes.any() else shares
-
-    jumps = space.jumps(state[None])
-    ratios = _ratios(fine, coarse, jumps, state, lower, field_scales)
-    multiples = np.clip(_MARGIN * ratios, _LEAST_MULTIPLES[form.dimension], _MOST_MULTIPLE)[:, None]
-    layers, lifts = _layers(space, jumps, field_scales)
-    layers /= space.degree**2
-    rough = cells * top / field_scales
-    squares = ((rough**2).sum(axis=2) @ members * multiples**2 + layers @ members) * shares[:, None]
-    roughness = cells / field_scales * np.minimum(multiples, 1)[..., None] + lifts
-    distance = float((norms(space, difference) / sizes).max())
-    return Estimate(
-        causes[:, None] * multiples * spread,
-        squares,
-        ratios,
-        difference,
-        distance,
-        roughness,
-    )
-
-
-# Those of the estimate from two solves.
-_MARGIN, _MOST_MULTIPLE, _LEAST_MULTIPLES, _NARROWING = 2.2, 2.5, (0.0, 1.0, 1.0, 0.2), 1.4
-
-
-def _pollution(factors: Factorization, errors: Host, weights: Host) -> Host:
-    """In each cell, the product of the energy norms of an error and of the adjoint's fine part."""
-    space, stabilisation = factors.system.space, factors.at.stabilisation
-    traced, widths = space.form.traced, space.cells.mesh.widths[space.cells.boxes, None]
-    diffusivities = stabilisation.diffusivities + stabilisation.speeds * widths / space.degree**2
-    squares = (
-        (space.traces.gradients(own[:, :traced], space.degree) ** 2).sum(axis=3)
-        for own in (errors, weights)
-    )
-    first, second = (np.sqrt((own * diffusivities).sum(axis=2)) for own in squares)
-    return np.asarray((first * second).sum(axis=1) * space.cells.volumes)
-
-
-def _ratios(
-    fine: Factorization,
-    coarse: Factorization,
-    jumps: list[Host],
-    state: Host,
-    lower: Host,
-    scales: Host,
-) -> Host:
-    """Each cell's ρ: that of the two solves' jumps, or the decay of its coefficients if slower."""
-    space, sizes = fine.system.space, []
-    for own, own_jumps in (
-        (space, jumps),
-        (coarse.system.space, coarse.system.space.jumps(lower[None])),
-    ):
-        squares = np.empty(len(space.cells))
-        for batch, values in zip(own.batches, own_jumps, strict=True):
-            weights = batch.areas * own.traces.sides.inverse_widths[batch.sides]
-            relative = values[:, :, 0] / scales[: space.form.traced]
-            squares[batch.cells] = np.einsum("cfm,cfm,cm->c", relative, relative, weights)
-        sizes.append(squares)
-    squares, top = (space.parts(state)[0] / scales) ** 2, _above(space, DEGREE_STEP)
-    last, before = (
-        (squares * own).sum(axis=(1, 2)) for own in (top, _above(space, 2 * DEGREE_STEP) & ~top)
-    )
-    return np.asarray(
-        np.sqrt(
-            np.maximum(
-                _NARROWING**2 * sizes[0] / (sizes[1] + UNDERFLOW),
-                last / (before + last + UNDERFLOW),
-            )
-        )
-    )

@@ -19,7 +19,7 @@ _FOCUS = 3.0
 
 def shape_of(space: Space, roughness: Host) -> tuple[Host, Host]:
     """For each cell, each axis's share of the gradient of its roughness, and the centre of that."""
-    gradients = space.traces.gradients(roughness, space.degree)
+    gradients = space.traces.gradients(roughness)
     shares, centers = np.empty((2, len(space.cells), space.form.dimension))
     for site in space.sites:
         squares = (site.values(gradients[site.cells]) ** 2).sum(axis=1)

@@ -30,7 +30,7 @@ from rfsolve.results.solution import Solution
 
 logger = logging.getLogger("rfsolve")
 
-# On curved cells both solves can share errors of several 1e-9, which the estimate does not see.
+# On curved cells there can be errors of several 1e-9, which the estimate does not see.
 _TIGHTEST_CURVED = 1e-7
 # The share of the tolerance that storing the answer may lose.
 _STORAGE_SHARE = 0.1

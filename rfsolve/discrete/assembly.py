@@ -143,7 +143,7 @@ class Assembler:
         if batch.bends is not None:
             lifts += backend.asarray(batch.bends[rows].mT.reshape(count, d, -1, width))
         gradient = xp.concat([lifts @ -values[:, None, ...], lifts], axis=3)
-        derivatives = space.traces.derivatives(batch.cells[rows], space.degree)
+        derivatives = space.traces.derivatives(batch.cells[rows])
         gradient[:, :, : space.lower_modes, : space.modes] += backend.asarray(derivatives)
         value, traceless = (
             xp.broadcast_to(backend.asarray(np.eye(*shape)), (count, *shape))

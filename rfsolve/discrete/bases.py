@@ -18,6 +18,8 @@ from rfsolve.geometry.cubature import Nodes, tensor_rule
 from rfsolve.models.polynomials import exponents, legendre, mode_count
 from rfsolve.ragged import batches, chunks
 
+# A face's modes are made orthonormal so many degrees at a time: more would lose digits.
+_DEGREES_AT_ONCE = 2
 # A face's mode with a smaller mean square is dropped. Jumps are projected, so the error that this
 # makes is of second order.
 _DEPENDENT = 1e-11
@@ -163,13 +165,11 @@ def _gram(table: Host, weights: Host) -> Host:
     return np.asarray((table * weights) @ table.mT)
 
 
-def face_modes(
-    rules: Rules, normals: Host, degrees: tuple[int, int], is_curved: bool
-) -> tuple[Host, Host]:
-    """Modes on faces of any shape, and each one's level: 0 up to the lower degree, then 1.
+def face_modes(rules: Rules, normals: Host, degree: int, is_curved: bool) -> tuple[Host, Host]:
+    """Modes on faces of any shape, and which are kept. A dropped mode is zero.
 
-    A dropped mode is zero, and has level 2. On a curved face they span the cells' polynomials:
-    those of the tangent plane, and those times the height above it.
+    On a curved face they span the cells' polynomials: those of the tangent plane, and those times
+    the height above it.
     """
     w, d = rules.weights[:, None], normals.shape[1]
     offsets = rules.points - (rules.points * w).sum(axis=2, keepdims=True)
@@ -177,17 +177,17 @@ def face_modes(
     heights = mean.mT @ offsets / np.maximum((mean**2).sum(axis=1, keepdims=True), UNDERFLOW)
     offsets = offsets - mean * heights
     axes = np.linalg.eigh(_gram(offsets, w))[1][:, :, 1:]
-    table = legendre(_spanning(axes.mT @ offsets).swapaxes(0, 1), degrees[1]).swapaxes(0, 1)
-    orders = exponents(d - 1, degrees[1]).sum(axis=1)
+    table = legendre(_spanning(axes.mT @ offsets).swapaxes(0, 1), degree).swapaxes(0, 1)
+    orders = exponents(d - 1, degree).sum(axis=1)
     if is_curved:
-        lower = orders < degrees[1]
+        lower = orders < degree
         table = np.concatenate([table, table[:, lower] * _spanning(heights)], axis=1)
         orders = np.append(orders, orders[lower] + 1)
     order = np.argsort(orders, kind="stable")
     orders, modes = orders[order], table[:, order] * np.sqrt(w)
     is_kept = np.empty(modes.shape[:2], bool)
     # Low degrees go first, so that what is dropped takes nothing from them.
-    ends = np.searchsorted(orders, range(degrees[1], -1, degrees[0] - degrees[1]), "right")
+    ends = np.searchsorted(orders, range(degree, -1, -_DEGREES_AT_ONCE), "right")
     for start, stop in pairwise([0, *ends[::-1]]):
         known, block = modes[:, :start], modes[:, start:stop]
         block -= block @ known.mT @ known
@@ -199,7 +199,7 @@ def face_modes(
             # Newton-Schulz steps restore the digits that the Gram matrix lost.
             block = 1.5 * block - 0.5 * block @ block.mT @ block
         modes[:, start:stop] = block
-    return _unweighted(modes, rules.weights), np.where(is_kept, orders > degrees[0], 2)
+    return _unweighted(modes, rules.weights), is_kept
 
 
 def _unweighted(table: Host, weights: Host) -> Host:

@@ -63,7 +63,7 @@ class System:
         space, patch = self.space, region.patches[0]
         if patch.points is not None:
             cells = space.cells.locate(region.extent.inward(patch.points))
-            table = space.basis.at(cells, patch.points[..., None])[:, : space.modes]
+            table = space.basis.at(cells, patch.points[..., None])
             yield Site(cells, patch.points[..., None], np.ones((1, 1)), table)
             return
         inside = [(site, space.cells.volumes[site.cells]) for site in space.sites]

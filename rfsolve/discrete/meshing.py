@@ -23,8 +23,8 @@ from rfsolve.symbolic.nodes import NORMAL
 
 GRADING = 0.25
 """The ratio of geometric grading."""
-# A cell at a corner is at most so many times as wide as the corner is far from all else. Both
-# solves of a larger one would miss a neck, a small hole or a small electrode.
+# A cell at a corner is at most so many times as wide as the corner is far from all else. A
+# larger one, and its estimate, would miss a neck, a small hole or a small electrode.
 _CORNER_REACH = 16.0
 # The same for the box of a narrow bump, on which Gauss nodes must land.
 _BUMP_REACH = 2.0

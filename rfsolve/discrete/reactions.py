@@ -24,9 +24,7 @@ def conserving_change(system: System, state: Host, at: Linearisation) -> Host:
         return change
     broken = np.zeros((len(space.cells), len(form.fields), width, n))
     broken[:, :, 0] = cells[0]
-    broken[:, :traced, 1:, : space.lower_modes] = space.traces.gradients(
-        cells[0, :, :traced], space.degree
-    )
+    broken[:, :traced, 1:, : space.lower_modes] = space.traces.gradients(cells[0, :, :traced])
     channels, conserved = broken.reshape(len(broken), -1, 1, n), system.fluxes(state, at)
     sets = list(dict.fromkeys(part.active for part in system.boundaries))
     owners = np.unique(np.concatenate([part.rim.site.cells for part in system.boundaries]))
@@ -47,7 +45,7 @@ def conserving_change(system: System, state: Host, at: Linearisation) -> Host:
             if k < traced * width:
                 moments = site.moments(sampled.stacked([slope], 1), n)[:, 0, 0]
                 np.add.at(slopes[:, group, law, k // width, k % width], own, moments)
-    count, derivatives = len(sets) * traced, space.traces.derivatives(owners, space.degree)
+    count, derivatives = len(sets) * traced, space.traces.derivatives(owners)
     gradients = slopes[..., 1:, : space.lower_modes].reshape(
         len(owners), count * traced, form.dimension * space.lower_modes
     )

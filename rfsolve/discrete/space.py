@@ -15,7 +15,7 @@ import numpy as np
 from rfsolve.arrays import Host
 from rfsolve.discrete.form import Form
 from rfsolve.discrete.kernel import Site
-from rfsolve.discrete.traces import DEGREE_STEP, Rim, Traces
+from rfsolve.discrete.traces import Rim, Traces
 from rfsolve.linalg.dissection import Front, dissect
 from rfsolve.models.polynomials import mode_count
 from rfsolve.ragged import batches, ranks
@@ -63,21 +63,19 @@ class Batch:
 
 
 class Space:
-    """A form's fields on some cells, at the degree of their bases or, if coarse, two less."""
+    """A form's fields on some cells, at the degree of their bases."""
 
-    def __init__(self, form: Form, traces: Traces, fine: Space | None = None) -> None:
+    def __init__(self, form: Form, traces: Traces) -> None:
         self.form, self.traces, self.basis = form, traces, traces.basis
         self.cells, d = self.basis.cells, form.dimension
-        self.degree = self.basis.degree - DEGREE_STEP * (fine is not None)
+        self.degree = self.basis.degree
         self.modes, self.lower_modes = mode_count(d, self.degree), mode_count(d, self.degree - 1)
         """Those of a field with a trace, and of one without, such as a pressure."""
         self.gradient_modes = mode_count(d, self.degree - traces.lag)
-        is_used = traces.levels <= (fine is None)
+        is_used = traces.is_kept
         counts = form.traced * np.bincount(traces.faces, is_used).astype(int)
         shared = np.flatnonzero(traces.pairs[:, 1] >= 0)
-        self.fronts: list[Front] = (
-            fine.fronts if fine else dissect(traces.pairs[shared], counts[shared], len(self.cells))
-        )
+        self.fronts: list[Front] = dissect(traces.pairs[shared], counts[shared], len(self.cells))
         turns = np.full(len(counts), len(counts))
         turns[shared[[face for front in self.fronts for face in front.faces]]] = np.arange(
             len(shared)
@@ -127,7 +125,7 @@ class Space:
     def _batch(self, cells: Host, sides: Host, modes: Host, outer: int) -> Batch:
         traces, rows = self.traces, self.traces.sides.rows[sides]
         areas = traces.sides.areas[sides] * (modes >= 0)
-        values, shares = traces.values[rows, : self.modes], areas / self.cells.volumes[cells, None]
+        values, shares = traces.values[rows], areas / self.cells.volumes[cells, None]
         values[modes < 0] = 0.0
         curved, bends = rows - (len(traces.values) - len(traces.lifts)), None
         slants = (traces.sides.normals[sides] * (shares * (curved < 0))[..., None]).mT
@@ -163,7 +161,7 @@ class Space:
         (count, fields, size, n), traced, d = cells.shape, self.form.traced, self.form.dimension
         gradients = np.zeros((count, traced * size, d, n))
         gradients[..., : self.lower_modes] = self.traces.gradients(
-            cells[:, :traced].reshape(count, -1, n), self.degree
+            cells[:, :traced].reshape(count, -1, n)
         )
         for batch, own in zip(self.batches, jumps, strict=True):
             lifts = batch.lifted(own.reshape(len(own), traced * size, -1), self.gradient_modes)
@@ -178,7 +176,7 @@ class Space:
         (count, _, size, n), traced, d = moments.shape, self.form.traced, self.form.dimension
         moments = moments.reshape(count, len(self.form.fields), 1 + d, size, n)
         fluxes = moments[:, :traced, 1:].swapaxes(2, 3).reshape(count, -1, d, n)
-        inner, outer = self.traces.divergences(fluxes[..., : self.lower_modes], self.degree), []
+        inner, outer = self.traces.divergences(fluxes[..., : self.lower_modes]), []
         for number, batch in enumerate(self.batches):
             own = batch.normal_fluxes(fluxes[batch.cells, ..., : self.gradient_modes])
             if penalties:
@@ -205,7 +203,7 @@ class Space:
     def sites(self) -> list[Site]:
         """The cells' rules, with weights that add up to one."""
         return [
-            Site(rules.members, rules.points, rules.weights, table[:, : self.modes])
+            Site(rules.members, rules.points, rules.weights, table)
             for rules, table in self.basis.batches()
         ]
 
@@ -217,7 +215,6 @@ class Space:
             modes = self.numbering[modes]
             used = (modes >= 0).any(axis=0)
             traces = traces[:, used] * (modes[:, used, None] >= 0)
-            site = site._replace(table=site.table[:, : self.modes])
             found.append(Rim(site, traces, modes[:, used], areas))
         return found
 
@@ -228,16 +225,6 @@ class Space:
         for number, batch in enumerate(self.batches):
             rows, places = np.nonzero(batch.modes >= 0)
             found[:, batch.modes[rows, places]] = np.full(len(rows), number), rows, places
-        return found
-
-    def nested(self, other: Space, states: Host) -> Host:
-        """States of the other degree on the same cells, cut short or filled up with zeros."""
-        found = np.zeros((len(states), self.size))
-        (cells, traces, numbers), given = self.parts(found), other.parts(states)
-        common, modes = min(self.modes, other.modes), other.numbering[self.origins]
-        cells[..., :common], numbers[...] = given[0][..., :common], given[2]
-        cells[:, :, self.form.traced :, self.lower_modes :] = 0.0
-        traces[:, modes >= 0] = given[1][:, modes[modes >= 0]]
         return found
 
     def with_traces(self, coefficients: Host, numbers: Host) -> Host:

@@ -8,10 +8,9 @@ from rfsolve.arrays import Host
 from rfsolve.discrete.kernel import Slopes
 from rfsolve.discrete.space import Space
 
-# τ is this times the diffusivity and the square of the degree, over the cell's width. Near the
-# first, a singular corner comes out neither too stiff nor too soft. The coarse space is always too
-# soft, so that the two solves cannot share that error.
-_PENALTY, _COARSE_PENALTY = 2.0, 0.7
+# τ is this times the diffusivity and the square of the degree, over the cell's width. Near it, a
+# singular corner comes out neither too stiff nor too soft.
+_PENALTY = 2.0
 # A diffusivity that depends on the state counts as at least this much of its greatest value.
 _FLOOR = 1e-9
 
@@ -61,9 +60,7 @@ class Stabilisation:
         )
         """Each field's mean diffusivity, with its sign."""
         self.speeds = np.abs(speeds).max(axis=0)
-        strength = space.degree**2 * (
-            _PENALTY if space.degree == space.basis.degree else _COARSE_PENALTY
-        )
+        strength = _PENALTY * space.degree**2
         self.penalties = []
         """For each batch: cells by laws by fields by modes, times the faces' areas."""
         for batch in space.batches:

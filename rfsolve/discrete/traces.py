@@ -15,9 +15,6 @@ from rfsolve.geometry.cubature import tensor_rule
 from rfsolve.models.polynomials import derivative_matrices, exponents, mode_count
 from rfsolve.ragged import chunks, distinct
 
-# The second solve's degree is lower by this. One would not do: a symmetric solution has only every
-# other degree.
-DEGREE_STEP = 2
 # Faces whose places on their cells differ by less than this lie alike.
 _ALIKE = 2.0**-44
 
@@ -59,11 +56,11 @@ class Traces:
         )
         self._values, self._lifts, self._count = [np.empty((0, size))], [np.empty((0, d, size))], 0
         sides: list[Sides] = []
-        pairs, levels = [], []
+        pairs, kept = [], []
         for faces in cells.faces:
-            for rules, normals, traces, own_levels in self._batches(faces):
+            for rules, normals, traces, is_kept in self._batches(faces):
                 pairs.append(faces.cells[rules.members])
-                levels.append(own_levels)
+                kept.append(is_kept)
                 sides += self._sides(faces, rules, normals, traces)
         degrees = exponents(d, basis.degree).sum(axis=1)
         self.flaws = self._flaws(degrees)
@@ -77,26 +74,24 @@ class Traces:
         del self._values, self._lifts
         self.pairs = np.concatenate(pairs)
         """Each face's two cells."""
-        counts = np.concatenate([np.full(len(own), own.shape[1]) for own in levels])
+        counts = np.concatenate([np.full(len(own), own.shape[1]) for own in kept])
         self.faces = np.arange(len(counts)).repeat(counts)
-        self.levels = np.concatenate([own.ravel() for own in levels])
-        """For each mode, 0 if the coarse space has it, 1 if only the fine one does, and else 2."""
+        self.is_kept = np.concatenate([own.ravel() for own in kept])
+        """For each mode, whether it is independent of the others on its face."""
 
     def _batches(self, faces: Faces) -> Iterator[tuple[Rules, Host, Host, Host]]:
-        """Rules, normals, modes and their levels."""
+        """Rules, normals, modes, and which of those are kept."""
         cells, d = self.basis.cells, self.basis.cells.dimension
         degree = self.basis.degree - self.lag * (not faces.is_curved)
         size = 1 if faces.is_whole else self.basis.size
         for rules in padded_rules(faces.nodes, np.arange(len(faces.cells)), size):
             normals = faces.normals[rules.places].swapaxes(1, 2)
             if faces.is_whole:
-                levels = (exponents(d - 1, degree).sum(axis=1) > degree - DEGREE_STEP).astype(int)
                 table = reference_table(d - 1, degree, cells.count)
                 rules = rules._replace(weights=tensor_rule(d - 1, cells.count)[1][None])
-                yield rules, normals, table[None], np.tile(levels, (len(rules.members), 1))
+                yield rules, normals, table[None], np.ones((len(rules.members), len(table)), bool)
             else:
-                degrees = degree - DEGREE_STEP, degree
-                yield rules, normals, *face_modes(rules, normals, degrees, faces.is_curved)
+                yield rules, normals, *face_modes(rules, normals, degree, faces.is_curved)
 
     def _sides(self, faces: Faces, rules: Rules, normals: Host, traces: Host) -> Iterator[Sides]:
         basis, count, size = self.basis, len(rules.members), traces.shape[1]
@@ -177,36 +172,35 @@ class Traces:
             )
         return np.asarray(by_degree[:, (degrees + 1) // 2])
 
-    def derivatives(self, cells: Host, degree: int) -> Host:
-        """For some cells and each axis, the matrix that differentiates polynomials of a degree."""
+    def derivatives(self, cells: Host) -> Host:
+        """For some cells and each axis, the matrix that differentiates their polynomials."""
         basis, d = self.basis, self.basis.cells.dimension
-        rows, columns = mode_count(d, degree - 1), mode_count(d, degree)
         stretches = np.einsum("cii->ci", basis.frames[cells])[..., None, None]
-        found = stretches * derivative_matrices(d, basis.degree)[:, :rows, :columns]
+        found = stretches * derivative_matrices(d, basis.degree)[:, : self._slopes.shape[2]]
         cut = cells >= basis.cells.whole_count
-        found[cut] = self._slopes[cells[cut] - basis.cells.whole_count, :, :rows, :columns]
+        found[cut] = self._slopes[cells[cut] - basis.cells.whole_count]
         return np.asarray(found)
 
-    def gradients(self, coefficients: Host, degree: int) -> Host:
+    def gradients(self, coefficients: Host) -> Host:
         """From all cells' ``(cells, k, modes)`` to ``(cells, k, axes, fewer modes)``."""
         (count, size, columns), whole = coefficients.shape, self.basis.cells.whole_count
-        reference, stretches, cut = self._parts(degree)
+        reference, stretches, cut = self._parts()
         found = np.empty((count, size, *reference.shape[:2]))
         product = coefficients[:whole].reshape(-1, columns) @ reference.reshape(-1, columns).T
         found[:whole] = product.reshape(found[:whole].shape) * stretches
         found[whole:] = (coefficients[whole:, None] @ cut.mT).swapaxes(1, 2)
         return found
 
-    def divergences(self, moments: Host, degree: int) -> Host:
+    def divergences(self, moments: Host) -> Host:
         """The transpose of ``gradients``."""
-        whole, (reference, stretches, cut) = self.basis.cells.whole_count, self._parts(degree)
+        whole, (reference, stretches, cut) = self.basis.cells.whole_count, self._parts()
         flat = reference.reshape(-1, reference.shape[2])
         product = (moments[:whole] * stretches).reshape(-1, len(flat)) @ flat
         rest = (moments[whole:].swapaxes(1, 2) @ cut).sum(axis=1)
         return np.concatenate([product.reshape(whole, *rest.shape[1:]), rest])
 
-    def _parts(self, degree: int) -> tuple[Host, Host, Host]:
+    def _parts(self) -> tuple[Host, Host, Host]:
         basis, d = self.basis, self.basis.cells.dimension
         stretches = np.einsum("cii->ci", basis.frames[: basis.cells.whole_count])[:, None, :, None]
-        reference = derivative_matrices(d, degree)[:, : mode_count(d, degree - 1)]
-        return reference, stretches, self._slopes[..., : reference.shape[1], : reference.shape[2]]
+        reference = derivative_matrices(d, basis.degree)[:, : self._slopes.shape[2]]
+        return reference, stretches, self._slopes

@@ -21,7 +21,10 @@ _WIDE_GAP = 0.1
 
 
 class Ritz(NamedTuple):
-    """Values by falling modulus, and for each a real vector of unit norm in its invariant space."""
+    """Values by falling modulus, and for each a vector of unit norm in its invariant space.
+
+    Those are real unless the start was complex.
+    """
 
     values: Host
     vectors: Host
@@ -37,16 +40,19 @@ def leading(
     weights = weights[index]
 
     def inner(left: Host, right: Host) -> Host:
-        return np.asarray((left[:, index] * weights) @ right[:, index].T)
+        return np.asarray((left[:, index] * weights) @ right[:, index].T.conj())
+
+    def lengths(rows: Host) -> Host:
+        return np.asarray(np.sqrt(np.abs(rows[:, index]) ** 2 @ weights + UNDERFLOW))
 
     def beyond(basis: Host, block: Host) -> Host:
-        block = block / np.sqrt(block[:, index] ** 2 @ weights + UNDERFLOW)[:, None]
+        block = block / lengths(block)[:, None]
         # What one projection leaves is too inexact once it is magnified.
         for least in _DEPENDENT**2, 0.25:
             block = block - inner(block, basis) @ basis
             sizes, vectors = np.linalg.eigh(inner(block, block))
             kept = sizes > max(least, 1e-14 * sizes.max(initial=0.0))
-            block = (vectors[:, kept] / np.sqrt(sizes[kept])).T @ block
+            block = (vectors[:, kept] / np.sqrt(sizes[kept])).T.conj() @ block
         return np.asarray(block)
 
     found = Ritz(np.empty(0), apply(start), np.empty(0))
@@ -55,17 +61,19 @@ def leading(
         block = found.vectors
         while len(basis) < _BLOCKS * size and len(block := beyond(basis, block)):
             basis, images = np.vstack([basis, block]), np.vstack([images, block := apply(block)])
-            values, mixing = np.linalg.eig(inner(basis, images))
+            values, mixing = np.linalg.eig(inner(images, basis).T)
             order = np.argsort(-np.abs(values), kind="stable")[:size]
             values, mixing = values[order], mixing[:, order].T
             wanted = _closed(values, count)
             leaks = mixing[:wanted] @ images - (values[:, None] * mixing)[:wanted] @ basis
             gaps = np.minimum(np.abs(1 - values[-1] / values[:wanted]), _WIDE_GAP)
-            errors = np.sqrt(np.abs(leaks[:, index]) ** 2 @ weights) / np.abs(values[:wanted])
+            errors = lengths(leaks) / np.abs(values[:wanted])
             errors *= _WIDE_GAP / np.maximum(gaps, CLUSTER)
+            if np.isrealobj(images):
+                mixing = np.where(values.imag[:, None] >= 0, mixing.real, mixing.imag)
             # One more application purifies whatever part the inner product does not see.
-            vectors = np.where(values.imag[:, None] >= 0, mixing.real, mixing.imag) @ images
-            vectors /= np.sqrt(vectors[:, index] ** 2 @ weights + UNDERFLOW)[:, None]
+            vectors = mixing @ images
+            vectors /= lengths(vectors)[:, None]
             found = Ritz(values, vectors, errors)
             if errors.max() <= accuracy:
                 return found

@@ -124,11 +124,6 @@ class Pencil:
         bottom = potential[np.searchsorted(shares, _QUANTILE * shares[well])]
         return Outline(float(bottom), float(spacings[well]), slowest)
 
-    @property
-    def binds_modes(self) -> bool:
-        """Whether a condition such as ``dn(u) == a * u`` may bind modes below the potential."""
-        return any(_binding_rate(r) > 0 for r in self.problem.relations if not self.mass(r).jets)
-
     def thin_layers(self, relations: Sequence[Relation], window: Window) -> dict[int, Outline]:
         """By position, each ``dn(u) == a * u`` that binds thin modes, and where those start."""
         rates, layers = np.pi / (window.upper - window.lower), {}

@@ -51,12 +51,16 @@ def eigs(
     guesses_for(pencil.problem, guess)
     with np.errstate(all="ignore"), showing("eigs", progress):
         require_well_stated(pencil.problem)
-        form = modal_form(problem, pencil, eigenvalue) if activation is None else None
+        form = modal_form(problem, eigenvalue) if activation is None else None
         if space := form and first_space(form, context.tol, guess):
             with context.reporting(problem):
-                values, modes = find_modes(space, pencil, eigenvalue, count, target, context)
-            seconds = context.budget.seconds()
-            return values, [mode.solution(problem, context.steps, seconds) for mode in modes]
+                values, modes = find_modes(space, pencil, count, target, context)
+            # A real Parameter cannot hold a complex value.
+            stated = [
+                problem if eigenvalue.is_complex or not v.imag else pencil.problem for v in values
+            ]
+            pairs, seconds = zip(modes, stated, strict=True), context.budget.seconds()
+            return values, [mode.solution(own, context.steps, seconds) for mode, own in pairs]
         from rfsolve.adaptive.spectra.eigs import by_least_squares
 
         return by_least_squares(pencil, eigenvalue, count, target, context, activation, guess)

@@ -11,10 +11,12 @@ from dataclasses import replace
 import numpy as np
 
 from rfsolve.adapt.context import Context
-from rfsolve.adapt.loop import Round, adapt, space_on
-from rfsolve.adapt.newton import Iterate
+from rfsolve.adapt.cycle import adapt
+from rfsolve.adapt.iteration import Iterate
+from rfsolve.adapt.loop import Round, space_on
 from rfsolve.arrays import Host
 from rfsolve.budget import Stuck
+from rfsolve.discrete.factorization import Factorization
 from rfsolve.discrete.form import Form, weak_form
 from rfsolve.discrete.functions import transferred
 from rfsolve.discrete.galerkin import System
@@ -113,7 +115,7 @@ class _Minimiser(SteadySolver):
         context.best = None
         raise Stuck("only saddles of the energy were found: give the field a guess near a minimum")
 
-    def _converge(self, system: System, last: Round | None) -> Iterate:
+    def _converge(self, system: System, last: Round | None) -> Iterate[Factorization]:
         self._landscape = Landscape(self._densities, system)
         if system.form.is_linear:
             return super()._converge(system, last)

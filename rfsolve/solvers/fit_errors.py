@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from rfsolve.adapt.consistency import with_shared_errors
-from rfsolve.adapt.estimate import Estimate, estimated, penalty_response
+from rfsolve.adapt.estimate import Estimate, estimate, penalty_response
 from rfsolve.adapt.norms import norms
 from rfsolve.arrays import Host
 from rfsolve.discrete.factorization import Factorization
@@ -49,7 +49,7 @@ def fit_estimate(found: Minimum[Trial]) -> Estimate:
     for move in refitted.moves:
         (change,) = trial.seen(penalty_response(trial.factors, move)[None])
         response -= (trial.misfits @ change) * move
-    checked = estimated(refitted, trial.state, trial.sizes, response)
+    checked = estimate(refitted, trial.state, trial.sizes, response)
     checked = replace(checked, squares=checked.squares + _at_sensors(trial, refitted, checked))
     return with_shared_errors(checked, refitted, trial.state, trial.sizes)
 

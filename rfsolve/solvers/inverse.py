@@ -14,7 +14,7 @@ import numpy as np
 
 from rfsolve.adapt.context import Context
 from rfsolve.adapt.cycle import adapt
-from rfsolve.adapt.estimate import Estimate, estimated
+from rfsolve.adapt.estimate import Estimate, estimate
 from rfsolve.adapt.iteration import Iterate
 from rfsolve.adapt.loop import Round, first_space, halves_of, space_on
 from rfsolve.adapt.newton import converge, correction, factorise
@@ -169,7 +169,7 @@ class _Fitter(SteadySolver):
         found, trial = self._found, self._found.point
         is_sound = _is_sound(found)
         if self._is_searching or not is_sound:
-            forward = estimated(factors, state, trial.sizes)
+            forward = estimate(factors, state, trial.sizes)
             self._is_searching &= forward.error > _RESOLVED or self._missed is not None
         if is_sound:
             return fit_estimate(found)

@@ -19,7 +19,14 @@ from rfsolve.discrete.space import Space
 from rfsolve.problem.observations import Measurement
 from rfsolve.solvers.marquardt import Quadratic
 from rfsolve.solvers.readings import Readings
-from rfsolve.solvers.sensitivity import held_places, refined, tangents, unit_moves, without_held
+from rfsolve.solvers.sensitivity import (
+    held_owners,
+    held_places,
+    refined,
+    tangents,
+    unit_moves,
+    without_held,
+)
 
 # Solves are this far below the tolerance, since the fit magnifies their error; but above round-off.
 _SOLVE_SHARE, _FINEST = 1e-4, 1e-13
@@ -86,11 +93,7 @@ class Trial:
 
     @cached_property
     def _owners(self) -> Host:
-        """Each held number's unknown."""
-        space = self.space
-        return np.asarray(
-            space.form.unknown_of[len(space.form.fields) + held_places(space) - space.number_start]
-        )
+        return held_owners(self.space)
 
     @cached_property
     def _plain_sizes(self) -> Host:

@@ -57,7 +57,7 @@ class Readings:
             weights = np.sqrt(space.cells.volumes.sum(keepdims=True))
         cells, count = _cells_of(space, extent.inward(points)), len(points)
         blocks = np.array_split(np.arange(count), -(-count // _POINTS_AT_ONCE))
-        modes = [space.basis.at(cells[i], points[i, :, None])[:, : space.modes, 0] for i in blocks]
+        modes = [space.basis.at(cells[i], points[i, :, None])[..., 0] for i in blocks]
         columns = space.modes * cells[:, None] + np.arange(space.modes)
         table = csr_array(
             (np.vstack(modes).ravel(), columns.ravel(), space.modes * np.arange(count + 1)),

@@ -25,6 +25,12 @@ def held_places(space: Space) -> Host:
     return np.array([space.number_start + form.numbers.index(s) for s in form.held], int)
 
 
+def held_owners(space: Space) -> Host:
+    """Each held number's unknown."""
+    form = space.form
+    return np.asarray(form.unknown_of[len(form.fields) + held_places(space) - space.number_start])
+
+
 def without_held(space: Space, states: Host) -> Host:
     """Some states, with zeros for those."""
     states = states.copy()

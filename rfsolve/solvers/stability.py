@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from rfsolve.adapt.context import Context
-from rfsolve.adapt.estimate import Estimate, estimated
+from rfsolve.adapt.estimate import Estimate, estimate
 from rfsolve.adapt.norms import by_unknown, norms
 from rfsolve.arrays import Host
 from rfsolve.discrete.mesh import Features
@@ -43,7 +43,7 @@ class Softest(NamedTuple):
         factors = self.slope.factors
         units = by_unknown(space := factors.system.space, factors.at.units)
         sizes = units * (norms(space, self.mode) / units).max()
-        found = estimated(factors, self.mode, sizes, adjoint=self.mode)
+        found = estimate(factors, self.mode, sizes, adjoint=self.mode)
         aim = max(self.value, LEVEL) / (_MARGIN * max(1 - self.value, LEVEL))
         return (found, aim) if found.error > aim else None
 

@@ -11,7 +11,7 @@ from rfsolve.adapt.audit import missed_by
 from rfsolve.adapt.consistency import with_shared_errors
 from rfsolve.adapt.context import Context
 from rfsolve.adapt.cycle import adapt
-from rfsolve.adapt.estimate import Estimate, estimated
+from rfsolve.adapt.estimate import Estimate, estimate
 from rfsolve.adapt.iteration import Iterate
 from rfsolve.adapt.loop import Round, halves_of
 from rfsolve.adapt.newton import converge, factorise
@@ -86,7 +86,7 @@ class SteadySolver:
         return Round(space, _conserving(factors, state, checked, sizes), checked)
 
     def _estimate(self, factors: Factorization, state: Host, sizes: Host) -> Estimate:
-        checked = estimated(factors, state, sizes)
+        checked = estimate(factors, state, sizes)
         if checked.error <= _NEAR * self._context.tol:
             checked = with_shared_errors(checked, factors, state, sizes)
         return checked
