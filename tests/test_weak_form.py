@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from benchmarks import random_engineering
 from benchmarks.parts import steel
 from benchmarks.problems import ROWS, square
 from numpy import cos, exp, pi, sin
@@ -306,6 +307,31 @@ def test_it_is_saved_with_its_formulation(tmp_path):
     solution = ROWS["B13"].build().solve(tol=1e-4)
     assert_survives(solution, tmp_path)
     assert rf.load(tmp_path / "solution").stats == solution.stats
+
+
+@pytest.mark.parametrize("which", ["A2", "A9", "B13", "C5", 2039, 2040, 2094])
+def test_curved_walls_and_interfaces_at_a_tight_tolerance(which):
+    case = ROWS[which].build() if which in ROWS else random_engineering.random_case(which)[0]
+    solution = case.solve(tol=1e-10)
+    assert solution.stats.formulation == "weak form"
+    assert case.error(solution) < 1e-10
+
+
+@pytest.mark.parametrize("excess", [0, 1e-7])
+def test_the_balance_of_fluxes_through_a_curved_wall_is_judged_finely(excess):
+    disk = rf.Ball((0.3, 0.1), 1)
+    f, known = rf.Field("f", disk), exp(disk.coords[0]) * sin(3 * disk.coords[1])
+    problem = rf.Problem(
+        rf.laplacian(f - known) == excess,
+        rf.on(disk.boundary, rf.dn(f - known) == 0),
+        rf.integral(f - known) == 0,
+    )
+    if excess:
+        with pytest.raises(rf.ProblemError, match="must balance"):
+            rf.solve(problem, tol=1e-10)
+    else:
+        found = rf.solve(problem, tol=1e-10)(x=0.5, y=0.5)
+        assert found == pytest.approx(exp(0.5) * sin(1.5), rel=1e-9)
 
 
 def test_a_disk_that_touches_its_box_gains_no_boundary():

@@ -30,8 +30,6 @@ from rfsolve.results.solution import Solution
 
 logger = logging.getLogger("rfsolve")
 
-# On curved cells there can be errors of several 1e-9, which the estimate does not see.
-_TIGHTEST_CURVED = 1e-7
 # The share of the tolerance that storing the answer may lose.
 _STORAGE_SHARE = 0.1
 # It loses about so many roundings of its coefficients.
@@ -122,10 +120,8 @@ def space_on(form: Form, mesh: Mesh, degree: int, tol: float) -> Space:
 
 
 def first_space(form: Form, tol: float, guess: Solution | None = None) -> Space | None:
-    """The space to start from, unless the conditions do not close the form or tol is too tight."""
+    """The space to start from, unless the conditions do not close the form."""
     mesh, degree = first_mesh(form), first_degree(form.dimension, tol)
-    if tol < _TIGHTEST_CURVED and mesh.arrangement.is_curved.any():
-        return None
     match getattr(guess and guess.functions, "plan", None):
         case (Mesh() as earlier, int(reached)) if earlier.solid.dimension == form.dimension:
             mesh, degree = like(mesh, earlier), max(degree, reached)

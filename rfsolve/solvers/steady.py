@@ -13,7 +13,7 @@ from rfsolve.adapt.context import Context
 from rfsolve.adapt.cycle import adapt
 from rfsolve.adapt.estimate import Estimate, estimate
 from rfsolve.adapt.iteration import Iterate
-from rfsolve.adapt.loop import Round, halves_of
+from rfsolve.adapt.loop import Round
 from rfsolve.adapt.newton import converge, factorise
 from rfsolve.adapt.norms import norms, sizes_of
 from rfsolve.adapt.posedness import Probe, contradiction, random_waves, require_finite_data
@@ -80,8 +80,6 @@ class SteadySolver:
         if self._imbalance > tol:
             if abs(self._imbalance - earlier) < _PERSISTENT * self._imbalance:
                 raise contradiction(space.form)
-            if len(cut := space.cells.boxes[space.cells.whole_count :]):
-                return Round(space, state, checked, missed=halves_of(space.cells.mesh, cut))
             return Round(space, state, checked, checked.error / 10)
         return Round(space, _conserving(factors, state, checked, sizes), checked)
 
