@@ -1,5 +1,7 @@
 """Spectra with closed forms: no value is missing, spurious or beyond the tolerance."""
 
+import contextlib
+
 import numpy as np
 import pytest
 from numpy import pi
@@ -11,6 +13,7 @@ import rfsolve as rf
 LINE, SQUARE, DISK = rf.Interval(0, 1), rf.Box((0, 0), (1, 1)), rf.Ball((0, 0), 1)
 (x,), lam = LINE.coords, rf.Parameter("lam")
 u, z, w = rf.Field("u", LINE), rf.Field("z", LINE, dtype=complex), rf.Field("w", SQUARE)
+pair = rf.Field("pair", LINE, shape=2)
 LEFT, RIGHT, ENDS = LINE.face(x=0), LINE.face(x=1), rf.on(LINE.boundary, u == 0)
 STRING, TONES = [-u.diff(x, 2) == lam * u, ENDS], (pi * np.arange(1, 201)) ** 2
 DRUM = -rf.laplacian(w) == lam * w
@@ -88,12 +91,81 @@ SPECTRA = {
         [-z.diff(x, 2) + 3j * z == lam * z, rf.on(LINE.boundary, z == 0)],
         TONES[:3] + 3j,
     ),
+    "a complex diffusivity": (
+        [-(1 + 2j) * z.diff(x, 2) == lam * z, rf.on(LINE.boundary, z == 0)],
+        (1 + 2j) * TONES[:3],
+    ),
+    "a conjugate": (
+        [-z.diff(x, 2) + np.conj(z) == lam * z, rf.on(LINE.boundary, z == 0)],
+        TONES[0] + np.r_[-1, 1],
+    ),
+    "a strong vector potential": (
+        [-z.diff(x, 2) - 200j * z.diff(x) + 1e4 * z == lam * z, rf.periodic(x)],
+        (100 - 2 * pi * np.r_[16, 15, 17]) ** 2,
+    ),
+    "a strong coupling": (
+        [
+            -pair.diff(x, 2) + 1e4 * rf.vector(pair[1], pair[0]) == lam * pair,
+            rf.on(LINE.boundary, pair == 0),
+        ],
+        TONES[:3] - 1e4,
+    ),
+    "a layer that a coupling binds": (
+        [
+            -pair.diff(x, 2) == lam * pair,
+            rf.on(LEFT, pair == 0),
+            rf.on(RIGHT, pair.diff(x) == 300 * rf.vector(pair[1], pair[0])),
+        ],
+        [-9e4, brentq(lambda k: np.tan(k) + k / 300, 2, 3.5) ** 2],
+    ),
+    "corners below the edges' modes": (
+        [DRUM, rf.on(SQUARE.boundary, rf.dn(w) == 60 * w)],
+        [-7200.0] * 4,
+    ),
+    "in a flux": (
+        [-u.diff(x, 2) == lam * (u - 0.01 * u.diff(x, 2)), ENDS],
+        TONES[:3] / (1 + 0.01 * TONES[:3]),
+    ),
+    "nearly zero": (
+        [STRING[0], rf.on(LINE.boundary, rf.dn(u) == -1e-7 * u)],
+        [brentq(lambda k: k * np.tan(k / 2) - 1e-7, 0, 1, xtol=1e-20) ** 2],
+    ),
 }
 
 
-@pytest.mark.parametrize(("items", "exact"), SPECTRA.values(), ids=SPECTRA)
-def test_the_lowest_values(items, exact):
-    check(items, exact)
+@pytest.mark.parametrize("name", SPECTRA)
+def test_the_lowest_values(name):
+    mode, *_ = check(*SPECTRA[name])
+    assert (mode.stats.formulation == "weak form") == (name != "buckling")
+
+
+@pytest.mark.parametrize("speed", [30, 40, 60])
+def test_sensitive_values_are_right_or_refused(speed):
+    with contextlib.suppress(rf.ConvergenceError):
+        check([-u.diff(x, 2) + speed * u.diff(x) == lam * u, ENDS], TONES[:3] + speed**2 / 4)
+
+
+@pytest.mark.parametrize("tol", [1e-2, 1e-4, 1e-6])
+def test_a_value_at_a_re_entrant_corner(tol):
+    assert_row_is_met("C11", tol)
+
+
+def test_close_values_have_their_own_modes():
+    """Those of a rectangle that is nearly square."""
+    box = rf.Box((0, 0), (1, 1.0001))
+    v = rf.Field("v", box)
+    exact = pi**2 * (np.r_[1, 1, 4] + np.r_[1, 4, 1] / 1.0001**2)
+    mode = check([-rf.laplacian(v) == lam * v, rf.on(box.boundary, v == 0)], exact)[2]
+    size = np.sign(mode(0.25, 0.5)) * 2 / 1.0001**0.5
+    assert error(mode, v, lambda x, y: size * np.sin(2 * pi * x) * np.sin(pi * y / 1.0001)) <= 1e-6
+
+
+def test_a_complex_mode_and_its_value():
+    value = rf.Parameter("value", 1j)
+    problem = rf.Problem(-z.diff(x, 2) + 3j * z == value * z, rf.on(LINE.boundary, z == 0))
+    (mode,) = rf.eigs(problem, value, 1)[1]
+    assert mode[value] == pytest.approx(pi**2 + 3j, rel=1e-6)
+    assert error(mode, abs(z), lambda x: 2**0.5 * np.sin(pi * x)) <= 1e-6
 
 
 def test_a_round_drum():
@@ -132,6 +204,7 @@ def test_it_is_saved_and_pickled(tmp_path):
 
 
 REFUSED = {
+    "contradict each other": [*STRING, rf.integral(u) == 0],
     "have no lowest": [u.diff(x, 2) == lam * u, ENDS],
     "dtype=complex": [-u.diff(x, 2) + 5 * u.diff(x) == lam * u, rf.periodic(x)],
     "must be a Parameter of the problem": [-u.diff(x, 2) == u, ENDS],

@@ -36,7 +36,7 @@ def leading(
     apply: Callable[[Host], Host], start: Host, weights: Host, count: int, accuracy: float
 ) -> Ritz:
     """At least ``count`` pairs, from a block of rows. ``weights`` define the inner product."""
-    index, size, record = np.flatnonzero(weights), len(start), np.inf
+    index, size, record = slice(np.flatnonzero(weights)[-1] + 1), len(start), np.inf
     weights = weights[index]
 
     def inner(left: Host, right: Host) -> Host:

@@ -8,6 +8,7 @@ from rfsolve import limits
 from rfsolve.adapt.loop import first_space
 from rfsolve.arrays import Host, finite_number, whole_number
 from rfsolve.backend import Backend
+from rfsolve.discrete.form import weak_form
 from rfsolve.errors import ProblemError
 from rfsolve.problem.compatibility import require_well_stated
 from rfsolve.problem.pencil import Pencil
@@ -15,7 +16,7 @@ from rfsolve.problem.problem import Problem
 from rfsolve.problem.unknowns import Parameter
 from rfsolve.progress import showing
 from rfsolve.results.solution import Solution
-from rfsolve.solvers.modes import find_modes, modal_form
+from rfsolve.solvers.modes import find_modes, is_pencil
 from rfsolve.solvers.options import context_for, guesses_for
 
 _MOST_MODES = limits.Limit(1000, "eigenvalues in one call", "ask for those near= several values")
@@ -51,8 +52,8 @@ def eigs(
     guesses_for(pencil.problem, guess)
     with np.errstate(all="ignore"), showing("eigs", progress):
         require_well_stated(pencil.problem)
-        form = modal_form(problem, eigenvalue) if activation is None else None
-        if space := form and first_space(form, context.tol, guess):
+        form = weak_form(problem, eigenvalue.symbols) if activation is None else None
+        if (space := form and first_space(form, context.tol, guess)) and is_pencil(space):
             with context.reporting(problem):
                 values, modes = find_modes(space, pencil, count, target, context)
             # A real Parameter cannot hold a complex value.

@@ -29,7 +29,11 @@ _ROUNDING = 1e-13
 _DEPENDENT = 1e-10
 # The rest of Neumann's series is summed as a geometric one, with a ratio of at most this.
 _SLOWEST = 0.9
-_MOST_POLISHES = 3
+# It starts at a term that adds less than this share to the found modes.
+_SETTLED = 0.2
+_MOST_POLISHES, _MOST_TERMS = 3, 30
+# A value with a greater condition number may be much less exact than its residual is.
+_SENSITIVE = 10.0
 
 
 class Pairs:
@@ -47,7 +51,8 @@ class Pairs:
         )
         self._seen = np.flatnonzero(resolvent.weights)
         roots = np.sqrt(resolvent.weights[self._seen])
-        self._dual = roots[:, None] * np.linalg.pinv(self._basis[:, self._seen] * roots, _DEPENDENT)
+        inverse = np.linalg.pinv(self._basis[:, self._seen] * roots, _DEPENDENT)
+        self._dual, conditions = roots[:, None] * inverse, np.linalg.norm(inverse, axis=0)[chosen]
         self.modes = self._basis[chosen].real.copy()
 
         factors, every = resolvent.factors, np.arange(len(chosen))
@@ -60,7 +65,9 @@ class Pairs:
         least = np.maximum(tol * abs(self.values), np.minimum(_ROUNDING / tol, CLUSTER) * distances)
         self._is_same = gaps <= self._doubts + (self._doubts[chosen] + least)[:, None]
         self._responses = self._moves(amounts, rest, every)
-        self.rounding = self._polish()
+        self.rounding = self._polish(
+            np.flatnonzero((abs(self.values) < distances) | (conditions > _SENSITIVE))
+        )
         """The relative error that the iteration leaves in the values."""
 
     def _orthogonalise(self, is_same: Host) -> None:
@@ -74,14 +81,17 @@ class Pairs:
         """For loads on some modes: what drives each found mode, and the change beyond those."""
         resolvent = self._resolvent
         offsets = (self.values[own] - resolvent.shift)[:, None]
-        first = resolvent.embedded(responses)
-        amounts = first[:, self._seen] @ self._dual
-        first = first - amounts @ self._basis
-        # Unless the modes are orthogonal to all others, this brings more of them.
-        second = offsets * resolvent.embedded(resolvent(first.real))
-        more = second[:, self._seen] @ self._dual
+        term, amounts, rest = resolvent.embedded(responses), np.zeros((1, 1)), np.zeros((1, 1))
+        for count in range(_MOST_TERMS):
+            # Unless the found modes are orthogonal to all others, each term brings more of them.
+            more = term[:, self._seen] @ self._dual
+            amounts, term = amounts + more, term - more @ self._basis
+            sizes = np.linalg.norm(amounts, axis=1) + (resolvent.lengths(rest) if count else 0.0)
+            if count and (np.linalg.norm(more, axis=1) <= _SETTLED * sizes).all():
+                break
+            rest, term = rest + term, offsets * resolvent.embedded(resolvent(term.real))
         ratios = np.minimum(np.abs(offsets / (self._all[-1] - resolvent.shift)), _SLOWEST)
-        return amounts + more, first + (second - more @ self._basis) / (1 - ratios)
+        return amounts, rest + term / (1 - ratios)
 
     def _moves(self, amounts: Host, rest: Host, own: Host) -> Host:
         """The modes' changes, with the modulus of each value's."""
@@ -97,10 +107,9 @@ class Pairs:
         own = np.full(len(loads), j)
         return self._moves(*self._split(self._resolvent.factors.solve(loads), own), own)
 
-    def _polish(self) -> float:
-        """Newton's steps for the values that are small beside the shift, and so lose digits."""
+    def _polish(self, own: Host) -> float:
+        """Newton's steps for values that lose digits: sensitive ones, or small beside the shift."""
         resolvent, error = self._resolvent, 0.0
-        own = np.flatnonzero(np.abs(self.values) < np.abs(self.values - resolvent.shift))
         for _ in range(_MOST_POLISHES if len(own) else 0):
             offsets, modes = self.values[own] - resolvent.shift, self.modes[own]
             images = offsets[:, None] * resolvent.embedded(resolvent(modes, is_refined=True))
@@ -109,7 +118,9 @@ class Pairs:
             self.modes[own] += self._moves(amounts, rest, own)
             self.modes[:, resolvent.places] = 0.0
             self.values[own] += steps
-            is_zero = np.abs(self.values[own]) <= _DOUBT * np.abs(steps)
+            is_zero = abs(self.values[own]) <= np.minimum(
+                _DOUBT * abs(steps), self._tol * abs(offsets)
+            )
             self._doubts[self._chosen[own[is_zero]]] += _DOUBT * np.abs(steps[is_zero])
             if (error := float((np.abs(steps) / self._sizes()[own]).max())) <= self._tol / 2:
                 break
@@ -118,7 +129,7 @@ class Pairs:
     def _sizes(self) -> Host:
         """What each value's error is relative to."""
         spread = np.abs(self._all[: self._found.wanted] - self._all[0]).max()
-        is_zero = np.abs(self.values) <= self._doubts[self._chosen]
+        is_zero = abs(self.values) <= self._doubts[self._chosen]
         return np.where(is_zero, spread, np.abs(self.values))
 
     def is_real(self, j: int) -> bool:
@@ -126,6 +137,16 @@ class Pairs:
         value, shift = self._found.values[self._chosen[j]], self._resolvent.shift
         least = self._tol * min(abs(value), abs(value - shift)) / 2
         return bool(abs(value.imag) <= least + self._doubts[self._chosen[j]] / _DOUBT)
+
+    def imbalance(self, j: int) -> float:
+        """The share of a mode that the spare constraints' loads drive, which should be nil."""
+        factors, form = self._resolvent.factors, self._resolvent.system.form
+        if not form.spare:
+            return 0.0
+        loads = self.modes[j, None, -form.spare :] @ factors.at.loads[: form.spare]
+        driven = self._resolvent.mass(self.modes[j, None], factors.at)
+        driven *= abs(self.values[j] - self._resolvent.shift)
+        return float(np.linalg.norm(loads) / np.linalg.norm(driven))
 
     def state(self, j: int) -> Host:
         """A mode, with as much of its value as the eigenvalue can hold."""

@@ -10,10 +10,11 @@ from rfsolve.adapt.context import Context
 from rfsolve.adapt.cycle import adapt
 from rfsolve.adapt.estimate import Estimate, combined
 from rfsolve.adapt.loop import Round
-from rfsolve.adapt.posedness import random_waves
-from rfsolve.arrays import Host
+from rfsolve.adapt.posedness import contradiction, random_waves
+from rfsolve.arrays import UNDERFLOW, Host
 from rfsolve.budget import ROUND_OFF, Stuck
-from rfsolve.discrete.form import Form, weak_form
+from rfsolve.discrete.boundary import boundaries
+from rfsolve.discrete.form import Form
 from rfsolve.discrete.functions import transferred
 from rfsolve.discrete.galerkin import System
 from rfsolve.discrete.mesh import Features
@@ -21,14 +22,12 @@ from rfsolve.discrete.space import Space
 from rfsolve.errors import ProblemError
 from rfsolve.linalg.krylov import CLUSTER
 from rfsolve.problem.pencil import NO_LOWEST, Pencil
-from rfsolve.problem.problem import Problem
-from rfsolve.problem.unknowns import Parameter
 from rfsolve.results.answer import Answer
+from rfsolve.solvers.mass import Mass
 from rfsolve.solvers.mode_errors import Pairs
 from rfsolve.solvers.resolvent import ASIDE, SHARE, Resolvent, Spectrum
 from rfsolve.solvers.sensitivity import held_places
 from rfsolve.solvers.wells import Wells
-from rfsolve.symbolic import nodes
 
 # Modes past the wanted ones that are watched, in case one of them belongs lower.
 _GUARDS = 2
@@ -36,16 +35,33 @@ _GUARDS = 2
 # ones: further is slow to converge, and nearer loses digits.
 _NEAREST, _USUAL, _FURTHEST = 1e-4, 0.1, 1.0
 _MOST_MOVES, _MOST_DESCENTS = 24, 8
-# An imaginary part of so many errors is not the mesh's.
-_SURELY = 10.0
+# An imaginary part is the problem's own if a space with so many times less error changes it by less
+# than this fraction. So many spaces are tried.
+_TIGHTENING, _PERSISTENT, _MOST_COMPLEX = 10.0, 1e-3, 6
+# The tolerance of the iteration on a first space, which shows errors down to about its square.
+_ROUGH = 1e-3
+# A mode that owes this much to the loads of spare constraints is none of the problem's.
+_UNBALANCED = 1e-2
+# Gains that agree to this differ by round-off.
+_SAME = 1e-13
+_SENSITIVE = (
+    "the eigenvalues are too sensitive to round-off, as under strong advection: divide the fields "
+    "by the growth that their modes share"
+)
 
 
-def modal_form(problem: Problem, eigenvalue: Parameter) -> Form | None:
-    """The form that holds the eigenvalue; None if there is none, or if a flux has the value."""
-    if not (form := weak_form(problem, eigenvalue.symbols)):
-        return None
-    fluxes = nodes.unknown_jets(part for law in form.laws for part in law.flux)
-    return None if any(jet.payload.symbol in form.held for jet in fluxes) else form
+def is_pencil(space: Space) -> bool:
+    """Whether the rows are linear in the eigenvalue. Not so if it weighs a condition's flux."""
+    form, floors = space.form, np.full(space.form.traced, UNDERFLOW)
+    for part in boundaries(space):
+        gains = []
+        for value in ASIDE, 1 / ASIDE:
+            inputs = [np.zeros((1, 1, 1))] * (len(form.inputs) - len(form.numbers))
+            inputs += (np.full((1, 1, 1), value * (s in form.held)) for s in form.numbers)
+            gains.append(part.linearise(inputs, floors).gain)
+        if gains[0] is not None and np.ptp(gains, axis=0).max() > _SAME * np.abs(gains).max():
+            return False
+    return True
 
 
 class _Finder:
@@ -64,7 +80,7 @@ class _Finder:
             else near + ASIDE * outline.slowest
         )
         self._bottom = self._floor = outline.bottom
-        self._descents, self._modes = 0, np.empty(0)
+        self._descents, self._modes, self._complex = 0, np.empty(0), list[complex]()
         self.found: list[tuple[complex, Host, Estimate]] = []
 
     def __call__(self, space: Space, last: Round | None) -> Round:
@@ -74,7 +90,7 @@ class _Finder:
             # The last rows stay noise, which brings in any mode that was missed.
             kept = self._modes[: self._block - _GUARDS]
             start[: len(kept)] = transferred(space, last.space, kept)
-        resolvent = Resolvent(system, self._shift, self._context)
+        resolvent = Resolvent(system, Mass(system), self._shift, self._context)
         wells, self._modes = Wells(resolvent), np.empty(0)
         if self._near is None:
             floor = wells.floor(self._bottom)
@@ -83,38 +99,53 @@ class _Finder:
                     return _unsolved(space, missed)
                 # These cells see a deeper well, which may hold a lower mode.
                 self._shift, self._floor = floor - abs(self._shift - self._floor), floor
-        resolvent, found = self._settled(resolvent, start)
-        self._modes = found.modes
-        if found.wanted < count + _GUARDS:
-            return self._too_few(space, found, last)
-        distances = np.abs(found.values[: found.wanted] - self._target)
-        chosen = np.argsort(distances, kind="stable")[: count + _GUARDS]
-        pairs = Pairs(resolvent, found, chosen, tol)
-        estimates = [pairs.estimate(j) for j in range(len(chosen))]
-        # A guard need only be known to lie beyond the wanted values.
-        margins = (distances[chosen] - distances[chosen[count - 1]]) / np.abs(
-            found.values[chosen] - self._shift
-        )
-        weights = (tol / np.maximum(tol, margins / 2)).tolist()
-        values = found.values[chosen[:count]]
-        if (checked := combined(estimates, weights)).error <= tol:
+        # The first space is seldom the last, and rough modes tell that as well as exact ones.
+        for accuracy in dict.fromkeys([SHARE * max(tol, 0.0 if last else _ROUGH), SHARE * tol]):
+            resolvent, found = self._settled(resolvent, start, accuracy)
+            start = self._modes = found.modes
+            if found.wanted < count + _GUARDS:
+                return self._too_few(space, found, last)
+            chosen, weights = self._watched(found)
+            pairs, values = Pairs(resolvent, found, chosen, tol), found.values[chosen[:count]]
+            estimates = [pairs.estimate(j) for j in range(len(chosen))]
+            if (checked := combined(estimates, weights)).error > max(tol, _ROUGH**2):
+                break
+        if checked.error <= tol:
             if missed := wells.hiding_places(self._highest(values)):
                 return Round(space, pairs.state(0), checked, missed=missed)
             estimates[:count] = (pairs.completed(j, estimates[j]) for j in range(count))
             checked = combined(estimates, weights)
+        if checked.error <= tol and max(map(pairs.imbalance, range(count))) > _UNBALANCED:
+            raise contradiction(space.form)
         is_real = np.array([pairs.is_real(j) for j in range(count)])
         if not resolvent.is_complex and not is_real.all():
-            # No real state solves the equations then, so the estimate means little.
-            value = values[np.argmin(is_real)]
-            if checked.error <= tol or abs(value.imag) > _SURELY * checked.error * abs(value):
-                raise ProblemError(
-                    f"the eigenvalue {value:.6g} is complex: give the fields dtype=complex"
-                )
+            self._doubt_reality(values[np.argmin(is_real)])
+            return Round(space, pairs.state(0), checked, checked.error / _TIGHTENING)
         if checked.error <= tol and max(found.residual, pairs.rounding) > tol / 2:
             raise Stuck(ROUND_OFF)
         values = np.where(is_real, pairs.values[:count].real, pairs.values[:count])
         self.found = [(value, pairs.state(j), estimates[j]) for j, value in enumerate(values)]
         return Round(space, pairs.state(0), checked)
+
+    def _watched(self, found: Spectrum) -> tuple[Host, list[float]]:
+        """The wanted modes and the guards, nearest first, and the weight of each one's error."""
+        distances, tol = np.abs(found.values[: found.wanted] - self._target), self._context.tol
+        chosen = np.argsort(distances, kind="stable")[: self._count + _GUARDS]
+        # A guard need only be known to lie beyond the wanted values.
+        margins = distances[chosen] - distances[chosen[self._count - 1]]
+        margins /= np.abs(found.values[chosen] - self._shift)
+        return chosen, (tol / np.maximum(tol, margins / 2)).tolist()
+
+    def _doubt_reality(self, value: complex) -> None:
+        """Raise if real fields have a complex value again. A coarse space can make one too."""
+        value = complex(value.real, abs(value.imag))
+        if any(abs(value - other) < _PERSISTENT * value.imag for other in self._complex[-1:]):
+            raise ProblemError(
+                f"the eigenvalue {value:.6g} is complex: give the fields dtype=complex"
+            )
+        self._complex.append(value)
+        if len(self._complex) > _MOST_COMPLEX:
+            raise Stuck(_SENSITIVE)
 
     def _highest(self, values: Host) -> float:
         """The greatest real value that is no further from the target than one of some is."""
@@ -124,20 +155,21 @@ class _Finder:
     def _target(self) -> float:
         return self._shift if self._near is None else self._near
 
-    def _settled(self, resolvent: Resolvent, start: Host) -> tuple[Resolvent, Spectrum]:
+    def _settled(
+        self, resolvent: Resolvent, start: Host, accuracy: float
+    ) -> tuple[Resolvent, Spectrum]:
         """The spectrum, at a shift that is neither on a value nor far from the wanted ones."""
         for _ in range(_MOST_MOVES):
-            if resolvent.shift != self._shift:
-                resolvent = Resolvent(resolvent.system, self._shift, self._context)
-            found = resolvent.spectrum(start, self._count + _GUARDS, is_final=False)
+            resolvent = resolvent.moved(self._shift)
+            found = resolvent.spectrum(start, self._count + _GUARDS, accuracy, is_final=False)
             if found.wanted < self._count + _GUARDS or not self._move(
                 found.values[: found.wanted], found.residual
             ):
                 break
             start = np.vstack([found.modes[: len(start) - _GUARDS], start[-_GUARDS:]])
         self._shift = resolvent.shift
-        if found.residual > SHARE * self._context.tol:
-            found = resolvent.spectrum(found.modes, self._count + _GUARDS)
+        if found.residual > accuracy:
+            found = resolvent.spectrum(found.modes, self._count + _GUARDS, accuracy)
         return resolvent, found
 
     def _move(self, values: Host, residual: float) -> bool:

@@ -16,10 +16,9 @@ from rfsolve.budget import Stuck
 from rfsolve.discrete.galerkin import Linearisation, System
 from rfsolve.discrete.space import Space
 from rfsolve.linalg.krylov import CLUSTER, Ritz, leading
+from rfsolve.solvers.mass import Mass
 from rfsolve.solvers.sensitivity import held_places
 
-FAINT = 2.0**-200
-"""The residual at (ε u, 1 / ε) is -M u + ε A u. A power of two changes no digit."""
 ASIDE = 1 / 71
 """No common fraction, so that a shift is not the very value asked for."""
 SHARE = 0.05
@@ -42,8 +41,8 @@ class Spectrum:
 class Resolvent:
     """A system, factorised at a shift."""
 
-    def __init__(self, system: System, shift: float, context: Context) -> None:
-        self.system, self.shift, self._context = system, shift, context
+    def __init__(self, system: System, mass: Mass, shift: float, context: Context) -> None:
+        self.system, self.mass, self.shift, self._context = system, mass, shift, context
         space, traced = system.space, slice(system.form.traced)
         self.places = held_places(space)
         """Those of the eigenvalue in a state: its real part, and any imaginary one."""
@@ -72,6 +71,12 @@ class Resolvent:
         state[self.places[0]] = value
         return state
 
+    def moved(self, shift: float) -> Resolvent:
+        """The same at another shift."""
+        return (
+            self if shift == self.shift else Resolvent(self.system, self.mass, shift, self._context)
+        )
+
     def at(self, value: float) -> Linearisation:
         """The coefficients of A less a value times M."""
         return self.system.linearise(self._zero(value))
@@ -93,11 +98,7 @@ class Resolvent:
     def __call__(self, states: Host, is_refined: bool = False) -> Host:
         """T of some states. Solves are refined on request, or for as long as that changes them."""
         self._context.budget.require()
-        factors, faint = self.factors, FAINT * states
-        faint[:, self.places] = 0.0
-        faint[:, self.places[0]] = 1 / FAINT
-        loads = -self.system.residual(faint, factors.at)
-        self.system.space.parts(loads)[2][...] = 0.0
+        factors, loads = self.factors, self.mass(states, self.factors.at)
         responses = factors.solve(loads)
         if self._is_inexact or is_refined:
             better = factors.solve(loads - self.system.change(responses, factors.at))
@@ -116,19 +117,19 @@ class Resolvent:
         )
         return found._replace(vectors=found.vectors.real)
 
-    def spectrum(self, start: Host, count: int, is_final: bool = True) -> Spectrum:
+    def spectrum(self, start: Host, count: int, accuracy: float, is_final: bool = True) -> Spectrum:
         """The values nearest the shift, from some states.
 
         Those that lie close together and far from it converge slowly, and get a shift of their own.
         """
-        accuracy, size = SHARE * self._context.tol, len(start)
+        size = len(start)
         found = self._leading(start, count, accuracy)
         for _ in range(_MOST_SLICES * is_final):
             if not (slow := np.flatnonzero(found.errors > accuracy)).size:
                 break
             values = self.shift + (1 / found.values[slow[0] :]).real
             shift = values[0] - ASIDE * (values[-1] - values[0])
-            nearer = Resolvent(self.system, shift, self._context)
+            nearer = self.moved(shift)
             more = nearer._leading(found.vectors[:size], len(slow), accuracy * CLUSTER)
             found = self._leading(np.vstack([found.vectors[:size], more.vectors]), count, accuracy)
         values = self.shift + 1 / found.values[:size]

@@ -12,7 +12,7 @@ import numpy as np
 from rfsolve.arrays import UNDERFLOW, Host
 from rfsolve.discrete.kernel import Site, Slopes
 from rfsolve.discrete.mesh import Features
-from rfsolve.solvers.resolvent import FAINT, Resolvent
+from rfsolve.solvers.resolvent import Resolvent
 from rfsolve.solvers.wavelengths import hiding_places
 
 # A boundary that binds a mode at a depth binds one 1 / sin²(θ / 2) times as deep in a corner of
@@ -30,19 +30,17 @@ class Wells:
         """In each cell, the least value that may oscillate."""
         self._slowness, self._carriers = np.zeros((2, count))
         """The most mass over diffusivity, and the wavenumber that a vector potential adds."""
-        at, faint = resolvent.factors.at, resolvent.at(1 / FAINT)
-        for site, slopes, masses in zip(
-            self._space.sites, at.interior, faint.interior, strict=True
-        ):
+        at, mass = resolvent.factors.at, resolvent.mass
+        for site, slopes, masses in zip(self._space.sites, at.interior, mass.slopes, strict=True):
             self._add(site.cells, slopes, masses)
 
-    def _add(self, cells: Host, slopes: Slopes, faint: Slopes) -> None:
+    def _add(self, cells: Host, slopes: Slopes, masses: Slopes) -> None:
         form, shift = self._space.form, self._resolvent.shift
         stabilisation, width = self._resolvent.factors.at.stabilisation, form.dimension + 1
         rows, zero = range(0, form.traced * width, width), np.zeros((len(cells), 1, 1))
 
         def mass(i: int, j: int) -> Host:
-            return np.asarray((slopes.get((i, j), zero) - faint.get((i, j), zero)) * FAINT + zero)
+            return np.asarray(masses.get((i, j), 0.0) + zero)
 
         def potential(i: int, j: int) -> Host:
             return np.asarray(
@@ -71,8 +69,7 @@ class Wells:
     def _layers(self, value: float) -> Iterator[tuple[Site, Host]]:
         """For each face, the greatest a with ∂u/∂n = a u for a mixture of fields, or zero."""
         form, resolvent = self._space.form, self._resolvent
-        varies = any(jet.payload.symbol in form.held for r in form.conditions for jet in r.jets)
-        at = resolvent.at(value) if varies else resolvent.factors.at
+        at = resolvent.at(value) if resolvent.mass.is_in_conditions else resolvent.factors.at
         stabilisation = at.stabilisation
         traced, width = form.traced, form.dimension + 1
         for part, tangent in zip(resolvent.system.boundaries, at.boundary, strict=True):
