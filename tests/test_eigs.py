@@ -156,7 +156,7 @@ def test_close_values_have_their_own_modes():
     v = rf.Field("v", box)
     exact = pi**2 * (np.r_[1, 1, 4] + np.r_[1, 4, 1] / 1.0001**2)
     mode = check([-rf.laplacian(v) == lam * v, rf.on(box.boundary, v == 0)], exact)[2]
-    size = np.sign(mode(0.25, 0.5)) * 2 / 1.0001**0.5
+    size = np.sign(mode(x=0.25, y=0.5)) * 2 / 1.0001**0.5
     assert error(mode, v, lambda x, y: size * np.sin(2 * pi * x) * np.sin(pi * y / 1.0001)) <= 1e-6
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from rfsolve.adapt.estimate import Estimate, estimate
+from rfsolve.adapt.estimate import Estimate, estimate, penalty_response
 from rfsolve.adapt.norms import by_unknown, norms
 from rfsolve.arrays import Host
 from rfsolve.discrete.factorization import Factorization
@@ -63,7 +63,11 @@ class Probe:
         self.amplification = self._size(self.response)
         # A mode that is nearly free dominates the adjoint as it does the response.
         sizes = self._units * self.amplification
-        self._estimate = estimate(factors, self.response, sizes, adjoint=self.response)
+        change, volumes = penalty_response(factors, self.response), self._space.cells.volumes
+        # A random source of mass makes the pressure infinite in a corner, where it may be pinned.
+        levels = self._space.parts(change)[0][:, self._space.form.traced :, 0]
+        levels -= volumes @ levels / volumes.sum()
+        self._estimate = estimate(factors, self.response, sizes, change, adjoint=self.response)
         self.is_resolved = self._estimate.error <= _UNRESOLVED
 
     def estimate(self) -> tuple[Estimate, float]:

@@ -58,8 +58,9 @@ def is_pencil(space: Space) -> bool:
         for value in ASIDE, 1 / ASIDE:
             inputs = [np.zeros((1, 1, 1))] * (len(form.inputs) - len(form.numbers))
             inputs += (np.full((1, 1, 1), value * (s in form.held)) for s in form.numbers)
-            gains.append(part.linearise(inputs, floors).gain)
-        if gains[0] is not None and np.ptp(gains, axis=0).max() > _SAME * np.abs(gains).max():
+            if (gain := part.linearise(inputs, floors).gain) is not None:
+                gains.append(gain)
+        if gains and np.ptp(gains, axis=0).max() > _SAME * np.abs(gains).max():
             return False
     return True
 
