@@ -6,6 +6,7 @@ coefficients, mode by mode. Those that it shares with its neighbours thus come l
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -20,6 +21,10 @@ from rfsolve.ragged import distinct
 _BITS = 38
 # The diagonal's relative shift. Refinement on true residuals removes its effect.
 _SHIFT = 1e-14
+# The gain of a given value, relative to one that would matter.
+_SLIGHT = 1e-30
+# Gains that stray from a diagonal by less than this do so by round-off.
+_DIAGONAL = 1e-11
 
 
 class Jacobians(NamedTuple):
@@ -28,14 +33,22 @@ class Jacobians(NamedTuple):
     matrices: Array
     kinds: Host
     shifts: Host
+    sources: Host
+    """For each cell, which of its conditions' rows went to each of the boundary's places."""
+    gains: Host
+    """What those were divided by."""
 
 
 class Assembler:
-    """Builds a system's matrices at a linearisation, plus an inertia times each field's mass."""
+    """Builds a system's matrices at a linearisation, plus an inertia times each field's mass.
+
+    All rows are multiplied by a ``sign``, with which diffusion is positive definite.
+    """
 
     def __init__(self, system: System, at: Linearisation, inertia: Host, backend: Backend) -> None:
         self._space, self._form, self._at, self._backend = system.space, system.form, at, backend
         self._width = system.form.dimension + 1
+        self.sign = float(at.stabilisation.signs[0])
         channels = len(self._form.fields) * self._width
         pairs = [pair for pair in at.interior[0] if pair[1] < channels]
         self._uniform: dict[tuple[int, int], Host] = {}
@@ -43,11 +56,12 @@ class Assembler:
         self._varying: dict[tuple[int, int], Array] = {}
         """The others, as matrices between each cell's modes."""
         for pair in pairs:
-            self._add_coefficient(pair, [np.asarray(slopes[pair]) for slopes in at.interior])
+            self._add_coefficient(pair, [self.sign * np.asarray(own[pair]) for own in at.interior])
         for field in np.flatnonzero(inertia).tolist():
             pair = (field * self._width,) * 2
             self._uniform[pair] = (
-                self._uniform.get(pair, 0.0) + inertia[field] * self._space.cells.volumes
+                self._uniform.get(pair, 0.0)
+                + self.sign * inertia[field] * self._space.cells.volumes
             )
         self._blocks = [
             (part.rim, list(part.blocks(tangent)))
@@ -103,37 +117,28 @@ class Assembler:
             shapes = np.where(batch.modes < 0, -1, space.traces.sides.rows[batch.sides])
             prints = _fingerprints([batch.slants, penalty, *uniform, *conditions.values()])
             first, kinds = distinct(np.hstack([shapes, prints]))
-        values, tables = self._tables(batch, first)
+        values, gradient = self._tables(batch, first)
         n, local = space.modes, space.modes + batch.modes.shape[1]
-        spans = [
-            self.places(f, 0, tables[f * self._width].shape[2])
-            for f in range(len(self._form.fields))
-        ]
-        size = self.places(0, 0, local).stop
-        matrices = backend.zeros(len(first), size, size)
-        for (row, field), trial in self._trials(batch.cells[first], tables).items():
-            law, order = divmod(row, self._width)
-            if order:
-                matrices[:, spans[law], spans[field]] += tables[row].mT @ trial
-            else:
-                matrices[:, self.places(law, 0, trial.shape[1]), spans[field]] += trial
+        matrices = self._interior(batch.cells[first], gradient)
         for pair in np.argwhere(penalty.any(axis=(0, 3))).tolist():
             (inner, outer), (own, traces) = (
                 (self.places(f, 0, n), self.places(f, n, local)) for f in pair
             )
-            weights = backend.asarray(penalty[first, *pair, :, None])
+            weights = backend.asarray(self.sign * penalty[first, *pair, :, None])
             weighted = weights * values
             matrices[:, inner, own] += values.mT @ weighted
             matrices[:, inner, traces] -= weighted.mT
             matrices[:, outer, own] -= weighted
             matrices[:, outer, traces] += weights * backend.eye(local - n)
         shifts = self._regularise(matrices)
-        self._impose(matrices, batch, first, conditions, tables, spans)
-        return Jacobians(matrices, kinds, shifts[kinds])
+        conditions = {key: blocks[first, :-1] for key, blocks in conditions.items()}
+        is_unused = batch.modes[first, : batch.outer] < 0
+        sources, gains = self._impose(matrices, is_unused, conditions, gradient)
+        return Jacobians(matrices, kinds, self.sign * shifts[kinds], sources[kinds], gains[kinds])
 
-    def _tables(self, batch: Batch, rows: Host) -> tuple[Array, dict[int, Array]]:
-        """The cells' modes on their faces, and what takes local coefficients to each channel's."""
-        space, backend, xp, traced = self._space, self._backend, self._backend.xp, self._form.traced
+    def _tables(self, batch: Batch, rows: Host) -> tuple[Array, Array]:
+        """The cells' modes on their faces, and what takes local coefficients to the gradient's."""
+        space, backend, xp = self._space, self._backend, self._backend.xp
         count, width, d = len(rows), batch.modes.shape[1], self._width - 1
         values = backend.asarray(batch.values[rows])
         lifts = (
@@ -145,30 +150,44 @@ class Assembler:
         gradient = xp.concat([lifts @ -values[:, None, ...], lifts], axis=3)
         derivatives = space.traces.derivatives(batch.cells[rows])
         gradient[:, :, : space.lower_modes, : space.modes] += backend.asarray(derivatives)
-        value, traceless = (
-            xp.broadcast_to(backend.asarray(np.eye(*shape)), (count, *shape))
-            for shape in ((space.modes, space.modes + width), (space.lower_modes,) * 2)
-        )
-        tables = dict(enumerate([value, *(gradient[:, axis, ...] for axis in range(d))] * traced))
-        return values, tables | {
-            f * self._width: traceless for f in range(traced, len(self._form.fields))
-        }
+        return values, gradient
 
-    def _trials(self, cells: Host, tables: dict[int, Array]) -> dict[tuple[int, int], Array]:
-        """For each output and field, the output's moments from the field's local coefficients."""
-        backend, found = self._backend, dict[tuple[int, int], Array]()
-        index = backend.asarray(cells)
-        for row, k in dict.fromkeys([*self._uniform, *self._varying]):
-            table, count = tables[k], self._modes(row)
-            if (key := (row, k // self._width)) not in found:
-                found[key] = backend.zeros(len(cells), count, table.shape[2])
-            if (row, k) in self._uniform:
-                common = min(count, table.shape[1])
-                values = backend.asarray(self._uniform[row, k][cells, None, None])
-                found[key][:, :common, :] += values * table[:, :common, :]
-            if (row, k) in self._varying:
-                found[key] += backend.rows(self._varying[row, k], index) @ table
-        return found
+    def _times(self, block: Array, channel: int, gradient: Array) -> tuple[slice, Array]:
+        """A block whose columns are a channel's modes, by the local coefficients that give them."""
+        field, order = divmod(channel, self._width)
+        product = block @ gradient[:, order - 1, ...] if order else block
+        return self.places(field, 0, product.shape[2]), product
+
+    def _moments(self, cells: Host, gradient: Array) -> Iterator[tuple[int, slice, Array]]:
+        """Terms of the outputs' moments: an output, some local coefficients, and their block."""
+        backend = self._backend
+        for (row, k), values in self._uniform.items():
+            (field, order), common = divmod(k, self._width), min(map(self._modes, (row, k)))
+            table = gradient[:, order - 1, :common, :] if order else backend.eye(common)
+            block = backend.asarray(values[cells, None, None]) * table
+            yield row, self.places(field, 0, block.shape[2]), block
+        for (row, k), blocks in self._varying.items():
+            yield row, *self._times(backend.rows(blocks, backend.asarray(cells)), k, gradient)
+
+    def _interior(self, cells: Host, gradient: Array) -> Array:
+        """The integrals over some cells. The fluxes of all laws are tested in one product."""
+        backend, xp, traced = self._backend, self._backend.xp, self._form.traced
+        count, d, modes, local = gradient.shape
+        span = self.places(0, 0, local)
+        fluxes, sources = backend.zeros(count, d, modes, traced, span.stop), []
+        for row, columns, block in self._moments(cells, gradient):
+            law, order = divmod(row, self._width)
+            if order:
+                fluxes[:, order - 1, : block.shape[1], law, columns] += block
+            else:
+                sources.append((self.places(law, 0, block.shape[1]), columns, block))
+        tests, trials = (xp.reshape(a, (count, d * modes, -1)) for a in (gradient, fluxes))
+        matrices = xp.reshape(tests.mT @ trials, (count, -1, span.stop))
+        if span.start:
+            matrices = xp.concat([backend.zeros(count, span.start, span.stop), matrices], axis=1)
+        for rows, columns, block in sources:
+            matrices[:, rows, columns] += block
+        return matrices
 
     def _regularise(self, matrices: Array) -> Host:
         """Shift the diagonal at each field's mean, and return the shifts by cell and field.
@@ -212,41 +231,55 @@ class Assembler:
                 if (condition, k) not in found:
                     found[condition, k] = np.zeros((len(batch.cells), batch.outer + 1, width))
                 columns = places[:, None] if is_trace else np.arange(width)
-                found[condition, k][rows, places[..., None], columns] = block[own]
+                sign = 1.0 if k < 0 else self.sign
+                found[condition, k][rows, places[..., None], columns] = sign * block[own]
         return found
 
     def _impose(
         self,
         matrices: Array,
-        batch: Batch,
-        cells: Host,
+        is_unused: Host,
         conditions: dict[tuple[int, int], Host],
-        tables: dict[int, Array],
-        spans: list[slice],
-    ) -> None:
-        """Replace the rows of the boundary's traces, which give the flux, by the conditions'."""
-        if not batch.outer:
-            return
+        gradient: Array,
+    ) -> tuple[Host, Host]:
+        """Replace the rows of the boundary's traces, which give the flux, by the conditions'.
+
+        Each goes to the row of the flux that it holds, divided by its gain on that, which keeps a
+        symmetric matrix so. A given value has no gain, and takes one that is below round-off.
+        """
         backend, traced, n = self._backend, self._form.traced, self._space.modes
-        outer = [self.places(field, n, n + batch.outer) for field in range(traced)]
-        rows = [backend.zeros(len(cells), batch.outer, matrices.shape[2]) for _ in outer]
-        unused = backend.asarray(
-            (batch.modes[cells, : batch.outer, None] < 0) * np.eye(batch.outer)
-        )
+        count, size = len(is_unused), is_unused.shape[1] * traced
+        if not size:
+            return np.empty((count, 0), int), np.empty((count, 0))
+        start = self.places(0, n, n).start
+        rows, others = slice(start, start + size), dict[int, Host]()
+        on_fluxes = np.zeros((count, size, size))
+        on_traces = is_unused.repeat(traced, axis=1)[..., None] * np.eye(size)
         for (condition, k), blocks in conditions.items():
             field, order = divmod(k, self._width)
             if k < 0:
-                rows[condition] += (
-                    backend.asarray(blocks[cells, :-1, :-1]) @ matrices[:, outer[-1 - k], :]
-                )
+                on_fluxes[:, condition::traced, -1 - k :: traced] = blocks[..., :-1]
             elif field < traced and not order:
-                rows[condition][:, :, outer[field]] += backend.asarray(blocks[cells, :-1, :-1])
+                on_traces[:, condition::traced, field::traced] += blocks[..., :-1]
             else:
-                block = backend.asarray(blocks[cells, :-1, : self._modes(k)])
-                rows[condition][:, :, spans[field]] += block @ tables[k]
-        for span, own in zip(outer, rows, strict=True):
-            own[:, :, span] += unused
-            matrices[:, span, :] = own
+                own = others.setdefault(k, np.zeros((count, size, self._modes(k))))
+                own[:, condition::traced] = blocks[..., : own.shape[2]]
+        stiffness = np.abs(backend.to_host(backend.xp.linalg.diagonal(matrices))).max(axis=1)
+        on_fluxes += on_traces * (_SLIGHT / stiffness[:, None] * ~on_fluxes.any(axis=2))[..., None]
+        sources = np.abs(on_fluxes).argmax(axis=2).argsort(axis=1)
+        moved = np.arange(count)[:, None], sources
+        on_fluxes = on_fluxes[moved]
+        gains = np.einsum("cii->ci", on_fluxes)
+        if (np.abs(on_fluxes).sum(axis=2) >= (1 + _DIAGONAL) * np.abs(gains)).any():
+            gains = np.ones_like(gains)
+            matrices[:, rows, :] = backend.asarray(on_fluxes) @ matrices[:, rows, :]
+        matrices[:, rows, rows] += backend.asarray(on_traces[moved] / gains[..., None])
+        for k, own in others.items():
+            columns, block = self._times(
+                backend.asarray(own[moved] / gains[..., None]), k, gradient
+            )
+            matrices[:, rows, columns] += block
+        return sources, gains
 
 
 def _fingerprints(arrays: list[Host]) -> Host:

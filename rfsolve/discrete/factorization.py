@@ -39,22 +39,36 @@ class Factorization:
         turns[pivots] = np.arange(len(pivots))
         units, private, shared, entries = np.empty(len(pivots) + 1), [], [], 0
         is_symmetric = True
+        self._sources = np.arange(space.number_start + 1)
+        """Which row of the system each of the matrices' is; the last is for padding."""
+        self._scales = np.full(space.number_start + 1, assembler.sign)
+        """What it was multiplied by."""
         for number, batch in enumerate(space.batches):
             own, fields = self._unknowns(number)
             entries += len(own) * own.shape[1] ** 2
             budget.require(entries + 2 * len(own) * own.shape[1] ** 2)
-            matrices, kinds, self._shifts[batch.cells] = assembler.jacobians(number)
+            matrices, kinds, self._shifts[batch.cells], sources, gains = assembler.jacobians(number)
+            outer = own[:, assembler.places(0, space.modes, 0).start :][:, : gains.shape[1]]
+            self._sources[outer] = np.take_along_axis(outer, sources, axis=1)
+            self._scales[outer] /= gains
             is_shared = turns[own].max(axis=0) >= 0
             order, count = np.argsort(is_shared, kind="stable"), int(np.sum(~is_shared))
             if is_shared[:count].any():
                 for axis in 1, 2:
                     matrices = backend.xp.take(matrices, backend.asarray(order), axis=axis)
             sizes = backend.asarray(at.units[fields[~is_shared]])
-            condensed, complements = eliminate(matrices, count, sizes, backend)
-            is_symmetric = is_symmetric and _is_symmetric(complements, backend)
+            is_own_symmetric = _is_symmetric(matrices, backend)
+            condensed, left, right = eliminate(matrices, count, sizes, backend, is_own_symmetric)
+            complements = matrices[:, count:, count:] - left @ right
+            is_symmetric = is_symmetric and (
+                is_own_symmetric or _is_symmetric(complements, backend)
+            )
             if len(kinds) > matrices.shape[0] > 1:
-                condensed = Elimination(
-                    *(backend.rows(a, backend.asarray(kinds)) for a in condensed)
+                condensed = type(condensed)(
+                    *(
+                        a if a is None else backend.rows(a, backend.asarray(kinds))
+                        for a in condensed
+                    )
                 )
             self._condensed.append(condensed)
             private.append(own[:, ~is_shared])
@@ -106,7 +120,8 @@ class Factorization:
 
     def _solve_fields(self, loads: Host, transposed: bool) -> Host:
         backend, xp, count = self._backend, self._backend.xp, len(loads)
-        zero = backend.zeros(1, count)
+        zero, sources, scales = backend.zeros(1, count), self._sources[:-1], self._scales[:-1]
+        loads = loads if transposed else loads[:, sources] * scales
         columns = xp.concat([backend.asarray(np.ascontiguousarray(loads.T)), zero], axis=0)
 
         def gathered(values: Array, index: Array) -> Array:
@@ -130,7 +145,10 @@ class Factorization:
                 self._condensed, self._shared, passes, strict=True
             )
         ]
-        return backend.to_host(backend.rows(joined([*cells, traces]), self._order)).T
+        found = backend.to_host(backend.rows(joined([*cells, traces]), self._order)).T
+        if transposed:
+            found[:, sources] = found * scales
+        return found
 
     @cached_property
     def _border(self) -> tuple[Host, Host, Host]:

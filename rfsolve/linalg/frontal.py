@@ -6,7 +6,8 @@ It uses only products and dense solves, which every backend has.
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import NamedTuple
+from contextlib import suppress
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -16,9 +17,13 @@ from rfsolve.linalg.dissection import Front
 
 # More pivots than this are eliminated in steps, which leaves nearly all the work to products.
 _PANEL = 256
+# A Schur complement is updated so many rows at a time, to leave out most of its upper triangle.
+_STRIP = 128
+# LAPACK is faster than products of halves up to this size.
+_SMALL = 32
 
 
-class Elimination(NamedTuple):
+class Pivoted(NamedTuple):
     """What solves with [[A, B], [C, D]], given a solver for its Schur complement."""
 
     inverse: Array
@@ -43,31 +48,72 @@ class Elimination(NamedTuple):
         return kept - self.coupling @ others
 
 
-def eliminate(
-    matrix: Array, count: int, units: Array, backend: Backend, is_symmetric: bool = False
-) -> tuple[Elimination, Array]:
-    """Eliminate some leading unknowns, of these units, leaving the Schur complement in place.
+class Cholesky(NamedTuple):
+    """The same for a symmetric matrix with A = L Lᵀ."""
 
-    Of a symmetric matrix only the lower triangle is read, or brought up to date.
+    inverse: Array
+    """L⁻¹."""
+    reaction: Array
+    """C L⁻ᵀ."""
+
+    def forward(self, loads: Array, transposed: bool) -> tuple[Array, Array]:
+        """From the pivots' loads: what to keep, and what to take from the others' loads."""
+        return (kept := self.inverse @ loads), self.reaction @ kept
+
+    def backward(self, kept: Array, others: Array, transposed: bool) -> Array:
+        """The pivots' values, from the others'."""
+        return self.inverse.mT @ (kept - self.reaction.mT @ others)
+
+
+Elimination: TypeAlias = Pivoted | Cholesky
+
+
+def eliminate(
+    matrix: Array, count: int, units: Array, backend: Backend, is_symmetric: bool
+) -> tuple[Elimination, Array, Array]:
+    """Eliminate some leading unknowns, of these units; and two factors of C A⁻¹ B.
+
+    Of a symmetric matrix only the lower triangle is read.
     """
-    xp, size = backend.xp, matrix.shape[-1]
-    pivots, rest = slice(0, count), slice(count, size)
-    block, reaction = matrix[..., pivots, pivots], matrix[..., rest, pivots]
+    # A GPU waits on calls more than on arithmetic, and pivoting takes fewer.
+    if is_symmetric and not backend.is_accelerator:
+        with suppress(np.linalg.LinAlgError):
+            inverse = _inverse_root(matrix[..., :count, :count], backend)
+            reaction = matrix[..., count:, :count] @ inverse.mT
+            return Cholesky(inverse, reaction), reaction, reaction.mT
+    found = _pivoted(matrix, count, units, backend, is_symmetric)
+    return found, matrix[..., count:, :count], found.coupling
+
+
+def _pivoted(
+    matrix: Array, count: int, units: Array, backend: Backend, is_symmetric: bool
+) -> Pivoted:
+    xp, block, reaction = backend.xp, matrix[..., :count, :count], matrix[..., count:, :count]
     if is_symmetric:
         block = xp.tril(block) + xp.tril(block, k=-1).mT
     # Partial pivoting is sound only among rows of like size.
     scales = 1 / xp.max(xp.abs(block) * units, axis=-1, keepdims=True)
-    columns = backend.empty(*matrix.shape[:-2], count, size)
-    columns[..., pivots] = backend.eye(count)
-    columns[..., rest] = reaction.mT if is_symmetric else matrix[..., pivots, rest]
+    columns = backend.empty(*block.shape[:-1], matrix.shape[-1])
+    columns[..., :count] = backend.eye(count)
+    columns[..., count:] = reaction.mT if is_symmetric else matrix[..., :count, count:]
     columns *= scales
     solved = xp.linalg.solve(scales * block, columns)
-    for start in range(count, size, _PANEL):
-        rows = slice(start, min(start + _PANEL, size))
-        reached = slice(count, rows.stop if is_symmetric else size)
-        matrix[..., rows, reached] -= matrix[..., rows, pivots] @ solved[..., reached]
     kept = None if is_symmetric else xp.asarray(reaction, copy=True)
-    return Elimination(solved[..., pivots], solved[..., rest], kept), matrix[..., rest, rest]
+    return Pivoted(solved[..., :count], solved[..., count:], kept)
+
+
+def _inverse_root(matrix: Array, backend: Backend) -> Array:
+    """The inverse of the Cholesky factor, by halves. It raises unless the matrix is definite."""
+    if (half := matrix.shape[-1] // 2) <= _SMALL // 2:
+        # An upper triangle is inverted without pivoting, whatever its scaling.
+        return backend.xp.linalg.inv(backend.xp.linalg.cholesky(matrix).mT).mT
+    first = _inverse_root(matrix[..., :half, :half], backend)
+    below = matrix[..., half:, :half] @ first.mT
+    second = _inverse_root(matrix[..., half:, half:] - below @ below.mT, backend)
+    inverse = backend.zeros(*matrix.shape)
+    inverse[..., :half, :half], inverse[..., half:, half:] = first, second
+    inverse[..., half:, :half] = second @ (-below @ first)
+    return inverse
 
 
 class Multifrontal:
@@ -104,7 +150,14 @@ class Multifrontal:
             panels = -(-count // _PANEL)
             for size in ((count + i) // panels for i in range(panels)):
                 pivots, index = slice(start, start + size), index[size:]
-                elimination, matrix = eliminate(matrix, size, units[pivots], backend, is_symmetric)
+                elimination, left, right = eliminate(
+                    matrix, size, units[pivots], backend, is_symmetric
+                )
+                matrix = matrix[size:, size:]
+                for first in range(0, len(index), _STRIP):
+                    rows = slice(first, min(first + _STRIP, len(index)))
+                    reached = slice(rows.stop if is_symmetric else len(index))
+                    matrix[rows, reached] -= left[rows, :] @ right[:, reached]
                 self._steps.append((pivots, backend.asarray(index), elimination))
                 self.entries, start = (
                     self.entries + size * (size + (2 - is_symmetric) * len(index)),
