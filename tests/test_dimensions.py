@@ -10,9 +10,9 @@ from benchmarks.problems import ROWS, Case, manufactured
 from numpy import cos, exp, pi, sin
 
 import rfsolve as rf
-from rfsolve.adaptive.ridges import terms
-from rfsolve.adaptive.ridges.products import Products
-from rfsolve.adaptive.ridges.tangents import WithTangents
+from rfsolve.solvers.collocation.ridges import terms
+from rfsolve.solvers.collocation.ridges.products import Products
+from rfsolve.solvers.collocation.ridges.tangents import WithTangents
 
 
 def along(seed, coordinates):

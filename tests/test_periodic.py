@@ -10,11 +10,10 @@ from numpy import cos, cosh, exp, pi, sin
 from scipy.integrate import solve_ivp
 
 import rfsolve as rf
-from rfsolve.adaptive.periodic.march import march_in_waves
-from rfsolve.adaptive.run import Run
-from rfsolve.adaptive.solve import configure
+from rfsolve.discrete.collocation.form import strong_form
 from rfsolve.geometry.partition import leaves
 from rfsolve.models.waves import WaveFeatures
+from rfsolve.solvers.collocation.periodic.march import march_in_waves
 from rfsolve.solvers.options import context_for
 
 
@@ -273,9 +272,9 @@ def test_the_features_are_those_that_the_format_names():
 def test_what_is_left_to_the_cells(equation):
     t, x, u = ring(2, 0, 2 * pi)
     problem = starting(u, equation(t, x, u), u == 2 + sin(x))
-    setup = configure(problem, context_for(1e-2, "numpy", None, 0, 30, None), None)
+    context = context_for(1e-2, "numpy", None, 0, 30, None)
     with np.errstate(all="ignore"):
-        assert march_in_waves(Run(setup, {}, None).slab) is None
+        assert march_in_waves(strong_form(problem), context) is None
 
 
 def test_bad_data_and_limits_are_reported():

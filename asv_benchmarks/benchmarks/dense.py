@@ -8,12 +8,12 @@ import time
 
 import numpy as np
 
-from rfsolve.adaptive.mesh import Cell
-from rfsolve.adaptive.ridges.products import Products
-from rfsolve.adaptive.run import Run
-from rfsolve.adaptive.solve import configure
-from rfsolve.adaptive.system import System
+from rfsolve.adapt.collocation.survey import first_space
 from rfsolve.backend import get_backend
+from rfsolve.discrete.collocation.factorization import QRFactorization
+from rfsolve.discrete.collocation.partition import Cell
+from rfsolve.discrete.collocation.system import CollocationSystem
+from rfsolve.solvers.collocation.ridges.products import Products
 from rfsolve.solvers.options import context_for
 
 from .common import BACKENDS, Once, backend_or_skip
@@ -25,21 +25,15 @@ DEGREES = [14, 20, 24]
 
 def one_cell(degree, backend):
     """Problem A8 on a single cell of sine features: its points and data, with no matrix yet."""
-    run = Run(
-        configure(
-            ROWS["A8"].build().problem, context_for(1e-8, backend, "sin", 0, np.inf, np.inf), "sin"
-        ),
-        {},
-        None,
-    )
-    return System(run.slab, Cell(run.slab.window, (degree,) * 3))
+    context = context_for(1e-8, backend, "sin", 0, np.inf, np.inf)
+    space = first_space(ROWS["A8"].build().problem, "sin", context)
+    return CollocationSystem(space.on(Cell(space.form.window, (degree,) * 3)), context)
 
 
 def step(system):
     """Evaluate the features, assemble, factorise and solve. The result ends on the host."""
     state = system.linearise(np.zeros((len(system.plan.jets), len(system.points))))
-    system.factorise(state.factors, 0.0)
-    return system.step(state)
+    return QRFactorization(system, state.coefficients).step(state)
 
 
 def product_rate(backend, size=3000):

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from benchmarks import dense
 
-from rfsolve.adaptive.element import DAMPING
+from rfsolve.discrete.collocation.blocks import DAMPING
 from rfsolve.linalg.dense import DampedQR
 
 
@@ -23,10 +23,10 @@ def seconds(work):
 def _assembler(system, device):
     """A function that builds the damped matrix of unit rows, and its target, in PyTorch."""
     state = system.linearise(np.zeros((len(system.plan.jets), len(system.points))))
-    (basis,), window = system.elements[0].bases.values(), system.slab.window
+    (basis,), window = system.elements[0].bases.values(), system.form.window
     half, features = (window.upper - window.lower) / 2, basis.features
     points = system.points[system.row_points] - window.lower - half
-    host = points, features.weights / half, features.biases, state.factors, -state.residuals
+    host = points, features.weights / half, features.biases, state.coefficients, -state.residuals
     orders = np.array([len(jet.axes) for jet in system.plan.jets])
 
     def assemble():

@@ -10,7 +10,7 @@ import numpy as np
 
 from rfsolve.adapt.context import Best, Context
 from rfsolve.adapt.estimate import Estimate
-from rfsolve.adapt.norms import TINY, norms
+from rfsolve.adapt.norms import norms
 from rfsolve.adapt.planning import first_degree
 from rfsolve.adapt.refine import refined
 from rfsolve.arrays import EPSILON, Host, measured_against
@@ -23,6 +23,7 @@ from rfsolve.discrete.meshing import first_mesh, graded, integrable, like
 from rfsolve.discrete.space import Space
 from rfsolve.discrete.traces import Traces
 from rfsolve.discrete.tractions import matched
+from rfsolve.problem.norms import TINY
 from rfsolve.problem.rows import describe_point
 from rfsolve.progress import report
 from rfsolve.results.answer import WEAK_FORM, Answer

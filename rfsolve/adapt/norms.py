@@ -2,13 +2,9 @@
 
 import numpy as np
 
-from rfsolve.arrays import Host, measured_against
+from rfsolve.arrays import Host
 from rfsolve.discrete.space import Space
-
-# A field that is this small beside the other terms of its equations is zero, but for their error.
-ZERO_FIELD = 1e-7
-# The size of a solution that is exactly zero; its square must not underflow.
-TINY = 1e-100
+from rfsolve.problem.norms import balanced_sizes, error_scales
 
 
 def norms(space: Space, states: Host, about_means: bool = False) -> Host:
@@ -32,14 +28,10 @@ def by_unknown(space: Space, values: Host) -> Host:
 
 def natural_sizes(space: Space, sizes: Host, units: Host) -> Host:
     """The size at which each unknown would weigh as much as the greatest does."""
-    units = by_unknown(space, units)
-    return np.asarray(units * (sizes / units).max())
+    return balanced_sizes(sizes, by_unknown(space, units))
 
 
 def sizes_of(space: Space, state: Host, units: Host) -> Host:
     """What each unknown's error is relative to: its deviation from its mean, unless it has none."""
-    sizes = measured_against(norms(space, state, about_means=True), norms(space, state))
-    natural = natural_sizes(space, sizes, units)
-    # A mean or a multiplier matters only through the fields.
-    least = [1.0 if unknown.is_auxiliary else ZERO_FIELD for unknown in space.form.problem.unknowns]
-    return np.asarray(np.where(sizes > least * natural, sizes, natural) + TINY)
+    deviations, whole = norms(space, state, about_means=True), norms(space, state)
+    return error_scales(space.form.problem, deviations, whole, by_unknown(space, units))

@@ -11,7 +11,7 @@ import logging
 import numpy as np
 
 from rfsolve.adapt.context import Context
-from rfsolve.adapt.norms import TINY, by_unknown, norms
+from rfsolve.adapt.norms import by_unknown, norms
 from rfsolve.arrays import Host
 from rfsolve.discrete.factorization import Factorization
 from rfsolve.discrete.functions import projected
@@ -19,6 +19,7 @@ from rfsolve.discrete.galerkin import Linearisation
 from rfsolve.discrete.kernel import Site
 from rfsolve.discrete.units import typical_rate
 from rfsolve.errors import ProblemError
+from rfsolve.problem.norms import TINY
 from rfsolve.problem.variation import UNBOUNDED
 from rfsolve.solvers.landscape import MODULUS, Landscape
 

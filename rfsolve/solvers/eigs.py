@@ -62,6 +62,6 @@ def eigs(
             ]
             pairs, seconds = zip(modes, stated, strict=True), context.budget.seconds()
             return values, [mode.solution(own, context.steps, seconds) for mode, own in pairs]
-        from rfsolve.adaptive.spectra.eigs import by_least_squares
+        from rfsolve.solvers.collocation.spectra.eigs import by_least_squares
 
         return by_least_squares(pencil, eigenvalue, count, target, context, activation, guess)

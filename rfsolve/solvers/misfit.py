@@ -10,12 +10,13 @@ import numpy as np
 
 from rfsolve.adapt.context import Context
 from rfsolve.adapt.newton import converge
-from rfsolve.adapt.norms import TINY, ZERO_FIELD, norms, sizes_of
+from rfsolve.adapt.norms import norms, sizes_of
 from rfsolve.arrays import UNDERFLOW, Host
 from rfsolve.discrete.factorization import Factorization
 from rfsolve.discrete.galerkin import Linearisation
 from rfsolve.discrete.kernel import Slopes
 from rfsolve.discrete.space import Space
+from rfsolve.problem.norms import TINY, ZERO_FIELD
 from rfsolve.problem.observations import Measurement
 from rfsolve.solvers.marquardt import Quadratic
 from rfsolve.solvers.readings import Readings

@@ -13,10 +13,11 @@ import numpy as np
 
 from rfsolve.adapt.consistency import with_shared_errors
 from rfsolve.adapt.estimate import Estimate, estimate
-from rfsolve.adapt.norms import ZERO_FIELD, natural_sizes, norms
+from rfsolve.adapt.norms import natural_sizes, norms
 from rfsolve.arrays import Host
 from rfsolve.discrete.factorization import Factorization
 from rfsolve.linalg.krylov import CLUSTER
+from rfsolve.problem.norms import ZERO_FIELD
 from rfsolve.solvers.resolvent import Resolvent, Spectrum
 from rfsolve.solvers.sensitivity import held_owners
 

@@ -6,11 +6,12 @@ from collections.abc import Callable
 
 import numpy as np
 
-from rfsolve.adapt.norms import TINY, by_unknown, norms
+from rfsolve.adapt.norms import by_unknown, norms
 from rfsolve.arrays import Host
 from rfsolve.discrete.factorization import Factorization
 from rfsolve.discrete.galerkin import Linearisation, System
 from rfsolve.discrete.space import Space
+from rfsolve.problem.norms import TINY
 
 _MOST_CORRECTIONS = 30
 # Corrections that shrink by less than this have reached round-off, or need fresh factors.

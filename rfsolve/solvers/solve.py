@@ -71,16 +71,16 @@ def solve(
     guesses = guesses_for(equations, guess)
     with np.errstate(all="ignore"), showing("solve", progress):
         require_well_stated(equations)
-        if activation is None:
-            with context.reporting(equations):
-                found = _by_weak_form(equations, energy, guesses, guess, context)
-            if found:
-                return found.solution(equations, context.steps, context.budget.seconds())
-        from rfsolve.adaptive.solve import by_least_squares
+        with context.reporting(equations):
+            found = (
+                None if activation else _by_weak_form(equations, energy, guesses, guess, context)
+            )
+            if not found:
+                from rfsolve.solvers.collocation.solve import by_least_squares
 
-        return by_least_squares(
-            equations, problem if energy else None, context, activation, guesses, guess
-        )
+                stated = problem if energy else None
+                found = by_least_squares(equations, stated, guesses, guess, activation, context)
+        return found.solution(equations, context.steps, context.budget.seconds())
 
 
 def _by_weak_form(

@@ -1,0 +1,1 @@
+"""The rounds of least squares: Gauss-Newton, the estimate, the check and refinement."""

@@ -1,0 +1,287 @@
+"""The rounds of least squares: fits until one should pass, and then its check."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from typing import NamedTuple
+
+import numpy as np
+
+from rfsolve.adapt.collocation.audit import audited
+from rfsolve.adapt.collocation.check import Checked, Converge, check, check_from_below
+from rfsolve.adapt.collocation.decay import measure_decay
+from rfsolve.adapt.collocation.estimate import Fit
+from rfsolve.adapt.collocation.gauss_newton import converge
+from rfsolve.adapt.collocation.posedness import (
+    may_be_growth,
+    require_consistent,
+    require_determined,
+)
+from rfsolve.adapt.collocation.refine import Refinement, can_climb, is_richer, refined
+from rfsolve.adapt.collocation.scaling import rescaled
+from rfsolve.adapt.context import Best, Context
+from rfsolve.adapt.cycle import GAIN, adapt
+from rfsolve.budget import ROUND_OFF, Stuck
+from rfsolve.discrete.collocation.space import FeatureSpace
+from rfsolve.discrete.collocation.system import CollocationSystem
+from rfsolve.geometry.partition import leaves
+from rfsolve.progress import report
+from rfsolve.results.answer import Answer
+from rfsolve.results.expansion import Functions
+
+logger = logging.getLogger("rfsolve")
+
+FIRST_EFFECTIVITY = 0.1
+"""The checked error over the predicted one, until a check has measured it."""
+_EFFECTIVITIES = 0.01, 1e4
+# A fit whose predicted error is so many times below the tolerance can be the finer of the two.
+_WELL_PAST = 6.0
+# A function that the equations leave free shows a sensitivity of only about one over the floor. So
+# the floor drops where the two multiply to this much.
+_HIDING = 1e-3
+_EXACT_FLOOR = 1e-12
+# Where the floor is what stops refinement, it drops by this factor.
+_FLOOR_STEP = 1e-3
+# An error within this factor of the floor may be its doing.
+_ABOVE_FLOOR = 1e6
+# It is, if half of the degrees resolve the solution to this.
+_PLAIN = 1e-5
+# The patience that a round uses if it closes in on one place, which is cheap and has an end.
+_LOCAL_DELAY = 0.3
+# And if its solution has settled, or is smooth, while its residual stays: that is a compromise.
+_SUSPECT_DELAY = 3.0
+# A slab whose solution may be growing fast is shortened by this.
+_GROWTH_SHORTENING = 4
+
+
+def retuned(fit: Fit, tol: float) -> FeatureSpace:
+    """A fit's space, with other scales or a lower floor if it shows those to be far out."""
+    space = rescaled(fit.system, fit.step.jets)
+    softness = fit.factors.sensitivities.max() / fit.space.scales.max()
+    return space.with_floor(_EXACT_FLOOR) if softness * space.family.floor > _HIDING else space
+
+
+class Method(NamedTuple):
+    """How a kind of problem is solved on one space, and how a fit corrects that space."""
+
+    converge: Converge = converge
+    retuned: Callable[[Fit, float], FeatureSpace] = retuned
+    most_retunings: int = 4
+    """Each brings the scales closer by as much as one solve can tell."""
+
+    def fit(
+        self,
+        space: FeatureSpace,
+        start: Functions,
+        tol: float,
+        context: Context,
+        earlier: Fit | None = None,
+    ) -> Fit:
+        """The solution on a space's cells."""
+        system = CollocationSystem(space, context, earlier.system if earlier else None)
+        fit = self.converge(system, start, tol, False, earlier)
+        for _ in range(self.most_retunings):
+            if (space := self.retuned(fit, tol)).is_like(fit.space):
+                return fit.in_units(space.units)
+            system = CollocationSystem(space, context)
+            fit = self.converge(system, fit.step.expansion, tol, False, fit)
+        return fit
+
+
+@dataclass(frozen=True)
+class Attempt:
+    """A fit, its check if it had one, and what the rounds so far have learned."""
+
+    fit: Fit
+    tol: float
+    effectivity: float = FIRST_EFFECTIVITY
+    is_suspect: bool = False
+    """Whether a check has found the sensitivity to leap with the degree."""
+    unseen: float = 0.0
+    """An error that a check has found, and that no prediction shows."""
+    earlier_cells: int = 1
+    checked: Checked | None = None
+    is_final: bool = False
+    is_hasty: bool = False
+    """Whether to aim for the next round to be the last, and this one its check."""
+    following: FeatureSpace | None = None
+    """The next space, if it is no refinement of this one."""
+    is_restart: bool = False
+    is_growing: bool = False
+
+    @property
+    def latest(self) -> Fit:
+        """The best of its solves."""
+        return self.checked.fine if self.checked else self.fit
+
+    @property
+    def aim(self) -> float:
+        """The sum of the indicators at which a check should pass."""
+        return self.tol / max(self.effectivity, _WELL_PAST * self.fit.is_cornered)
+
+    @property
+    def bound(self) -> float:
+        """The sum of the cells' bounds, which spreading a defect over more cells cannot lower."""
+        return float(self.fit.bounds.sum())
+
+    @cached_property
+    def refinement(self) -> Refinement:
+        """The next cells, and whether their slab must be shorter."""
+        fit = self.fit
+        if self.is_growing:
+            return Refinement(fit.space.mesh, _GROWTH_SHORTENING)
+        if self.is_hasty:
+            bold = refined(fit, self.tol / _WELL_PAST)
+            if bold.shortening > 1 or len([*leaves(bold.mesh)]) <= len(fit.system.elements):
+                return bold
+        return refined(fit, min(self.aim, fit.indicated) / 2)
+
+    def refined(self, context: Context) -> FeatureSpace | None:
+        """None if it is final, or if only a shorter slab can be."""
+        if self.is_final or self.following:
+            return self.following
+        mesh, shortening = self.refinement
+        return None if shortening > 1 else self.fit.space.on(mesh)
+
+    def answer(self) -> Answer:
+        """That of its check."""
+        assert self.checked is not None
+        return self.checked.answer()
+
+    def delay(self, waited: float) -> float:
+        fit = self.fit
+        if waited and fit.is_round_off:
+            raise Stuck(ROUND_OFF)
+        if len(fit.bounds) <= 1.3 * self.earlier_cells + 1:
+            return _LOCAL_DELAY
+        is_settled = fit.relative(fit.step.jets - fit.start) < 0.02 * min(self.bound, 1)
+        is_smooth = measure_decay(fit, int(fit.predictions.argmax())).is_resolved
+        return _SUSPECT_DELAY if is_settled or is_smooth else 1.0
+
+    def note(self, context: Context) -> None:
+        fit, error = self.latest, self.latest.indicated + self.unseen
+        if context.is_best(error):
+            context.best = Best(
+                partial(Answer, fit.step.expansion, error), error, fit.worst_place()
+            )
+        cells = [element.cell.degrees for element in fit.system.elements]
+        report(f"{len(cells)} cells, error about {self.effectivity * fit.predicted:.0e}")
+        logger.debug(
+            "%.3f s: %d cells, up to degrees %s: predicted error %.1e, checked %.1e",
+            *(context.budget.seconds(), len(cells), np.max(cells, 0), fit.predicted),
+            self.checked.error if self.checked else np.nan,
+        )
+
+
+@dataclass(frozen=True)
+class Collocator:
+    """Solves by least squares on one space after another, from some functions."""
+
+    start: Functions
+    tol: float
+    context: Context
+    method: Method = Method()  # noqa: RUF009
+    effectivity: float = FIRST_EFFECTIVITY
+
+    def solve(self, space: FeatureSpace) -> Attempt:
+        """Refine until a second solve confirms the error, unless a slab proves too long."""
+        self.context.best = None
+        return adapt(space, self._checked_round, self.context)
+
+    def sketch(self, space: FeatureSpace) -> Fit:
+        """Refine until the predicted error will do, with no check."""
+        return adapt(space, self._round, self.context).fit
+
+    def _round(self, space: FeatureSpace, last: Attempt | None) -> Attempt:
+        """It is final if a check should pass."""
+        if last is None:
+            fit = self.method.fit(space, self.start, self.tol, self.context)
+            found = Attempt(fit, self.tol, self.effectivity)
+        else:
+            fit = last.fit
+            if space is not fit.space:
+                fit = self.method.fit(
+                    space, last.latest.step.expansion, self.tol, self.context, fit
+                )
+            learned = last.effectivity, last.is_suspect, last.unseen
+            found = Attempt(fit, self.tol, *learned, len(last.fit.bounds))
+        if may_be_growth(fit):
+            return replace(found, is_growing=True)
+        require_determined(fit)
+        if last and not last.following and found.bound > GAIN * last.bound and _is_at_floor(fit):
+            lower = fit.space.with_floor(_FLOOR_STEP * fit.space.family.floor)
+            if not lower.is_like(fit.space):
+                return replace(found, following=lower.on(last.fit.space.mesh), is_restart=True)
+        return replace(found, is_final=fit.indicated <= found.aim)
+
+    def _checked_round(self, space: FeatureSpace, last: Attempt | None) -> Attempt:
+        found = self._round(space, last)
+        fit, may_skip = found.fit, found.fit.is_plain and not found.is_suspect
+        if not found.is_final:
+            # Where the solve is most of a round's work, one round fewer is worth a bolder step.
+            is_dear = len(fit.system.elements) == 1 or fit.space.family.limits.is_costly
+            return replace(found, is_hasty=may_skip and is_dear and not found.following)
+        found.note(self.context)
+        checked = None
+        if last and last.is_hasty and is_richer(fit, last.fit):
+            checked = Checked.between(last.fit, fit)
+        may_skip = may_skip and _WELL_PAST * fit.predicted <= self.tol
+        if may_skip and not (checked and checked.confirms(self.tol)):
+            # A doubt about the prediction that was learned elsewhere should not last for ever.
+            eased = float(np.sqrt(found.effectivity * FIRST_EFFECTIVITY))
+            found = replace(found, effectivity=min(found.effectivity, eased))
+            checked = check_from_below(fit, self.tol, self.method.converge)
+        if not (checked and checked.confirms(self.tol)):
+            found = self._learned(found, checked := check(fit, self.tol, self.method.converge))
+        is_suspect = found.is_suspect or checked.is_softening
+        return self._judged(replace(found, checked=checked, is_suspect=is_suspect), checked)
+
+    def _learned(self, found: Attempt, checked: Checked) -> Attempt:
+        """An attempt that knows how far a check has shown its prediction to be out."""
+        predicted = found.fit.predicted
+        # Far below the tolerance, both errors are only round-off.
+        if predicted > 1e-3 * self.tol:
+            effectivity = float(np.clip(checked.error / predicted, *_EFFECTIVITIES))
+            found = replace(found, effectivity=effectivity)
+        if not found.fit.form.penalties:
+            return found
+        self.context.best = None
+        return replace(
+            found, fit=replace(found.fit, unseen=checked.differences), unseen=checked.error
+        )
+
+    def _judged(self, found: Attempt, checked: Checked) -> Attempt:
+        fine, unfinished = checked.fine, replace(found, is_final=False)
+        if may_be_growth(fine, found.is_suspect):
+            return replace(unfinished, is_growing=True)
+        require_determined(fine, is_suspect=found.is_suspect)
+        space = found.fit.space
+        again = space.with_floor(_EXACT_FLOOR) if found.is_suspect else space
+        if again.is_like(space):
+            again = audited(fine, self.tol).on(space.mesh)
+        if not again.is_like(space):
+            return replace(unfinished, following=again, is_restart=True)
+        if checked.confirms(self.tol):
+            if fine.rounding > self.tol:
+                raise Stuck(ROUND_OFF)
+            if not fine.is_forced:
+                require_consistent(fine, self.tol)
+            return found
+        if can_climb(fine):
+            return replace(
+                unfinished, fit=fine, following=fine.space, is_restart=checked.is_softening
+            )
+        fine.release()
+        return unfinished
+
+
+def _is_at_floor(fit: Fit) -> bool:
+    """Whether a fit that refining did not help needs far fewer degrees than it has."""
+    worst = int(fit.predictions.argmax())
+    if fit.predicted > _ABOVE_FLOOR * fit.space.family.floor:
+        return False
+    is_singular = fit.is_cornered or fit.system.elements[worst].cell.is_singular
+    return not is_singular and measure_decay(fit, worst).is_below(_PLAIN)

@@ -1,1 +1,0 @@
-"""`solve`: scaling, cells, refinement, time slabs and the error estimate."""

@@ -1,0 +1,1 @@
+"""Least squares on random features: the strong form, its cells, rows and factorisation."""

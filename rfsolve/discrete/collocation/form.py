@@ -1,0 +1,152 @@
+"""The strong form of a problem: relations that least squares is to meet at points."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+
+from rfsolve.arrays import Host
+from rfsolve.discrete.collocation.materials import Materials
+from rfsolve.geometry.extents import Extent
+from rfsolve.geometry.partition import Window
+from rfsolve.geometry.placement import Collocation
+from rfsolve.geometry.regions import Region
+from rfsolve.geometry.solids import BallSolid, BoxSolid, PolygonSolid
+from rfsolve.geometry.sweep import MOST_SWEPT_DIMENSIONS, Section
+from rfsolve.geometry.switches import has_switch
+from rfsolve.problem.problem import Problem
+from rfsolve.problem.rows import Relation
+from rfsolve.symbolic.nodes import Symbol
+
+# A slab shorter than this fraction of the span is not judged as a problem of its own.
+_BRIEF = 1e-3
+# The solids that touch every wall of their boxes.
+_TIGHT = BoxSolid, BallSolid, PolygonSolid
+# Nodes along each axis from which the domain's volume is taken.
+_VOLUME_NODES = 10
+
+
+@dataclass(frozen=True, eq=False)
+class StrongForm:
+    """Relations on a window: the whole domain, or a slab of its time."""
+
+    problem: Problem
+    orders: Mapping[tuple[Symbol, int], int]
+    """Each symbol's highest derivative along each of its axes."""
+    interior: Region
+    volume: float
+    materials: Materials
+    stated: Sequence[Relation]
+    """The problem's own relations, on regions whose panels end at the data's jumps and kinks."""
+    relations: Sequence[Relation]
+    """Those that are to be met, which a solver may derive from them."""
+    totals: Sequence[Relation]
+    """Relations that hold when integrated over space."""
+    penalties: Sequence[Relation]
+    window: Window
+    objective: Mapping[Relation, float] = field(default_factory=dict)
+    """Measurements and penalties, which are only minimised, and the weights of their rows."""
+    data_weight: float = 1.0
+    """The norm of all the measurements' rows together."""
+    least_sizes: Host | float = 0.0
+    """For each unknown, what is known beforehand of the size that errors compare with."""
+    is_marching: bool = False
+    """Whether the window is shortened, not cut, where time is the rough axis."""
+
+    @cached_property
+    def extent(self) -> Extent:
+        """The domain's."""
+        return self.problem.domain.extent
+
+    @cached_property
+    def symbols(self) -> Sequence[Symbol]:
+        """The real scalars that the unknowns are made of."""
+        return self.problem.symbols
+
+    @cached_property
+    def fields(self) -> list[list[int]]:
+        """For each unknown, the positions of its symbols."""
+        places = {symbol: i for i, symbol in enumerate(self.symbols)}
+        return [[places[s] for s in unknown.symbols] for unknown in self.problem.unknowns]
+
+    @cached_property
+    def varies(self) -> Host:
+        """Which unknowns are functions, not numbers."""
+        return np.array([bool(unknown.symbols[0].axes) for unknown in self.problem.unknowns])
+
+    @property
+    def is_swept(self) -> bool:
+        """Whether space has few enough dimensions to be cut into cells."""
+        return len(self.extent.axes) - self.extent.has_time <= MOST_SWEPT_DIMENSIONS
+
+    @property
+    def breaks(self) -> Host:
+        """The instants at which the data jump or kink."""
+        return self.interior.patches[0].breaks
+
+    @property
+    def is_brief(self) -> bool:
+        """Whether this is a tiny part of the time span, such as crosses a singular instant."""
+        length, span = ((box.upper - box.lower)[0] for box in (self.window, self.extent.box))
+        return self.is_marching and bool(length < _BRIEF * span)
+
+    @cached_property
+    def later_share(self) -> float:
+        """How much of the whole span follows, and inherits the error at the window's end."""
+        first, last = self.extent.box.lower[0], self.extent.box.upper[0]
+        return float((last - self.window.upper[0]) / (last - first)) if self.is_marching else 0.0
+
+    def by_symbol(self, values: Host) -> Host:
+        """Each unknown's value, once for each of its symbols."""
+        return np.repeat(values, [len(members) for members in self.fields])
+
+    def section(self, window: Window) -> Section:
+        """The domain's space within a window."""
+        return self.interior.patches[0].section(window)
+
+
+def strong_form(problem: Problem) -> StrongForm:
+    """A problem's, on its whole domain."""
+    domain, symbols = problem.domain, problem.symbols
+    # Panels end at the data's jumps and kinks, so that even a thin layer gets nodes.
+    every = [*problem.relations, *problem.totals, *problem.penalties]
+    cuts = [relation.residual for relation in every]
+    cuts += (p.mask for r in problem.relations if r.is_interior for p in r.region.patches)
+    cuts = list(filter(has_switch, cuts))
+    distinct = dict.fromkeys([domain.interior, *(relation.region for relation in every)])
+    regions = {region: region.cut_at(cuts) for region in distinct}
+    interior = regions[domain.interior]
+    materials = Materials(interior, problem.relations, problem.penalties, symbols)
+    relations, totals, penalties = (
+        [r.moved(regions[r.region], materials.on_boundary(r)) for r in own]
+        for own in (problem.relations, problem.totals, problem.penalties)
+    )
+    orders = {(s, axis): problem.order(s, axis) for s in symbols for axis in s.axes}
+    pilot = interior.nodes(Collocation(dict.fromkeys(domain.extent.axes, _VOLUME_NODES), 0.0))
+    volume, window = float(pilot.weights.sum()), _tight_window(interior)
+    return StrongForm(
+        problem,
+        orders,
+        interior,
+        volume,
+        materials,
+        relations,
+        relations,
+        totals,
+        penalties,
+        window,
+    )
+
+
+def _tight_window(interior: Region) -> Window:
+    """The least box around a domain."""
+    extent = interior.extent
+    window, solid = extent.box, extent.solid
+    if solid and solid.dimension <= MOST_SWEPT_DIMENSIONS and type(solid) not in _TIGHT:
+        for axis in range(solid.dimension):
+            ends = interior.patches[0].section(extent.box).stretches(axis).ravel()[[0, -1]]
+            window = window.between(axis + extent.has_time, *ends)
+    return window

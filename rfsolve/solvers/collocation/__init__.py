@@ -1,0 +1,1 @@
+"""The drivers of least squares, one for each kind of problem."""

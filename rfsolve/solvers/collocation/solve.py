@@ -1,0 +1,73 @@
+"""Least squares on random features, for problems with no weak form and for named activations."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+from rfsolve.adapt.collocation.audit import with_peaks
+from rfsolve.adapt.collocation.continuation import solve_or_continue
+from rfsolve.adapt.collocation.posedness import missing_condition
+from rfsolve.adapt.collocation.start import lent_functions, starting_point
+from rfsolve.adapt.collocation.survey import first_mesh, first_space
+from rfsolve.adapt.context import Context
+from rfsolve.budget import Stuck
+from rfsolve.discrete.collocation.space import FeatureSpace
+from rfsolve.problem.problem import Problem
+from rfsolve.results.answer import Answer
+from rfsolve.results.solution import Solution
+from rfsolve.solvers.collocation.march import can_march, march
+from rfsolve.symbolic.nodes import Node, Symbol
+
+
+def by_least_squares(
+    equations: Problem,
+    energy: Problem | None,
+    guesses: Mapping[Symbol, Node],
+    guess: Solution | None,
+    activation: str | None,
+    context: Context,
+) -> Answer:
+    """Solve some equations, which may be those that make an energy stationary."""
+    space = first_space(equations, activation, context)
+    try:
+        if activation is None and equations.periods and can_march(space.form):
+            from rfsolve.solvers.collocation.periodic.march import march_in_waves
+
+            if in_waves := march_in_waves(space.form, context):
+                return in_waves
+        return _answer(space, energy, guesses, guess, context)
+    except Stuck as stuck:
+        if missing := missing_condition(space.form):
+            raise Stuck(f"{stuck}. Note that {missing}") from None
+        raise
+
+
+def _answer(
+    space: FeatureSpace,
+    energy: Problem | None,
+    guesses: Mapping[Symbol, Node],
+    guess: Solution | None,
+    context: Context,
+) -> Answer:
+    """Each kind of problem has its method. The rarer ones load when they are needed."""
+    if not space.form.is_swept:
+        from rfsolve.solvers.collocation.energy.minimise import require_convex
+        from rfsolve.solvers.collocation.ridges.search import search
+
+        answer = search(space, guesses, guess, context)
+        if energy:
+            require_convex(energy, answer, context.rng)
+        return answer
+    if can_march(space.form):
+        return march(space, guesses, guess, context)
+    mesh = first_mesh(space := with_peaks(space), guess, context)
+    if space.form.problem.measurements:
+        from rfsolve.solvers.collocation.fitting.inverse import Fitter
+
+        return Fitter(space.form.problem, guesses, context).answer(space.on(mesh))
+    space, start = starting_point(space, guesses, lent_functions(space, guess), context)
+    if energy:
+        from rfsolve.solvers.collocation.energy.minimise import minimise
+
+        return minimise(energy, space, mesh, start, context)
+    return solve_or_continue(space.on(mesh), start, context).answer()

@@ -1,0 +1,159 @@
+"""Checked eigenvalues and eigenfunctions, by least squares."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from rfsolve.adapt.collocation.audit import with_peaks
+from rfsolve.adapt.collocation.check import Checked
+from rfsolve.adapt.collocation.rounds import FIRST_EFFECTIVITY, Collocator
+from rfsolve.adapt.collocation.start import lent_functions, starting_point
+from rfsolve.adapt.collocation.survey import first_mesh, first_space
+from rfsolve.adapt.context import Context
+from rfsolve.arrays import Host
+from rfsolve.budget import Stuck
+from rfsolve.discrete.collocation.space import FeatureSpace
+from rfsolve.discrete.collocation.system import CollocationSystem
+from rfsolve.errors import ProblemError
+from rfsolve.geometry.partition import map_leaves
+from rfsolve.geometry.placement import Quadrature
+from rfsolve.problem.pencil import Pencil
+from rfsolve.problem.unknowns import Parameter
+from rfsolve.results.answer import Answer
+from rfsolve.results.expansion import Basis, Expansion, Functions, Piece
+from rfsolve.results.solution import Solution
+from rfsolve.solvers.collocation.spectra.conjugates import distinct_modes, times_i
+from rfsolve.solvers.collocation.spectra.finder import ModeFinder
+from rfsolve.solvers.collocation.spectra.modes import Resolvent
+from rfsolve.solvers.collocation.spectra.shifts import shift_search
+from rfsolve.solvers.options import TIGHTEST_TOLERANCE, guesses_for
+from rfsolve.symbolic.nodes import Jet
+
+# A value is zero, or real, if it or its imaginary part is within so many errors of zero.
+_ZERO = 10.0
+# A mode's error is at least this share of the difference between the two solves.
+_LEAST_MULTIPLE = 0.03
+_MOST_PASSES = 4
+
+
+def by_least_squares(
+    pencil: Pencil,
+    eigenvalue: Parameter,
+    count: int,
+    target: float | None,
+    context: Context,
+    activation: str | None,
+    guess: Solution | None,
+) -> tuple[Host, list[Solution]]:
+    """So many values, the lowest or those nearest a target, and their modes."""
+    problem = pencil.problem
+    with context.reporting(problem):
+        space = first_space(problem, activation, context)
+        if not space.form.is_swept:
+            raise ProblemError("eigs takes at most three space dimensions")
+        # In real arithmetic, a complex mode comes with its conjugate.
+        parts = 1 + any(unknown.is_complex for unknown in problem.unknowns)
+        finder = ModeFinder(space.form, pencil, parts * count, target, context)
+        space, lent = with_peaks(space), lent_functions(space, guess)
+        space, start = starting_point(space, guesses_for(problem, guess), lent, context)
+        space = shift_search(finder, space.on(first_mesh(space, guess, context)), start)
+        pairs = _search(finder, space, start, count)
+    values = np.array([pair.value for pair in pairs])
+    solutions = [_solution(space, eigenvalue, pair, context) for pair in pairs]
+    return (values if values.imag.any() else values.real.copy()), solutions
+
+
+class _Pair(NamedTuple):
+    """A mode and its value, each beside the coarser solve's, and the multiple that is the error."""
+
+    value: complex
+    coarse_value: complex
+    function: Expansion
+    coarse_function: Expansion
+    multiple: float
+    error: float
+
+
+def _search(finder: ModeFinder, space: FeatureSpace, start: Functions, count: int) -> list[_Pair]:
+    context, effectivity, tol = finder.context, FIRST_EFFECTIVITY, finder.context.tol / 2
+    for _ in range(_MOST_PASSES):
+        found = Collocator(start, tol, context, finder.method, effectivity).solve(space)
+        checked, effectivity = found.checked, found.effectivity
+        assert checked is not None
+        space, start = checked.coarse.space, checked.fine.step.expansion
+        pairs = _pairs(checked, finder, count)
+        if (error := max(pair.error for pair in pairs)) <= context.tol:
+            return sorted(pairs, key=lambda pair: (pair.value.real, pair.value.imag))
+        tol = max(min(tol, checked.error) * max(context.tol / error, 1e-3) / 2, TIGHTEST_TOLERANCE)
+    raise Stuck("two solves do not agree on the modes, so the spectrum may not be discrete")
+
+
+def _pairs(checked: Checked, finder: ModeFinder, count: int) -> list[_Pair]:
+    """The finer solve's modes, each with the nearest mixture of the coarser one's."""
+    system, multiple = checked.fine.system, max(checked.multiple, _LEAST_MULTIPLE)
+    values, columns, fine = distinct_modes(checked.fine)
+    others, old, coarse = distinct_modes(checked.coarse)
+    if len(values) < count:
+        raise Stuck(f"only {len(values)} modes were found: ask for fewer")
+
+    def sampled(fit: Resolvent, column: Host) -> Host:
+        return system.weighted_values(system.values(fit.expansion(column)), finder.weighed)
+
+    parts = [part for column in old.T for part in (column, times_i(coarse.system, column))]
+    parts = [column for column in parts if column.any()]
+    span = np.column_stack([sampled(coarse, column) for column in parts])
+    scale, pairs, unmatched = np.abs(values - finder.shift).max(), [], list(others)
+    for value, column in zip(values[:count], columns.T, strict=False):
+        column = column / _norm(fine.expansion(column), system, finder)
+        own = sampled(fine, column)
+        amounts = np.linalg.lstsq(span, own)[0]
+        other = unmatched.pop(np.abs(np.array(unmatched) - value).argmin()) if unmatched else np.inf
+        shift = max(abs(value - other), 1e-14 * scale)
+        size = abs(value) if abs(value) > _ZERO * shift else scale
+        miss = np.linalg.norm(span @ amounts - own) / np.linalg.norm(own)
+        error = max(multiple * max(miss, shift / size), checked.error)
+        if abs(value.imag) <= _ZERO * shift:
+            value, other = value.real + 0j, other.real + 0j
+        elif not any(unknown.is_complex for unknown in system.form.problem.unknowns):
+            raise ProblemError(
+                f"the eigenvalue {value:.6g} is complex: give the fields dtype=complex"
+            )
+        nearest = coarse.expansion(np.column_stack(parts) @ amounts)
+        pairs.append(_Pair(value, other, fine.expansion(column), nearest, multiple, float(error)))
+    return pairs
+
+
+def _norm(function: Expansion, system: CollocationSystem, finder: ModeFinder) -> float:
+    form, total = system.form, 0.0
+    wanted = [Jet(form.symbols[i], ()) for i in finder.weighed]
+    for element in system.elements:
+        rule = Quadrature(max(element.cell.degrees) + 6)
+        points, weights, _ = form.interior.nodes(rule, element.cell.window)
+        total += float((function.jets(wanted, points) ** 2 @ weights).sum())
+    return float(np.sqrt(total))
+
+
+def _solution(
+    space: FeatureSpace, eigenvalue: Parameter, pair: _Pair, context: Context
+) -> Solution:
+    """A mode as a solution, which has its value too unless a real Parameter cannot hold it."""
+    form, constant = space.form, space.family.features(eigenvalue.symbols[0], ())
+
+    def with_value(function: Expansion, value: complex) -> Expansion:
+        parts = dict(zip(eigenvalue.symbols, (value.real, value.imag), strict=False))
+
+        def extended(piece: Piece) -> Piece:
+            basis = Basis(constant, piece.window, (), form.extent.axes)
+            bases = {**piece.bases, **dict.fromkeys(parts, basis)}
+            coefficients = {**piece.coefficients, **dict.fromkeys(parts, context.backend.zeros(1))}
+            return Piece(piece.window, bases, coefficients, parts)
+
+        return Expansion(map_leaves(function.tree, extended))
+
+    fine = with_value(pair.function, pair.value)
+    coarse = with_value(pair.coarse_function, pair.coarse_value)
+    answer = Answer(fine, pair.error, [fine.scaled(pair.multiple), coarse.scaled(-pair.multiple)])
+    more = [eigenvalue] * (eigenvalue.is_complex or not pair.value.imag)
+    return answer.solution(form.problem, context.steps, context.budget.seconds(), more)
