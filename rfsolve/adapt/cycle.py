@@ -28,10 +28,10 @@ class Outcome(Protocol):
     def note(self, context: Context) -> None:
         """Report on it, and keep its answer if that is the best so far."""
 
-    def delay(self, waited: float) -> float:
-        """How many rounds of patience it uses up, given that it has not lowered the bound."""
+    def delay(self, stalls: int) -> float:
+        """The patience that it uses up, as the last of so many that have not lowered the bound."""
 
-    def refined(self, context: Context) -> Any:
+    def refined(self, context: Context, stalls: int) -> Any:
         """The next space, or None if this one will do."""
 
 
@@ -43,18 +43,19 @@ def adapt(
     space: Discretised, solver: Callable[[Discretised, Found | None], Found], context: Context
 ) -> Found:
     """The last round of a solver, which takes a space and the round before."""
-    last, record, waited = None, np.inf, 0.0
+    last, record, stalls, waited = None, np.inf, 0, 0.0
     while waited <= _PATIENCE:
         last = solver(space, last)
         last.note(context)
         if not np.isfinite(last.bound):
             break
-        if (space := last.refined(context)) is None:
+        record, stalls = (last.bound, 0) if last.bound < GAIN * record else (record, stalls + 1)
+        if (space := last.refined(context, stalls)) is None:
             return last
         if last.is_restart:
-            record, waited = np.inf, 0.0
-        elif last.bound < GAIN * record:
-            record, waited = last.bound, 0.0
-        else:
-            waited += last.delay(waited)
-    raise Stalled("refining no longer helps")
+            record, stalls = np.inf, 0
+        waited = waited + last.delay(stalls) if stalls else 0.0
+    raise Stalled(
+        "refining no longer helps: the solution may be singular, or the equations and conditions "
+        "may contradict each other"
+    )

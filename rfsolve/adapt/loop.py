@@ -71,11 +71,11 @@ class Round:
         """Whether the next space sees data that this one missed."""
         return self.missed is not None
 
-    def delay(self, waited: float) -> float:
+    def delay(self, stalls: int) -> float:
         """Every round counts alike."""
         return 1.0
 
-    def refined(self, context: Context) -> Space | None:
+    def refined(self, context: Context, stalls: int) -> Space | None:
         """The next space, or None if this one meets the tolerance."""
         space, missed = self.space, self.missed
         is_met = self._is_complete and self.estimate.error <= context.tol

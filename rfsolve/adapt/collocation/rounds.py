@@ -139,7 +139,7 @@ class Attempt:
                 return bold
         return refined(fit, min(self.aim, fit.indicated) / 2)
 
-    def refined(self, context: Context) -> FeatureSpace | None:
+    def refined(self, context: Context, stalls: int) -> FeatureSpace | None:
         """None if it is final, or if only a shorter slab can be."""
         if self.is_final or self.following:
             return self.following
@@ -151,9 +151,9 @@ class Attempt:
         assert self.checked is not None
         return self.checked.answer()
 
-    def delay(self, waited: float) -> float:
+    def delay(self, stalls: int) -> float:
         fit = self.fit
-        if waited and fit.is_round_off:
+        if stalls > 1 and fit.is_round_off:
             raise Stuck(ROUND_OFF)
         if len(fit.bounds) <= 1.3 * self.earlier_cells + 1:
             return _LOCAL_DELAY

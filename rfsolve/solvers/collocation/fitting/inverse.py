@@ -42,17 +42,20 @@ _FLOOR = 1e-12
 # With a misfit left, old factors would move the answer.
 _EFFORT = Effort(factorisations=40, least_damping=1e-4, contraction=0.0)
 _MOST_STAGES, _MOST_RETUNINGS = 50, 12
-# Each stage keeps this much of the last one's weight, and is solved to this accuracy.
-_EASING, _STAGE_ACCURACY = 0.2, 0.1
-# The equations rule once the weight times their softness is below this. If they do not even at the
-# second figure, the data are standing in for conditions.
-_STIFF, _FAINTEST = 0.1, 1e-8
-# That product cannot rise as the weight is eased, unless the mesh's error rivals the data. Above the
-# second figure, something is fixed by neither equations nor data.
-_LEAP, _LOOSE = 1.5, 1e5
+# Each stage keeps this much of the last one's weight.
+_EASING = 0.2
+_STAGE_ACCURACY = 0.1
+# The equations rule once the weight times their softness is below this.
+_STIFF = 0.1
+# If they do not even at this weight, the data are standing in for conditions.
+_FAINTEST = 1e-8
+# That product cannot rise by this as the weight is eased, unless the mesh's error rivals the data.
+_LEAP = 1.5
+# Above this, something is fixed by neither equations nor data.
+_LOOSE = 1e5
 # A stage's mesh leaves a residual this far below the data's, or it would move the parameters.
-# The data's counts as no less than the second figure.
-_MESH_SHARE, _LEAST_MISFIT = 0.1, 1e-2
+_MESH_SHARE = 0.1
+_LEAST_MISFIT = 1e-2
 # The mesh is to blame if more degrees leave less than this of the residual.
 _HELPED = 0.5
 # Below this weight it gets the blame once a stage, as a rough solution gains little from degrees.
@@ -80,15 +83,16 @@ class _WithMisfit(GaussNewton):
         super().__init__(factors, values, start, tol, final)
         fit = self.first
         self.change = fit.relative(fit.step.jets - values.jets)
-        # Steps stop shrinking where the mesh's own error, or round-off, is all that moves.
-        self.is_stalled = last / 2 < self.change < min(max(fit.predicted, tol / 5), _STAGE_ACCURACY)
-        self._enough = max(tol / 30, 0 if final else min(fit.predicted, 1e-2) / 100)
+        self.is_slight = self.change < min(max(fit.predicted, tol / 5), _STAGE_ACCURACY)
+        """Whether the step may be only the mesh's own error, or round-off."""
+        self._is_stalled = self.is_slight and self.change > last / 2
+        self.enough = max(tol / 30, 0 if final else min(fit.predicted, 1e-2) / 100)
 
     def leaves_nothing(self, fit: Fit, values: RowValues) -> bool:
         return False
 
     def is_negligible(self, change: float) -> bool:
-        return self.is_stalled or change <= self._enough
+        return self._is_stalled or change <= self.enough
 
 
 class Fitter:
@@ -228,8 +232,8 @@ class Fitter:
         found = iterate(linearise, first.jets, _EFFORT)
         assert latest is not None
         fit = latest.first
-        if found and found.is_settled:
-            left = latest.change * (latest.is_stalled or not latest.is_negligible(latest.change))
+        if (found and found.is_settled) or latest.is_slight:
+            left = latest.change * (latest.change > latest.enough)
             return replace(fit, bias=Tension(fit).bias + left)
         _require_no_collapse(system, first.jets, latest.values.jets)
         require_determined(fit, is_final=True)

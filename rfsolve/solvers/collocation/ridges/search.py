@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
@@ -18,6 +20,7 @@ from rfsolve.adapt.collocation.rounds import Method
 from rfsolve.adapt.collocation.scaling import rescaled
 from rfsolve.adapt.collocation.start import lent_functions, starting_point, zero_on
 from rfsolve.adapt.context import Best, Context
+from rfsolve.adapt.cycle import adapt
 from rfsolve.budget import Stalled
 from rfsolve.discrete.collocation.space import FeatureSpace
 from rfsolve.errors import ProblemError
@@ -60,95 +63,107 @@ def search(
     # The function that this leaves free may lie outside every selection.
     if missing := missing_condition(cloud.form):
         raise ProblemError(f"the solution is not unique: {missing}")
-    rounds, selection = _Rounds(cloud, space, guesses, guess), Selection(cloud, may_learn=True)
+    selection = Selection(cloud, may_learn=True)
     try:
-        return rounds.run(selection)
+        return _searched(cloud, selection, space, guesses, guess)
     except Stalled:
         if not len(selection.frame) or len(cloud.form.extent.axes) > _FEW_AXES:
             raise
-    return rounds.run(Selection(cloud, may_learn=False))
+    return _searched(cloud, Selection(cloud, may_learn=False), space, guesses, guess)
 
 
-class _Rounds:
-    def __init__(
-        self,
-        cloud: Cloud,
-        space: FeatureSpace,
-        guesses: Mapping[Symbol, Node],
-        guess: Solution | None,
-    ) -> None:
-        self._cloud, self._space, self._guesses, self._guess = cloud, space, guesses, guess
-        self._context, self._tol = cloud.context, cloud.context.tol
+def _searched(
+    cloud: Cloud,
+    selection: Selection,
+    like: FeatureSpace,
+    guesses: Mapping[Symbol, Node],
+    guess: Solution | None,
+) -> Answer:
+    selection.look(defects(cloud, zero_on(cloud.form), cloud.samples(_ROUND_POINTS)))
+    space = selection.space(like, turning=False)
+    space, start = starting_point(space, guesses, lent_functions(space, guess), cloud.context)
+    last: _Trial = adapt(space, partial(_trial, cloud, selection, start), cloud.context)
+    assert last.answer is not None
+    return last.answer
 
-    def run(self, selection: Selection) -> Answer:
-        cloud, tol = self._cloud, self._tol
-        selection.look(defects(cloud, zero_on(cloud.form), cloud.samples(_ROUND_POINTS)))
-        space = selection.space(self._space, turning=False)
-        lent = lent_functions(space, self._guess)
-        space, start = starting_point(space, self._guesses, lent, self._context)
-        previous, record, stalls = None, np.inf, 0
-        while True:
-            fit = self._fit(space, start)
-            left = defects(cloud, fit.step.expansion, cloud.samples(_ROUND_POINTS))
-            error, worst = _estimate(fit, left)
-            is_close = error <= tol
-            if is_close and previous and not selection.is_turning:
-                error, answer = self._confirm(previous, fit)
-                if answer:
-                    return answer
-            self._note(fit, selection, error)
-            record, stalls = (error, 0) if error < record / 2 else (record, stalls + 1)
-            if stalls > _PATIENCE or (stalls and len(selection.terms) >= MOST_TERMS):
-                raise Stalled(_ADVICE)
-            # Where the error is spread over many terms, few of them stand out.
-            selection.learn(fit, SIGNIFICANT / (1 + min(stalls, 2) / 2))
-            fit.release()
-            selection.grow(0 if is_close else stalls)
-            if stalls and not is_close:
-                selection.widen(worst, is_urgent=stalls > 1)
-            is_turning = error > tol or not (previous or error < tol / 10)
-            space = selection.space(fit.space, is_turning)
-            previous, start = fit, fit.step.expansion
 
-    def _fit(self, space: FeatureSpace, start: Functions) -> Fit:
-        fit = _METHOD.fit(space, start, self._tol, self._context)
-        require_determined(fit)
-        return fit
+@dataclass(frozen=True)
+class _Trial:
+    """A fit on one selection of terms."""
 
-    def _confirm(self, coarse: Fit, fine: Fit) -> tuple[float, Answer | None]:
-        """The error by the two solves and by many fresh points, and the answer if it will do."""
-        cloud, system, products = self._cloud, fine.system, fine.step.expansion
-        checked = Checked.between(coarse, fine)
-        if not checked.confirms(self._tol):
-            return checked.error, None
-        error = max(checked.error, _estimate(fine, defects(cloud, products, cloud.audit()))[0])
-        if error > self._tol:
-            # Earlier rounds have missed whatever these points found.
-            self._context.best = None
-            return error, None
-        require_consistent(fine, self._tol)
-        sines = plain(products, cloud.form.extent.axes)
-        points = cloud.samples(_ROUNDING_POINTS)[cloud.form.interior].points
-        wanted = system.plan.jets[: len(cloud.form.symbols)]
-        rounding = sines.jets(wanted, points) - products.jets(wanted, points)
-        error += (system.norms(rounding, np.full(len(points), 1 / len(points))) / fine.sizes).max()
-        if error > self._tol:
-            return error, None
-        multiple = float(checked.error and checked.multiple * error / checked.error)
-        earlier = plain(coarse.step.expansion, cloud.form.extent.axes)
-        return error, Answer(
-            sines, float(error), [sines.scaled(multiple), earlier.scaled(-multiple)]
-        )
+    selection: Selection
+    fit: Fit
+    bound: float
+    """Its error."""
+    worst: list[Defect]
+    is_first: bool
+    is_close: bool
+    """Whether its residuals alone would pass."""
+    answer: Answer | None
+    is_restart = False
 
-    def _note(self, fit: Fit, selection: Selection, error: float) -> None:
-        if self._context.is_best(error):
-            products, axes = fit.step.expansion, fit.form.extent.axes
-            self._context.best = Best(
-                lambda: Answer(plain(products, axes), error), error, fit.worst_place()
-            )
-        text = f"{len(selection.terms)} terms, {len(selection.frame)} learned directions"
+    def note(self, context: Context) -> None:
+        error, products, axes = self.bound, self.fit.step.expansion, self.fit.form.extent.axes
+        if context.is_best(error):
+            place = self.fit.worst_place()
+            context.best = Best(lambda: Answer(plain(products, axes), error), error, place)
+        text = f"{len(self.selection.terms)} terms, {len(self.selection.frame)} learned directions"
         report(f"{text}, error about {error:.0e}")
-        logger.debug("%.3f s: %s: error %.1e", self._cloud.context.budget.seconds(), text, error)
+        logger.debug("%.3f s: %s: error %.1e", context.budget.seconds(), text, error)
+
+    def delay(self, stalls: int) -> float:
+        return 1.0
+
+    def refined(self, context: Context, stalls: int) -> FeatureSpace | None:
+        selection, tol = self.selection, context.tol
+        if self.answer:
+            return None
+        if stalls > _PATIENCE or (stalls and len(selection.terms) >= MOST_TERMS):
+            raise Stalled(_ADVICE)
+        # Where the error is spread over many terms, few of them stand out.
+        selection.learn(self.fit, SIGNIFICANT / (1 + min(stalls, 2) / 2))
+        self.fit.release()
+        selection.grow(0 if self.is_close else stalls)
+        if stalls and not self.is_close:
+            selection.widen(self.worst, is_urgent=stalls > 1)
+        return selection.space(self.fit.space, self.bound > (tol / 10 if self.is_first else tol))
+
+
+def _trial(
+    cloud: Cloud, selection: Selection, start: Functions, space: FeatureSpace, last: _Trial | None
+) -> _Trial:
+    context = cloud.context
+    fit = _METHOD.fit(space, last.fit.step.expansion if last else start, context.tol, context)
+    require_determined(fit)
+    error, worst = _estimate(fit, defects(cloud, fit.step.expansion, cloud.samples(_ROUND_POINTS)))
+    is_close, answer = error <= context.tol, None
+    if is_close and last and not selection.is_turning:
+        error, answer = _confirmed(cloud, last.fit, fit)
+    return _Trial(selection, fit, error, worst, last is None, is_close, answer)
+
+
+def _confirmed(cloud: Cloud, coarse: Fit, fine: Fit) -> tuple[float, Answer | None]:
+    """The error by the two solves and by many fresh points, and the answer if it will do."""
+    tol, system, products = cloud.context.tol, fine.system, fine.step.expansion
+    checked = Checked.between(coarse, fine)
+    if not checked.confirms(tol):
+        return checked.error, None
+    error = max(checked.error, _estimate(fine, defects(cloud, products, cloud.audit()))[0])
+    if error > tol:
+        # Earlier rounds have missed whatever these points found.
+        cloud.context.best = None
+        return error, None
+    require_consistent(fine, tol)
+    sines = plain(products, cloud.form.extent.axes)
+    points = cloud.samples(_ROUNDING_POINTS)[cloud.form.interior].points
+    wanted = system.plan.jets[: len(cloud.form.symbols)]
+    rounding = sines.jets(wanted, points) - products.jets(wanted, points)
+    error += (system.norms(rounding, np.full(len(points), 1 / len(points))) / fine.sizes).max()
+    if error > tol:
+        return error, None
+    multiple = float(checked.error and checked.multiple * error / checked.error)
+    earlier = plain(coarse.step.expansion, cloud.form.extent.axes)
+    return error, Answer(sines, float(error), [sines.scaled(multiple), earlier.scaled(-multiple)])
 
 
 def _estimate(fit: Fit, left: list[Defect]) -> tuple[float, list[Defect]]:
