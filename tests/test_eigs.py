@@ -82,6 +82,14 @@ SPECTRA = {
         wells((-0.5, 0.002, 1), (0.3, 0.03, 2)),
         -(np.r_[500, 2 / 0.03, 1 / 0.03] ** 2),
     ),
+    "a well with no formula": (
+        particle(10, lambda x: rf.function(lambda y: -800 / np.cosh(20 * (y - 8)) ** 2, x)),
+        [-400.0],
+    ),
+    "two wells of one formula": (
+        particle(1, lambda x: -2e7 / np.cosh(1e7**0.5 * (abs(x) - 0.37)) ** 2),
+        [-1e7] * 2,
+    ),
     "in a condition": steklov(),
     "Bloch waves": (
         [-z.diff(x, 2) - 2j * z.diff(x) + z == lam * z, rf.periodic(x)],

@@ -341,3 +341,11 @@ def test_a_disk_that_touches_its_box_gains_no_boundary():
         rf.Problem(-rf.laplacian(T) == 4, rf.on(disk.boundary, rf.dn(T) + T == 0)), tol=1e-6
     )
     assert solution(x=-0.15, y=0.3) == pytest.approx(0.31 * 2.31, rel=1e-10)
+
+
+def test_every_bump_of_one_formula_is_found():
+    line = rf.Interval(0, 1)
+    (s,), v = line.coords, rf.Field("v", line)
+    comb = exp(-((sin(3 * np.pi * s + 0.4) / 3e-4) ** 2)) * np.sqrt(np.pi) / 1e-4
+    problem = rf.Problem(-v.diff(s, 2) + v == comb, rf.on(line.boundary, rf.dn(v) == 0))
+    assert rf.solve(problem).integrate(v) == pytest.approx(3, rel=1e-6)

@@ -11,6 +11,7 @@ from rfsolve.discrete.bases import padded_rules
 from rfsolve.discrete.galerkin import System
 from rfsolve.discrete.kernel import Site
 from rfsolve.discrete.mesh import Features
+from rfsolve.discrete.space import Space
 from rfsolve.errors import ProblemError
 from rfsolve.geometry.cubature import Nodes
 from rfsolve.geometry.placement import Random
@@ -33,12 +34,9 @@ def missed_by(system: System, rng: np.random.Generator) -> Features | None:
     """Where an ``rf.function`` at many random points is far from its fit to a cell's nodes."""
     mesh, found = system.space.cells.mesh, []
     for graph, region, sites in _opaque(system):
-        points = region.nodes(Random(AUDIT_POINTS, rng)).points
-        owners = system.space.cells.locate(region.extent.inward(points))
-        index = np.flatnonzero(owners >= 0)[np.argsort(owners[owners >= 0])]
-        points, owners = points[index], owners[index]
+        points, owners = _scattered(system.space, region, rng)
         surprises = _surprises(
-            system, Program([graph]), Nodes(owners, points, np.ones(len(index))), sites
+            system, Program([graph]), Nodes(owners, points, np.ones(len(owners))), sites
         )
         worst = heaviest(np.unique(owners, return_inverse=True)[1], surprises)
         for point, cell in zip(
@@ -49,6 +47,24 @@ def missed_by(system: System, rng: np.random.Generator) -> Features | None:
         return None
     points, widths = map(np.array, zip(*found, strict=True))
     return Features.smooth(points - widths / 100, points + widths / 100, widths)
+
+
+def _scattered(space: Space, region: Region, rng: np.random.Generator) -> tuple[Host, Host]:
+    """Many random points and their cells, in the order of those."""
+    points = region.nodes(Random(AUDIT_POINTS, rng)).points
+    owners = space.cells.locate(region.extent.inward(points))
+    index = np.flatnonzero(owners >= 0)[np.argsort(owners[owners >= 0])]
+    return points[index], owners[index]
+
+
+def between_nodes(system: System, rng: np.random.Generator) -> Site | None:
+    """Many random points inside, one to a row, if the laws have an ``rf.function``."""
+    if not any(
+        isinstance(node.op, HostFunction) for node in nodes.walk(system.form.interior.outputs)
+    ):
+        return None
+    points, owners = _scattered(system.space, system.form.problem.domain.interior, rng)
+    return Site(owners, points[..., None], np.ones((1, 1)), np.empty(0))
 
 
 def _opaque(system: System) -> Iterator[tuple[Node, Region, list[Site]]]:

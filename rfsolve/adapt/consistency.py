@@ -21,6 +21,9 @@ from rfsolve.models.polynomials import mode_count
 # The ratio that a cell is given if these are most of its error. It makes the cell rough, and so
 # cut.
 _ROUGH = 0.5
+# Gauss nodes reach about four times as far beyond a cell's modes as the upper half of those spans.
+# Their decay is trusted for so many of those steps.
+_STEPS = 3
 
 
 def with_shared_errors(
@@ -110,7 +113,7 @@ def _doubts(site: Site, values: Host, flaws: Host | None = None) -> Host:
     moments = rule.moments(values, site.table.shape[1])
     left = ((values - rule.values(moments)) ** 2 * rule.weights[:, None, None]).sum(axis=3)
     upper = (moments[..., (moments.shape[3] + 1) // 2 :] ** 2).sum(axis=3)
-    doubts = np.sqrt(left) * left / (left + upper + UNDERFLOW)
+    doubts = np.sqrt(left) * (left / (left + upper + UNDERFLOW)) ** (_STEPS / 2)
     if flaws is not None:
         doubts += np.linalg.norm(
             moments * flaws[site.cells, None, None, : moments.shape[3]], axis=3

@@ -157,7 +157,7 @@ def _balanced(system: System, state: Host, context: Context) -> Host:
 def _levels(system: System, guesses: Mapping[Symbol, Node]) -> Host:
     """For a scalar, the mean of its given values; else what best meets the nonlinear equations."""
     form, width = system.form, system.form.dimension + 1
-    sums, zeros = np.zeros((2, len(form.fields))), [np.zeros((1, 1, 1))] * len(form.inputs)
+    sums, zeros = np.zeros((2, len(form.fields))), form.at_rest()
     for part in system.boundaries:
         values, slopes = part.sampled.values(zeros), part.sampled.slopes(zeros)
         weights = (part.rim.site.weights * part.rim.areas[:, None])[:, None]
@@ -182,7 +182,7 @@ def _levels(system: System, guesses: Mapping[Symbol, Node]) -> Host:
 def _best_constant(system: System, levels: Host, is_free: Host) -> float:
     """The power of two that best meets the nonlinear relations, such as T⁴ = 300⁴; else zero."""
     form, width = system.form, system.form.dimension + 1
-    inputs = [np.zeros((1, 1, 1))] * len(form.inputs)
+    inputs = form.at_rest()
     for field, level in enumerate(levels):
         inputs[field * width] = (
             _CANDIDATES[None, :, None] if is_free[field] else np.full((1, 1, 1), level)

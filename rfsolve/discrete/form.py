@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
@@ -69,6 +69,11 @@ class Form:
         orders = [(), *((axis,) for axis in range(self.dimension))]
         channels = (nodes.jet(symbol, axes) for symbol in self.fields for axes in orders)
         return [*channels, *map(nodes.jet, self.numbers)]
+
+    def at_rest(self, numbers: Mapping[Symbol, float] | None = None) -> list[Host]:
+        """Inputs that are zero, but for some numbers."""
+        given = (numbers or {}).get
+        return [np.full((1, 1, 1), given(jet.payload.symbol, 0.0)) for jet in self.inputs]
 
     @cached_property
     def unknown_of(self) -> Host:

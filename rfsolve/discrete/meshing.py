@@ -17,7 +17,7 @@ from rfsolve.geometry.corners import corners
 from rfsolve.geometry.placement import Sample
 from rfsolve.geometry.surfaces import Surfaces
 from rfsolve.geometry.switches import switch_surfaces
-from rfsolve.problem.bumps import box_of, bump_depths, peak_of, scan
+from rfsolve.problem.bumps import box_of, bump_depths, peaks_of, scan
 from rfsolve.ragged import heaviest
 from rfsolve.symbolic.nodes import NORMAL
 
@@ -73,7 +73,7 @@ def _bumps(form: Form) -> Iterator[Features]:
         first: Sample | None = None
         for depth in (depth for depth in depths if not depth.traits & NORMAL):
             first = first or scan(region, box)
-            if len(first.weights) and (peak := peak_of(region, box, first, depth)):
+            for peak in peaks_of(region, box, first, depth):
                 bump = box_of(region, box, peak.points[0], depth)
                 yield Features.smooth(
                     bump.lower[None],

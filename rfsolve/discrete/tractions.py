@@ -44,7 +44,7 @@ def _with_stated_flux(form: Form, parts: list[Boundary]) -> Form:
         return form
     pairs = list(itertools.combinations(range(d), 2))
     turns = np.array([np.outer(*np.eye(d)[list(pair)]) for pair in pairs]).reshape(-1, d, d)
-    rest = [np.zeros((1, 1, 1))] * len(form.inputs)
+    rest = form.at_rest()
     designs, targets = [], []
     for part in parts if pairs else ():
         tangent, normals = part.linearise(rest, np.full(traced, 1e-100)), part.rim.site.normals

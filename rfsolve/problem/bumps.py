@@ -27,6 +27,8 @@ _HIGH_POWER = 20
 _REACHES = 1.2 ** np.arange(-110, 1)
 # A bump that falls like a Gaussian, or like an exponential, is nil beyond so many times its box.
 _SKIRT = 12.0
+# So many bumps of one formula are sought, down to this much below the depth of the highest.
+_MOST_PEAKS, _NEGLIGIBLE = 64, 35.0
 _SATURATING = frozenset({"cosh", "tanh", "erf", "erfc", "expit", "arctan"})
 
 
@@ -56,26 +58,80 @@ def bump_depths(graphs: Iterable[Node]) -> list[Node]:
     return list(dict.fromkeys(depths))
 
 
-def peak_of(region: Region, whole: Window, first: Sample, depth: Node) -> Sample | None:
-    """The point where a depth is least; none if the bump is wide, or is a singularity."""
-    program, window, sample, count = Program([depth]), whole, first, _SCAN_POINTS
-    for zoom in range(_MOST_ZOOMS):
-        values = stack(
-            program(by_axis(sample.points, region.extent.has_time), sample.normals),
-            len(sample.weights),
-        )[0]
-        if not np.isfinite(values).any():
-            break
-        best = int(np.nanargmin(values))
-        if np.mean(values <= values[best] + _BUMP_RANGE) > 0.1:
-            return sample.take(slice(best, best + 1)) if zoom else None
-        center = sample.points[best]
-        reach = (window.upper - window.lower) * min(2.5 / count ** (1 / len(center)), 0.3)
-        window = Window(
-            np.maximum(center - reach, whole.lower), np.minimum(center + reach, whole.upper)
-        )
-        sample, count = scan(region, window, _ZOOM_POINTS), _ZOOM_POINTS
-    return None
+def peaks_of(region: Region, whole: Window, first: Sample, depth: Node) -> Iterator[Sample]:
+    """The points where a depth is least, but not those of wide bumps or of singularities.
+
+    A ridge is given one point, from which refinement follows it.
+    """
+    program, timed = Program([depth]), region.extent.has_time
+
+    def depths(sample: Sample) -> Host:
+        values = stack(program(by_axis(sample.points, timed), sample.normals), len(sample.weights))
+        return np.nan_to_num(values[0], nan=np.inf, posinf=np.inf, neginf=-np.inf)
+
+    def zoomed(center: Host) -> Sample | None:
+        window, count = whole, _SCAN_POINTS
+        for _ in range(_MOST_ZOOMS):
+            reach = (window.upper - window.lower) * _reach(count, len(center))
+            window = Window(
+                np.maximum(center - reach, whole.lower), np.minimum(center + reach, whole.upper)
+            )
+            sample, count = scan(region, window, _ZOOM_POINTS), _ZOOM_POINTS
+            if not np.isfinite(values := depths(sample)).any():
+                break
+            best = int(values.argmin())
+            if _is_wide(values):
+                return sample.take(slice(best, best + 1))
+            center = sample.points[best]
+        return None
+
+    values = depths(first)
+    if not np.isfinite(values).any() or _is_wide(values):
+        return
+    if not (peak := zoomed(first.points[values.argmin()])):
+        return
+    yield peak
+    if depth.traits & NORMAL or not _is_isolated(region, whole, peak.points[0], depth):
+        return
+    boxes, limit = [box_of(region, whole, peak.points[0], depth)], depths(peak)[0] + _NEGLIGIBLE
+    for start in _valleys(first.points / (whole.upper - whole.lower), values, region, depth)[1:]:
+        if (peak := zoomed(first.points[start])) and depths(peak)[0] < limit:
+            point = peak.points[0]
+            is_known = any(((box.lower <= point) & (point <= box.upper)).all() for box in boxes)
+            if not is_known and _is_isolated(region, whole, point, depth):
+                boxes.append(box_of(region, whole, point, depth))
+                yield peak
+
+
+def _reach(count: int, dimension: int) -> float:
+    """A few spacings of so many points, as a fraction of their window."""
+    return float(min(2.5 / count ** (1 / dimension), 0.3))
+
+
+def _is_wide(depths: Host) -> bool:
+    return bool(np.mean(depths <= depths.min() + _BUMP_RANGE) > 0.1)
+
+
+def _valleys(points: Host, depths: Host, region: Region, depth: Node) -> Host:
+    """The points of a scan, in units of its window, with no lower one nearby; lowest first."""
+    order, reach = np.argsort(depths), _reach(_SCAN_POINTS, points.shape[1])
+    is_near = np.tri(len(order), k=-1, dtype=bool)
+    for column, axis in enumerate(region.extent.axes):
+        if axis in depth.axes:
+            along = points[order, column].astype(np.float32)
+            is_near &= np.abs(along[:, None] - along) < reach
+    return order[~is_near.any(axis=1)][:_MOST_PEAKS]
+
+
+def _is_isolated(region: Region, whole: Window, peak: Host, depth: Node) -> bool:
+    """Whether a bump ends in every direction in which its depth varies."""
+    box, axes = box_of(region, whole, peak, depth), region.extent.axes
+    steps = np.random.default_rng(0).normal(size=(_ZOOM_POINTS, len(peak)))
+    steps *= [axis in depth.axes for axis in axes]
+    steps *= (box.upper - box.lower) / np.linalg.norm(steps, axis=1, keepdims=True)
+    points = np.vstack([peak, peak + steps])
+    values = stack(Program([depth])(by_axis(points, region.extent.has_time)), len(points))[0]
+    return not (values[1:] < values[0] + _BUMP_RANGE / 2).any()
 
 
 def box_of(region: Region, whole: Window, peak: Host, depth: Node) -> Window:
@@ -100,7 +156,7 @@ def around_bumps(graphs: Iterable[Node], region: Region, windows: Sequence[Windo
     whole = Window(np.min([w.lower for w in found], 0), np.max([w.upper for w in found], 0))
     first = scan(region, whole)
     for depth in depths:
-        if peak := peak_of(region, whole, first, depth):
+        for peak in peaks_of(region, whole, first, depth):
             center, box = peak.points[0], box_of(region, whole, peak.points[0], depth)
             skirt = Window(*(center + _SKIRT * (end - center) for end in (box.lower, box.upper)))
             found = [part for window in found for part in _parts(window, skirt)]

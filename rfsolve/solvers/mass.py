@@ -6,7 +6,7 @@ import numpy as np
 
 from rfsolve.arrays import Host
 from rfsolve.discrete.galerkin import Linearisation, System
-from rfsolve.discrete.kernel import Kernel, Sampled, Slopes
+from rfsolve.discrete.kernel import Kernel, Sampled, Site, Slopes
 from rfsolve.solvers.sensitivity import held_places
 from rfsolve.symbolic import nodes
 from rfsolve.symbolic.derivatives import partial
@@ -21,15 +21,20 @@ class Mass:
     def __init__(self, system: System) -> None:
         self._system, form = system, system.form
         value, width = nodes.jet(form.held[0]), form.dimension + 1
-        kernel = Kernel([-part for part in partial(form.interior.outputs, value)], form.inputs)
-        zeros = [np.zeros((1, 1, 1))] * len(form.inputs)
-        self.slopes: list[Slopes] = [Sampled(kernel, s).slopes(zeros) for s in system.space.sites]
+        self._kernel = kernel = Kernel(
+            [-part for part in partial(form.interior.outputs, value)], form.inputs
+        )
+        self.slopes = [self.at(site) for site in system.space.sites]
         """Its coefficients at each site."""
         self.is_in_conditions = any(value in nodes.walk([r.residual]) for r in form.conditions)
         self._is_plain = not self.is_in_conditions and all(
             not row % width and not k % width and max(row, k) < form.traced * width
             for row, k in kernel.slopes
         )
+
+    def at(self, site: Site) -> Slopes:
+        """Its coefficients at some points."""
+        return Sampled(self._kernel, site).slopes(self._system.form.at_rest())
 
     def __call__(self, states: Host, at: Linearisation) -> Host:
         """Its rows for some states, with the conditions' gains of a linearisation."""

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from rfsolve.adapt.audit import missed_by
 from rfsolve.adapt.context import Context
 from rfsolve.adapt.cycle import adapt
 from rfsolve.adapt.estimate import Estimate, combined
@@ -56,8 +57,7 @@ def is_pencil(space: Space) -> bool:
     for part in boundaries(space):
         gains = []
         for value in ASIDE, 1 / ASIDE:
-            inputs = [np.zeros((1, 1, 1))] * (len(form.inputs) - len(form.numbers))
-            inputs += (np.full((1, 1, 1), value * (s in form.held)) for s in form.numbers)
+            inputs = form.at_rest({form.held[0]: value})
             if (gain := part.linearise(inputs, floors).gain) is not None:
                 gains.append(gain)
         if gains and np.ptp(gains, axis=0).max() > _SAME * np.abs(gains).max():
@@ -75,35 +75,31 @@ class _Finder:
         self._waves = random_waves(form, context.rng)
         self._block = count + _GUARDS + max(4, count // 3)
         outline = pencil.outline(pencil.problem.relations, form.problem.domain.extent.box)
+        self._bottom, self._margin, self._reach = outline.bottom, ASIDE * outline.spacing, 0.0
         self._shift = (
-            outline.bottom - ASIDE * outline.spacing
-            if near is None
-            else near + ASIDE * outline.slowest
+            self._bottom - self._margin if near is None else near + ASIDE * outline.slowest
         )
-        self._bottom = self._floor = outline.bottom
-        self._descents, self._modes, self._complex = 0, np.empty(0), list[complex]()
+        self._swept = np.inf
+        """The floor from which the shift has risen, on cells that could show any mode there."""
+        self._descents, self._kept, self._complex = 0, np.empty(0), list[complex]()
         self.found: list[tuple[complex, Host, Estimate]] = []
 
     def __call__(self, space: Space, last: Round | None) -> Round:
         system, tol, count = System(space, self._waves), self._context.tol, self._count
         start = self._context.rng.normal(size=(self._block, space.size))
-        if last and len(self._modes):
-            # The last rows stay noise, which brings in any mode that was missed.
-            kept = self._modes[: self._block - _GUARDS]
-            start[: len(kept)] = transferred(space, last.space, kept)
         resolvent = Resolvent(system, Mass(system), self._shift, self._context)
-        wells, self._modes = Wells(resolvent), np.empty(0)
-        if self._near is None:
-            floor = wells.floor(self._bottom)
-            if floor < self._floor - CLUSTER * abs(self._floor - self._shift):
-                if missed := wells.hiding_places(-np.inf):
-                    return _unsolved(space, missed)
-                # These cells see a deeper well, which may hold a lower mode.
-                self._shift, self._floor = floor - abs(self._shift - self._floor), floor
+        wells, kept, self._kept = Wells(resolvent, self._context.rng), self._kept, np.empty(0)
+        is_sweep = self._near is None and self._is_overlooked(floor := wells.floor(self._bottom))
+        if is_sweep:
+            if missed := wells.hiding_places(-np.inf):
+                return _unsolved(space, missed)
+            self._shift = floor - self._margin
+        elif last and len(kept):
+            start[: len(kept)] = transferred(space, last.space, kept)
         # The first space is seldom the last, and rough modes tell that as well as exact ones.
         for accuracy in dict.fromkeys([SHARE * max(tol, 0.0 if last else _ROUGH), SHARE * tol]):
             resolvent, found = self._settled(resolvent, start, accuracy)
-            start = self._modes = found.modes
+            start = found.modes
             if found.wanted < count + _GUARDS:
                 return self._too_few(space, found, last)
             chosen, weights = self._watched(found)
@@ -111,8 +107,13 @@ class _Finder:
             estimates = [pairs.estimate(j) for j in range(len(chosen))]
             if (checked := combined(estimates, weights)).error > max(tol, _ROUGH**2):
                 break
+        self._reach = np.abs(found.values[: found.wanted] - self._shift).max()
+        if not (missed := wells.hiding_places(self._highest(values))):
+            # The iteration ends too soon to find any mode that its start lacks.
+            self._kept = found.modes[: self._block - _GUARDS]
+            self._swept = floor if is_sweep else self._swept
         if checked.error <= tol:
-            if missed := wells.hiding_places(self._highest(values)):
+            if missed := missed or missed_by(system, self._context.rng):
                 return Round(space, pairs.state(0), checked, missed=missed)
             estimates[:count] = (pairs.completed(j, estimates[j]) for j in range(count))
             checked = combined(estimates, weights)
@@ -127,6 +128,11 @@ class _Finder:
         values = np.where(is_real, pairs.values[:count].real, pairs.values[:count])
         self.found = [(value, pairs.state(j), estimates[j]) for j, value in enumerate(values)]
         return Round(space, pairs.state(0), checked)
+
+    def _is_overlooked(self, floor: float) -> bool:
+        """Whether a mode could lie between a floor and the values that the shift sees."""
+        seen = self._shift - self._reach
+        return bool(floor < seen and floor + _USUAL * (seen - floor) < self._swept)
 
     def _watched(self, found: Spectrum) -> tuple[Host, list[float]]:
         """The wanted modes and the guards, nearest first, and the weight of each one's error."""

@@ -9,8 +9,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from rfsolve.adapt.audit import between_nodes
 from rfsolve.arrays import UNDERFLOW, Host
-from rfsolve.discrete.kernel import Site, Slopes
+from rfsolve.discrete.kernel import Sampled, Site, Slopes
 from rfsolve.discrete.mesh import Features
 from rfsolve.solvers.resolvent import Resolvent
 from rfsolve.solvers.wavelengths import hiding_places
@@ -23,7 +24,7 @@ _CORNER_DEPTH = 500.0
 class Wells:
     """A pencil with its coefficients frozen in each cell."""
 
-    def __init__(self, resolvent: Resolvent) -> None:
+    def __init__(self, resolvent: Resolvent, rng: np.random.Generator) -> None:
         self._resolvent, self._space = resolvent, resolvent.system.space
         count = len(self._space.cells)
         self._least = np.full(count, np.inf)
@@ -33,6 +34,10 @@ class Wells:
         at, mass = resolvent.factors.at, resolvent.mass
         for site, slopes, masses in zip(self._space.sites, at.interior, mass.slopes, strict=True):
             self._add(site.cells, slopes, masses)
+        if extra := between_nodes(resolvent.system, rng):
+            form = self._space.form
+            inputs = form.at_rest({form.held[0]: resolvent.shift})
+            self._add(extra.cells, Sampled(form.interior, extra).slopes(inputs), mass.at(extra))
 
     def _add(self, cells: Host, slopes: Slopes, masses: Slopes) -> None:
         form, shift = self._space.form, self._resolvent.shift
@@ -62,9 +67,9 @@ class Wells:
                         )
             has_mass = stabilisation.signs[field] * own > 0
             least = np.where(has_mass, least - carriers**2 / slowness, np.inf)
-            self._least[cells] = np.fmin(self._least[cells], least.min(axis=(1, 2)))
+            np.fmin.at(self._least, cells, least.min(axis=(1, 2)))
             for greatest, values in (self._slowness, slowness), (self._carriers, carriers):
-                greatest[cells] = np.maximum(greatest[cells], values.max(axis=(1, 2)))
+                np.fmax.at(greatest, cells, values.max(axis=(1, 2)))
 
     def _layers(self, value: float) -> Iterator[tuple[Site, Host]]:
         """For each face, the greatest a with ∂u/∂n = a u for a mixture of fields, or zero."""

@@ -14,7 +14,7 @@ from rfsolve.discrete.collocation.system import CollocationSystem
 from rfsolve.geometry.partition import Window
 from rfsolve.geometry.placement import Random, Sample, concatenate
 from rfsolve.geometry.regions import Region
-from rfsolve.problem.bumps import box_of, bump_depths, peak_of, scan
+from rfsolve.problem.bumps import box_of, bump_depths, peaks_of, scan
 from rfsolve.problem.rows import Relation
 from rfsolve.symbolic import nodes
 from rfsolve.symbolic.calculus import HostFunction
@@ -39,7 +39,7 @@ def peaks(relations: list[Relation], window: Window) -> Iterator[tuple[Region, S
         for relation in own:
             relation.at(first)
         for depth in bump_depths(relation.residual for relation in own):
-            if peak := peak_of(region, window, first, depth):
+            for peak in peaks_of(region, window, first, depth):
                 yield region, peak, depth
 
 
