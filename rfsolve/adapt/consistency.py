@@ -22,8 +22,8 @@ from rfsolve.models.polynomials import mode_count
 # cut.
 _ROUGH = 0.5
 # Gauss nodes reach about four times as far beyond a cell's modes as the upper half of those spans.
-# Their decay is trusted for so many of those steps.
-_STEPS = 3
+# A decay over that half is trusted for two such steps, and for all four as it falls below this.
+_GEOMETRIC = 0.4
 
 
 def with_shared_errors(
@@ -113,7 +113,8 @@ def _doubts(site: Site, values: Host, flaws: Host | None = None) -> Host:
     moments = rule.moments(values, site.table.shape[1])
     left = ((values - rule.values(moments)) ** 2 * rule.weights[:, None, None]).sum(axis=3)
     upper = (moments[..., (moments.shape[3] + 1) // 2 :] ** 2).sum(axis=3)
-    doubts = np.sqrt(left) * (left / (left + upper + UNDERFLOW)) ** (_STEPS / 2)
+    decays = left / (left + upper + UNDERFLOW)
+    doubts = np.sqrt(left) * decays * np.minimum(decays / _GEOMETRIC**2, 1.0)
     if flaws is not None:
         doubts += np.linalg.norm(
             moments * flaws[site.cells, None, None, : moments.shape[3]], axis=3

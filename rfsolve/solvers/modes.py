@@ -21,7 +21,6 @@ from rfsolve.discrete.galerkin import System
 from rfsolve.discrete.mesh import Features
 from rfsolve.discrete.space import Space
 from rfsolve.errors import ProblemError
-from rfsolve.linalg.krylov import CLUSTER
 from rfsolve.problem.pencil import NO_LOWEST, Pencil
 from rfsolve.results.answer import Answer
 from rfsolve.solvers.mass import Mass
