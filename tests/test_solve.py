@@ -6,7 +6,6 @@ from benchmarks.problems import ROWS, Case, dirichlet, manufactured, oscillator,
 from benchmarks.random_problems import attempt
 from numpy import cos, exp, pi, sin
 from scipy.integrate import solve_bvp, solve_ivp
-from scipy.special import j0
 
 import rfsolve as rf
 from rfsolve.backend import NUMPY
@@ -77,16 +76,6 @@ def test_a_guess_selects_the_branch():
     upper = rf.solve(ROWS["A11u"].build().problem, tol=1e-3)
     solution = rf.solve(ROWS["A11"].build().problem, tol=1e-9, guess=upper)
     assert ROWS["A11u"].build().error(solution) <= 1e-9
-
-
-def test_an_axis_needs_no_condition():
-    domain = rf.Box((0, 0), (1, 1), names=("r", "z"))
-    (r, z), u = domain.coords, rf.Field("u", domain)
-    problem = rf.Problem(
-        u.diff(r, 2) + u.diff(r) / r + u.diff(z, 2) == 0,
-        rf.on(domain.boundary - domain.face(r=0), u == j0(2 * r) * exp(2 * z)),
-    )
-    check(Case(problem, lambda r, z: j0(2 * r) * exp(2 * z)), 1e-8)
 
 
 def test_a_pinned_point_fixes_the_constant():

@@ -15,6 +15,7 @@ from rfsolve.adapt.planning import first_degree
 from rfsolve.adapt.refine import refined
 from rfsolve.arrays import EPSILON, Host, measured_against
 from rfsolve.budget import TOO_FINE, Stalled
+from rfsolve.discrete.axes import with_axes
 from rfsolve.discrete.bases import CellBasis
 from rfsolve.discrete.form import Form
 from rfsolve.discrete.functions import Stored
@@ -122,6 +123,7 @@ def space_on(form: Form, mesh: Mesh, degree: int, tol: float) -> Space:
 
 def first_space(form: Form, tol: float, guess: Solution | None = None) -> Space | None:
     """The space to start from, unless the conditions do not close the form."""
+    form = with_axes(form)
     mesh, degree = first_mesh(form), first_degree(form.dimension, tol)
     match getattr(guess and guess.functions, "plan", None):
         case (Mesh() as earlier, int(reached)) if earlier.solid.dimension == form.dimension:

@@ -10,6 +10,7 @@ from rfsolve.arrays import Host
 from rfsolve.discrete.factorization import Factorization
 from rfsolve.discrete.form import Form
 from rfsolve.discrete.galerkin import System
+from rfsolve.discrete.kernel import Sampled
 from rfsolve.discrete.space import Space
 from rfsolve.discrete.units import typical_rate
 from rfsolve.errors import FreeMultiplier, ProblemError
@@ -25,6 +26,8 @@ _UNRESOLVED = 0.3
 _UNBOUNDED = 1e11
 # The error that an unresolved response is refined towards.
 _AIM = 0.05
+# An error at a wall is within this times the degree times its cell's root mean square.
+_PEAK = 3.0
 
 
 def random_waves(form: Form, rng: np.random.Generator) -> Host:
@@ -51,6 +54,38 @@ def require_finite_data(system: System) -> None:
         )
         assert points is not None
         relation.at(Sample(points, np.empty(0), normals))
+
+
+def require_regular(system: System, state: Host, errors: Host) -> None:
+    """Raise if a state misses a condition on an axis by more than its unknowns' errors explain."""
+    space, form = system.space, system.form
+    if not (parts := [part for part in system.boundaries if part.is_axis]):
+        return
+    channels, (_, traces, numbers) = space.lifted(state[None])[0], space.parts(state[None])
+    volumes, width = space.cells.volumes, form.dimension + 1
+    for part in parts:
+        site, inputs = part.rim.site, part.inputs(channels, traces, numbers)
+        points, normals = site.middles
+        stated = form.stated(points + space.cells.mesh.solid.slack * normals, normals)
+        # All the error may be in one cell, and greatest at its wall.
+        peaks = _PEAK * space.degree * np.sqrt(volumes.sum() / volumes[site.cells])[:, None, None]
+        widths = space.cells.mesh.widths[space.cells.boxes[site.cells]]
+        rates = [np.ones(len(widths)), *(space.degree**2 / widths.T)]
+        for number in np.flatnonzero(stated[:, : -form.traced].any(axis=0)).tolist():
+            sampled = Sampled(form.on_boundary((number,)), site)
+            allowed = sum(
+                np.abs(slope)
+                * errors[form.unknown_of[k // width]]
+                * rates[k % width][:, None, None]
+                for (row, k), slope in sampled.slopes(inputs).items()
+                if not row and k < width * len(form.fields)
+            )
+            is_missed = np.abs(sampled.values(inputs)[0]) > peaks * allowed
+            if is_missed[stated[:, number]].any():
+                raise ProblemError(
+                    f"the conditions contradict the equations: {form.conditions[number]} cannot be "
+                    "met where those are singular, as on an axis, which needs no condition"
+                )
 
 
 class Probe:

@@ -24,6 +24,8 @@ from rfsolve.errors import ProblemError
 
 # A sum this far below its terms is a cancellation.
 _CANCELLED = 1e-13
+# What stands for a diffusivity of zero.
+_FAINT = 1e-100
 # The width, in slacks, up to which masks may misjudge a face.
 _THIN = 10.0
 
@@ -39,6 +41,12 @@ class Boundary:
     """Some faces on which the same conditions hold."""
 
     def __init__(self, form: Form, rim: Rim, active: tuple[int, ...]) -> None:
+        self.is_axis = form.has_axis and active[-1] == len(form.conditions) - 1
+        if self.is_axis:
+            # The laws have only limits there.
+            site, solid = rim.site, form.problem.domain.extent.solid
+            assert solid is not None and site.normals is not None
+            rim = rim._replace(site=site._replace(points=site.points - solid.slack * site.normals))
         self.form, self.rim, self.active = form, rim, active
         self.sampled = Sampled(form.on_boundary(active), rim.site)
         self._on_traces = rim.site._replace(table=rim.traces)
@@ -82,7 +90,11 @@ class Boundary:
     def fixes_traces(self, inputs: list[Any]) -> bool:
         """Whether each trace or its flux is given, as it is not by a tangential derivative."""
         traced, width = self.form.traced, self.form.dimension + 1
-        tangent = self.linearise(inputs, np.full(traced, 1e-100))
+        tangent = self.linearise(inputs, np.full(traced, _FAINT))
+        gain = 0.0 if tangent.gain is None else np.abs(tangent.gain).max()
+        # Where a diffusivity vanishes, no flux can give a slope.
+        if self.form.interior.is_linear and not gain < _FAINT**-0.5:
+            return False
         values = np.zeros((len(self.rim.areas), traced, traced, self.rim.traces.shape[2]))
         for row, k, slope in self.leftovers(tangent):
             if not k % width and k < traced * width:

@@ -56,6 +56,8 @@ class Form:
     """Relations that hold when summed over their regions, or at each of their points."""
     held: Sequence[Symbol] = ()
     """Numbers that keep the values that a state gives them. Their rows are the last."""
+    has_axis: bool = False
+    """Whether the last conditions are those of an axis, where the others must follow from them."""
     _on_boundary: dict[tuple[int, ...], Kernel] = field(default_factory=dict, init=False)
 
     @property
@@ -207,7 +209,14 @@ class Form:
         return [*self.interior.outputs, *(relation.residual for relation in relations), *masks]
 
     def active(self, points: Host, normals: Host) -> Host:
-        """Which conditions hold at each of some points of the boundary."""
+        """Which conditions are imposed at each of some points of the boundary."""
+        found = self.stated(points, normals)
+        if self.has_axis:
+            found[found[:, -1], : -self.traced] = False
+        return found
+
+    def stated(self, points: Host, normals: Host) -> Host:
+        """Which are to hold there."""
         return stack(self._masks(by_axis(points, False), normals), len(points)).T > 0
 
     @cached_property

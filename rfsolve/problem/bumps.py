@@ -67,7 +67,7 @@ def peaks_of(region: Region, whole: Window, first: Sample, depth: Node) -> Itera
 
     def depths(sample: Sample) -> Host:
         values = stack(program(by_axis(sample.points, timed), sample.normals), len(sample.weights))
-        return np.nan_to_num(values[0], nan=np.inf, posinf=np.inf, neginf=-np.inf)
+        return np.where(np.isnan(values[0]), np.inf, values[0])
 
     def zoomed(center: Host) -> Sample | None:
         window, count = whole, _SCAN_POINTS

@@ -16,6 +16,7 @@ from rfsolve.adapt.iteration import Iterate
 from rfsolve.adapt.loop import Round, space_on
 from rfsolve.arrays import Host
 from rfsolve.budget import Stuck
+from rfsolve.discrete.axes import with_axes
 from rfsolve.discrete.factorization import Factorization
 from rfsolve.discrete.form import Form, weak_form
 from rfsolve.discrete.functions import transferred
@@ -177,6 +178,6 @@ def minimise(
         )
         if not free.symbol.axes or not (form := weak_form(problem.with_relations([gauge]))):
             raise
-        space = space_on(form, mesh, space.degree, context.tol)
+        space = space_on(with_axes(form), mesh, space.degree, context.tol)
         return minimise(lagrangian, space, guesses, context)
     return found.answer(found.state, found.estimate)

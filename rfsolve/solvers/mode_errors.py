@@ -155,7 +155,8 @@ class Pairs:
         state[places] = (value.real, value.imag)[: len(places)]
         return np.asarray(state)
 
-    def _scales(self, j: int) -> Host:
+    def scales(self, j: int) -> Host:
+        """What the errors of a mode's unknowns are relative to."""
         factors, space = self._resolvent.factors, self._resolvent.system.space
         sizes = norms(space, self.modes[j])
         natural = natural_sizes(space, sizes, factors.at.units)
@@ -167,12 +168,12 @@ class Pairs:
     def estimate(self, j: int) -> Estimate:
         """That of a mode and its value together."""
         state = self.state(j)
-        return estimate(self._resolvent.factors, state, self._scales(j), self._responses[j], state)
+        return estimate(self._resolvent.factors, state, self.scales(j), self._responses[j], state)
 
     def completed(self, j: int, found: Estimate) -> Estimate:
         """The same, with the errors that jumps do not show."""
         factors = _Perturbed(self, j, self._resolvent.factors)
-        return with_shared_errors(found, factors, self.state(j), self._scales(j))
+        return with_shared_errors(found, factors, self.state(j), self.scales(j))
 
 
 class _Perturbed(Factorization):

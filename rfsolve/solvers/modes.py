@@ -11,7 +11,7 @@ from rfsolve.adapt.context import Context
 from rfsolve.adapt.cycle import adapt
 from rfsolve.adapt.estimate import Estimate, combined
 from rfsolve.adapt.loop import Round
-from rfsolve.adapt.posedness import contradiction, random_waves
+from rfsolve.adapt.posedness import contradiction, random_waves, require_regular
 from rfsolve.arrays import UNDERFLOW, Host
 from rfsolve.budget import ROUND_OFF, Stuck
 from rfsolve.discrete.boundary import boundaries
@@ -116,8 +116,10 @@ class _Finder:
                 return Round(space, pairs.state(0), checked, missed=missed)
             estimates[:count] = (pairs.completed(j, estimates[j]) for j in range(count))
             checked = combined(estimates, weights)
-        if checked.error <= tol and max(map(pairs.imbalance, range(count))) > _UNBALANCED:
-            raise contradiction(space.form)
+        for j in range(count if checked.error <= tol else 0):
+            if pairs.imbalance(j) > _UNBALANCED:
+                raise contradiction(space.form)
+            require_regular(system, pairs.state(j), tol * pairs.scales(j))
         is_real = np.array([pairs.is_real(j) for j in range(count)])
         if not resolvent.is_complex and not is_real.all():
             self._doubt_reality(values[np.argmin(is_real)])

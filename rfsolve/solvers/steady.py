@@ -16,7 +16,13 @@ from rfsolve.adapt.iteration import Iterate
 from rfsolve.adapt.loop import Round
 from rfsolve.adapt.newton import converge, factorise
 from rfsolve.adapt.norms import norms, sizes_of
-from rfsolve.adapt.posedness import Probe, contradiction, random_waves, require_finite_data
+from rfsolve.adapt.posedness import (
+    Probe,
+    contradiction,
+    random_waves,
+    require_finite_data,
+    require_regular,
+)
 from rfsolve.adapt.start import admissible, first_state, on_first_branch
 from rfsolve.arrays import EPSILON, Host
 from rfsolve.budget import ROUND_OFF, Stuck
@@ -81,6 +87,7 @@ class SteadySolver:
             if abs(self._imbalance - earlier) < _PERSISTENT * self._imbalance:
                 raise contradiction(space.form)
             return Round(space, state, checked, checked.error / 10)
+        require_regular(system, state, tol * sizes)
         return Round(space, _conserving(factors, state, checked, sizes), checked)
 
     def _estimate(self, factors: Factorization, state: Host, sizes: Host) -> Estimate:
