@@ -138,3 +138,28 @@ def test_integrals_past_three_dimensions_are_refused():
     problem = rf.Problem(rf.laplacian(w) == load, rf.on(box.boundary, w == 0), rf.integral(w) == 1)
     with pytest.raises(rf.ProblemError, match="past three space dimensions"):
         rf.solve(problem)
+
+
+def weakly(*items, **formulas):
+    solution = solved(*items, formulas=formulas)
+    assert solution.stats.formulation == "weak form"
+    return solution
+
+
+def test_a_third_condition_on_a_line_determines_a_parameter():
+    items = -u.diff(x, 2) == load, rf.on(LINE.face(x=0), rf.dn(u) == -3), ENDS
+    assert weakly(items, u=lambda x: 3 * x * (1 - x))[load] == pytest.approx(6, rel=1e-8)
+
+
+@pytest.mark.parametrize("pins", [2, 5])
+def test_pins_fix_a_level_and_a_source_together(pins):
+    square = rf.Box((0, 0), (1, 1))
+    (s, t), w = square.coords, rf.Field("w", square)
+    excess = w - np.sin(s + 2 * t)
+    solution = weakly(
+        rf.laplacian(excess) == (load - 2) * s**2,
+        rf.on(square.boundary, rf.dn(excess) == 0),
+        rf.on(square.at(square.sample(pins)), excess == 0),
+        w=lambda s, t: np.sin(s + 2 * t),
+    )
+    assert solution[load] == pytest.approx(2, rel=1e-8)

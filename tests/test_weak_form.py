@@ -349,3 +349,21 @@ def test_every_bump_of_one_formula_is_found():
     comb = exp(-((sin(3 * np.pi * s + 0.4) / 3e-4) ** 2)) * np.sqrt(np.pi) / 1e-4
     problem = rf.Problem(-v.diff(s, 2) + v == comb, rf.on(line.boundary, rf.dn(v) == 0))
     assert rf.solve(problem).integrate(v) == pytest.approx(3, rel=1e-6)
+
+
+@pytest.mark.parametrize("resistance", [((2, 0), (0, 3)), ((2, 1), (1, 3))])
+def test_a_flux_that_is_a_field_is_eliminated(resistance):
+    def exact(x, y):
+        return sin(x + 2 * y)
+
+    q, matrix = rf.Field("q", SQUARE, shape=2), rf.vector(*resistance)
+    known = -rf.vector(*map(tuple, np.linalg.inv(resistance))) @ rf.grad(exact(x, y))
+    items = rf.div(q - known) + u == exact(x, y), matrix @ q + rf.grad(u) == 0
+    solution = solved(items, rf.on(SQUARE.boundary, u == exact(x, y)), formulas={"u": exact})
+    assert solution.stats.formulation == "weak form"
+
+
+def test_a_factor_with_no_derivative_has_no_flux():
+    factor = rf.function(lambda x, y: 1 + x * y, x, y)
+    items = factor * (u.diff(x, 2) - 2) + u.diff(y, 2) == 0, rf.on(SQUARE.boundary, u == x**2)
+    solved(items, formulas={"u": lambda x, y: x**2})

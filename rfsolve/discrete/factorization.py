@@ -20,6 +20,8 @@ from rfsolve.linalg.frontal import Elimination, Multifrontal, eliminate
 
 # Less than this is round-off.
 _ASYMMETRY = 1e-11
+# A Schur complement that is singular to this has lost too many digits.
+_SWAMPED = 1e-9
 
 
 class Factorization:
@@ -152,16 +154,23 @@ class Factorization:
 
     @cached_property
     def _border(self) -> tuple[Host, Host, Host]:
-        """The numbers' columns, the responses to those, and the inverse Schur complement."""
-        start, size = self.system.space.number_start, self.system.space.size
+        """Mixtures of the numbers, the responses to those, and the inverse Schur complement."""
+        form, space = self.system.form, self.system.space
+        start, size = space.number_start, space.size
         columns = self.system.change(np.eye(size - start, size, start), self.at)
-        responses = self._solve_fields(columns[:, :start], False)
-        complement = columns[:, start:].T - self.at.constraints[:, :start] @ responses.T
-        units = np.append(
-            self.at.units[len(self.system.form.fields) :], np.ones(self.system.form.spare)
-        )
-        scales = 1 / (np.abs(complement) * units).max(axis=1)
-        return columns[:, :start], responses, np.linalg.inv(scales[:, None] * complement) * scales
+        mixtures = np.diag(np.append(self.at.units[len(form.fields) :], np.ones(form.spare)))
+        for _ in range(2):
+            mixed = mixtures @ columns
+            responses = self._solve_fields(mixed[:, :start], False)
+            complement = mixed[:, start:].T - self.at.constraints[:, :start] @ responses.T
+            scales = 1 / np.abs(complement).max(axis=1)
+            found = mixtures, responses, np.linalg.inv(scales[:, None] * complement) * scales
+            # A mode that only constraints fix swamps each response that excites it, so few may.
+            _, values, turn = np.linalg.svd(scales[:, None] * complement)
+            if not form.spare or values[-1] > _SWAMPED * values[0]:
+                break
+            mixtures = turn @ mixtures
+        return found
 
     def solve(self, loads: Host) -> Host:
         """The states that the Jacobian takes to some rows."""
@@ -169,17 +178,17 @@ class Factorization:
         fields = self._solve_fields(loads[:, :start], False)
         if start == loads.shape[1]:
             return np.ascontiguousarray(fields)
-        _, responses, inverse = self._border
-        numbers = (loads[:, start:] - fields @ self.at.constraints[:, :start].T) @ inverse.T
-        return np.hstack([fields - numbers @ responses, numbers])
+        mixtures, responses, inverse = self._border
+        amounts = (loads[:, start:] - fields @ self.at.constraints[:, :start].T) @ inverse.T
+        return np.hstack([fields - amounts @ responses, amounts @ mixtures])
 
     def solve_adjoint(self, goals: Host) -> Host:
         """The weights of the rows that make up some linear functions of the state."""
         start = self.system.space.number_start
         if start == goals.shape[1]:
             return np.ascontiguousarray(self._solve_fields(goals, True))
-        _, responses, inverse = self._border
-        numbers = (goals[:, start:] - goals[:, :start] @ responses.T) @ inverse
+        mixtures, responses, inverse = self._border
+        numbers = (goals[:, start:] @ mixtures.T - goals[:, :start] @ responses.T) @ inverse
         fields = self._solve_fields(
             goals[:, :start] - numbers @ self.at.constraints[:, :start], True
         )

@@ -11,7 +11,8 @@ import numpy as np
 
 from rfsolve.arrays import Host
 from rfsolve.discrete.kernel import Kernel
-from rfsolve.geometry.regions import Patch, Region
+from rfsolve.geometry.placement import Quadrature
+from rfsolve.geometry.regions import Patch, Region, face_mask
 from rfsolve.geometry.sweep import MOST_SWEPT_DIMENSIONS
 from rfsolve.geometry.switches import is_opaque, switch_levels
 from rfsolve.problem.fluxes import Law, balance_law, eliminated, is_first_order
@@ -19,13 +20,15 @@ from rfsolve.problem.jumps import from_inside
 from rfsolve.problem.problem import Problem
 from rfsolve.problem.rows import Relation
 from rfsolve.symbolic import nodes
-from rfsolve.symbolic.nodes import COMPLEX, NORMAL, ONE, UNKNOWN, ZERO, Node, Symbol
+from rfsolve.symbolic.nodes import COMPLEX, GRADIENT, NORMAL, ONE, UNKNOWN, ZERO, Node, Symbol
 from rfsolve.symbolic.program import Program, StagedProgram, by_axis, stack
 
 # Random points of the domain's box at which the laws must be elliptic.
 _TRIALS = 200
 # Each constraint costs a solve, and many given points are data, which least squares fits.
 _MOST_CONSTRAINTS = 64
+# Spare ones, for each field and axis. More than pin a few loose bodies have dependent loads.
+_MOST_SPARE = 4
 
 
 class _Hold(Kernel):
@@ -251,6 +254,9 @@ def weak_form(problem: Problem, held: Sequence[Symbol] = ()) -> Form | None:
     if len(laws) < len(balances) or not (order := _pairing(problem, laws, traced)):
         return None
     conditions, constraints = _sorted_out([r for r in relations if r not in equations])
+    if d == 1:
+        conditions, surplus = _without_surplus(conditions, len(traced))
+        constraints += surplus
     constraints = [*problem.totals, *constraints]
     form = Form(
         problem,
@@ -271,8 +277,10 @@ def weak_form(problem: Problem, held: Sequence[Symbol] = ()) -> Form | None:
         and not any(map(is_opaque, switch_levels(masks)))
         and is_first_order([r.residual for r in pointwise + conditions + constraints], second)
     )
-    is_closed = form.spare >= 0 and len(form.sums) - len(held) <= _MOST_CONSTRAINTS
-    return form if is_plain and is_closed else None
+    is_few = len(form.sums) - len(held) <= _MOST_CONSTRAINTS
+    return (
+        form if is_plain and is_few and 0 <= form.spare <= _MOST_SPARE * len(symbols) * d else None
+    )
 
 
 def _sorted_out(relations: list[Relation]) -> tuple[list[Relation], list[Relation]]:
@@ -288,6 +296,36 @@ def _sorted_out(relations: list[Relation]) -> tuple[list[Relation], list[Relatio
             region = Region(region.extent, twin.region.patches + region.patches, str(region))
         conditions[stated.residual] = Relation(region, stated.residual, stated.label)
     return list(conditions.values()), constraints
+
+
+def _without_surplus(
+    conditions: list[Relation], count: int
+) -> tuple[list[Relation], list[Relation]]:
+    """In one dimension, conditions past so many at an end are constraints at that point.
+
+    Those that give values are kept first.
+    """
+    if not conditions:
+        return [], []
+    kept, surplus, extent = list(conditions), [], conditions[0].region.extent
+    assert extent.solid is not None
+    ends = Patch(extent, "boundary").nodes(Quadrature(1), extent.box)
+    masks = Program([mask_of(condition.region, "boundary") for condition in conditions])
+    holds = stack(masks(by_axis(ends.points, False), ends.normals), len(ends.points)) > 0
+    order = np.argsort([bool(r.residual.traits & GRADIENT) for r in conditions], kind="stable")
+    for point, normal, own in zip(ends.points, np.ravel(ends.normals), holds.T, strict=True):
+        for number in order[own[order]][count:].tolist():
+            stated, here = kept[number], ~face_mask(extent.solid, 0, float(point[0]))
+            patches = [replace(patch, mask=patch.mask & here) for patch in stated.region.patches]
+            kept[number] = Relation(
+                Region(extent, patches, str(stated.region)), stated.written, stated.label
+            )
+            pin = Region(extent, [Patch(extent, "points", points=point[None])], str(stated.region))
+            fixed = {nodes.normal(0, 1): nodes.constant(float(normal))}
+            surplus.append(
+                Relation(pin, nodes.substitute([stated.residual], fixed)[0], stated.label)
+            )
+    return kept, surplus
 
 
 def _pairing(problem: Problem, laws: list[Law], traced: list[Symbol]) -> list[int]:

@@ -9,6 +9,7 @@ import numpy as np
 
 from rfsolve.problem.rows import Relation
 from rfsolve.symbolic import nodes
+from rfsolve.symbolic.calculus import HostFunction
 from rfsolve.symbolic.derivatives import differentiate, partial
 from rfsolve.symbolic.nodes import COMPLEX, GRADIENT, ONE, PIECEWISE, UNKNOWN, ZERO, Node, Symbol
 
@@ -57,7 +58,8 @@ def balance_law(
         used = [(term, c * kept) for (term, _), (c, _) in zip(used, factors, strict=True)]
     flux = [ZERO] * dimension
     for term, weight in used:
-        if weight.traits & (GRADIENT | PIECEWISE):
+        is_opaque = any(isinstance(node.op, HostFunction) for node in nodes.walk([weight]))
+        if is_opaque or weight.traits & (GRADIENT | PIECEWISE):
             return None
         for axis, quantity in term.parts:
             flux[axis] -= weight * quantity
@@ -67,49 +69,45 @@ def balance_law(
 
 
 def eliminated(relations: list[Relation]) -> list[Relation]:
-    """The relations, with each field that an equation gives outright replaced in the others.
+    """The relations, with each field that first-order equations give replaced in the others.
 
     That makes Darcy's pair, ``q == -k grad(p)`` and ``div(q) == 0``, one law of second order.
     """
-    given: dict[Symbol, tuple[Relation, Node]] = {}
-    for relation in (r for r in relations if r.is_interior and r.residual.traits & GRADIENT):
-        jets = [jet.payload for jet in relation.jets]
-        plain = [
-            j
-            for j in jets
-            if j.symbol.axes and sum(k.symbol == j.symbol for k in jets) == 1 and not j.axes
-        ]
-        if (
-            len(plain) == 1
-            and plain[0].symbol not in given
-            and all(len(jet.axes) < 2 for jet in jets)
-        ):
-            factor, value = relation.factors[jets.index(plain[0])], nodes.jet(plain[0].symbol)
-            if not factor.traits & UNKNOWN and value not in nodes.unknown_jets(
-                _tests([relation.residual])
-            ):
-                given[plain[0].symbol] = (
-                    relation,
-                    -nodes.substitute([relation.written], {value: ZERO})[0] / factor,
+    equations = [r for r in relations if r.is_interior and r.residual.traits & GRADIENT]
+    orders = {r: [len(jet.payload.axes) for jet in r.jets] for r in equations}
+    # A field stays if it has a second derivative, or if its gradient gives another field.
+    stay = {jet.payload.symbol for r in equations for jet in r.jets if len(jet.payload.axes) > 1}
+    given: dict[Symbol, Node] = {}
+    kept = []
+    for stated in sorted(equations, key=lambda r: sum(orders[r])):
+        moved = {jet.payload.symbol for jet in stated.jets if jet.payload.axes}
+        if max(orders[stated]) > 1 or not moved.isdisjoint(given):
+            continue
+        relation = _replaced(stated, given)
+        tested = nodes.unknown_jets(_tests([relation.residual]))
+        for jet, factor in zip(relation.jets, relation.factors, strict=True):
+            symbol = jet.payload.symbol
+            is_plain = symbol.axes and symbol not in stay | moved and jet not in tested
+            if is_plain and factor is not ZERO and not factor.traits & UNKNOWN:
+                value = -nodes.substitute([relation.written], {jet: ZERO})[0] / factor
+                given = dict(
+                    zip(given, nodes.substitute([*given.values()], {jet: value}), strict=True)
                 )
-    used = {jet.payload.symbol for jet in nodes.unknown_jets(graph for _, graph in given.values())}
-    if not given or not used.isdisjoint(given):
-        return relations
+                given[symbol] = value
+                stay |= moved
+                kept.append(stated)
+                break
+    return [r if r in kept else _replaced(r, given) for r in relations] if given else relations
 
-    def replaced(relation: Relation) -> Relation:
-        graphs = {}
-        for jet in (
-            jet for jet in nodes.unknown_jets([relation.written]) if jet.payload.symbol in given
-        ):
-            graphs[jet] = given[jet.payload.symbol][1]
-            for axis in jet.payload.axes:
-                (graphs[jet],) = differentiate([graphs[jet]], axis)
-        return Relation(
-            relation.region, nodes.substitute([relation.written], graphs)[0], relation.label
-        )
 
-    kept = [relation for relation, _ in given.values()]
-    return [relation if relation in kept else replaced(relation) for relation in relations]
+def _replaced(relation: Relation, given: dict[Symbol, Node]) -> Relation:
+    graphs = {}
+    for jet in (j for j in nodes.unknown_jets([relation.written]) if j.payload.symbol in given):
+        graphs[jet] = given[jet.payload.symbol]
+        for axis in jet.payload.axes:
+            (graphs[jet],) = differentiate([graphs[jet]], axis)
+    written = nodes.substitute([relation.written], graphs)[0]
+    return Relation(relation.region, written, relation.label) if graphs else relation
 
 
 def is_first_order(graphs: list[Node], traced: Container[Symbol]) -> bool:
