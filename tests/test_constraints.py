@@ -155,11 +155,28 @@ def test_a_third_condition_on_a_line_determines_a_parameter():
 def test_pins_fix_a_level_and_a_source_together(pins):
     square = rf.Box((0, 0), (1, 1))
     (s, t), w = square.coords, rf.Field("w", square)
-    excess = w - np.sin(s + 2 * t)
+    excess = w - sin(s + 2 * t)
     solution = weakly(
         rf.laplacian(excess) == (load - 2) * s**2,
         rf.on(square.boundary, rf.dn(excess) == 0),
         rf.on(square.at(square.sample(pins)), excess == 0),
-        w=lambda s, t: np.sin(s + 2 * t),
+        w=lambda s, t: sin(s + 2 * t),
     )
     assert solution[load] == pytest.approx(2, rel=1e-8)
+
+
+@pytest.mark.parametrize("tol", [1e-4, 1e-6, 1e-8])
+def test_a_slope_at_a_point_is_resolved_for_the_parameter_it_fixes(tol):
+    def exact(s, t):
+        return sin(3 * s + 2 * t) / (1.5 + s)
+
+    square = rf.Box((0, 0), (1, 1))
+    (s, t), w = square.coords, rf.Field("w", square)
+    solution = solved(
+        rf.laplacian(w - exact(s, t)) == 20 * (load - 1),
+        rf.on(square.boundary, w == exact(s, t)),
+        rf.on(square.at((1, 1)), (w - exact(s, t)).diff(s) == 0),
+        formulas={"w": exact},
+        tol=tol,
+    )
+    assert solution[load] == pytest.approx(1, rel=tol)

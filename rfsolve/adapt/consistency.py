@@ -1,4 +1,4 @@
-"""The errors that no jump shows: those of quadrature, and of oblique conditions.
+"""The errors that no jump shows: those of quadrature, of oblique conditions and of constraints.
 
 Each is bounded row by row, and its effect is the response to those bounds.
 """
@@ -9,7 +9,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from rfsolve.adapt.estimate import DEGREE_STEP, Estimate
+from rfsolve.adapt.estimate import DEGREE_STEP, Estimate, last_modes
 from rfsolve.adapt.norms import norms
 from rfsolve.arrays import UNDERFLOW, Host
 from rfsolve.discrete.factorization import Factorization
@@ -32,11 +32,14 @@ def with_shared_errors(
     """An estimate that includes them."""
     system, space = factors.system, factors.system.space
     channels = space.lifted(state[None])[0]
-    loads, summed = np.zeros((2, space.size)), np.zeros((len(space.cells), len(system.sums)))
-    _add_obliquities(loads[0], system, factors.at, channels)
+    rows, summed = np.zeros(space.size), _truncations(system, state, channels, found)
+    _add_obliquities(rows, system, factors.at, channels)
     if not space.form.is_polynomial or any(faces.is_curved for faces in space.cells.faces):
-        _add_quadrature(loads[0], summed, system, state, channels)
-        space.parts(loads[1])[2][...] = summed.sum(axis=0)
+        _add_quadrature(rows, summed, system, state, channels)
+    # Each constraint has a load of its own, since their errors may have any signs.
+    doubted = np.flatnonzero(summed.any(axis=0))
+    loads = np.zeros((1 + len(doubted), space.size))
+    loads[0], loads[1:, space.number_start + doubted] = rows, np.diag(summed.sum(axis=0)[doubted])
     if not loads.any():
         return found
     responses = factors.solve(loads)
@@ -46,7 +49,7 @@ def with_shared_errors(
         np.add.at(
             causes, rim.site.cells, (traces[rim.modes].sum(axis=2) * (rim.modes >= 0)).sum(axis=1)
         )
-    shares = _shares(np.column_stack([causes, _shares(summed).sum(axis=1)]))
+    shares = _shares(np.column_stack([causes, summed[:, doubted]]))
     effects = shares @ (norms(space, responses) / sizes)
     ratios = np.maximum(found.ratios, _ROUGH * (effects.max(axis=1) > found.indicators))
     return replace(found, pollution=found.pollution + effects, ratios=ratios)
@@ -54,6 +57,23 @@ def with_shared_errors(
 
 def _shares(columns: Host) -> Host:
     return np.asarray(columns / (columns.sum(axis=0) + UNDERFLOW))
+
+
+def _truncations(system: System, state: Host, channels: Host, found: Estimate) -> Host:
+    """For each cell and constraint, about what the cell's degree leaves out of the sum.
+
+    A value or a slope at a point, or on a wall, is less exact than a field is in the mean.
+    """
+    space, numbers = system.space, system.space.parts(state[None])[2]
+    last, squares = last_modes(space, channels), np.zeros((len(space.cells), len(system.sums)))
+    for row, part in ((row, part) for row, parts in enumerate(system.sums) for part in parts):
+        site = part.site
+        for (_, k), slope in part.slopes(system.inputs(part, channels, numbers)).items():
+            if k < channels.shape[1]:
+                moments = site.moments(part.stacked([slope], 1), space.modes)[:, 0, 0]
+                terms = moments * last[site.cells, k]
+                np.add.at(squares[:, row], site.cells, (terms**2).sum(axis=1))
+    return np.asarray(np.sqrt(squares) * found.pointwise[:, None])
 
 
 def _add_obliquities(rows: Host, system: System, at: Linearisation, channels: Host) -> None:

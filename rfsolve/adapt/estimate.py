@@ -32,6 +32,8 @@ _TAIL_MARGIN = 2.0
 _LEAST_TAILS = 0.0, 1.0, 0.4, 0.25
 # Jumps are about so many times ρ times the last modes. Greater ones show a layer that no mode does.
 _JUMPS_PER_TAIL = 5.0
+# The error at a point is its cell's last modes there times this and ρ, or else the least.
+_POINT_MARGIN, _LEAST_AT_POINTS = 3.0, 0.3
 
 
 @dataclass(frozen=True)
@@ -59,6 +61,11 @@ class Estimate:
     def error(self) -> float:
         """That of the worst unknown."""
         return float(self.accumulated(np.arange(len(self.ratios)))[-1])
+
+    @property
+    def pointwise(self) -> Host:
+        """For each cell, the multiple of its last modes at a point that is the error there."""
+        return np.asarray(np.maximum(_POINT_MARGIN * self.ratios, _LEAST_AT_POINTS))
 
     @cached_property
     def indicators(self) -> Host:
@@ -135,6 +142,15 @@ def combined(estimates: list[Estimate], weights: list[float]) -> Estimate:
         ratios=np.average([own.ratios for own in estimates], axis=0, weights=shares),
         roughness=np.hstack([weight * own.roughness for own, weight in pairs]),
     )
+
+
+def last_modes(space: Space, channels: Host) -> Host:
+    """One state's channels, by cell, with only the modes of their last two degrees."""
+    found, d = channels[:, :, 0].copy(), space.form.dimension
+    for k in range(found.shape[1]):
+        is_lower = bool(k % (d + 1)) or k >= (d + 1) * space.form.traced
+        found[:, k, : mode_count(d, space.degree - DEGREE_STEP - is_lower)] = 0.0
+    return found
 
 
 def _above(space: Space, steps: int) -> Host:

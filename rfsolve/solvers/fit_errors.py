@@ -16,9 +16,6 @@ from rfsolve.problem.unknowns import Parameter
 from rfsolve.solvers.marquardt import Minimum, Quadratic
 from rfsolve.solvers.misfit import Trial
 
-# The error at a sensor is its cell's last modes times this and their ratio ρ, or else the least.
-_MARGIN, _LEAST_MULTIPLE = 3.0, 0.3
-
 
 class _Refitted(Factorization):
     """Factors whose responses include the change of the numbers that keeps the fit the best."""
@@ -57,7 +54,7 @@ def fit_estimate(found: Minimum[Trial]) -> Estimate:
 def _at_sensors(trial: Trial, refitted: _Refitted, found: Estimate) -> Host:
     """The squared errors that each cell causes by what its degree leaves out at its sensors."""
     readings, squares = trial.readings, np.zeros_like(found.squares)
-    multiples = np.maximum(_MARGIN * found.ratios[readings.cells], _LEAST_MULTIPLE) * trial.weights
+    multiples = found.pointwise[readings.cells] * trial.weights
     own = readings.variances(trial.state, trial.slopes)
     for direction, move in zip(refitted.directions.T, refitted.moves, strict=True):
         variances = direction**2 * own + trial.misfits**2 * readings.variances(move, trial.slopes)

@@ -7,12 +7,11 @@ from typing import NamedTuple
 import numpy as np
 from scipy.sparse import csr_array
 
-from rfsolve.adapt.estimate import DEGREE_STEP
+from rfsolve.adapt.estimate import last_modes
 from rfsolve.arrays import Host
 from rfsolve.discrete.kernel import Kernel, Sampled, Site, Slopes
 from rfsolve.discrete.space import Space
 from rfsolve.discrete.units import typical_rate
-from rfsolve.models.polynomials import mode_count
 from rfsolve.problem.observations import Measurement
 from rfsolve.problem.rows import Relation
 from rfsolve.symbolic.nodes import NORMAL
@@ -129,11 +128,8 @@ class Readings:
 
     def variances(self, state: Host, slopes: list[Slopes]) -> Host:
         """Those of the rows, if the last modes of a state had random signs."""
-        space, d = self.space, self.space.form.dimension
-        channels, rows = space.lifted(state[None])[0][:, :, 0], np.zeros(self.size)
-        for k in range(self._channels):
-            is_lower = bool(k % (d + 1)) or k >= (d + 1) * space.form.traced
-            channels[:, k, : mode_count(d, space.degree - DEGREE_STEP - is_lower)] = 0.0
+        channels = last_modes(self.space, self.space.lifted(state[None])[0])
+        rows = np.zeros(self.size)
         for part, own in zip(self._parts, slopes, strict=True):
             for (_, k), slope in own.items():
                 if k < self._channels:
