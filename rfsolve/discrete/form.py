@@ -310,10 +310,11 @@ def _without_surplus(
     kept, surplus, extent = list(conditions), [], conditions[0].region.extent
     assert extent.solid is not None
     ends = Patch(extent, "boundary").nodes(Quadrature(1), extent.box)
+    assert ends.normals is not None
     masks = Program([mask_of(condition.region, "boundary") for condition in conditions])
     holds = stack(masks(by_axis(ends.points, False), ends.normals), len(ends.points)) > 0
     order = np.argsort([bool(r.residual.traits & GRADIENT) for r in conditions], kind="stable")
-    for point, normal, own in zip(ends.points, np.ravel(ends.normals), holds.T, strict=True):
+    for point, normal, own in zip(ends.points, ends.normals[:, 0], holds.T, strict=True):
         for number in order[own[order]][count:].tolist():
             stated, here = kept[number], ~face_mask(extent.solid, 0, float(point[0]))
             patches = [replace(patch, mask=patch.mask & here) for patch in stated.region.patches]
