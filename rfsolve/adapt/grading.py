@@ -13,6 +13,8 @@ from rfsolve.ragged import ranks
 
 # The centre of a cell's roughness, in its half widths, that shows a corner there, and a layer.
 _TOWARDS_CORNER, _TOWARDS_WALL = 0.35, 0.7
+# In an answer with a greater error, that centre lies towards a corner only by chance.
+_SHAPELESS = 0.3
 # A corner's share of a cell's error grows at this rate as that centre leans towards it.
 _FOCUS = 3.0
 
@@ -33,7 +35,7 @@ def shape_of(space: Space, roughness: Host) -> tuple[Host, Host]:
 class Corners:
     """The corners and edges at which the roughness of some cells gathers."""
 
-    def __init__(self, space: Space, centers: Host, is_rough: Host) -> None:
+    def __init__(self, space: Space, centers: Host, is_rough: Host, error: float) -> None:
         mesh, boxes, features = space.cells.mesh, space.cells.boxes, space.cells.mesh.features
         contacts = mesh.contacts[np.argsort(mesh.contacts[:, 0])]
         first, last = (np.searchsorted(contacts[:, 0], boxes, side) for side in ("left", "right"))
@@ -47,7 +49,8 @@ class Corners:
         # An edge that only ends at a cell's wall is not the cell's.
         spans = np.minimum(upper, mesh.upper[boxes]) - np.maximum(lower, mesh.lower[boxes])
         is_own = (pinned | (spans > mesh.solid.slack)).all(axis=1)
-        chosen = (strengths == SINGULAR) | (strengths == SHARP) & (leanings > _TOWARDS_CORNER)
+        is_shown = (strengths == SHARP) & (leanings > _TOWARDS_CORNER) & (error < _SHAPELESS)
+        chosen = (strengths == SINGULAR) | is_shown
         chosen &= is_own & is_rough[cells]
         self.features, self.numbers = np.unique(own[chosen], return_inverse=True)
         self.cells, weights = cells[chosen], np.exp(_FOCUS * leanings[chosen].clip(-1, 1))

@@ -1,4 +1,4 @@
-"""The cheapest degree, and levels of refinement for each cell, that should meet a tolerance.
+"""The degree, and levels of refinement for each cell, that should meet a tolerance at least cost.
 
 For each degree this is a knapsack, filled greedily: levels are taken in order of the error that
 they remove for each cell that they add.
@@ -7,6 +7,7 @@ they remove for each cell that they add.
 from __future__ import annotations
 
 import math
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -16,8 +17,20 @@ from rfsolve.arrays import EPSILON, UNDERFLOW, Host
 from rfsolve.discrete.space import Space
 from rfsolve.models.polynomials import MOST_DEGREES, mode_count
 
-# By the dimension, the share of the tolerance to aim at. It is least where a miss costs most.
-_AIMS = 0, 0.6, 0.6, 0.5
+# Below this degree a cell has too few modes to show how they decay.
+_LEAST_DEGREE = 4
+# By the dimension, the first degree less the digits of the tolerance, and the most that it may be.
+_FIRST_DEGREES = (0, 0), (6, 16), (2, 12), (0.5, 8)
+# By the dimension, how far a plan may raise the degree.
+_MOST_RISES = 0, 12, 10, 4
+# By the dimension, the degree past which cut cells are cheaper halved.
+_MOST_CUT_DEGREES = 0, 0, 14, 8
+# The levels that a plan looks ahead.
+_HORIZON = 10
+# By the dimension, the most levels of grading in one round.
+_MOST_LEVELS = 0, 4, 4, 3
+# The same for halving.
+_MOST_HALVINGS = 0, 4, 3, 1
 # Two more degrees multiply a smooth cell's error by this times its ratio ρ.
 _FALL = 0.8
 # Only one of a halved cell's parts keeps most of its error, which divides that by this.
@@ -26,36 +39,20 @@ _SHARED = 1.5
 _LEAST_GAIN = 3.5
 # A cell whose ρ is above this shows no rate of convergence to go by.
 _UNRESOLVED = 0.45
-# The levels that a plan looks ahead.
-_HORIZON = 10
-# By the dimension, the most levels of grading in one round.
-_MOST_LEVELS = 0, 4, 4, 3
-# By the dimension, how far a plan may raise the degree.
-_MOST_RISES = 0, 12, 10, 4
-# By the dimension, the degree past which cut cells are cheaper halved.
-_MOST_CUT_DEGREES = 0, 0, 14, 8
 # By the dimension, a solve costs this power of its cells.
 _CELL_POWERS = 0, 1.0, 1.1, 1.4
-# It costs this power of each one's unknowns, with some added for the work that is not algebra.
-_SIZE_POWER, _SIZE_OVERHEAD = 2.5, 30.0
+# It costs this power of each one's unknowns.
+_SIZE_POWER = 2.5
+# The work on a cell that is not algebra counts as so many more of those.
+_SIZE_OVERHEAD = 60.0
 # A cost that takes as long as the Python of a round.
-_ROUND_COST = 3e6
-# Rates are trusted to predict a fall of the error by this factor.
+_ROUND_COST = 1e7
+# The odds that an error exceeds its forecast by some factor fall as this power of that.
+_SHARPNESS = 3.0
+# A round costs at most so many times the one before, since forecasts from afar waste cells.
+_GROWTH = 10.0
+# A round on the way divides the error by at most this: small errors are great ones' pollution.
 _TRUSTED = 40.0
-# A round that cannot be the last may cost this share of the one that should be.
-_PRELIMINARY = 0.2
-# It is worth making only if it can cost so many times the round before.
-_LEAST_GROWTH = 1.5
-# Below this degree a cell has too few modes to show how they decay.
-_LEAST_DEGREE = 4
-
-
-class Plan(NamedTuple):
-    """A degree, each cell's levels of grading or halving, and the cost of a solve after those."""
-
-    degree: int
-    levels: Host
-    cost: float
 
 
 class Sources(NamedTuple):
@@ -85,46 +82,73 @@ class Sources(NamedTuple):
         return cls(gathered(found.pollution), gathered(found.squares), ratios[:, 0], strips, axes)
 
 
+class _Forecast(NamedTuple):
+    """At one degree, steps that each take a source a level on; and the errors and costs to expect.
+
+    Those are before the first step and after each.
+    """
+
+    sources: Host
+    levels: Host
+    errors: Host
+    costs: Host
+
+
 def first_degree(dimension: int, tol: float) -> int:
     """About the cheapest for a part with corners."""
-    digits = -math.log10(tol) + (0, 6, 2, 0.5)[dimension]
-    return int(np.clip(round(digits), _LEAST_DEGREE, (0, 16, 12, 8)[dimension]))
+    spare, most = _FIRST_DEGREES[dimension]
+    return int(np.clip(round(spare - math.log10(tol)), _LEAST_DEGREE, most))
 
 
 class Planner:
     """Plans for the sources of an error on a space."""
 
-    def __init__(self, space: Space, sources: Sources, error: float) -> None:
-        self._space, self._sources, self._error = space, sources, error
-        self._is_graded, levels = sources.strips > 0, np.arange(_HORIZON + 1)
-        self._added = np.where(
-            self._is_graded[:, None],
-            np.outer(sources.strips, levels),
-            2.0 ** np.outer(np.maximum(sources.axes, 1), levels) - 1,
-        )
-        """The cells that each source adds at each level."""
+    def __init__(self, space: Space, sources: Sources, error: float, tol: float) -> None:
+        self._space, self._sources, self._error, self._tol = space, sources, error, tol
+        self._is_graded = sources.strips > 0
+        halved = np.diff(2.0 ** np.outer(np.maximum(sources.axes, 1), np.arange(_HORIZON + 1)))
+        self._added = np.where(self._is_graded[:, None], sources.strips[:, None], halved)
+        """The cells that each source adds with each level."""
 
-    def next_round(self, tol: float) -> Plan:
-        """The cheapest plan, or a step towards it if it is too far to trust."""
-        space, d, error = self._space, self._space.form.dimension, self._error
-        is_cut = space.cells.whole_count < len(space.cells)
-        most = _MOST_CUT_DEGREES[d] if is_cut else MOST_DEGREES[d]
-        rise = 0 if self._is_unresolved() else _MOST_RISES[d]
-        degrees = range(space.degree, max(min(most, space.degree + rise), space.degree) + 1)
-        best = min((self._plan(degree, _AIMS[d] * tol) for degree in degrees), key=lambda p: p.cost)
-        limits = np.where(self._is_graded, _MOST_LEVELS[d], 1)
-        levels, allowed = np.minimum(best.levels, limits), _PRELIMINARY * best.cost
-        is_near = self._cost(space.degree, 0 * levels) > allowed / _LEAST_GROWTH
-        if is_near or (error <= _TRUSTED * tol and (levels == best.levels).all()):
-            return Plan(best.degree, levels, self._cost(best.degree, levels))
-        allowed += _ROUND_COST
-        # Small errors are mostly the pollution of great ones.
-        levels = np.minimum(levels, self._plan(space.degree, error / _TRUSTED).levels)
-        degree = best.degree
-        while degree > space.degree + (not levels.any()) and self._cost(degree, levels) > allowed:
+    def next_round(self) -> tuple[int, Host]:
+        """A degree and each source's levels: the best plan's, or a stage on the way to that."""
+        space, d = self._space, self._space.form.dimension
+        degree, plan, count = self._best()
+        now = self._cost(space.degree, np.zeros(0))[0]
+        rounds = math.ceil(math.log(plan.costs[count] / now, _GROWTH))
+        allowed = np.inf
+        if rounds > 1:
+            if not self._is_unresolved:
+                allowed = now * (plan.costs[count] / now) ** (1 / rounds)
+            count = min(count, int(np.sum(plan.errors > plan.errors[0] / _TRUSTED)))
+            degree = space.degree + math.ceil((degree - space.degree) / rounds)
+        sources, levels = plan.sources[:count], plan.levels[:count]
+        halvings = 1 if self._is_unresolved else _MOST_HALVINGS[d]
+        is_taken = levels < np.where(self._is_graded[sources], _MOST_LEVELS[d], halvings)
+        sources, added = sources[is_taken], self._added[sources, levels][is_taken]
+        count = int(np.sum(self._cost(space.degree, added)[:-1] <= allowed))
+        while degree > space.degree + (not count) and self._cost(degree, added)[count] > allowed:
             degree -= 1
-        return Plan(degree, levels, self._cost(degree, levels))
+        return degree, np.bincount(sources[:count], minlength=len(self._added))
 
+    def _best(self) -> tuple[int, _Forecast, int]:
+        """The degree and the count of steps that cost least, with another round if they miss."""
+        space, d = self._space, self._space.form.dimension
+        is_cut = space.cells.whole_count < len(space.cells)
+        most = max(_MOST_CUT_DEGREES[d] if is_cut else MOST_DEGREES[d], space.degree)
+        rise = 0 if self._is_unresolved else min(_MOST_RISES[d], most - space.degree)
+        plans = [self._forecast(space.degree + more) for more in range(rise + 1)]
+        errors = np.array([plan.errors for plan in plans]) / self._tol
+        costs = np.array([plan.costs for plan in plans])
+        is_enough = errors <= max(1.0, errors.min())
+        is_enough[0, 0] = False
+        chances = 1 - 1 / (1 + np.minimum(errors, 1.0) ** _SHARPNESS)
+        retry = (costs * (1 + chances))[is_enough].min(initial=np.inf)
+        expected = np.where(is_enough, costs + chances * np.maximum(costs, retry), np.inf)
+        more, count = divmod(int(expected.argmin()), costs.shape[1])
+        return space.degree + more, plans[more], count
+
+    @cached_property
     def _is_unresolved(self) -> bool:
         """Whether the error is mostly in cells that are too wide to show what a degree gains."""
         found = self._sources
@@ -132,29 +156,26 @@ class Planner:
         is_wide = (found.ratios > _UNRESOLVED) & ~self._is_graded
         return bool(shares[is_wide].sum() > shares.sum() / 2)
 
-    def _plan(self, degree: int, aim: float) -> Plan:
+    def _forecast(self, degree: int) -> _Forecast:
         left, found = self._left(degree), self._sources
-        pollution, squares = found.pollution * left[:, :1], found.squares * left[:, :1] ** 2
-        # In squares a cell's share depends on the total, which will be the aim.
-        steps = left / (left[:, :1] + UNDERFLOW)
-        shares = (
-            pollution.max(axis=1)[:, None] * steps + squares.max(axis=1)[:, None] * steps**2 / aim
-        )
-        order = np.argsort((np.diff(shares) / np.diff(self._added)).ravel(), kind="stable")
-        cells, levels = np.divmod(order, _HORIZON)
+        falls, square_falls = np.diff(left), np.diff(left**2)
+        # In squares a cell's share depends on the total, which will be about half the tolerance.
+        gains = found.pollution.max(axis=1)[:, None] * falls
+        gains += found.squares.max(axis=1)[:, None] * square_falls * (2 / self._tol)
+        steps = np.divmod(np.argsort((gains / self._added).ravel(), kind="stable"), _HORIZON)
 
-        def remaining(parts: Host, power: int) -> Host:
-            falls = np.diff(steps**power)[cells, levels, None] * parts[cells]
-            return np.asarray(
-                parts.sum(axis=0) + np.cumsum(np.vstack([0 * parts[0], falls]), axis=0)
-            )
+        def remaining(parts: Host, falls: Host, last: Host) -> Host:
+            # Summed from the end, since what is left may be below the round-off of the whole.
+            terms = np.vstack([-falls[steps][:, None] * parts[steps[0]], last @ parts])
+            return np.asarray(np.cumsum(terms[::-1], axis=0)[::-1])
 
-        errors = (remaining(pollution, 1) ** 2 + remaining(squares, 2)).max(axis=1)
-        taken = np.bincount(cells[: np.count_nonzero(errors > aim**2)], minlength=len(left))
-        return Plan(degree, taken, self._cost(degree, taken))
+        squares = remaining(found.pollution, falls, left[:, -1]) ** 2
+        squares += remaining(found.squares, square_falls, left[:, -1] ** 2)
+        errors = np.sqrt(squares.max(axis=1))
+        return _Forecast(*steps, errors, self._cost(degree, self._added[steps]))
 
     def _left(self, degree: int) -> Host:
-        """The share of each cell's error that a degree should leave, at each level."""
+        """The share of each source's error that a degree should leave, at each level."""
         now, ratios = self._space.degree, self._sources.ratios.clip(EPSILON, 1.0)[:, None]
         levels = np.arange(_HORIZON + 1)
         # At a singularity, errors fall as a power of the degree and half that power of the width.
@@ -167,8 +188,10 @@ class Planner:
         smooth[:, 0] = np.where(ratios > _UNRESOLVED, singular, smooth)[:, 0]
         return np.asarray(np.where(self._is_graded[:, None], singular, smooth))
 
-    def _cost(self, degree: int, levels: Host) -> float:
+    def _cost(self, degree: int, added: Host) -> Host:
+        """That of a round at a degree, before some cells are added and after each lot."""
         form, d = self._space.form, self._space.form.dimension
-        cells = len(self._space.cells) + self._added[np.arange(len(levels)), levels].sum()
+        cells = np.cumsum(np.append(len(self._space.cells), added))
         size = form.traced * (mode_count(d, degree) + 2 * d * mode_count(d - 1, degree - 1))
-        return float(cells ** _CELL_POWERS[d] * (size + _SIZE_OVERHEAD) ** _SIZE_POWER)
+        cost = cells ** _CELL_POWERS[d] * (size + _SIZE_OVERHEAD) ** _SIZE_POWER
+        return np.asarray(_ROUND_COST + cost)

@@ -30,7 +30,7 @@ _STRIPS = 0, 1, 2, 4
 def refined(space: Space, found: Estimate, tol: float) -> tuple[Mesh, int]:
     """A mesh and a degree that should come nearer a tolerance; the same ones if there are none."""
     shares, centers = shape_of(space, found.roughness)
-    corners = Corners(space, centers, found.ratios >= _SMOOTH)
+    corners = Corners(space, centers, found.ratios >= _SMOOTH, found.error)
     is_cut = ~(shares < _ANISOTROPY * shares.max(axis=1, keepdims=True)) & ~corners.held[:, None]
     layers = Layers(space, centers, is_cut & (found.ratios >= _ROUGH)[:, None])
     is_layered, is_cut, count = layers.held.any(axis=1), is_cut & ~layers.held, len(space.cells)
@@ -45,11 +45,13 @@ def refined(space: Space, found: Estimate, tol: float) -> tuple[Mesh, int]:
         ),
         axes=np.append(is_cut.sum(axis=1), 0 * corners.features),
     )
-    degree, every, _ = Planner(space, sources, found.error).next_round(tol)
+    degree, every = Planner(space, sources, found.error, tol).next_round()
     levels, reach = every[:count], GRADING**every
     mesh = corners.marked(space.cells.mesh, found.indicators, reach[count:])
-    mesh, is_graded = layers.marked(mesh, reach[:count]), is_layered | corners.held
-    is_cut &= levels[:, None] > 0
-    if np.mean((levels > 0) & ~is_graded) >= _NEARLY_ALL:
-        is_cut[...] = is_cut.any(axis=0)
-    return graded(mesh.halved(space.cells.boxes, is_cut)), degree
+    halvings = is_cut * np.where(is_layered, levels.clip(max=1), levels)[:, None]
+    if np.mean((levels > 0) & ~is_layered & ~corners.held) >= _NEARLY_ALL:
+        # What looks like a layer among so many rough cells is chance.
+        halvings[...] = halvings.any(axis=0) * int(np.median(levels))
+    else:
+        mesh = layers.marked(mesh, reach[:count])
+    return graded(mesh.halved(space.cells.boxes, halvings)), degree

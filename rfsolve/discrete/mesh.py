@@ -17,6 +17,10 @@ from rfsolve.ragged import padded
 _NARROWEST = 4
 # A wall moves onto a corner only if that leaves both sides this fraction of the box.
 _SNAP_MARGIN = 0.02
+# A box is halved where its parent would have been, if that is within this much of its centre.
+_OFF_CENTER = 0.17
+# A box that misses a singular corner by less than this much of its width is graded all the same.
+_NEAR = 0.1
 
 SMOOTH, SHARP, SINGULAR = range(3)
 
@@ -50,6 +54,8 @@ class Mesh:
     features: Features
     lower: Host
     upper: Host
+    middles: Host
+    """Where each box would be halved along each axis."""
     children: Host
     axes: Host
     least_nodes: Host
@@ -66,8 +72,8 @@ class Mesh:
         """One box."""
         counts = arrangement.count, len(features.lower)
         cuts, contacts = (np.column_stack([np.zeros(n, int), np.arange(n)]) for n in counts)
-        box = lower[None], upper[None], np.array([-1]), np.array([-1]), np.zeros(1)
-        mesh = cls(solid, arrangement, features, *box, cuts, contacts)
+        box, leaf = (lower[None], upper[None], (lower + upper)[None] / 2), np.array([-1])
+        mesh = cls(solid, arrangement, features, *box, leaf, leaf, np.zeros(1), cuts, contacts)
         return replace(mesh, cuts=mesh._cutting(cuts), contacts=mesh._touching(contacts))
 
     @cached_property
@@ -94,6 +100,11 @@ class Mesh:
         rows = 2 * np.arange(len(boxes))
         lower, upper = self.lower[boxes].repeat(2, axis=0), self.upper[boxes].repeat(2, axis=0)
         upper[rows, axes] = lower[rows + 1, axes] = positions
+        # The middle of what grading leaves is geometric, and in line with the neighbours' walls.
+        middles, centers = self.middles[boxes].repeat(2, axis=0), (lower + upper) / 2
+        middles = np.where(
+            np.abs(middles - centers) < _OFF_CENTER * (upper - lower), middles, centers
+        )
         children, every = (
             np.append(a, np.full(len(lower), -1)) for a in (self.children, self.axes)
         )
@@ -101,7 +112,13 @@ class Mesh:
         nodes = np.append(self.least_nodes, np.zeros(len(lower)))
         lower, upper = np.vstack([self.lower, lower]), np.vstack([self.upper, upper])
         mesh = replace(
-            self, lower=lower, upper=upper, children=children, axes=every, least_nodes=nodes
+            self,
+            lower=lower,
+            upper=upper,
+            middles=np.vstack([self.middles, middles]),
+            children=children,
+            axes=every,
+            least_nodes=nodes,
         )
         (cuts, new_cuts), (contacts, new_contacts) = map(
             mesh._handed_down, (self.cuts, self.contacts)
@@ -129,14 +146,16 @@ class Mesh:
         positions[rows[nearest_last]] = places[nearest_last]
         return self.split(boxes, axes, positions)
 
-    def halved(self, boxes: Host, is_cut: Host) -> Mesh:
-        """Halve some leaves, which may repeat, along each axis that is flagged for them."""
-        mesh, wanted = self, np.zeros(self.widths.shape, bool)
-        np.logical_or.at(wanted, boxes, is_cut)
-        for axis in range(self.solid.dimension):
+    def halved(self, boxes: Host, counts: Host) -> Mesh:
+        """Halve some leaves, which may repeat, so many times along each axis."""
+        mesh, wanted = self, np.zeros(self.widths.shape, int)
+        np.maximum.at(wanted, boxes, counts)
+        for level, axis in np.ndindex(wanted.max(), self.solid.dimension):
             leaves = mesh.leaves
-            if len(own := leaves[wanted[leaves, axis] & mesh.can_split(leaves, np.array(axis))]):
-                mesh = mesh.split_near(own, np.full(len(own), axis), 0.5)
+            own = leaves[(wanted[leaves, axis] > level) & mesh.can_split(leaves, np.array(axis))]
+            if len(own):
+                fractions = (mesh.middles - mesh.lower)[own, axis] / mesh.widths[own, axis]
+                mesh = mesh.split_near(own, np.full(len(own), axis), fractions)
                 wanted = np.vstack([wanted, wanted[own].repeat(2, axis=0)])
         return mesh
 
@@ -169,7 +188,9 @@ class Mesh:
         return np.asarray(pairs[self.arrangement.meets(surfaces, *inner)])
 
     def _touching(self, pairs: Host) -> Host:
-        (boxes, features), gap = pairs.T, 4 * self.solid.gap
-        touches = self.features.lower[features] <= self.upper[boxes] + gap
-        touches &= self.features.upper[features] >= self.lower[boxes] - gap
+        boxes, features = pairs.T
+        lower, upper = self.features.lower[features], self.features.upper[features]
+        is_corner = (lower == upper) & (self.features.strengths[features, None] == SINGULAR)
+        gap = 4 * self.solid.gap + _NEAR * self.widths[boxes] * is_corner
+        touches = (lower <= self.upper[boxes] + gap) & (upper >= self.lower[boxes] - gap)
         return np.asarray(pairs[touches.all(axis=1)])

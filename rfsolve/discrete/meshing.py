@@ -53,6 +53,10 @@ def first_mesh(form: Form) -> Mesh:
     features = Features(
         lower, upper, np.where(lower == upper, _CORNER_REACH * sizes[:, None], np.inf), strengths
     )
+    # Where several surfaces meet, each pair of them finds the same corner.
+    places = np.column_stack([np.round(np.hstack([lower, upper]) / solid.slack), strengths])
+    first = np.sort(np.unique(places, axis=0, return_index=True)[1])
+    features = Features(*(part[first] for part in features))
     for bump in _bumps(form):
         features = features.joined(bump)
     box = np.array([solid.lower, solid.upper])

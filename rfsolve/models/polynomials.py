@@ -16,7 +16,7 @@ from rfsolve.arrays import Array, Host
 from rfsolve.backend import NUMPY
 from rfsolve.models.features import Derivatives, Features, Table
 
-MOST_DEGREES = 0, 26, 24, 10
+MOST_DEGREES = 0, 26, 24, 12
 """By the dimension. Past these, more cells measured cheaper."""
 
 
