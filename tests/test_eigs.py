@@ -103,6 +103,10 @@ SPECTRA = {
         [-(1 + 2j) * z.diff(x, 2) == lam * z, rf.on(LINE.boundary, z == 0)],
         (1 + 2j) * TONES[:3],
     ),
+    "Davies's oscillator": (
+        [-z.diff(x, 2) / 576 + 576j * (x - 0.5) ** 2 * z == lam * z, rf.on(LINE.boundary, z == 0)],
+        1j**0.5 * np.r_[1, 3, 5, 7],
+    ),
     "a conjugate": (
         [-z.diff(x, 2) + np.conj(z) == lam * z, rf.on(LINE.boundary, z == 0)],
         TONES[0] + np.r_[-1, 1],

@@ -18,6 +18,9 @@ _DEPENDENT = 1e-13
 CLUSTER, _MOST_PARTNERS = 2e-3, 3
 # A residual turns a vector towards the unwanted ones by itself over their relative gap, up to this.
 _WIDE_GAP = 0.1
+_GUARD_ACCURACY = CLUSTER / 20
+# The share of the accuracy for a skew part that is ignored.
+_HERMITIAN = 1e-2
 
 
 class Ritz(NamedTuple):
@@ -33,54 +36,81 @@ class Ritz(NamedTuple):
 
 
 def leading(
-    apply: Callable[[Host], Host], start: Host, weights: Host, count: int, accuracy: float
+    apply: Callable[[Host], Host],
+    start: Host,
+    weights: Host,
+    count: int,
+    accuracy: float,
+    guards: int = 0,
 ) -> Ritz:
-    """At least ``count`` pairs, from a block of rows. ``weights`` define the inner product."""
-    index, size, record = slice(np.flatnonzero(weights)[-1] + 1), len(start), np.inf
-    weights = weights[index]
+    """At least ``count`` pairs, from a block of rows. ``weights`` define the inner product.
 
-    def inner(left: Host, right: Host) -> Host:
-        return np.asarray((left[:, index] * weights) @ right[:, index].T.conj())
+    So many ``guards`` follow, which need only be exact enough to tell them from a cluster.
+    """
+    seen, size, record = slice(np.flatnonzero(weights)[-1] + 1), len(start), np.inf
+    weights = weights[seen]
+
+    def dual(rows: Host) -> Host:
+        return np.asarray((rows[:, seen] * weights).T.conj())
 
     def lengths(rows: Host) -> Host:
-        return np.asarray(np.sqrt(np.abs(rows[:, index]) ** 2 @ weights + UNDERFLOW))
+        return np.asarray(np.sqrt(np.abs(rows[:, seen]) ** 2 @ weights + UNDERFLOW))
+
+    def less(basis: Host, block: Host) -> Host:
+        return np.asarray(block - (basis[:, seen] @ dual(block)).T.conj() @ basis)
 
     def beyond(basis: Host, block: Host) -> Host:
-        block = block / lengths(block)[:, None]
+        block = less(basis, block / lengths(block)[:, None])
+        # A Gram matrix would lose the residuals of good vectors beside those of poor ones.
+        triangle = np.asarray(np.linalg.qr((block[:, seen] * np.sqrt(weights)).T, mode="r"))
+        vectors, sizes, _ = np.linalg.svd(triangle.T, full_matrices=False)
+        kept = sizes > _DEPENDENT
         # What one projection leaves is too inexact once it is magnified.
-        for least in _DEPENDENT**2, 0.25:
-            block = block - inner(block, basis) @ basis
-            sizes, vectors = np.linalg.eigh(inner(block, block))
-            kept = sizes > max(least, 1e-14 * sizes.max(initial=0.0))
-            block = (vectors[:, kept] / np.sqrt(sizes[kept])).T.conj() @ block
-        return np.asarray(block)
+        block = less(basis, (vectors[:, kept] / sizes[kept]).T.conj() @ block)
+        squares, vectors = np.linalg.eigh(block[:, seen] @ dual(block))
+        kept = squares > 0.25
+        return np.asarray((vectors[:, kept] / np.sqrt(squares[kept])).T.conj() @ block)
+
+    def ritz(basis: Host, images: Host, projected: Host) -> Ritz:
+        values, mixing = _eigenpairs(projected, accuracy)
+        order = np.argsort(-np.abs(values), kind="stable")[:size]
+        values, mixing = values[order], mixing[:, order].T
+        wanted, vectors = _closed(values, count + guards), mixing @ images
+        leaks = vectors[:wanted, seen] - (values[:, None] * mixing)[:wanted] @ basis[:, seen]
+        gaps = np.minimum(np.abs(1 - values[-1] / values[:wanted]), _WIDE_GAP)
+        errors = lengths(leaks) / np.abs(values[:wanted]) * _WIDE_GAP / np.maximum(gaps, CLUSTER)
+        errors[_closed(values, count) :] *= min(accuracy / _GUARD_ACCURACY, 1.0)
+        # One more application purifies whatever part the inner product does not see.
+        if np.isrealobj(images):
+            vectors = np.where(values.imag[:, None] >= 0, vectors.real, vectors.imag)
+        return Ritz(values, vectors / lengths(vectors)[:, None], errors)
 
     found = Ritz(np.empty(0), apply(start), np.empty(0))
+    basis, images = np.empty((2, (_BLOCKS + 1) * size, start.shape[1]), found.vectors.dtype)
+    projected = np.empty((len(basis),) * 2, basis.dtype)
     for _ in range(_MOST_RESTARTS):
-        basis = images = start[:0]
-        block = found.vectors
-        while len(basis) < _BLOCKS * size and len(block := beyond(basis, block)):
-            basis, images = np.vstack([basis, block]), np.vstack([images, block := apply(block)])
-            values, mixing = np.linalg.eig(inner(images, basis).T)
-            order = np.argsort(-np.abs(values), kind="stable")[:size]
-            values, mixing = values[order], mixing[:, order].T
-            wanted = _closed(values, count)
-            leaks = mixing[:wanted] @ images - (values[:, None] * mixing)[:wanted] @ basis
-            gaps = np.minimum(np.abs(1 - values[-1] / values[:wanted]), _WIDE_GAP)
-            errors = lengths(leaks) / np.abs(values[:wanted])
-            errors *= _WIDE_GAP / np.maximum(gaps, CLUSTER)
-            if np.isrealobj(images):
-                mixing = np.where(values.imag[:, None] >= 0, mixing.real, mixing.imag)
-            # One more application purifies whatever part the inner product does not see.
-            vectors = mixing @ images
-            vectors /= lengths(vectors)[:, None]
-            found = Ritz(values, vectors, errors)
-            if errors.max() <= accuracy:
+        block, stop = found.vectors, 0
+        while stop < _BLOCKS * size and len(block := beyond(basis[:stop], block)):
+            new = slice(stop, stop := stop + len(block))
+            basis[new], images[new] = block, apply(block)
+            projected[new, :stop] = (images[:stop, seen] @ dual(block)).T
+            block = images[new]
+            projected[:stop, new] = (basis[:stop, seen] @ dual(block)).conj()
+            found = ritz(basis[:stop], images[:stop], projected[:stop, :stop])
+            if found.errors.max() <= accuracy:
                 return found
         if not found.errors.max(initial=0.0) < record / _GAIN:
             break
         record = found.errors.max(initial=0.0)
     return found
+
+
+def _eigenpairs(matrix: Host, accuracy: float) -> tuple[Host, Host]:
+    """Those of a matrix that is Hermitian far beyond an accuracy are several times quicker."""
+    least = np.abs(np.diag(matrix)[: len(matrix) // _BLOCKS + 1]).min()
+    if np.abs(matrix - matrix.T.conj()).max() < _HERMITIAN * accuracy * least:
+        return np.linalg.eigh(matrix)
+    return np.linalg.eig(matrix)
 
 
 def _closed(values: Host, count: int) -> int:

@@ -18,7 +18,7 @@ from rfsolve.arrays import Host
 from rfsolve.discrete.factorization import Factorization
 from rfsolve.linalg.krylov import CLUSTER
 from rfsolve.problem.norms import ZERO_FIELD
-from rfsolve.solvers.resolvent import Resolvent, Spectrum
+from rfsolve.solvers.resolvent import GUARDS, Resolvent, Spectrum
 from rfsolve.solvers.sensitivity import held_owners
 
 # Two values are one, and a value is zero or real, if the difference is within so many of the
@@ -38,11 +38,11 @@ _SENSITIVE = 10.0
 
 
 class Pairs:
-    """Some of a spectrum's modes and values. Modes of one value are made orthogonal."""
+    """A spectrum's wanted pairs, and then its guards. Modes of one value are made orthogonal."""
 
     def __init__(self, resolvent: Resolvent, found: Spectrum, chosen: Host, tol: float) -> None:
         self._resolvent, self._found, self._chosen, self._tol = resolvent, found, chosen, tol
-        self._all = found.values if resolvent.is_complex else found.values.real
+        self._all = found.values + 0j if resolvent.is_complex else found.values.real
         self.values, self._basis = self._all[chosen], resolvent.embedded(found.modes.copy())
         distances = np.abs(self.values - resolvent.shift)
         gaps = np.abs(self.values[:, None] - self._all)
@@ -69,7 +69,7 @@ class Pairs:
         self.rounding = self._polish(
             np.flatnonzero((abs(self.values) < distances) | (conditions > _SENSITIVE))
         )
-        """The relative error that the iteration leaves in the values."""
+        """The relative error that the iteration leaves in the wanted values."""
 
     def _orthogonalise(self, is_same: Host) -> None:
         for j, k in np.argwhere(np.tril(is_same, -1)).tolist():
@@ -123,7 +123,8 @@ class Pairs:
                 _DOUBT * abs(steps), self._tol * abs(offsets)
             )
             self._doubts[self._chosen[own[is_zero]]] += _DOUBT * np.abs(steps[is_zero])
-            if (error := float((np.abs(steps) / self._sizes()[own]).max())) <= self._tol / 2:
+            errors = (np.abs(steps) / self._sizes()[own])[own < len(self.values) - GUARDS]
+            if (error := float(errors.max(initial=0.0))) <= self._tol / 2:
                 break
         return error
 

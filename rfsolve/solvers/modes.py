@@ -25,12 +25,10 @@ from rfsolve.problem.pencil import NO_LOWEST, Pencil
 from rfsolve.results.answer import Answer
 from rfsolve.solvers.mass import Mass
 from rfsolve.solvers.mode_errors import Pairs
-from rfsolve.solvers.resolvent import ASIDE, SHARE, Resolvent, Spectrum
+from rfsolve.solvers.resolvent import ASIDE, GUARDS, SHARE, Resolvent, Spectrum
 from rfsolve.solvers.sensitivity import held_places
 from rfsolve.solvers.wells import Wells
 
-# Modes past the wanted ones that are watched, in case one of them belongs lower.
-_GUARDS = 2
 # The shift stays below the lowest value by between these fractions of the spread of the wanted
 # ones: further is slow to converge, and nearer loses digits.
 _NEAREST, _USUAL, _FURTHEST = 1e-4, 0.1, 1.0
@@ -38,7 +36,7 @@ _MOST_MOVES, _MOST_DESCENTS = 24, 8
 # An imaginary part is the problem's own if a space with so many times less error changes it by less
 # than this fraction. So many spaces are tried.
 _TIGHTENING, _PERSISTENT, _MOST_COMPLEX = 10.0, 1e-3, 6
-# The tolerance of the iteration on a first space, which shows errors down to about its square.
+# The iteration first aims at this much of the last error, which shows errors down to its square.
 _ROUGH = 1e-3
 # A mode that owes this much to the loads of spare constraints is none of the problem's.
 _UNBALANCED = 1e-2
@@ -72,7 +70,7 @@ class _Finder:
     ) -> None:
         self._count, self._near, self._context = count, near, context
         self._waves = random_waves(form, context.rng)
-        self._block = count + _GUARDS + max(4, count // 3)
+        self._block = count + GUARDS + max(4, count // 3)
         outline = pencil.outline(pencil.problem.relations, form.problem.domain.extent.box)
         self._bottom, self._margin, self._reach = outline.bottom, ASIDE * outline.spacing, 0.0
         self._shift = (
@@ -95,21 +93,22 @@ class _Finder:
             self._shift = floor - self._margin
         elif last and len(kept):
             start[: len(kept)] = transferred(space, last.space, kept)
-        # The first space is seldom the last, and rough modes tell that as well as exact ones.
-        for accuracy in dict.fromkeys([SHARE * max(tol, 0.0 if last else _ROUGH), SHARE * tol]):
+        # Rough modes tell as well as exact ones that a space is not the last.
+        rough = _ROUGH * (min(last.estimate.error, 1.0) if last else 1.0)
+        for accuracy in dict.fromkeys([SHARE * max(tol, rough), SHARE * tol]):
             resolvent, found = self._settled(resolvent, start, accuracy)
             start = found.modes
-            if found.wanted < count + _GUARDS:
+            if found.wanted < count + GUARDS:
                 return self._too_few(space, found, last)
             chosen, weights = self._watched(found)
             pairs, values = Pairs(resolvent, found, chosen, tol), found.values[chosen[:count]]
             estimates = [pairs.estimate(j) for j in range(len(chosen))]
-            if (checked := combined(estimates, weights)).error > max(tol, _ROUGH**2):
+            if (checked := combined(estimates, weights)).error > max(tol, rough**2):
                 break
         self._reach = np.abs(found.values[: found.wanted] - self._shift).max()
         if not (missed := wells.hiding_places(self._highest(values))):
             # The iteration ends too soon to find any mode that its start lacks.
-            self._kept = found.modes[: self._block - _GUARDS]
+            self._kept = found.modes[: self._block - GUARDS]
             self._swept = floor if is_sweep else self._swept
         if checked.error <= tol:
             if missed := missed or missed_by(system, self._context.rng):
@@ -138,7 +137,7 @@ class _Finder:
     def _watched(self, found: Spectrum) -> tuple[Host, list[float]]:
         """The wanted modes and the guards, nearest first, and the weight of each one's error."""
         distances, tol = np.abs(found.values[: found.wanted] - self._target), self._context.tol
-        chosen = np.argsort(distances, kind="stable")[: self._count + _GUARDS]
+        chosen = np.argsort(distances, kind="stable")[: self._count + GUARDS]
         # A guard need only be known to lie beyond the wanted values.
         margins = distances[chosen] - distances[chosen[self._count - 1]]
         margins /= np.abs(found.values[chosen] - self._shift)
@@ -169,15 +168,15 @@ class _Finder:
         """The spectrum, at a shift that is neither on a value nor far from the wanted ones."""
         for _ in range(_MOST_MOVES):
             resolvent = resolvent.moved(self._shift)
-            found = resolvent.spectrum(start, self._count + _GUARDS, accuracy, is_final=False)
-            if found.wanted < self._count + _GUARDS or not self._move(
+            found = resolvent.spectrum(start, self._count, accuracy, is_final=False)
+            if found.wanted < self._count + GUARDS or not self._move(
                 found.values[: found.wanted], found.residual
             ):
                 break
-            start = np.vstack([found.modes[: len(start) - _GUARDS], start[-_GUARDS:]])
+            start = np.vstack([found.modes[: len(start) - GUARDS], start[-GUARDS:]])
         self._shift = resolvent.shift
         if found.residual > accuracy:
-            found = resolvent.spectrum(found.modes, self._count + _GUARDS, accuracy)
+            found = resolvent.spectrum(found.modes, self._count, accuracy)
         return resolvent, found
 
     def _move(self, values: Host, residual: float) -> bool:

@@ -23,6 +23,8 @@ ASIDE = 1 / 71
 """No common fraction, so that a shift is not the very value asked for."""
 SHARE = 0.05
 """The iteration's share of the tolerance."""
+GUARDS = 2
+"""Modes past the wanted ones that are watched, in case one of them belongs lower."""
 _MOST_SLICES = 3
 # T is linear over the complex numbers if it commutes with i to this, which is above its round-off.
 _COMMUTES = 1e-6
@@ -47,7 +49,7 @@ class Resolvent:
         self.places = held_places(space)
         """Those of the eigenvalue in a state: its real part, and any imaginary one."""
         if not (factors := factorise(system, self._zero(shift), 0.0, context)):
-            raise Stuck(f"the equations are singular or not finite at the value {shift:g}")
+            raise _singular(shift)
         self.factors, self._is_inexact = factors, True
         self.weights = np.zeros(space.size)
         """Those of the inner product."""
@@ -100,6 +102,8 @@ class Resolvent:
         self._context.budget.require()
         factors, loads = self.factors, self.mass(states, self.factors.at)
         responses = factors.solve(loads)
+        if not np.isfinite(responses).all():
+            raise _singular(self.shift)
         if self._is_inexact or is_refined:
             better = factors.solve(loads - self.system.change(responses, factors.at))
             change = self.lengths(better) / self.lengths(responses)
@@ -107,18 +111,19 @@ class Resolvent:
             responses += better
         return responses
 
-    def _leading(self, start: Host, count: int, accuracy: float) -> Ritz:
+    def _leading(self, start: Host, count: int, accuracy: float, guards: int = GUARDS) -> Ritz:
         found = leading(
             lambda block: self.embedded(self(block.real)),
             self.embedded(start),
             self.weights,
             count,
             accuracy,
+            guards,
         )
         return found._replace(vectors=found.vectors.real)
 
     def spectrum(self, start: Host, count: int, accuracy: float, is_final: bool = True) -> Spectrum:
-        """The values nearest the shift, from some states.
+        """So many values nearest the shift and their guards, from some states.
 
         Those that lie close together and far from it converge slowly, and get a shift of their own.
         """
@@ -130,12 +135,16 @@ class Resolvent:
             values = self.shift + (1 / found.values[slow[0] :]).real
             shift = values[0] - ASIDE * (values[-1] - values[0])
             nearer = self.moved(shift)
-            more = nearer._leading(found.vectors[:size], len(slow), accuracy * CLUSTER)
+            more = nearer._leading(found.vectors[:size], len(slow), accuracy * CLUSTER, 0)
             found = self._leading(np.vstack([found.vectors[:size], more.vectors]), count, accuracy)
         values = self.shift + 1 / found.values[:size]
         return Spectrum(
             values, found.vectors[:size], len(found.errors), found.errors.max(initial=0.0)
         )
+
+
+def _singular(shift: float) -> Stuck:
+    return Stuck(f"the equations are singular or not finite at the value {shift:g}")
 
 
 def _times_i(space: Space) -> tuple[Host, Host] | None:
