@@ -284,9 +284,10 @@ def test_a_loose_body_is_named():
         rf.solve(rf.Problem(items, rf.on(SQUARE.at((0, 0)), v == 0)))
 
 
-def test_a_resonance_that_the_first_cells_lack_is_found():
+@pytest.mark.parametrize("waves", [10, 24, 40])
+def test_a_resonance_that_the_first_cells_lack_is_found(waves):
     with pytest.raises(rf.ProblemError, match="resonance"):
-        rf.solve(rf.Problem(w.diff(s, 2) + (40 * pi) ** 2 * w == 0, ENDS), tol=1e-3)
+        rf.solve(rf.Problem(w.diff(s, 2) + (waves * pi) ** 2 * w == 0, ENDS), tol=1e-3)
 
 
 def test_the_modes_of_a_membrane_with_a_heavy_half():

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from rfsolve.arrays import Host
+from rfsolve.arrays import UNDERFLOW, Host
 from rfsolve.discrete.kernel import Slopes
 from rfsolve.discrete.space import Space
 
@@ -25,15 +25,17 @@ class Stabilisation:
         form, count = space.form, len(space.cells)
         traced, d = form.traced, form.dimension
         diffusion, is_coupled = np.zeros((count, traced, traced, d)), False
-        speeds = np.zeros((2, count, traced, d))
+        speeds, reactions = np.zeros((2, count, traced, d)), np.zeros((count, traced))
         for site, own in zip(space.sites, slopes, strict=True):
             for (row, k), slope in own.items():
                 (i, a), (j, b) = divmod(row, d + 1), divmod(k, d + 1)
-                if max(i, j) >= traced or not (a or b):
+                if max(i, j) >= traced or not (a or b or i == j):
                     continue
                 values = slope[:, 0] if np.ndim(slope) == 3 else np.full((1, 1), np.ravel(slope)[0])
                 is_coupled |= bool(i != j and a and b and a != b)
-                if a == b:
+                if not (a or b):
+                    reactions[site.cells, i] = (values * site.weights).sum(axis=1)
+                elif a == b:
                     diffusion[site.cells, i, j, a - 1] = (values * site.weights).sum(axis=1)
                 elif i == j and not (a and b):
                     values = -values if a else values
@@ -59,6 +61,9 @@ class Stabilisation:
             greatest > 0, shares @ self.diffusivities.mean(axis=2), 1.0
         )
         """Each field's mean diffusivity, with its sign."""
+        squares = -self.signs * reactions / (self.diffusivities.min(axis=2) + UNDERFLOW)
+        self.wavenumbers = np.sqrt(squares.max(axis=1).clip(0))
+        """In each cell, that of the waves which a reaction against diffusion sustains."""
         self.speeds = np.abs(speeds).max(axis=0)
         strength = _PENALTY * space.degree**2
         self.penalties = []

@@ -29,10 +29,12 @@ from rfsolve.budget import ROUND_OFF, Stuck
 from rfsolve.discrete.factorization import Factorization
 from rfsolve.discrete.functions import transferred
 from rfsolve.discrete.galerkin import System
+from rfsolve.discrete.mesh import Features
 from rfsolve.discrete.reactions import conserving_change
 from rfsolve.discrete.space import Space
 from rfsolve.errors import ProblemError
 from rfsolve.results.answer import Answer
+from rfsolve.solvers.wavelengths import hiding_places
 from rfsolve.symbolic.nodes import Node, Symbol
 
 # Newton's method stops at this share of the tolerance, or of the error that is expected if greater.
@@ -79,7 +81,7 @@ class SteadySolver:
             return Round(space, state, checked)
         if not probe.is_resolved:
             return Round(space, state, *probe.estimate())
-        if missed := missed_by(system, self._context.rng):
+        if missed := _hidden_waves(factors) or missed_by(system, self._context.rng):
             return Round(space, state, checked, missed=missed)
         # Quadrature leaves an imbalance too, but refinement changes that.
         earlier, self._imbalance = self._imbalance, probe.imbalance(state, sizes)
@@ -124,6 +126,15 @@ class SteadySolver:
                 "solution; if there is one, give the field a guess near it"
             )
         return found
+
+
+def _hidden_waves(factors: Factorization) -> Features | None:
+    """Cells too wide for a resonant mode, which the probe's smooth load would barely excite."""
+    space, wavenumbers = factors.system.space, factors.at.stabilisation.wavenumbers
+    is_wide = wavenumbers * space.cells.mesh.widths[space.cells.boxes].max(axis=1) > space.degree
+    if not space.form.is_linear or space.form.is_advective or not is_wide.any():
+        return None
+    return hiding_places(space, wavenumbers * is_wide)
 
 
 def _conserving(factors: Factorization, state: Host, found: Estimate, sizes: Host) -> Host:
