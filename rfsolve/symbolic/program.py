@@ -10,6 +10,9 @@ from rfsolve.errors import ProblemError
 from rfsolve.symbolic import nodes
 from rfsolve.symbolic.nodes import TIME, UNKNOWN, Node
 
+# Each product rounds, so higher powers are left to NumPy.
+_PRODUCT_POWERS = range(2, 17)
+
 
 def by_axis(points: Host, has_time: bool) -> dict[int, Host]:
     """The columns of an ``(n, d)`` array of points, by axis."""
@@ -32,6 +35,7 @@ class Program:
         self._steps = [
             (
                 node,
+                _operation(node),
                 [slot[arg] for arg in node.args],
                 [slot[arg] for arg in node.args if last_use[arg] is node and arg not in kept],
             )
@@ -52,14 +56,26 @@ class Program:
         values = list(inputs)
         # Callers look for NaN in the results; the unused branch of a `where` may overflow freely.
         with np.errstate(all="ignore"):
-            for node, args, finished in self._steps:
+            for node, operation, args, finished in self._steps:
                 if args:
-                    values.append(node.op(*[values[i] for i in args]))
+                    values.append(operation(*[values[i] for i in args]))
                     for i in finished:
                         values[i] = None
                 else:
                     values.append(_leaf(node, coordinates, normals))
         return [values[i] for i in self._results]
+
+
+def _operation(node: Node) -> Any:
+    """A node's own, but products for a small whole power, which NumPy is very slow at."""
+    is_power = node.op is np.power and node.args[1].op == "constant"
+    return _product if is_power and node.args[1].payload in _PRODUCT_POWERS else node.op
+
+
+def _product(base: Any, exponent: complex) -> Any:
+    half, is_odd = divmod(int(exponent.real), 2)
+    square = np.square(_product(base, half) if half > 1 else base)
+    return square * base if is_odd else square
 
 
 def _leaf(node: Node, coordinates: Mapping[int, Host], normals: Host | None) -> Any:
