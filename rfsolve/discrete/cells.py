@@ -214,15 +214,19 @@ class Cells:
                 _real(Faces(np.column_stack(cells), nodes, normals[own], shifts, is_curved))
             )
 
-    def flatness(self) -> Host:
-        """For each box, the least length of the mean normal of a face on a curved surface."""
-        least = np.ones(len(self.mesh.lower))
+    def bends(self) -> tuple[Host, Host]:
+        """For each box's most curved face, its normal's variances, and where that is its mean."""
+        spreads, apexes = np.zeros_like(self.mesh.lower), (self.mesh.lower + self.mesh.upper) / 2
         for faces in (faces for faces in self.faces if faces.is_curved):
-            rows, _, weights = faces.nodes
-            sums = [np.bincount(rows, weights * part) for part in faces.normals.T]
-            lengths = np.linalg.norm(sums, axis=0) / np.bincount(rows, weights)
-            np.minimum.at(least, self.boxes[faces.cells[:, 0]], lengths)
-        return least
+            (rows, points, weights), normals = faces.nodes, faces.normals
+            starts = np.flatnonzero(np.diff(rows, prepend=-1))
+            shares = (weights / np.add.reduceat(weights, starts)[rows])[:, None]
+            means, squares = (np.add.reduceat(shares * a, starts) for a in (normals, normals**2))
+            nearest = heaviest(rows, 1 + (normals * means[rows]).sum(axis=1))
+            order = np.argsort(-(means**2).sum(axis=1))
+            boxes = self.boxes[faces.cells[order, 0]]
+            spreads[boxes], apexes[boxes] = (squares - means**2)[order], points[nearest[order]]
+        return spreads, apexes
 
     def defects(self) -> Host:
         """For each box, how far its cells' rules are from the divergence theorem, beyond rounding.

@@ -128,10 +128,12 @@ class Mesh:
             mesh, cuts=cuts, contacts=np.vstack([contacts, mesh._touching(new_contacts)])
         )
 
-    def split_near(self, boxes: Host, axes: Host, fractions: Host | float) -> Mesh:
-        """Divide leaves at fractions of their widths, or else through a corner that is inside.
+    def split_near(
+        self, boxes: Host, axes: Host, fractions: Host | float, least: int = SMOOTH
+    ) -> Mesh:
+        """Divide leaves at fractions of their widths, or else through a feature that is inside.
 
-        A singularity costs least at a vertex of its cells.
+        A singularity costs least at a vertex of its cells. Strengths below ``least`` do not count.
         """
         starts, widths = self.lower[boxes, axes], self.widths[boxes, axes]
         positions, row_of = starts + fractions * widths, np.full(len(self.lower), -1)
@@ -141,6 +143,7 @@ class Mesh:
         places = self.features.lower[features, axes[rows]]
         is_inner = np.abs((places - starts[rows]) / widths[rows] - 0.5) < 0.5 - _SNAP_MARGIN
         is_inner &= places == self.features.upper[features, axes[rows]]
+        is_inner &= self.features.strengths[features] >= least
         rows, places = rows[is_inner], places[is_inner]
         nearest_last = np.argsort(-np.abs(places - positions[rows]))
         positions[rows[nearest_last]] = places[nearest_last]

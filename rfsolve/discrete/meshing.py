@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from rfsolve.arrays import Host
+from rfsolve.arrays import EPSILON, Host
 from rfsolve.discrete.cells import Cells
 from rfsolve.discrete.form import Form
 from rfsolve.discrete.mesh import SHARP, SMOOTH, Features, Mesh
@@ -17,7 +17,7 @@ from rfsolve.geometry.corners import corners
 from rfsolve.geometry.placement import Sample
 from rfsolve.geometry.surfaces import Surfaces
 from rfsolve.geometry.switches import switch_surfaces
-from rfsolve.problem.bumps import box_of, bump_depths, peaks_of, scan
+from rfsolve.problem.bumps import box_of, bump_depths, may_be_narrow, peaks_of, scan
 from rfsolve.ragged import heaviest
 from rfsolve.symbolic.nodes import NORMAL
 
@@ -28,11 +28,11 @@ GRADING = 0.25
 _CORNER_REACH = 16.0
 # The same for the box of a narrow bump, on which Gauss nodes must land.
 _BUMP_REACH = 2.0
-# A curved face whose mean normal is shorter than this may have the two sides of a slot.
-_LEAST_FLATNESS = 0.72
+# A curved face whose normal has a greater variance than this may have the two sides of a slot.
+_FOLDED = 0.48
 # The share of the tolerance for the defect of a box's quadrature, times its relative size.
 _QUADRATURE_SHARE = 0.03
-# A poor rule gets so many times the nodes, which costs less than more cells do, up to a limit.
+# A poor rule gets between so many times the nodes, which costs less than more cells do.
 _OVERSAMPLING, _MOST_OVERSAMPLING = 1.45, 2.2
 _MOST_PASSES = 20
 # Gauss nodes a panel beyond the degree, by the dimension: one makes a linear form exact, and the
@@ -75,7 +75,7 @@ def _bumps(form: Form) -> Iterator[Features]:
     for region in dict.fromkeys(relation.region for relation in relations):
         depths = bump_depths(r.residual for r in relations if r.region is region)
         first: Sample | None = None
-        for depth in (depth for depth in depths if not depth.traits & NORMAL):
+        for depth in (d for d in depths if not d.traits & NORMAL and may_be_narrow(d, box)):
             first = first or scan(region, box)
             for peak in peaks_of(region, box, first, depth):
                 bump = box_of(region, box, peak.points[0], depth)
@@ -155,16 +155,34 @@ def integrable(mesh: Mesh, form: Form, degree: int, tol: float) -> Cells:
         cells = Cells(mesh, count, form.problem.periods)
         if not mesh.arrangement.is_curved[mesh.cuts[:, 1]].any():
             break
-        sizes = _relative_sizes(mesh)
-        is_folded = cells.flatness() < _LEAST_FLATNESS
-        is_poor = is_folded | (cells.defects() * sizes > _QUADRATURE_SHARE * tol)
-        if not (is_poor := is_poor & (sizes > CROWDED / 100)).any():
+        if (better := _better(cells, _QUADRATURE_SHARE * tol)) is None:
             break
-        more = _OVERSAMPLING * cells.curved_counts
-        is_halved = is_poor & (is_folded | (more > _MOST_OVERSAMPLING * cells.curved_counts.min()))
-        mesh = replace(mesh, least_nodes=np.where(is_poor & ~is_halved, more, mesh.least_nodes))
-        mesh = _bisected(mesh, np.flatnonzero(is_halved))
+        mesh = better
     return cells
+
+
+def _better(cells: Cells, allowed: float) -> Mesh | None:
+    """The mesh to try next, if a face is folded or a rule is poor."""
+    mesh, defects, (spreads, apexes) = cells.mesh, cells.defects(), cells.bends()
+    sizes, widths = _relative_sizes(mesh), _varying_widths(mesh)
+    is_divisible, is_folded = sizes > CROWDED / 100, spreads.sum(axis=1) > _FOLDED
+    folded = np.flatnonzero(is_divisible & is_folded)
+    poor = np.flatnonzero(is_divisible & ~is_folded & (defects * sizes > allowed))
+    if not len(folded) + len(poor):
+        return None
+    # A rule's digits grow in proportion to its nodes.
+    wanted, reached = np.log(np.clip([allowed / sizes[poor], defects[poor]], EPSILON, 0.5))
+    counts, nodes = cells.curved_counts, mesh.least_nodes.copy()
+    nodes[poor] = np.maximum(wanted / reached, _OVERSAMPLING) * counts[poor]
+    poor = poor[nodes[poor] > _MOST_OVERSAMPLING * counts.min()]
+    # A cut where the normal is its mean parts the places where the surface is no graph.
+    axes, nodes[poor] = widths[poor].argmax(axis=1), 0
+    fractions = ((apexes - mesh.lower) / mesh.widths)[poor, axes].clip(GRADING, 1 - GRADING)
+    mesh = replace(mesh, least_nodes=nodes).split_near(poor, axes, fractions, SHARP)
+    widest = widths[folded].max(axis=1, keepdims=True)
+    is_cut = (spreads[folded] > _FOLDED / 2) & (widths[folded] > widest / 2)
+    is_cut[np.arange(len(folded)), widths[folded].argmax(axis=1)] |= ~is_cut.any(axis=1)
+    return mesh.halved(folded, is_cut)
 
 
 def like(mesh: Mesh, earlier: Mesh) -> Mesh:

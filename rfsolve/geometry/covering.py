@@ -18,6 +18,9 @@ from rfsolve.geometry.solids import Solid
 from rfsolve.geometry.surfaces import Plane, Surface, Surfaces
 from rfsolve.ragged import heaviest, padded
 
+# A line grazes a surface if the cosine of its angle with the normal is below this.
+_GRAZING = 0.2
+
 
 class Boxes(NamedTuple):
     """Parts of windows, in space, with a table of the surfaces that may touch each."""
@@ -195,20 +198,10 @@ class Covering:
         cutters = self._cutters(boxes)
         rows, slots = np.nonzero(self._is_face[cutters])
         if len(rows):
-            # Lines that graze a surface lose half the digits of its area, and alike in every rule.
-            # So each axis's lines take the share of a curved one that is their normal's square.
             own = cutters[rows, slots]
-            is_shared = arrangement.is_curved[own]
             sweep = Sweep.of(arrangement, boxes.lower[rows], boxes.upper[rows], cutters[rows], own)
-            is_last = arrangement.varies[own] & is_shared[:, None]
-            is_last[np.arange(len(own)), sweep.order[:, -1]] = True
-            index, axes = np.nonzero(is_last)
-            sweep = sweep.ending(index, axes)
-            lines = sweep.lines(count, np.full(len(index), count))
-            (found, points, weights), normals = sweep.surface(lines, own[index])
-            index, slants = index[found], normals[np.arange(len(found)), axes[found]]
-            weights *= np.where(is_shared[index], slants**2, 1.0)
-            yield Nodes(rows[index], points, weights), normals, own[index]
+            for nodes, normals in _on_surfaces(sweep, own, count):
+                yield nodes._replace(rows=rows[nodes.rows]), normals, own[nodes.rows]
 
     def _outward(self, boxes: Boxes, nodes: Nodes, normals: Host, own: Host) -> tuple[Nodes, Host]:
         """Those that have the solid on one side only, and there their box."""
@@ -236,3 +229,25 @@ class Covering:
             own = np.flatnonzero(sides[windows])
             found[own] &= is_above(surface, points[own]) == (sides[windows[own]] > 0)
         return found
+
+
+def _on_surfaces(sweep: Sweep, own: Host, count: int) -> Iterator[tuple[Nodes, Host]]:
+    """Nodes on one surface of each box, and its normals.
+
+    Lines that graze a surface lose half the digits of its area, and alike in every rule. There
+    each axis's lines take the share of it that is the square of their slant.
+    """
+
+    def pierced(sweep: Sweep, own: Host) -> tuple[Nodes, Host, Host]:
+        nodes, normals = sweep.surface(sweep.lines(count, np.full(len(own), count)), own)
+        return nodes, normals, normals[np.arange(len(normals)), sweep.order[nodes.rows, -1]] ** 2
+
+    (rows, points, weights), normals, shares = pierced(sweep, own)
+    is_grazed = np.bincount(rows, shares < _GRAZING**2, len(own)) > 0
+    yield Nodes(rows, points, np.where(is_grazed[rows], shares, 1.0) * weights), normals
+    is_other = sweep.arrangement.varies[own] & is_grazed[:, None]
+    is_other[np.arange(len(own)), sweep.order[:, -1]] = False
+    if is_other.any():
+        index, axes = np.nonzero(is_other)
+        (rows, points, weights), normals, shares = pierced(sweep.ending(index, axes), own[index])
+        yield Nodes(index[rows], points, shares * weights), normals

@@ -5,6 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
@@ -24,6 +25,12 @@ _LEAST_SCAN = 6
 _ROOT_STEPS = 60
 # A step that gains less than this tells nothing of the curvature, and the far end is halved.
 _LEAST_DAMPING = 0.1
+# A level dips between two samples by at most so many times its change around them. A parabola's
+# figure is 1/4; the rest is for a narrow Gaussian, of which the samples see only the skirt.
+_DEEPEST_DIP = 100.0
+
+OnLines = Callable[[Host, Host], Host]
+"""A function of lines' numbers, and of a position on each."""
 
 
 class Surface(ABC):
@@ -180,26 +187,18 @@ class LevelSet(Surface):
         lengths = stops - starts
         share = (lengths / (self.upper - self.lower)[axes]).max(initial=0.0)
         count = int(np.clip(_SCAN * share, _LEAST_SCAN, _SCAN))
-        scan = np.linspace(starts - 1e-3 * lengths, stops + 1e-3 * lengths, count, axis=1)
-        levels = _sampled(values, scan)
-        # Two roots can hide between samples only around a turning point, or next to an end.
-        rises = np.diff(levels, axis=1) > 0
-        may_turn = np.pad(rises[:, 1:] != rises[:, :-1], [(0, 0), (1, 1)], constant_values=True)
-        lines, column = np.nonzero(may_turn[:, :-1] | may_turn[:, 1:])
-        brackets = np.column_stack([scan[lines, column], scan[lines, column + 1]])
-
-        def on_brackets(rows: Host, positions: Host) -> Host:
-            return slopes(lines[rows], positions)
-
-        rows, turns = _sign_changes(on_brackets, brackets, _sampled(on_brackets, brackets))
-        if len(rows):
-            more = (
-                _by_line(lines[rows], a, len(scan)) for a in (turns, values(lines[rows], turns))
-            )
-            scan, levels = (np.hstack(pair) for pair in zip((scan, levels), more, strict=True))
-            order = np.argsort(scan, axis=1)
-            scan, levels = (np.take_along_axis(a, order, axis=1) for a in (scan, levels))
-        return _sign_changes(values, scan, levels)
+        scan = starts[:, None] + lengths[:, None] * np.linspace(-1e-3, 1 + 1e-3, count)
+        grids = (own.repeat(count) for own in fixed)
+        places = {
+            axis: np.where(moves.repeat(count), scan.ravel(), own) if moves.any() else own
+            for axis, (own, moves) in enumerate(zip(grids, is_along, strict=True))
+        }
+        levels = np.broadcast_to(self._value(places)[0], scan.size).reshape(scan.shape)
+        found = _sign_changes(scan, levels), *_dips(values, slopes, scan, levels)
+        brackets = _Brackets(*map(np.concatenate, zip(*found, strict=True)))
+        roots = _roots(values, brackets)
+        order = np.lexsort((roots, brackets.lines))
+        return brackets.lines[order], roots[order]
 
     def meets(self, lower: Host, upper: Host) -> bool:
         count = 9
@@ -230,24 +229,66 @@ def _unit(vectors: Host) -> Host:
         return np.asarray(vectors / _length(vectors)[:, None])
 
 
-def roots_between(function: Callable[[Host, Host], Host], scan: Host) -> Host:
-    """The sign changes of ``function(line, position)`` between the columns of ``scan``."""
-    return _by_line(*_sign_changes(function, scan, _sampled(function, scan)), len(scan))
+class _Brackets(NamedTuple):
+    """Intervals of some lines, and a function's values at their ends."""
+
+    lines: Host
+    starts: Host
+    stops: Host
+    first: Host
+    last: Host
+
+    def take(self, index: Host) -> _Brackets:
+        return _Brackets(*(part[index] for part in self))
 
 
-def _sampled(function: Callable[[Host, Host], Host], scan: Host) -> Host:
-    return function(np.arange(len(scan)).repeat(scan.shape[1]), scan.ravel()).reshape(scan.shape)
+def roots_between(function: OnLines, scan: Host) -> Host:
+    """The sign changes of a function between the columns of ``scan``."""
+    values = function(np.arange(len(scan)).repeat(scan.shape[1]), scan.ravel())
+    brackets = _sign_changes(scan, values.reshape(scan.shape))
+    return _by_line(brackets.lines, _roots(function, brackets), len(scan))
 
 
-def _sign_changes(
-    function: Callable[[Host, Host], Host], scan: Host, values: Host
-) -> tuple[Host, Host]:
-    """Their lines and positions, by regula falsi as Anderson and Björck damp it."""
-    changes = ((values[:, :-1] < 0) != (values[:, 1:] < 0)) & np.isfinite(np.diff(values, axis=1))
-    lines, column = np.nonzero(changes)
-    a, b = scan[lines, column], scan[lines, column + 1]
-    fa, fb = values[lines, column], values[lines, column + 1]
-    precision = 2 * EPSILON * np.abs([a, b]).max(initial=0.0)
+def _intervals(scan: Host, values: Host, is_chosen: Host) -> _Brackets:
+    lines, column = np.nonzero(is_chosen)
+    found = _Brackets(lines, *(a[lines, column + end] for a in (scan, values) for end in (0, 1)))
+    return found.take(np.isfinite(found.last - found.first))
+
+
+def _sign_changes(scan: Host, values: Host) -> _Brackets:
+    is_below = values < 0
+    return _intervals(scan, values, is_below[:, :-1] != is_below[:, 1:])
+
+
+def _dips(values: OnLines, slopes: OnLines, scan: Host, levels: Host) -> list[_Brackets]:
+    """Pairs of roots between two samples, which hide only at a turning point or next to an end."""
+    rises = np.diff(levels, axis=1)
+    may_turn, is_rising = np.ones(levels.shape, bool), rises > 0
+    may_turn[:, 1:-1] = is_rising[:, 1:] != is_rising[:, :-1]
+    lines, column = np.nonzero(may_turn)
+    around = np.abs(rises[lines, np.clip(column + np.array([[-1], [0]]), 0, rises.shape[1] - 1)])
+    is_near = np.abs(levels[lines, column]) <= _DEEPEST_DIP * np.fmax(*around)
+    may_turn[lines, column] = is_near | (column % rises.shape[1] == 0)
+    near = _intervals(scan, levels, may_turn[:, :-1] | may_turn[:, 1:])
+    near = near.take((near.first < 0) == (near.last < 0))
+    first, last = slopes(np.tile(near.lines, 2), np.append(near.starts, near.stops)).reshape(2, -1)
+    falls = np.where(near.first < 0, -1.0, 1.0) * (near.starts - near.stops)
+    is_dip = (first * falls >= 0) & (last * falls <= 0)
+    is_dip &= np.abs(near.first) <= _DEEPEST_DIP * (first - last) * falls
+    if not len((near := near.take(is_dip)).lines):
+        return []
+    # An extremum's value has twice the digits of its place.
+    slack = np.sqrt(EPSILON) * (near.stops - near.starts).min()
+    turns = _roots(slopes, near._replace(first=first[is_dip], last=last[is_dip]), slack)
+    depths = values(near.lines, turns)
+    halves = near._replace(stops=turns, last=depths), near._replace(starts=turns, first=depths)
+    return [half.take((depths < 0) != (near.first < 0)) for half in halves]
+
+
+def _roots(function: OnLines, brackets: _Brackets, slack: float = 0.0) -> Host:
+    """One in each bracket, by regula falsi as Anderson and Björck damp it."""
+    lines, a, b, fa, fb = brackets
+    precision = slack + 2 * EPSILON * np.abs([a, b]).max(initial=0.0)
     roots, waiting = b.copy(), np.arange(len(lines))
     for _ in range(_ROOT_STEPS):
         roots[waiting] = c = b - fb * (b - a) / np.where(fb == fa, 1.0, fb - fa)
@@ -258,7 +299,7 @@ def _sign_changes(
         crossed, damping = (fc < 0) != (fb < 0), 1 - fc / fb
         damped = fa * np.where(damping > _LEAST_DAMPING, damping, 0.5)
         a, fa, b, fb = np.where(crossed, b, a), np.where(crossed, fb, damped), c, fc
-    return lines, roots
+    return roots
 
 
 def _by_line(lines: Host, roots: Host, count: int) -> Host:

@@ -58,6 +58,13 @@ def bump_depths(graphs: Iterable[Node]) -> list[Node]:
     return list(dict.fromkeys(depths))
 
 
+def may_be_narrow(depth: Node, window: Window) -> bool:
+    """Whether a depth varies enough in a box of space for a scan, which is slow on level sets."""
+    shape = _SCAN_POINTS, len(window.lower)
+    points = np.random.default_rng(0).uniform(window.lower, window.upper, shape)
+    return not np.ptp(Program([depth])(by_axis(points, False))[0]) < _BUMP_RANGE
+
+
 def peaks_of(region: Region, whole: Window, first: Sample, depth: Node) -> Iterator[Sample]:
     """The points where a depth is least, but not those of wide bumps or of singularities.
 
