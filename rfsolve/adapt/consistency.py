@@ -1,4 +1,4 @@
-"""The errors that no jump shows: those of quadrature, of oblique conditions and of constraints.
+"""The errors that no jump shows: of quadrature, oblique conditions, constraints and thin cells.
 
 Each is bounded row by row, and its effect is the response to those bounds.
 """
@@ -9,7 +9,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from rfsolve.adapt.estimate import DEGREE_STEP, Estimate, last_modes
+from rfsolve.adapt.estimate import DEGREE_STEP, TAIL_MARGIN, Estimate, last_modes
 from rfsolve.adapt.norms import norms
 from rfsolve.arrays import UNDERFLOW, Host
 from rfsolve.discrete.factorization import Factorization
@@ -24,6 +24,8 @@ _ROUGH = 0.5
 # Gauss nodes reach about four times as far beyond a cell's modes as the upper half of those spans.
 # A decay over that half is trusted for two such steps, and for all four as it falls below this.
 _GEOMETRIC = 0.4
+# A cut cell is thin if it is so many times as long as it is wide.
+_THIN = 2.0
 
 
 def with_shared_errors(
@@ -38,8 +40,9 @@ def with_shared_errors(
         _add_quadrature(rows, summed, system, state, channels)
     # Each constraint has a load of its own, since their errors may have any signs.
     doubted = np.flatnonzero(summed.any(axis=0))
-    loads = np.zeros((1 + len(doubted), space.size))
-    loads[0], loads[1:, space.number_start + doubted] = rows, np.diag(summed.sum(axis=0)[doubted])
+    loads = np.zeros((2 + len(doubted), space.size))
+    loads[0], loads[2:, space.number_start + doubted] = rows, np.diag(summed.sum(axis=0)[doubted])
+    lost = _add_stiffening(loads[1], system, factors.at, channels, found.ratios)
     if not loads.any():
         return found
     responses = factors.solve(loads)
@@ -49,7 +52,7 @@ def with_shared_errors(
         np.add.at(
             causes, rim.site.cells, (traces[rim.modes].sum(axis=2) * (rim.modes >= 0)).sum(axis=1)
         )
-    shares = _shares(np.column_stack([causes, summed[:, doubted]]))
+    shares = _shares(np.column_stack([causes, lost, summed[:, doubted]]))
     effects = shares @ (norms(space, responses) / sizes)
     ratios = np.maximum(found.ratios, _ROUGH * (effects.max(axis=1) > found.indicators))
     return replace(found, pollution=found.pollution + effects, ratios=ratios)
@@ -89,6 +92,37 @@ def _add_obliquities(rows: Host, system: System, at: Linearisation, channels: Ho
             if k % (d + 1) or k >= (d + 1) * system.form.traced:
                 errors = np.abs(slope * site.values(channels[site.cells, k] * is_last)).max(axis=2)
                 _add_uniform(space.parts(rows)[1][:, row : row + 1], part.rim, errors)
+
+
+def _add_stiffening(
+    rows: Host, system: System, at: Linearisation, channels: Host, ratios: Host
+) -> Host:
+    """Add the flux that thin cut cells pass in excess, and return the energy of that in each.
+
+    As in one dimension, such a cell meets both its ends' traces with no jump, however its width
+    varies. It is too stiff by the share of its gradient's square that its degree leaves out.
+    """
+    space, form, d = system.space, system.form, system.form.dimension
+    cut, lost = np.arange(space.cells.whole_count, len(space.cells)), np.zeros(len(space.cells))
+    if not len(thin := cut[np.linalg.cond(space.basis.frames[cut]) > _THIN]):
+        return lost
+    is_slope = np.arange(channels.shape[1]) % (d + 1) > 0
+    squares = (channels[thin][:, is_slope, 0] ** 2).reshape(len(thin), len(form.fields), d, -1)
+    last = squares[..., mode_count(d, space.degree - 1 - DEGREE_STEP) :].sum(axis=(2, 3))
+    excess = np.zeros(len(space.cells))
+    excess[thin] = (last / (squares.sum(axis=(2, 3)) + UNDERFLOW)).max(axis=1)
+    excess *= (TAIL_MARGIN * ratios) ** 2
+    slopes, moments = channels * is_slope[:, None, None], np.zeros_like(channels)
+    numbers = np.zeros((1, len(form.sums)))
+    for part, own in zip(system.interior, at.interior, strict=True):
+        if excess[part.site.cells].any():
+            fluxes = system.outputs(part, slopes, numbers, own)
+            moments[part.site.cells] = part.site.moments(fluxes, space.modes)
+    moments *= np.outer(excess * space.cells.volumes, is_slope)[..., None, None]
+    inner = slice(space.trace_start + form.traced * space.shared_modes)
+    rows[inner] += space.tested(moments)[0, inner]
+    works = np.abs((moments * slopes).reshape(len(lost), len(form.fields), -1).sum(axis=2))
+    return np.asarray(_shares(works).sum(axis=1))
 
 
 def _add_quadrature(rows: Host, summed: Host, system: System, state: Host, channels: Host) -> None:

@@ -27,7 +27,7 @@ _SPREAD_MARGIN = 3.5
 # A cell's squared error is this times its volume and the mean of its squared jumps.
 _JUMP_MARGIN = 1.5
 # What its degree leaves out is its last modes times their ratio ρ to those before, times this.
-_TAIL_MARGIN = 2.0
+TAIL_MARGIN = 2.0
 # By the dimension, the least such multiple: with few modes to a degree, a small ρ can be chance.
 _LEAST_TAILS = 0.0, 1.0, 0.4, 0.25
 # Jumps are about so many times ρ times the last modes. Greater ones show a layer that no mode does.
@@ -116,7 +116,7 @@ def estimate(
         np.sqrt(last.sum(axis=1) / (both.sum(axis=1) + UNDERFLOW)),
         np.sqrt(layers.sum(axis=1) / (last.sum(axis=1) + UNDERFLOW)) / _JUMPS_PER_TAIL,
     ).clip(max=1.0)
-    tails = np.maximum(_TAIL_MARGIN * ratios, _LEAST_TAILS[form.dimension])[:, None]
+    tails = np.maximum(TAIL_MARGIN * ratios, _LEAST_TAILS[form.dimension])[:, None]
     roughness = relative * is_last * tails[..., None] + lifts
     difference = _SPREAD_MARGIN * response
     pollution = causes[:, None] * norms(space, difference) / sizes
