@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from numpy import pi, sqrt
-from scipy.special import ellipe
+from scipy.special import ellipe, gamma
 
 import rfsolve as rf
 from rfsolve.discrete.bases import CellBasis
@@ -11,6 +11,8 @@ from rfsolve.discrete.form import weak_form
 from rfsolve.discrete.meshing import first_mesh, integrable
 from rfsolve.discrete.traces import Traces
 from rfsolve.geometry.integration import integrate
+from rfsolve.geometry.surfaces import LevelSet
+from rfsolve.symbolic import nodes
 
 # How far a body reaches past what it would otherwise touch.
 OVERLAPS = [0.0, 1e-15, -1e-15, 1e-13, -1e-13, 1e-10, -1e-10, 1e-7, -1e-7, 1e-3]
@@ -108,6 +110,15 @@ def torus(rng, at, overlap):
     return rf.Implicit(level, at - reach, at + reach), 2 * pi**2 * minor**2, 4 * pi**2 * minor
 
 
+def rounded_cube(rng, at, overlap):
+    """Its poles are flat, so that its turning points are no square roots."""
+
+    def level(x, y, z):
+        return (x - at[0]) ** 4 + (y - at[1]) ** 4 + (z - at[2]) ** 4 - 1
+
+    return rf.Implicit(level, at - 1.1, at + 1.1), 8 * gamma(1.25) ** 3 / gamma(1.75), None
+
+
 def cells_of(domain, degree, tol):
     u = rf.Field("u", domain)
     form = weak_form(rf.Problem(rf.div(rf.grad(u)) == 1, rf.on(domain.boundary, u == 0)))
@@ -146,7 +157,7 @@ def test_plane_cells_have_the_measures_of_their_shape(shape, seed):
     ("shape", "seed"),
     [
         *((shape, seed) for shape in (cavities, dome) for seed in range(len(OVERLAPS))),
-        *((shape, 0) for shape in (lens, leaning_cylinder, torus)),
+        *((shape, 0) for shape in (lens, leaning_cylinder, torus, rounded_cube)),
     ],
 )
 def test_solid_cells_have_the_measures_of_their_shape(shape, seed):
@@ -160,6 +171,22 @@ def test_the_modes_of_any_face_hold_linear_functions_to_round_off(shape, dimensi
         linear = 1 + site.points
         kept = (linear * site.weights[:, None]) @ modes.mT @ modes
         assert np.abs(kept - linear).max() < 1e-11
+
+
+@pytest.mark.parametrize(("shape", "most"), [(torus, 32), (rounded_cube, 56)])
+def test_a_level_set_needs_few_cells_and_nodes(shape, most):
+    cells = cells_of(shape(np.random.default_rng(0), np.zeros(3), 0.0)[0], 4, 1e-3)
+    assert len(cells) <= most
+    assert sum(len(faces.normals) for faces in cells.faces if faces.is_curved) < 200 * most
+
+
+@pytest.mark.parametrize("width", [1e-2, 4e-3])
+@pytest.mark.parametrize("place", [0.002, 0.3, 0.5, 0.997])
+def test_a_dip_between_two_samples_of_a_line_is_found(place, width):
+    x, y = nodes.coordinate(0), nodes.coordinate(1)
+    level = 1 - 1.001 * nodes.call(np.exp, -((x - place) ** 2 + y**2) / width**2)
+    roots = LevelSet(level, np.zeros(2), np.ones(2)).crossings(np.zeros((1, 2)), 0, 0.0, 1.0)
+    np.testing.assert_allclose(roots[0] - place, width * sqrt(np.log(1.001)) * np.array([-1, 1]))
 
 
 def measure(region):

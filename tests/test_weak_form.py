@@ -195,6 +195,28 @@ def test_a_thin_wire_is_not_overlooked(radius):
     weakly(rf.laplacian(u) == 0, conditions, formulas={"u": exact}, tol=1e-2)
 
 
+@pytest.mark.parametrize("tol", [1e-2, 1e-4])
+@pytest.mark.parametrize("turn", [0, 0.03, 0.4])
+@pytest.mark.parametrize("gap", [1e-2, 1e-3, 1e-5])
+def test_the_flux_through_a_neck_between_two_holes(gap, turn, tol):
+    way, focus = np.array([sin(turn), cos(turn)]), np.sqrt(gap + gap**2 / 4)
+
+    def exact(x, y):
+        """The angle of bipolar coordinates."""
+        along, across = way[1] * x - way[0] * y, way[0] * x + way[1] * y
+        return np.arctan2(along, focus - across) + np.arctan2(along, focus + across)
+
+    holes = rf.Ball((1 + gap / 2) * way, 1) | rf.Ball(-(1 + gap / 2) * way, 1)
+    domain = rf.Box((-3, -1), (3, 1)) - holes
+    f, known, inlet = rf.Field("f", domain), exact(*domain.coords), domain.face(x=-3)
+    conditions = (
+        rf.on(inlet, f == known),
+        rf.on(domain.boundary_of(holes), rf.dn(f) == 0),
+        rf.on(domain.boundary - inlet - domain.boundary_of(holes), rf.dn(f) == rf.dn(known)),
+    )
+    weakly(rf.laplacian(f) == 0, *conditions, formulas={"f": exact}, tol=tol)
+
+
 def test_a_thin_slanted_hole_parts_its_two_sides():
     """Potential flow across an ellipse of 100 to 1, by Joukowski's map."""
     turn, (a, b) = exp(0.6j), (0.5, 0.005)

@@ -66,7 +66,9 @@ class Cells:
         is_cut = np.bincount(cut, minlength=len(mesh.lower)) > 1
         self.cutters = np.where(np.append(is_cut, False)[:, None], mesh.cutters, -1)
         whole = mesh.leaves[~is_cut[mesh.leaves]]
-        is_kept = is_cut[cut] & (volumes > mesh.solid.slack**self.dimension)
+        # Dropping a sliver cuts the flux across it, so only what rounding would spoil is dropped.
+        least = mesh.solid.gap * mesh.solid.slack ** (self.dimension - 1)
+        is_kept = is_cut[cut] & (volumes > least)
         inner = segments.points[heaviest(pieces, segments.weights)][is_kept]
         inner = np.vstack([(mesh.lower + mesh.upper)[whole] / 2, inner])
         every = np.concatenate([whole << SIDE_BITS, keys[is_kept]])

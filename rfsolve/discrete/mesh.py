@@ -19,8 +19,9 @@ _NARROWEST = 4
 _SNAP_MARGIN = 0.02
 # A box is halved where its parent would have been, if that is within this much of its centre.
 _OFF_CENTER = 0.17
-# A box that misses a singular corner by less than this much of its width is graded all the same.
-_NEAR = 0.1
+# A wall may pass just beside a corner. The box beyond is at most so many times as wide as it is
+# far, or the corner's error would hide in it.
+_STEEPEST = 10.0
 
 SMOOTH, SHARP, SINGULAR = range(3)
 
@@ -62,8 +63,8 @@ class Mesh:
     """What each box's curved panels were found to need, at any degree."""
     cuts: Host
     """Pairs of a leaf and a surface that may pass through it."""
-    contacts: Host
-    """Pairs of a leaf and a feature that it touches."""
+    nearby: Host
+    """Pairs of a leaf and a feature that it touches, or nearly."""
 
     @classmethod
     def around(
@@ -71,10 +72,10 @@ class Mesh:
     ) -> Mesh:
         """One box."""
         counts = arrangement.count, len(features.lower)
-        cuts, contacts = (np.column_stack([np.zeros(n, int), np.arange(n)]) for n in counts)
+        cuts, nearby = (np.column_stack([np.zeros(n, int), np.arange(n)]) for n in counts)
         box, leaf = (lower[None], upper[None], (lower + upper)[None] / 2), np.array([-1])
-        mesh = cls(solid, arrangement, features, *box, leaf, leaf, np.zeros(1), cuts, contacts)
-        return replace(mesh, cuts=mesh._cutting(cuts), contacts=mesh._touching(contacts))
+        mesh = cls(solid, arrangement, features, *box, leaf, leaf, np.zeros(1), cuts, nearby)
+        return replace(mesh, cuts=mesh._cutting(cuts), nearby=mesh._near(nearby))
 
     @cached_property
     def leaves(self) -> Host:
@@ -90,6 +91,24 @@ class Mesh:
     def cutters(self) -> Host:
         """The cuts as a table, with a row for each box and a last, empty one."""
         return padded(self.cuts[:, 0], self.cuts[:, 1], len(self.lower) + 1)
+
+    @cached_property
+    def contacts(self) -> Host:
+        """Pairs of a leaf and a feature that it touches."""
+        return np.asarray(self.nearby[self.allowances(self.nearby) == 0])
+
+    def allowances(self, pairs: Host) -> Host:
+        """The width that each box may have for its distance from a feature; zero if they touch."""
+        boxes, features = pairs.T
+        lower, upper = self.features.lower[features], self.features.upper[features]
+        apart = np.maximum(lower - self.upper[boxes], self.lower[boxes] - upper)
+        # Only a point, or a line along an axis, is felt from a distance.
+        is_felt = (lower == upper) & ((lower == upper).sum(axis=1, keepdims=True) > 1)
+        allowed = np.where(is_felt, _STEEPEST * apart, np.inf)
+        # A box that only just misses a singular corner is graded as if it touched.
+        is_singular = is_felt & (self.features.strengths[features, None] == SINGULAR)
+        gap = 4 * self.solid.gap + is_singular * self.widths[boxes] / _STEEPEST
+        return np.asarray(allowed.max(axis=1, where=apart > gap, initial=0.0))
 
     def can_split(self, boxes: Host, axes: Host) -> Host:
         """Whether float64 can tell the halves apart."""
@@ -120,13 +139,9 @@ class Mesh:
             axes=every,
             least_nodes=nodes,
         )
-        (cuts, new_cuts), (contacts, new_contacts) = map(
-            mesh._handed_down, (self.cuts, self.contacts)
-        )
+        (cuts, new_cuts), (nearby, new_nearby) = map(mesh._handed_down, (self.cuts, self.nearby))
         cuts = np.vstack([cuts, mesh._cutting(new_cuts)])
-        return replace(
-            mesh, cuts=cuts, contacts=np.vstack([contacts, mesh._touching(new_contacts)])
-        )
+        return replace(mesh, cuts=cuts, nearby=np.vstack([nearby, mesh._near(new_nearby)]))
 
     def split_near(
         self, boxes: Host, axes: Host, fractions: Host | float, least: int = SMOOTH
@@ -167,7 +182,7 @@ class Mesh:
         numbers = len(self.features.lower) + np.arange(len(more.lower))
         pairs = np.stack(np.meshgrid(self.leaves, numbers), axis=-1).reshape(-1, 2)
         mesh = replace(self, features=self.features.joined(more))
-        return replace(mesh, contacts=np.vstack([self.contacts, mesh._touching(pairs)]))
+        return replace(mesh, nearby=np.vstack([self.nearby, mesh._near(pairs)]))
 
     def locate(self, points: Host) -> Host:
         """The leaf that holds each point."""
@@ -190,10 +205,8 @@ class Mesh:
         inner = self.lower[boxes] + inset, self.upper[boxes] - inset
         return np.asarray(pairs[self.arrangement.meets(surfaces, *inner)])
 
-    def _touching(self, pairs: Host) -> Host:
+    def _near(self, pairs: Host) -> Host:
         boxes, features = pairs.T
-        lower, upper = self.features.lower[features], self.features.upper[features]
-        is_corner = (lower == upper) & (self.features.strengths[features, None] == SINGULAR)
-        gap = 4 * self.solid.gap + _NEAR * self.widths[boxes] * is_corner
-        touches = (lower <= self.upper[boxes] + gap) & (upper >= self.lower[boxes] - gap)
-        return np.asarray(pairs[touches.all(axis=1)])
+        is_pinned = self.features.lower[features] == self.features.upper[features]
+        widths = (is_pinned * self.widths[boxes]).max(axis=1)
+        return np.asarray(pairs[self.allowances(pairs) <= widths])

@@ -10,10 +10,10 @@ import numpy as np
 from rfsolve.arrays import EPSILON, Host
 from rfsolve.discrete.cells import Cells
 from rfsolve.discrete.form import Form
-from rfsolve.discrete.mesh import SHARP, SMOOTH, Features, Mesh
+from rfsolve.discrete.mesh import SHARP, Features, Mesh
 from rfsolve.discrete.singularities import are_singular
 from rfsolve.geometry.arrangement import CROWDED, MOST_CUTTERS, Arrangement
-from rfsolve.geometry.corners import corners
+from rfsolve.geometry.corners import Places, corners, poles_and_necks
 from rfsolve.geometry.placement import Sample
 from rfsolve.geometry.surfaces import Surfaces
 from rfsolve.geometry.switches import switch_surfaces
@@ -47,16 +47,9 @@ def first_mesh(form: Form) -> Mesh:
     switches = switch_surfaces(form.graphs, solid.lower, solid.upper)
     surfaces = Surfaces([*solid.surfaces, *switches], solid.gap) if switches else solid.surfaces
     arrangement = Arrangement(surfaces, solid.dimension, solid.gap, periods)
-    lower, upper, sizes, is_sharp = corners(arrangement, solid)
-    strengths = np.where(is_sharp, SHARP, SMOOTH)
-    strengths[is_sharp] += are_singular(form, lower[is_sharp], upper[is_sharp], sizes[is_sharp])
-    features = Features(
-        lower, upper, np.where(lower == upper, _CORNER_REACH * sizes[:, None], np.inf), strengths
-    )
-    # Where several surfaces meet, each pair of them finds the same corner.
-    places = np.column_stack([np.round(np.hstack([lower, upper]) / solid.slack), strengths])
-    first = np.sort(np.unique(places, axis=0, return_index=True)[1])
-    features = Features(*(part[first] for part in features))
+    sharp, smooth = corners(arrangement, solid), poles_and_necks(arrangement, solid)
+    features = Features(*_widths(sharp), SHARP + are_singular(form, *sharp))
+    features = features.joined(Features.smooth(*_widths(smooth)))
     for bump in _bumps(form):
         features = features.joined(bump)
     box = np.array([solid.lower, solid.upper])
@@ -67,6 +60,11 @@ def first_mesh(form: Form) -> Mesh:
         # No cell may be its own neighbour.
         mesh = mesh.split_near(mesh.leaves, np.full(len(mesh.leaves), axis), 0.5)
     return graded(_uncrowded(_along_walls(mesh)))
+
+
+def _widths(places: Places) -> tuple[Host, Host, Host]:
+    lower, upper, sizes = places
+    return lower, upper, np.where(lower == upper, _CORNER_REACH * sizes[:, None], np.inf)
 
 
 def _bumps(form: Form) -> Iterator[Features]:
@@ -124,10 +122,11 @@ def _bisected(mesh: Mesh, boxes: Host) -> Mesh:
 
 
 def graded(mesh: Mesh) -> Mesh:
-    """Cut geometrically towards each feature, until the boxes that touch it are narrow enough."""
+    """Cut geometrically towards each feature, until the boxes at and near it are narrow enough."""
     while True:
-        boxes, features = mesh.contacts.T
-        excess = mesh.widths[boxes] / mesh.features.widths[features]
+        boxes, features = mesh.nearby.T
+        limits = np.maximum(mesh.features.widths[features], mesh.allowances(mesh.nearby)[:, None])
+        excess = mesh.widths[boxes] / limits
         excess *= mesh.can_split(boxes[:, None], np.arange(excess.shape[1]))
         worst = np.zeros_like(mesh.widths)
         np.maximum.at(worst, boxes, excess)

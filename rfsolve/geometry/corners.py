@@ -1,66 +1,103 @@
-"""Where an arrangement's surfaces meet or turn, and how far each such place is from all else.
+"""Where an arrangement's surfaces meet, turn or nearly touch, and the size of each such place.
 
-In two dimensions those are points. In three they are edges along an axis, and the poles of bodies.
+In two dimensions those are points. In three they are edges along an axis, and points of bodies.
 """
 
 import itertools
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 
 from rfsolve.arrays import Host
 from rfsolve.geometry.arrangement import Arrangement
 from rfsolve.geometry.critical import critical_points
-from rfsolve.geometry.poles import poles
+from rfsolve.geometry.necks import Search, necks
+from rfsolve.geometry.poles import points_near, poles
 from rfsolve.geometry.solids import Solid
 
 # Pairs of things that are compared at once.
 _BLOCK = 1 << 20
 # Points of a level set that Newton's method finds this close, as a fraction of the domain, are one.
 _SAME = 1e-7
+# A neck counts as this fraction of its length, so that no cell at it is longer than it is.
+_NECK_SHARE = 1 / 16
 
 
-def corners(arrangement: Arrangement, solid: Solid) -> tuple[Host, Host, Host, Host]:
-    """The boxes of those that touch a solid, their local feature sizes, and which are sharp."""
-    d, varies = solid.dimension, arrangement.varies[: arrangement.count]
-    found = [(np.empty((0, d)), np.empty((0, d)), np.empty(0), np.empty(0, bool))]
-    for size in range(2, d + 1):
-        for axes in map(list, itertools.combinations(range(d), size)):
-            numbers = np.flatnonzero(varies.sum(axis=1) == varies[:, axes].sum(axis=1))
-            places = [*_poles(arrangement, numbers, axes)]
-            pole_count = sum(len(lower) for lower, _ in places)
-            places += [_crossings(arrangement, numbers, axes, solid)] * (size == 2)
-            if not places:
-                continue
-            lower, upper = map(np.vstack, zip(*places, strict=True))
-            lower, upper = np.maximum(lower, solid.lower), np.minimum(upper, solid.upper)
-            along = np.linspace(lower, upper, 7)[1:-1].reshape(-1, d)
-            is_real = (solid.distance(along) <= solid.slack).reshape(5, -1).any(axis=0)
-            is_real &= (lower <= upper + solid.gap).all(axis=1)
-            lower, upper = lower[is_real], upper[is_real]
-            upper[:, axes] = lower[:, axes]
-            found.append(
-                (
-                    lower,
-                    upper,
-                    _clearances(arrangement, numbers, lower, upper, axes, solid),
-                    np.flatnonzero(is_real) >= pole_count,
-                )
-            )
-    lowers, uppers, sizes, is_sharp = map(np.concatenate, zip(*found, strict=True))
-    return lowers, uppers, sizes, is_sharp
+class Places(NamedTuple):
+    """Points, or lines along an axis, as boxes; and the local feature size at each."""
+
+    lower: Host
+    upper: Host
+    sizes: Host
 
 
-def _poles(arrangement: Arrangement, numbers: Host, axes: list[int]) -> Iterator[tuple[Host, Host]]:
-    for number in numbers[arrangement.varies[numbers][:, axes].all(axis=1)].tolist():
-        if arrangement.is_curved[number]:
-            surface = arrangement.surfaces[number]
+def corners(arrangement: Arrangement, solid: Solid) -> Places:
+    """Where two surfaces meet and touch a solid."""
+    found = []
+    for axes, numbers in _planes(arrangement, solid, 2):
+        lower, upper = _crossings(arrangement, numbers, axes, solid)
+        lower, upper, _ = _real(Places(lower, upper, np.zeros(len(lower))), axes, solid)
+        # Where several surfaces meet, each pair of them finds the same corner.
+        keys = np.round(np.hstack([lower, upper]) / solid.slack) + 0.0
+        first = np.sort(np.unique(keys, axis=0, return_index=True)[1])
+        lower, upper = lower[first], upper[first]
+        found.append(Places(lower, upper, _clearances(arrangement, numbers, lower, upper, solid)))
+    return _joined(found, solid)
+
+
+def poles_and_necks(arrangement: Arrangement, solid: Solid) -> Places:
+    """Those of the curved surfaces that touch a solid."""
+    found = []
+    for axes, numbers in (pair for count in (2, 3) for pair in _planes(arrangement, solid, count)):
+        is_own = arrangement.is_curved[numbers] & arrangement.varies[numbers][:, axes].all(axis=1)
+        searches = []
+        for number in numbers[is_own].tolist():
             points = poles(arrangement, number, axes)
-            lower, upper = (
-                np.tile(end, (len(points), 1)) for end in (surface.lower, surface.upper)
-            )
-            lower[:, axes] = upper[:, axes] = points[:, axes]
-            yield lower, upper
+            size = (arrangement.upper - arrangement.lower)[number, axes].max()
+            apart = np.abs(points[:, None] - points)[..., axes].max(axis=2, initial=0.0)
+            radii = apart.min(axis=1, where=apart > _SAME * size, initial=size)
+            own = np.full((len(points), 1), number)
+            found.append(_drawn_out(arrangement, own, Places(points, points, radii), axes, solid))
+            if not arrangement.is_quadric[number] or len(points) < 2 * len(axes):
+                points = np.vstack([points, points_near(arrangement, number, axes)])
+            searches.append(Search.around(arrangement, number, numbers, points, size))
+        if searches and len((search := Search.joined(searches)).pairs):
+            pairs, points, gaps, lengths = necks(arrangement, solid, search)
+            places = Places(points, points, np.maximum(gaps, _NECK_SHARE * lengths))
+            found.append(_drawn_out(arrangement, pairs, places, axes, solid))
+    return _joined(found, solid)
+
+
+def _planes(arrangement: Arrangement, solid: Solid, count: int) -> Iterator[tuple[list[int], Host]]:
+    """Each choice of so many axes, and the surfaces that vary along no other."""
+    varies = arrangement.varies[: arrangement.count]
+    for axes in map(list, itertools.combinations(range(solid.dimension), count)):
+        yield axes, np.flatnonzero(varies.sum(axis=1) == varies[:, axes].sum(axis=1))
+
+
+def _drawn_out(
+    arrangement: Arrangement, subsets: Host, points: Places, axes: list[int], solid: Solid
+) -> Places:
+    """Points of some surfaces, extended along the other axes as far as those all go."""
+    lower, upper = arrangement.lower[subsets].max(axis=1), arrangement.upper[subsets].min(axis=1)
+    lower[:, axes] = upper[:, axes] = points.lower[:, axes]
+    return _real(Places(lower, upper, points.sizes), axes, solid)
+
+
+def _real(places: Places, axes: list[int], solid: Solid) -> Places:
+    """Their parts in the solid's box, if they touch the solid."""
+    lower, upper = np.maximum(places.lower, solid.lower), np.minimum(places.upper, solid.upper)
+    along = np.linspace(lower, upper, 7)[1:-1].reshape(-1, solid.dimension)
+    is_real = (solid.distance(along) <= solid.slack).reshape(5, -1).any(axis=0)
+    is_real &= (lower <= upper + solid.gap).all(axis=1)
+    upper[:, axes] = lower[:, axes]
+    return Places(lower[is_real], upper[is_real], places.sizes[is_real])
+
+
+def _joined(found: list[Places], solid: Solid) -> Places:
+    none = Places(np.empty((0, solid.dimension)), np.empty((0, solid.dimension)), np.empty(0))
+    return Places(*map(np.concatenate, zip(none, *found, strict=True)))
 
 
 def _crossings(
@@ -86,7 +123,7 @@ def _crossings(
 
 
 def _clearances(
-    arrangement: Arrangement, numbers: Host, lower: Host, upper: Host, axes: list[int], solid: Solid
+    arrangement: Arrangement, numbers: Host, lower: Host, upper: Host, solid: Solid
 ) -> Host:
     """The distance from each place to the nearest other, or to a surface that it is not on."""
     sizes, diameter = np.empty(len(lower)), (solid.upper - solid.lower).max()

@@ -3,6 +3,8 @@
 A mesh that resolves them overlooks no body, however small.
 """
 
+from collections.abc import Callable
+
 import numpy as np
 
 from rfsolve.arrays import UNDERFLOW, Host
@@ -33,16 +35,16 @@ def poles(arrangement: Arrangement, number: int, axes: list[int]) -> Host:
         subsets = np.full((len(free), 1), number)
         _, points, is_within = critical_points(arrangement, subsets, lows, highs, free)
         return np.asarray(points[is_within])
-    counts = np.where(np.isin(range(len(lower)), axes), _STARTS[len(axes)], 1)
-    starts, size = grid(lower, upper, counts), (upper - lower)[axes].max()
-    values, gradients, _ = arrangement.jets(np.full(len(starts), number), starts)
-    distances = np.abs(values) / np.linalg.norm(gradients, axis=1)
-    reach = np.fmax(np.linalg.norm(((upper - lower) / counts)[axes]), 2 * np.fmin.reduce(distances))
-    starts = starts[distances <= reach]
+    starts, size = points_near(arrangement, number, axes), (upper - lower)[axes].max()
     points, free = np.tile(starts, (len(free), 1)), free.repeat(len(starts), axis=0)
     subsets = np.full((len(points), 1), number)
-    _converge(arrangement, subsets, points, free, size)
 
+    def system(rows: Host) -> tuple[Host, Host]:
+        values, jacobian = critical_system(arrangement, subsets[rows], points[rows], free[rows])
+        norms = np.linalg.norm(jacobian, axis=2) + UNDERFLOW
+        return values / norms, jacobian / norms[..., None]
+
+    converge(system, points, free, np.full(len(points), size), arrangement.gap)
     values, jacobian = critical_system(arrangement, subsets, points, free)
     slopes = np.abs(jacobian[:, 0, 0])
     is_pole = np.abs(values[:, 0]) < arrangement.gap * slopes
@@ -60,19 +62,33 @@ def poles(arrangement: Arrangement, number: int, axes: list[int]) -> Host:
     return np.asarray(points[np.unique(keys, axis=0, return_index=True)[1]])
 
 
-def _converge(
-    arrangement: Arrangement, subsets: Host, points: Host, free: Host, size: float
+def points_near(arrangement: Arrangement, number: int, axes: list[int]) -> Host:
+    """Those of a grid along some axes that are next to a surface."""
+    lower, upper = arrangement.lower[number], arrangement.upper[number]
+    counts = np.where(np.isin(range(len(lower)), axes), _STARTS[len(axes)], 1)
+    starts = grid(lower, upper, counts)
+    values, gradients, _ = arrangement.jets(np.full(len(starts), number), starts)
+    distances = np.abs(values) / np.linalg.norm(gradients, axis=1)
+    reach = np.fmax(np.linalg.norm(((upper - lower) / counts)[axes]), 2 * np.fmin.reduce(distances))
+    return np.asarray(starts[distances <= reach])
+
+
+def converge(
+    system: Callable[[Host], tuple[Host, Host]], points: Host, free: Host, sizes: Host, gap: float
 ) -> None:
-    """Move points by damped Gauss-Newton steps, since a ridge makes the Jacobian singular."""
+    """Move points by damped Gauss-Newton steps, since a ridge makes the Jacobian singular.
+
+    ``system`` gives the values and the Jacobian by the free axes at some rows of the points.
+    """
     rows, damping = np.arange(len(points)), _DAMPING * np.eye(free.shape[1])
     for _ in range(_MOST_STEPS):
-        values, jacobian = critical_system(arrangement, subsets[rows], points[rows], free[rows])
-        norms = np.linalg.norm(jacobian, axis=2, keepdims=True) + UNDERFLOW
-        jacobian, values = np.nan_to_num(jacobian / norms), values[..., None] / norms
-        steps = np.linalg.solve(jacobian.mT @ jacobian + damping, jacobian.mT @ values)[..., 0]
+        values, jacobian = system(rows)
+        jacobian = np.nan_to_num(jacobian)
+        normal = jacobian.mT @ jacobian
+        normal += damping * (1 + np.trace(normal, axis1=1, axis2=2))[:, None, None]
+        steps = np.linalg.solve(normal, jacobian.mT @ values[..., None])[..., 0]
         lengths = np.abs(steps).max(axis=1)
-        points[rows[:, None], free[rows]] -= steps / np.maximum(
-            1, lengths[:, None] / (_LONGEST_STEP * size)
-        )
-        if not len(rows := rows[lengths > arrangement.gap]):
+        excess = np.maximum(1, lengths / (_LONGEST_STEP * sizes[rows]))
+        points[rows[:, None], free[rows]] -= steps / excess[:, None]
+        if not len(rows := rows[lengths > gap]):
             break
