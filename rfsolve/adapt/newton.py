@@ -1,8 +1,9 @@
-"""Newton's method on a weak form. Where damping fails, steps are implicit ones in pseudo-time."""
+"""Newton's method on a weak form; where damping fails, pseudo-time and then continuation."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
@@ -19,6 +20,11 @@ _NEWTON = Effort(factorisations=30, least_damping=1e-12, contraction=0.3)
 _PSEUDO_TIME = _NEWTON._replace(factorisations=60)
 # The first rate of pseudo-time, in units of the slowest diffusion.
 _FIRST_RATE = 10.0
+# A stride of continuation must converge at once: one that needs damping may have left the branch.
+_CORRECTOR = Effort(factorisations=4, least_damping=1.0, contraction=0.3)
+# Its accuracy, as a share of its length.
+_STRIDE_ACCURACY = 1e-3
+_FIRST_STRIDE, _SHORTEST_STRIDE = 1 / 4, 1 / 100
 
 
 def factorise(system: System, state: Host, rate: float, context: Context) -> Factorization | None:
@@ -32,9 +38,11 @@ def factorise(system: System, state: Host, rate: float, context: Context) -> Fac
         return None
 
 
-def correction(factors: Factorization, state: Host, origin: Host | None = None) -> Host:
+def correction(
+    factors: Factorization, state: Host, origin: Host | None = None, loads: Host | float = 0.0
+) -> Host:
     """The step from a state with some factors, within a step of pseudo-time from an origin."""
-    rows = factors.system.residual(state[None], factors.at)
+    rows = factors.system.residual(state[None], factors.at) - loads
     if origin is not None:
         rows += factors.inertial(state[None] - origin)
     return np.asarray(-factors.solve(rows)[0])
@@ -44,13 +52,15 @@ def correction(factors: Factorization, state: Host, origin: Host | None = None) 
 class _Linearised:
     factors: Factorization
     accuracy: float
+    loads: Host | float = 0.0
+    """What the rows are to equal."""
 
     @property
     def is_linear(self) -> bool:
         return self.factors.system.form.is_linear
 
     def correction(self, state: Host, origin: Host | None) -> Host:
-        return correction(self.factors, state, origin)
+        return correction(self.factors, state, origin, self.loads)
 
     def norms(self, state: Host) -> Host:
         return norms(self.factors.system.space, state)
@@ -72,12 +82,35 @@ def converge(
 
     If that fails, steps in pseudo-time start again, at a rate if one is given.
     """
-
-    def linearise(state: Host, rate: float) -> _Linearised | None:
-        factors = factorise(system, state, rate, context)
-        return _Linearised(factors, accuracy) if factors else None
-
+    linearise = partial(_linearised, system, context, accuracy, 0.0)
     found = iterate(linearise, start, _NEWTON)
     if system.form.is_linear or (found and found.is_settled):
         return found
-    return iterate(linearise, start, _PSEUDO_TIME, rate or _FIRST_RATE) or found
+    found = iterate(linearise, start, _PSEUDO_TIME, rate or _FIRST_RATE) or found
+    if found and not found.is_settled and (near := _continued(system, start, context)) is not None:
+        last = iterate(linearise, near, _NEWTON)
+        return last if last and last.is_settled else found
+    return found
+
+
+def _linearised(
+    system: System, context: Context, accuracy: float, loads: Host | float, state: Host, rate: float
+) -> _Linearised | None:
+    factors = factorise(system, state, rate, context)
+    return _Linearised(factors, accuracy, loads) if factors else None
+
+
+def _continued(system: System, state: Host, context: Context) -> Host | None:
+    """The end of the path R(u) = (1 - s) R(start), unless it folds. From rest, s is the load."""
+    excess = system.residual(state[None], system.linearise(state))
+    reached, stride = 0.0, _FIRST_STRIDE
+    while reached < 1 and stride >= _SHORTEST_STRIDE:
+        share = min(reached + stride, 1.0)
+        linearise = partial(
+            _linearised, system, context, _STRIDE_ACCURACY * stride, (1 - share) * excess
+        )
+        if (step := iterate(linearise, state, _CORRECTOR)) and step.is_settled:
+            state, reached, stride = step.state, share, 1.5 * stride
+        else:
+            stride = (share - reached) / 3
+    return state if reached == 1 else None
