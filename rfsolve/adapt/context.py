@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -17,11 +18,10 @@ from rfsolve.results.answer import Answer
 
 @dataclass
 class Best:
-    """The answer with the least estimated error so far, and where that is greatest."""
+    """The answer with the least estimated error so far."""
 
     answer: Callable[[], Answer]
     error: float
-    place: str
 
 
 @dataclass
@@ -33,8 +33,10 @@ class Context:
     budget: Budget
     rng: np.random.Generator
     steps: int = 0
-    """Factorisations of a Jacobian."""
+    """Linearised problems solved."""
     best: Best | None = None
+    place: str = ""
+    """Where the error was last found to be greatest."""
 
     def is_best(self, error: float) -> bool:
         """Whether no answer so far has had so small an error."""
@@ -47,22 +49,22 @@ class Context:
             yield
         except (Stuck, MemoryError) as stuck:
             cause = str(stuck) if isinstance(stuck, Stuck) else "memory ran out: loosen tol"
+            # The error that the user gets would keep every matrix in them alive.
+            traceback.clear_frames(stuck.__traceback__)
         else:
             return
         raise self._failure(problem, cause) from None
 
     def _failure(self, problem: Problem, stuck: str) -> ConvergenceError:
-        if (best := self.best) is None:
-            return ConvergenceError(
-                f"tol = {self.tol:g} was not met (no solution was reached): {stuck}."
-            )
-        answer, reached = best.answer(), f"the error is about {best.error:.1e}"
-        if (until := answer.expansion.until) is not None:
-            reached += f" up to t = {until:.6g}"
-        elif best.error <= self.tol:
-            reached += ", but no check has confirmed it"
+        reached, solution = "no solution was reached", None
+        if best := self.best:
+            answer, reached = best.answer(), f"the error is about {best.error:.1e}"
+            solution = answer.solution(problem, self.steps, self.budget.seconds())
+            if (until := answer.expansion.until) is not None:
+                reached += f" up to t = {until:.6g}"
+            elif best.error <= self.tol:
+                reached += ", but no check has confirmed it"
+        place = f" The trouble is greatest in {self.place}." if self.place else ""
         return ConvergenceError(
-            f"tol = {self.tol:g} was not met ({reached}): {stuck}. "
-            f"The trouble is greatest in {best.place}.",
-            answer.solution(problem, self.steps, self.budget.seconds()),
+            f"tol = {self.tol:g} was not met ({reached}): {stuck}.{place}", solution
         )

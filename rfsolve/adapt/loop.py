@@ -107,8 +107,10 @@ class Round:
         )
         if self._is_complete and context.is_best(error):
             point = cells.inner[self.estimate.indicators.argmax()]
-            place = f"the cells near {describe_point(space.form.problem.domain.extent, point)}"
-            context.best = Best(self._unchecked, error, place)
+            context.place = (
+                f"the cells near {describe_point(space.form.problem.domain.extent, point)}"
+            )
+            context.best = Best(self._unchecked, error)
 
     def _unchecked(self) -> Answer:
         return Answer(self.stored.expansion(self.state), self.bound, formulation=WEAK_FORM)

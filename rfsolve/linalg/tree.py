@@ -124,6 +124,17 @@ Motion = dict[Block | Link, Array]
 """What a pass down the tree finds: ``z`` for each block, and minus the residual of each link."""
 
 
+def intact(merges: Iterable[Merge], blocks: Iterable[Block]) -> list[Merge]:
+    """Those of some merges, children first, that are made of some blocks alone."""
+    present: set[Front] = set(blocks)
+    found = []
+    for merge in merges:
+        if present.issuperset(merge.children):
+            present.add(merge)
+            found.append(merge)
+    return found
+
+
 class Elimination:
     """The tree of merges over some blocks.
 
@@ -135,17 +146,14 @@ class Elimination:
     def __init__(
         self,
         blocks: Sequence[Block],
-        earlier: list[Merge],
+        earlier: Sequence[Merge],
         merge: Callable[[Sequence[Front]], Merge] = Merge,
     ) -> None:
         self._blocks, self._backend, self._merge = blocks, blocks[0].backend, merge
         self._tops: dict[Front, None] = dict.fromkeys(blocks)
         self.merges: list[Merge] = []
-        for old in earlier:
-            if all(child in self._tops for child in old.children):
-                self._adopt(old)
-        # So that two trees are never held at once.
-        earlier.clear()
+        for old in intact(earlier, blocks):
+            self._adopt(old)
         self._merge_neighbours()
         if len(self._tops) > 1 or not self.merges:
             self._adopt(merge(list(self._tops)))

@@ -24,6 +24,9 @@ from rfsolve.symbolic.nodes import NORMAL, Node
 _AUDIT_POINTS = 40_000
 # An audited residual so many times the greatest collocated one marks something missed.
 _SURPRISE = 30.0
+_MOST_SURPRISES = 8
+# The residual of a unit row that is only noise, beside the fields' size.
+_ROUND_OFF = 1e-13
 # The share of the tolerance for the rules of integrals.
 _QUADRATURE_SHARE = 0.1
 _MOST_OVERSAMPLING = 16
@@ -87,8 +90,8 @@ def _surprises(fit: Fit) -> Iterator[tuple[Region, Sample]]:
         jets = fit.step.expansion.jets([jet.payload for jet in relation.jets], sample.points)
         residuals = np.abs(relation.at(sample).linearise(jets)[0])
         usual = np.abs(fit.step.residuals[rows] / weights[rows]).max()
-        noise = 1e-13 * fit.sizes.max() / weights[rows].min() / fit.space.scales.max()
-        worst = np.argsort(residuals)[-8:]
+        noise = _ROUND_OFF * fit.sizes.max() / weights[rows].min() / fit.space.scales.max()
+        worst = np.argsort(residuals)[-_MOST_SURPRISES:]
         yield relation.region, sample.take(worst[residuals[worst] > _SURPRISE * usual + noise])
 
 

@@ -18,9 +18,10 @@ from rfsolve.geometry.partition import map_leaves
 from rfsolve.results.answer import Answer
 from rfsolve.results.expansion import Expansion, Functions
 
-# The finer solve's error is taken as the difference of the two, times their ratio of predicted
-# errors, times this margin; but never as more of the difference than the second figure.
-_MARGIN, _MOST_SHARE = 5.0, 2.0
+# The finer solve's error is the difference of the two, times their predictions' ratio, times this.
+_MARGIN = 5.0
+# It is never more than this times the difference.
+_MOST_SHARE = 2.0
 # The further apart the two are, the less that ratio is trusted: it counts to this power.
 _CAUTION = 0.75
 # With several fields the error measured up to twice that, as for the flux in Darcy's law.

@@ -1,49 +1,70 @@
-"""Reaching a nonlinear problem from its tangent at the start, along a path of problems between."""
+"""Reaching a hard problem along a path of easier ones, each solved from the one before."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import contextlib
+from collections.abc import Callable, Mapping
+from functools import partial
+
+import numpy as np
 
 from rfsolve.adapt.collocation.gauss_newton import Diverged
+from rfsolve.adapt.collocation.layers import graded_to_layers, layer_rates, viscous_jets, yielding
 from rfsolve.adapt.collocation.rounds import Attempt, Collocator
 from rfsolve.adapt.collocation.start import as_data
 from rfsolve.adapt.context import Context
 from rfsolve.budget import Stalled
 from rfsolve.discrete.collocation.space import FeatureSpace
+from rfsolve.discrete.collocation.system import CollocationSystem
 from rfsolve.problem.rows import Relation
 from rfsolve.results.expansion import Functions
 from rfsolve.symbolic import nodes
-from rfsolve.symbolic.nodes import Symbol
+from rfsolve.symbolic.nodes import Node, Symbol
+
+Path = Callable[[Relation, float], Node]
+"""A relation's residual at a position from 0, the easy problem, to 1, the real one."""
 
 # The path needs only to keep Newton's method on its branch, and the cells on the layers.
 _PATH_TOLERANCE = 1e-3
 _LONGEST_STRIDE = 1 / 4
 _SHORTEST_STRIDE = 1 / 200
+# A layer this many times thinner than the domain is resolved by a few cells.
+_EASY_PECLET = 100.0
+# How much thinner each stage's layer is.
+_THINNING = 4.0
 
 
 def solve_or_continue(space: FeatureSpace, start: Functions, context: Context) -> Attempt:
-    """Solve directly if that works, and else by raising the nonlinearity."""
-    try:
-        return Collocator(start, context.tol, context).solve(space)
-    except Diverged:
-        best = context.best
-    try:
-        space, start = _follow(space, start, context)
-    finally:
-        # Answers along the path are those of other problems.
-        context.best = best
+    """Solve directly if that works; else by lowering a viscosity, or raising the nonlinearity."""
+    form, solver = space.form, Collocator(start, context.tol, context)
+    rates = layer_rates(CollocationSystem(space, context), start)
+    excess = float((np.abs(rates) * (form.window.upper - form.window.lower)).max()) / _EASY_PECLET
+    path: Path
+    if excess > 1:
+        space = yielding(space)
+        with contextlib.suppress(Diverged, Stalled):
+            return solver.solve(graded_to_layers(space, rates))
+        path, stride = (
+            partial(_more_viscous, excess),
+            np.log(_THINNING) / np.log(_THINNING * excess),
+        )
+    else:
+        with contextlib.suppress(Diverged):
+            return solver.solve(space)
+        known = {symbol: as_data(start, symbol, form.extent.axes) for symbol in form.symbols}
+        path, stride = partial(_more_linear, known), _LONGEST_STRIDE
+    space, start = _follow(path, stride, space, start, context)
     return Collocator(start, context.tol, context).solve(space)
 
 
 def _follow(
-    space: FeatureSpace, start: Functions, context: Context
+    path: Path, longest: float, space: FeatureSpace, start: Functions, context: Context
 ) -> tuple[FeatureSpace, Functions]:
-    form, tol = space.form, max(context.tol, _PATH_TOLERANCE)
-    known = {symbol: as_data(start, symbol, form.extent.axes) for symbol in form.symbols}
-    reached, stride = -_LONGEST_STRIDE, _LONGEST_STRIDE
+    real, tol = space.form.relations, max(context.tol, _PATH_TOLERANCE)
+    reached, stride = -longest, longest
     while reached < 1:
         position = min(1.0, max(0.0, reached + stride))
-        relations = [_blended(relation, known, position) for relation in form.relations]
+        relations = [Relation(r.region, path(r, position), r.label, r.weight) for r in real]
         try:
             fit = Collocator(start, tol, context).sketch(space.posing(relations=relations))
         except (Diverged, Stalled) as failure:
@@ -54,18 +75,23 @@ def _follow(
                     "if there is one, give the field a guess near it"
                 ) from None
             continue
-        reached, stride = position, min(_LONGEST_STRIDE, 1.5 * stride)
-        space, start = fit.space.posing(relations=form.relations), fit.step.expansion
+        reached, stride = position, min(longest, 1.5 * stride)
+        space, start = fit.space.posing(relations=real), fit.step.expansion
     return space, start
 
 
-def _blended(relation: Relation, known: Mapping[Symbol, Symbol], position: float) -> Relation:
-    """From a relation's tangent at some known functions, at 0, to itself, at 1."""
+def _more_linear(known: Mapping[Symbol, Symbol], relation: Relation, position: float) -> Node:
+    """From a relation's tangent at some known functions."""
     if relation.is_linear:
-        return relation
+        return relation.residual
     anchors = {j: nodes.jet(known[j.payload.symbol], j.payload.axes) for j in relation.jets}
     tangent, *factors = nodes.substitute([relation.residual, *relation.factors], anchors)
     for factor, jet in zip(factors, relation.jets, strict=True):
         tangent += factor * (jet - anchors[jet])
-    residual = position * relation.residual + (1 - position) * tangent
-    return Relation(relation.region, residual, relation.label, relation.weight)
+    return position * relation.residual + (1 - position) * tangent
+
+
+def _more_viscous(excess: float, relation: Relation, position: float) -> Node:
+    """From an equation with its highest derivatives ``excess`` times as strong."""
+    stronger = {jet: excess ** (1 - position) * jet for jet in viscous_jets(relation)}
+    return nodes.substitute([relation.residual], stronger)[0]

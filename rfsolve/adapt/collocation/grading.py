@@ -20,7 +20,7 @@ _SHARE, _NEAR = 0.45, 0.15
 # While the whole error is above this, a cell's residual is as much its neighbours' as its own.
 _POLLUTING = 0.01
 # Cutting this close to it takes half the rounds of bisection, and leaves neighbours easy.
-_GRADING = 0.25
+GRADING = 0.25
 # Each such cut gains about this much, and so many are made at once.
 _LEVEL_GAIN, _MOST_LEVELS = 3.5, 3
 # A cell at the corner is left alone unless it is so many times wider than wanted.
@@ -98,7 +98,7 @@ def graded_towards(
     )
     whole = cell.window.upper - cell.window.lower
     finest = np.array([narrowest(system.form, column) for column in range(len(whole))])
-    widths = np.maximum(whole * _GRADING**levels, finest / 2)
+    widths = np.maximum(whole * GRADING**levels, finest / 2)
     if (whole < _WIDE_ENOUGH * widths)[columns].all():
         return {}
 
@@ -117,7 +117,7 @@ def graded_towards(
         cuttable = [c for c in corner if not (system.form.is_marching and c == 0)]
         if excess[column := max(cuttable, key=excess.__getitem__)] < _WIDE_ENOUGH:
             return replace(other, corner=corner)
-        share = max(_GRADING, 1 / excess[column])
+        share = max(GRADING, 1 / excess[column])
         whole_width = other.window.upper[column] - other.window.lower[column]
         near = share if corner[column] - other.window.lower[column] < whole_width / 2 else 1 - share
         return map_leaves(cut(system.form, other, {column: near}), closer)

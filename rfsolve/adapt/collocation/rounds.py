@@ -53,6 +53,12 @@ _PLAIN = 1e-5
 _LOCAL_DELAY = 0.3
 # And if its solution has settled, or is smooth, while its residual stays: that is a compromise.
 _SUSPECT_DELAY = 3.0
+# A round that multiplies the cells by more than this has not closed in on one place.
+_SPREADING = 1.3
+# A solution has settled if a round moves it by this share of its bound.
+_SETTLED = 0.02
+# Below this share of the tolerance, the predicted and the checked error are both only round-off.
+_MEASURABLE = 1e-3
 # A slab whose solution may be growing fast is shortened by this.
 _GROWTH_SHORTENING = 4
 
@@ -153,20 +159,21 @@ class Attempt:
 
     def delay(self, stalls: int) -> float:
         fit = self.fit
+        if self.following:
+            return 0.0
         if stalls > 1 and fit.is_round_off:
             raise Stuck(ROUND_OFF)
-        if len(fit.bounds) <= 1.3 * self.earlier_cells + 1:
+        if len(fit.bounds) <= _SPREADING * self.earlier_cells + 1:
             return _LOCAL_DELAY
-        is_settled = fit.relative(fit.step.jets - fit.start) < 0.02 * min(self.bound, 1)
+        is_settled = fit.relative(fit.step.jets - fit.start) < _SETTLED * min(self.bound, 1)
         is_smooth = measure_decay(fit, int(fit.predictions.argmax())).is_resolved
         return _SUSPECT_DELAY if is_settled or is_smooth else 1.0
 
     def note(self, context: Context) -> None:
         fit, error = self.latest, self.latest.indicated + self.unseen
+        context.place = fit.worst_place()
         if context.is_best(error):
-            context.best = Best(
-                partial(Answer, fit.step.expansion, error), error, fit.worst_place()
-            )
+            context.best = Best(partial(Answer, fit.step.expansion, error), error)
         cells = [element.cell.degrees for element in fit.system.elements]
         report(f"{len(cells)} cells, error about {self.effectivity * fit.predicted:.0e}")
         logger.debug(
@@ -192,8 +199,12 @@ class Collocator:
         return adapt(space, self._checked_round, self.context)
 
     def sketch(self, space: FeatureSpace) -> Fit:
-        """Refine until the predicted error will do, with no check."""
-        return adapt(space, self._round, self.context).fit
+        """Refine until the predicted error will do. It has no check, and is nobody's answer."""
+        best = self.context.best
+        try:
+            return adapt(space, self._round, self.context).fit
+        finally:
+            self.context.best = best
 
     def _round(self, space: FeatureSpace, last: Attempt | None) -> Attempt:
         """It is final if a check should pass."""
@@ -242,8 +253,7 @@ class Collocator:
     def _learned(self, found: Attempt, checked: Checked) -> Attempt:
         """An attempt that knows how far a check has shown its prediction to be out."""
         predicted = found.fit.predicted
-        # Far below the tolerance, both errors are only round-off.
-        if predicted > 1e-3 * self.tol:
+        if predicted > _MEASURABLE * self.tol:
             effectivity = float(np.clip(checked.error / predicted, *_EFFECTIVITIES))
             found = replace(found, effectivity=effectivity)
         if not found.fit.form.penalties:

@@ -48,14 +48,11 @@ class Element(CellRows):
     def shape(self) -> Hashable:
         """All that its matrix depends on, but for the Jacobian coefficients."""
         window = self.cell.window
-        fractions, exponents = np.frexp(widths := window.upper - window.lower)
-        places = (self.points - window.lower) / widths
-        close = np.concatenate([fractions, exponents, places.ravel(), self.row_sizes()[0]])
-        return (
-            self.cell.degrees,
-            self.row_points.tobytes(),
-            np.rint(np.ldexp(close, _EQUAL_BITS)).astype(int).tobytes(),
-        )
+        widths = window.upper - window.lower
+        fractions, exponents = np.frexp(np.concatenate([widths, self.row_sizes()[0]]))
+        fractions = np.append(fractions, (self.points - window.lower) / widths)
+        parts = np.rint(np.ldexp(fractions, _EQUAL_BITS)).astype(int), exponents, self.row_points
+        return self.cell.degrees, *(part.tobytes() for part in parts)
 
     @cached_property
     def tables(self) -> dict[Basis, Table]:

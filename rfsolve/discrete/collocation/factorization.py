@@ -15,8 +15,9 @@ import numpy as np
 from rfsolve.arrays import Array, Host
 from rfsolve.discrete.collocation.blocks import PROBES, CellFactors, coupling_of
 from rfsolve.discrete.collocation.constraints import ConstraintRows
+from rfsolve.discrete.collocation.element import Element
 from rfsolve.discrete.collocation.system import CollocationSystem, RowValues, spans_of
-from rfsolve.linalg.tree import Block, Elimination, Front, Link, Merge, Motion
+from rfsolve.linalg.tree import Block, Elimination, Front, Link, Merge, Motion, intact
 from rfsolve.results.expansion import Expansion
 from rfsolve.symbolic.nodes import Symbol
 
@@ -40,9 +41,12 @@ class Step:
 
 
 class _Reusable(NamedTuple):
-    """Parts by all that they are made from, the merges of those, and the link that probes them."""
+    """What a factorisation can take from the one before."""
 
-    parts: dict[Hashable, Any]
+    rows: dict[Any, Any]
+    """Those of each element and constraint."""
+    derived: dict[tuple[Hashable, ...], Any]
+    """Couplings and blocks, by all that they are made from."""
     merges: list[Merge]
     probe: Link
 
@@ -61,65 +65,59 @@ class QRFactorization:
         staleness: float = STALENESS,
     ) -> None:
         self.system, self._context = system, system.context
-        self._earlier, merges, self._probe = (
-            earlier.release() if earlier else ({}, [], Link(PROBES * len(system.form.fields), 0))
-        )
-        self._parts: dict[Hashable, Any] = {}
-        owners = [*system.elements, *system.constraints]
-        own = [coefficients[:, span] for span in (*system.row_spans, *system.constraint_spans)]
-        self.is_stale = self._drop_stale(dict(zip(owners, own, strict=True)), staleness)
-        """Whether some of its parts are those of other coefficients."""
-        new = (element for element in system.elements if element not in self._earlier)
+        probe = Link(PROBES * len(system.form.fields), 0)
+        self._kept = earlier.release() if earlier else _Reusable({}, {}, [], probe)
+        spans = *system.row_spans, *system.constraint_spans
+        owners: list[Any] = [*system.elements, *system.constraints]
+        own = {owner: coefficients[:, span] for owner, span in zip(owners, spans, strict=True)}
+        self.is_stale = self._prune(own, staleness)
+        """Whether some of its rows are those of other coefficients."""
+        rows, equal = self._kept.rows, dict[Hashable, CellFactors]()
+        new = [element for element in system.elements if element not in rows]
         self._context.budget.require(sum(element.entries for element in new))
-        equal: dict[Hashable, CellFactors] = {}
-        self.cells = [
-            self._part(element, partial(CellFactors.of, element, rows, self._context, equal))
-            for element, rows in zip(system.elements, own, strict=False)
-        ]
-        constraints = [
-            self._part(constraint, partial(ConstraintRows, constraint, rows))
-            for constraint, rows in zip(system.constraints, own[len(self.cells) :], strict=True)
-        ]
-        parts: list[CellFactors | ConstraintRows] = [*self.cells, *constraints]
-        self.weights: Host = np.concatenate([part.weights for part in parts])
-        self._coefficients = np.hstack([part.coefficients for part in parts])
-        self._blocks = list(self._coupled(constraints))
-        self._earlier.clear()
-        self._tree: Elimination | None = Elimination(self._blocks, merges, self._merge)
+        rows |= {e: CellFactors.of(e, own[e], self._context, equal) for e in new}
+        rows |= {c: ConstraintRows(c, own[c]) for c in system.constraints if c not in rows}
+        self.cells: list[CellFactors] = [rows[element] for element in system.elements]
+        self.weights: Host = np.concatenate([rows[owner].weights for owner in owners])
+        self._coefficients = np.hstack([rows[owner].coefficients for owner in owners])
+        self._blocks = list(self._coupled([rows[c] for c in system.constraints]))
+        self._tree: Elimination | None = Elimination(self._blocks, self._kept.merges, self._merge)
 
-    def _drop_stale(self, coefficients: Mapping[Any, Host], staleness: float) -> bool:
-        """Forget the earlier rows that have drifted too far, and say if any that stay have."""
-        if self.system.is_linear:
-            return False
-        kept = self._earlier
-        drifts = {o: kept[o].drift(own) if o in kept else np.inf for o, own in coefficients.items()}
-        most = min(staleness, _STALE_SHARE * max(drifts.values()))
-        for owner, drift in drifts.items():
-            if not drift <= most:
-                kept.pop(owner, None)
-        return any(0 < drift <= most for drift in drifts.values())
+    def _prune(self, coefficients: Mapping[Any, Host], staleness: float) -> bool:
+        """Free all that has gone or drifted too far, and say if any rows that stay have drifted."""
+        rows, derived, merges, probe = self._kept
+        drifts = {
+            owner: 0.0 if self.system.is_linear else rows[owner].drift(own)
+            for owner, own in coefficients.items()
+            if owner in rows
+        }
+        if len(drifts) == len(coefficients):
+            staleness = min(staleness, _STALE_SHARE * max(drifts.values()))
+        rows = {owner: rows[owner] for owner, drift in drifts.items() if drift <= staleness}
+        present = {*coefficients, *self.system.faces, *rows.values()}
+        derived = {key: part for key, part in derived.items() if present.issuperset(key)}
+        blocks = [part for part in derived.values() if isinstance(part, Block)]
+        self._kept = _Reusable(rows, derived, intact(merges, blocks), probe)
+        return any(drifts[owner] for owner in rows)
 
-    def _part(self, key: Hashable, make: Callable[[], Part]) -> Part:
-        part: Part = self._earlier.pop(key) if key in self._earlier else make()
-        self._parts[key] = part
+    def _derived(self, key: tuple[Hashable, ...], make: Callable[[], Part]) -> Part:
+        if key not in self._kept.derived:
+            self._kept.derived[key] = make()
+        part: Part = self._kept.derived[key]
         return part
 
     def _coupled(self, constraints: Sequence[ConstraintRows]) -> Iterator[Block]:
-        system, tied = (
-            self.system,
-            {element: list[ConstraintRows]() for element in self.system.elements},
-        )
+        system, rng = self.system, self._context.rng
+        sharing: dict[Element, list[ConstraintRows]] = {element: [] for element in system.elements}
         for rows in constraints:
             for element in rows.couplings:
-                tied[element].append(rows)
+                sharing[element].append(rows)
         for element, cell, faces in zip(system.elements, self.cells, system.faces_of, strict=True):
-            coupling = self._part(
-                (element, *faces), partial(coupling_of, element, faces, self._context.rng)
-            )
-            links = [*faces, self._probe, *(rows.constraint for rows in tied[element])]
-            couplings = [coupling, *(rows.couplings[element] for rows in tied[element])]
-            key = cell, element, *faces, *tied[element]
-            yield self._part(key, partial(self._block, cell, links, couplings))
+            coupling = self._derived((element, *faces), partial(coupling_of, element, faces, rng))
+            links = [*faces, self._kept.probe, *(rows.constraint for rows in sharing[element])]
+            couplings = [coupling, *(rows.couplings[element] for rows in sharing[element])]
+            key = cell, *faces, *sharing[element]
+            yield self._derived(key, partial(self._block, cell, links, couplings))
 
     def _block(self, cell: CellFactors, links: Sequence[Link], couplings: list[Array]) -> Block:
         xp = self._context.backend.xp
@@ -136,9 +134,10 @@ class QRFactorization:
 
     def release(self) -> _Reusable:
         """Give up the matrices. What has been measured with them stays."""
-        reusable = _Reusable(self._parts, self._tree.merges if self._tree else [], self._probe)
-        self._parts, self.cells, self._blocks, self._tree = {}, [], [], None
-        return reusable
+        kept = self._kept._replace(merges=self._tree.merges if self._tree else [])
+        self._kept = _Reusable({}, {}, [], kept.probe)
+        self.cells, self._blocks, self._tree = [], [], None
+        return kept
 
     def weighted(self, raw: Host) -> Host:
         """Values of the raw rows as those of the cells' and constraints' rows of unit norm."""

@@ -141,10 +141,10 @@ class CollocationSystem:
             row_points.append(start + rows)
             start += len(part.points)
         self.row_points = np.concatenate(row_points)
-        tied = (
+        summed = (
             np.full(len(t.measures), self.relations.index(t.relation)) for t in self.constraints
         )
-        self.row_relations = np.concatenate([*(e.row_relations for e in elements), *tied])
+        self.row_relations = np.concatenate([*(e.row_relations for e in elements), *summed])
         self._targets = np.concatenate([*(e.targets for e in elements), unweighted])
         counts = [len(element.row_points) for element in elements]
         self.row_cells = np.repeat(np.arange(len(counts)), counts)

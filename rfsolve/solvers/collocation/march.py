@@ -67,12 +67,8 @@ def march(
     """March, and if the error at the end is too great, again with tighter slabs."""
     lent, earlier = lent_functions(space, guess), lent_mesh(space.form, guess)
     space, start = starting_point(space, guesses, lent, context)
-    plain, tol, local, effectivity = (
-        surveyed(space, context),
-        context.tol,
-        context.tol,
-        FIRST_EFFECTIVITY,
-    )
+    plain, effectivity = surveyed(space, context), FIRST_EFFECTIVITY
+    tol = local = context.tol
     furthest: Answer | None = None
     for _ in range(_MOST_PASSES):
         current = March(space, effectivity, context)
@@ -82,8 +78,7 @@ def march(
             answer = current.answer()
             furthest = min(filter(None, [furthest, answer]), key=_shortfall, default=None)
             if furthest:
-                place = context.best.place if context.best else f"t = {current.time:.6g}"
-                context.best = Best(partial(Answer, *furthest), furthest.error, place)
+                context.best = Best(partial(Answer, *furthest), furthest.error)
         assert answer is not None
         if current.is_finished and answer.error <= tol:
             return answer
@@ -186,7 +181,7 @@ class March:
                 continue
             self._learn(found)
             if not (found.is_final and (checked := found.checked)):
-                if length == span:
+                if length == span and not found.is_growing:
                     self.whole = self.whole.posing(least_sizes=found.latest.sizes / 2)
                 (mesh, shortening), longest = found.refinement, 1.0
                 length /= shortening
@@ -208,9 +203,9 @@ class March:
     def _learn(self, found: Attempt) -> None:
         """Keep what a slab has shown of the problem."""
         space, self.effectivity = found.fit.space, found.effectivity
-        self.whole = replace(
-            self.whole, family=space.family, scales=space.scales, zone_weights=space.zone_weights
-        )
+        self.whole = replace(self.whole, family=space.family, zone_weights=space.zone_weights)
+        if found.is_final:
+            self.whole = replace(self.whole, scales=space.scales)
 
     def _blow_up(self) -> Stuck:
         return Stuck(f"the solution blows up or is singular at t = {self.time:.6g}")

@@ -20,8 +20,8 @@ class Tension:
     @cached_property
     def _fitted(self) -> Host:
         system = self.fit.system
-        tied = np.zeros(len(self.fit.factors.weights) - len(system.row_cells), bool)
-        return np.append(system.is_objective, tied)
+        constraints = np.zeros(len(self.fit.factors.weights) - len(system.row_cells), bool)
+        return np.append(system.is_objective, constraints)
 
     @cached_property
     def _scales(self) -> Host:

@@ -104,9 +104,9 @@ class _Trial:
 
     def note(self, context: Context) -> None:
         error, products, axes = self.bound, self.fit.step.expansion, self.fit.form.extent.axes
+        context.place = self.fit.worst_place()
         if context.is_best(error):
-            place = self.fit.worst_place()
-            context.best = Best(lambda: Answer(plain(products, axes), error), error, place)
+            context.best = Best(lambda: Answer(plain(products, axes), error), error)
         text = f"{len(self.selection.terms)} terms, {len(self.selection.frame)} learned directions"
         report(f"{text}, error about {error:.0e}")
         logger.debug("%.3f s: %s: error %.1e", context.budget.seconds(), text, error)

@@ -62,7 +62,7 @@ class Resolvent:
         self._sources = [cell.rows_like(mass[:, span]) for cell, span in pairs]
         self._samplers = [element.sampler(weighed) for element in system.elements]
         self._ends = np.cumsum([element.size for element in system.elements])[:-1]
-        self._tied = len(factors.weights) - len(system.row_cells)
+        self._constraints = len(factors.weights) - len(system.row_cells)
         system.context.budget.hold(self, 2 * sum(element.entries for element in system.elements))
 
     def _apply(self, matrices: Sequence[Array], coefficients: Host) -> Array:
@@ -72,8 +72,11 @@ class Resolvent:
 
     def targets(self, coefficients: Host) -> Array:
         """The weighted rows of the sources that some real functions make."""
-        rows, untied = self._apply(self._sources, coefficients), (self._tied, coefficients.shape[1])
-        return self._backend.xp.concat([rows, self._backend.zeros(*untied)], axis=0)
+        rows, rest = (
+            self._apply(self._sources, coefficients),
+            (self._constraints, coefficients.shape[1]),
+        )
+        return self._backend.xp.concat([rows, self._backend.zeros(*rest)], axis=0)
 
     def solve(self, targets: Array) -> Host:
         """The coefficients of the responses."""
@@ -148,7 +151,7 @@ class Resolvent:
         system = self.system
         masses = self.factors.weighted(np.abs(self.mass).sum(axis=0))
         shares = system.shares[system.row_points[: len(system.row_cells)]]
-        shares = np.append(shares, np.zeros(self._tied))
+        shares = np.append(shares, np.zeros(self._constraints))
         shares = np.maximum(shares, shares[shares > 0].min())
         return np.asarray(np.sqrt(shares) / np.where(masses > 0, masses, 1.0))
 
