@@ -1,5 +1,6 @@
 """What cannot be solved ends in an error that names the cause, and never in an answer."""
 
+import gc
 import sys
 
 import numpy as np
@@ -8,6 +9,7 @@ from benchmarks.problems import ROWS, evolution, square
 from numpy import pi, sin
 
 import rfsolve as rf
+from rfsolve.linalg.dense import DampedQR
 
 LINE, SQUARE, HOLE = rf.Interval(0, 1), square(0, 1), rf.Ball((0.4, 0.4), 1e-3)
 HOLED = SQUARE - HOLE
@@ -135,3 +137,33 @@ def test_round_off_is_named():
     problem = rf.Problem(w.diff(s, 2) == sin(s), rf.on(ENDS, w == 1e7))
     with pytest.raises(rf.ConvergenceError, match="round-off"):
         rf.solve(problem, tol=1e-12)
+
+
+def test_a_fit_that_runs_out_of_memory_does_not_offer_its_guess_as_an_answer():
+    (time, place), k = (
+        (rod := rf.Time(0, 1) * rf.Interval(0, 1)).coords,
+        rf.Parameter("k", guess=0.3),
+    )
+    heat = rf.Field("heat", rod)
+    problem = rf.Problem(
+        heat.diff(time) == k * heat.diff(place, 2),
+        rf.on(rod.initial, heat == sin(np.pi * place)),
+        rf.on(rod.boundary, heat == 0),
+        rf.observe(heat, [[0.5, 0.5], [1.0, 0.5]], np.exp(-0.1 * np.pi**2 * np.array([0.5, 1.0]))),
+    )
+    offered = []
+    for memory in np.geomspace(1e6, 8e6, 10):
+        try:
+            offered.append(rf.solve(problem, tol=1e-3, max_memory=memory))
+        except rf.ConvergenceError as failure:
+            offered.append(failure.solution)
+    assert offered[0] is None and offered[-1] is not None
+    np.testing.assert_allclose([fit[k] for fit in offered if fit is not None], 0.1, rtol=1e-2)
+
+
+def test_a_failure_keeps_no_factorisation_alive():
+    with pytest.raises(rf.ConvergenceError, match="max_memory") as caught:
+        rf.solve(ROWS["B4"].build().problem, tol=1e-9, activation="sin", max_memory=2e7)
+    gc.collect()
+    assert caught.value.solution is not None
+    assert not any(type(thing) is DampedQR for thing in gc.get_objects())

@@ -351,3 +351,32 @@ def test_a_gpu_gets_fewer_and_larger_cells():
     case = manufactured(square(), rf.laplacian, lambda x, y: sin(16 * x + 1) * cos(16 * y))
     on_gpu, on_cpu = (check(case, 1e-7, activation="sin", backend=b) for b in (larger, NUMPY))
     assert on_gpu.stats.cells < on_cpu.stats.cells
+
+
+@pytest.mark.parametrize("thickness", [1e-4, 1e-6])
+def test_least_squares_finds_a_layer_that_no_node_lands_on(thickness):
+    line = rf.Interval(0, 1)
+    (x,), u = line.coords, rf.Field("u", line)
+    problem = rf.Problem(
+        u.diff(x, 2) - thickness * u.diff(x, 3) == 1,
+        rf.on(line.boundary, u.diff(x) == 0),
+        rf.on(line.face(x=0), u == 0),
+    )
+    places = np.append(np.linspace(0, 1, 50), 1 - thickness * np.arange(5))
+    exact = places**2 / 2 - thickness * np.exp((places - 1) / thickness)
+    np.testing.assert_allclose(rf.solve(problem)(x=places), exact, atol=1e-6)
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_a_stiffening_beam_is_not_answered_by_a_spike_in_its_curvature(seed):
+    line = rf.Interval(0, 1)
+    (x,), u = line.coords, rf.Field("u", line)
+    bent = np.exp(x) + x**3
+
+    def load(w):
+        return (w.diff(x, 2) ** 3 + 0.01 * w.diff(x, 2)).diff(x, 2)
+
+    beam = rf.Problem(load(u) == load(bent), rf.on(line.boundary, u == bent, rf.dn(u - bent) == 0))
+    places = np.linspace(0, 1, 200)
+    exact = np.exp(places) + places**3
+    assert np.std(rf.solve(beam, tol=1e-2, seed=seed)(x=places) - exact) < 1e-2 * np.std(exact)

@@ -11,7 +11,7 @@ from rfsolve.adapt.context import Context
 from rfsolve.budget import Stalled
 
 # Refinement has stalled if so many rounds do not leave this much of the least bound so far.
-_PATIENCE, GAIN = 13, 0.5
+PATIENCE, GAIN = 13, 0.5
 
 
 class Outcome(Protocol):
@@ -40,11 +40,14 @@ Found = TypeVar("Found", bound=Outcome)
 
 
 def adapt(
-    space: Discretised, solver: Callable[[Discretised, Found | None], Found], context: Context
+    space: Discretised,
+    solver: Callable[[Discretised, Found | None], Found],
+    context: Context,
+    patience: float = PATIENCE,
 ) -> Found:
     """The last round of a solver, which takes a space and the round before."""
     last, record, stalls, waited = None, np.inf, 0, 0.0
-    while waited <= _PATIENCE:
+    while waited <= patience:
         last = solver(space, last)
         last.note(context)
         if not np.isfinite(last.bound):

@@ -13,6 +13,7 @@ from rfsolve.adapt.collocation.layers import graded_to_layers, layer_rates, visc
 from rfsolve.adapt.collocation.rounds import Attempt, Collocator
 from rfsolve.adapt.collocation.start import as_data
 from rfsolve.adapt.context import Context
+from rfsolve.adapt.cycle import PATIENCE
 from rfsolve.budget import Stalled
 from rfsolve.discrete.collocation.space import FeatureSpace
 from rfsolve.discrete.collocation.system import CollocationSystem
@@ -32,6 +33,8 @@ _SHORTEST_STRIDE = 1 / 200
 _EASY_PECLET = 100.0
 # How much thinner each stage's layer is.
 _THINNING = 4.0
+# Rounds without progress before a thin layer is suspected.
+_LAYER_PATIENCE = 2
 
 
 def solve_or_continue(space: FeatureSpace, start: Functions, context: Context) -> Attempt:
@@ -39,18 +42,20 @@ def solve_or_continue(space: FeatureSpace, start: Functions, context: Context) -
     form, solver = space.form, Collocator(start, context.tol, context)
     rates = layer_rates(CollocationSystem(space, context), start)
     excess = float((np.abs(rates) * (form.window.upper - form.window.lower)).max()) / _EASY_PECLET
+    patience = _LAYER_PATIENCE if excess > _THINNING else PATIENCE
+    try:
+        return solver.solve(space, patience)
+    except (Diverged, Stalled) as failure:
+        if excess <= 1 and isinstance(failure, Stalled):
+            raise
     path: Path
     if excess > 1:
         space = yielding(space)
         with contextlib.suppress(Diverged, Stalled):
-            return solver.solve(graded_to_layers(space, rates))
-        path, stride = (
-            partial(_more_viscous, excess),
-            np.log(_THINNING) / np.log(_THINNING * excess),
-        )
+            return solver.solve(graded_to_layers(space, rates), patience)
+        path = partial(_more_viscous, excess)
+        stride = np.log(_THINNING) / np.log(_THINNING * excess)
     else:
-        with contextlib.suppress(Diverged):
-            return solver.solve(space)
         known = {symbol: as_data(start, symbol, form.extent.axes) for symbol in form.symbols}
         path, stride = partial(_more_linear, known), _LONGEST_STRIDE
     space, start = _follow(path, stride, space, start, context)

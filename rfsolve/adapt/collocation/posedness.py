@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Iterator
+
 import numpy as np
 
 from rfsolve.adapt.collocation.estimate import Fit
@@ -12,6 +14,7 @@ from rfsolve.geometry.placement import Collocation, Sample
 from rfsolve.geometry.regions import Region
 from rfsolve.problem.rows import Relation, describe_point
 from rfsolve.problem.unknowns import Parameter
+from rfsolve.symbolic import nodes
 from rfsolve.symbolic.nodes import TIME, UNKNOWN, ZERO
 from rfsolve.symbolic.program import by_axis, stack
 
@@ -21,6 +24,8 @@ _FREE = 1e9
 _SUSPECT = 1e7
 # A Parameter that data of seven digits would leave wholly uncertain is not determined by them.
 _UNSEEN = 1e7
+# States that solve nothing measured residuals of at least six times this share of their terms.
+_BACKWARD_ERROR = 3e-3
 
 
 def _looseness(fit: Fit, is_suspect: bool) -> tuple[Host, bool]:
@@ -107,8 +112,37 @@ def require_consistent(fit: Fit, tol: float) -> None:
     disagree only at a corner leave a mean of about the root of the tolerance at most, unless the
     slab is all corner.
     """
+    for relation, share, point in _backward_errors(fit, lambda relation: not relation.is_interior):
+        if share > min(0.2, 10 * tol**0.5):
+            raise ProblemError(
+                f"the conditions contradict each other or the equations: {relation} cannot be "
+                f"met, most of all near {describe_point(fit.form.extent, point)}"
+            )
+
+
+def may_be_spurious(fit: Fit) -> bool:
+    """Whether a fit misses an equation whose leading coefficients depend on derivatives.
+
+    A spike in those makes its rows so great that, at unit norm, they show no residual.
+    """
+    return any(share > _BACKWARD_ERROR for _, share, _ in _backward_errors(fit, _stiffens))
+
+
+def _stiffens(relation: Relation) -> bool:
+    if relation.is_linear or not relation.is_interior:
+        return False
+    orders = [len(jet.payload.axes) for jet in relation.jets]
+    leading = [f for f, own in zip(relation.factors, orders, strict=True) if own == max(orders)]
+    return any(jet.payload.axes for jet in nodes.unknown_jets(leading))
+
+
+def _backward_errors(
+    fit: Fit, is_wanted: Callable[[Relation], bool]
+) -> Iterator[tuple[Relation, float, Host]]:
+    """Some relations, each one's mean residual as a share of its terms, and its worst point."""
     system, form = fit.system, fit.form
-    if form.is_brief:
+    wanted = [(n, relation) for n, relation in enumerate(form.relations) if is_wanted(relation)]
+    if form.is_brief or not wanted:
         return
     state = system.linearise(fit.step.jets)
     sizes = {
@@ -123,24 +157,11 @@ def require_consistent(fit: Fit, tol: float) -> None:
         np.abs(state.coefficients) * (typical + np.abs(state.jets - means)[:, system.row_points])
     ).sum(axis=0)
     measures = np.concatenate([e.measures[e.row_points] for e in system.elements])
-    for number, relation in enumerate(form.relations):
+    for number, relation in wanted:
         rows = np.flatnonzero(system.row_relations == number)
-        violations = np.abs(state.residuals[rows]) * measures[rows]
-        if (
-            not relation.is_interior
-            and violations.sum() > _violation(tol) * terms[rows] @ measures[rows]
-        ):
-            place = describe_point(
-                form.extent, system.points[system.row_points[rows[violations.argmax()]]]
-            )
-            raise ProblemError(
-                f"the conditions contradict each other or the equations: {relation} cannot be "
-                f"met, most of all near {place}"
-            )
-
-
-def _violation(tol: float) -> float:
-    return float(min(0.2, 10 * tol**0.5))
+        if (violations := np.abs(state.residuals[rows]) * measures[rows]).any():
+            point = system.points[system.row_points[rows[violations.argmax()]]]
+            yield relation, float(violations.sum() / (terms[rows] @ measures[rows])), point
 
 
 def require_covered(form: StrongForm) -> None:

@@ -17,13 +17,14 @@ from rfsolve.adapt.collocation.estimate import Fit
 from rfsolve.adapt.collocation.gauss_newton import converge
 from rfsolve.adapt.collocation.posedness import (
     may_be_growth,
+    may_be_spurious,
     require_consistent,
     require_determined,
 )
 from rfsolve.adapt.collocation.refine import Refinement, can_climb, is_richer, refined
 from rfsolve.adapt.collocation.scaling import rescaled
 from rfsolve.adapt.context import Best, Context
-from rfsolve.adapt.cycle import GAIN, adapt
+from rfsolve.adapt.cycle import GAIN, PATIENCE, adapt
 from rfsolve.budget import ROUND_OFF, Stuck
 from rfsolve.discrete.collocation.space import FeatureSpace
 from rfsolve.discrete.collocation.system import CollocationSystem
@@ -193,10 +194,10 @@ class Collocator:
     method: Method = Method()  # noqa: RUF009
     effectivity: float = FIRST_EFFECTIVITY
 
-    def solve(self, space: FeatureSpace) -> Attempt:
+    def solve(self, space: FeatureSpace, patience: float = PATIENCE) -> Attempt:
         """Refine until a second solve confirms the error, unless a slab proves too long."""
         self.context.best = None
-        return adapt(space, self._checked_round, self.context)
+        return adapt(space, self._checked_round, self.context, patience)
 
     def sketch(self, space: FeatureSpace) -> Fit:
         """Refine until the predicted error will do. It has no check, and is nobody's answer."""
@@ -274,12 +275,14 @@ class Collocator:
             again = audited(fine, self.tol).on(space.mesh)
         if not again.is_like(space):
             return replace(unfinished, following=again, is_restart=True)
-        if checked.confirms(self.tol):
+        if checked.confirms(self.tol) and not may_be_spurious(fine):
             if fine.rounding > self.tol:
                 raise Stuck(ROUND_OFF)
             if not fine.is_forced:
                 require_consistent(fine, self.tol)
             return found
+        if fine is checked.reached:
+            return unfinished
         if can_climb(fine):
             return replace(
                 unfinished, fit=fine, following=fine.space, is_restart=checked.is_softening
