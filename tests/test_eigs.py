@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from numpy import pi
 from scipy.optimize import brentq
+from scipy.special import jv
 from truth import assert_row_is_met, assert_survives, copied, error
 
 import rfsolve as rf
@@ -13,7 +14,7 @@ import rfsolve as rf
 LINE, SQUARE, DISK = rf.Interval(0, 1), rf.Box((0, 0), (1, 1)), rf.Ball((0, 0), 1)
 (x,), lam = LINE.coords, rf.Parameter("lam")
 u, z, w = rf.Field("u", LINE), rf.Field("z", LINE, dtype=complex), rf.Field("w", SQUARE)
-pair = rf.Field("pair", LINE, shape=2)
+pair, tip = rf.Field("pair", LINE, shape=2), rf.Parameter("tip")
 LEFT, RIGHT, ENDS = LINE.face(x=0), LINE.face(x=1), rf.on(LINE.boundary, u == 0)
 STRING, TONES = [-u.diff(x, 2) == lam * u, ENDS], (pi * np.arange(1, 201)) ** 2
 DRUM = -rf.laplacian(w) == lam * w
@@ -138,6 +139,25 @@ SPECTRA = {
         [-u.diff(x, 2) == lam * (u - 0.01 * u.diff(x, 2)), ENDS],
         TONES[:3] / (1 + 0.01 * TONES[:3]),
     ),
+    "a nonlocal term": (
+        [-u.diff(x, 2) - 3000 * rf.integral(u) == lam * u, ENDS],
+        [-(brentq(lambda k: 3000 * (1 - 2 * np.tanh(k / 2) / k) - k**2, 9, 60) ** 2), TONES[1]],
+    ),
+    "a mass at the tip that is a Parameter": (
+        [STRING[0], rf.on(LEFT, u == 0), rf.on(RIGHT, u == tip, u.diff(x) == lam * tip)],
+        [brentq(lambda k: k * np.tan(k) - 1, 0, 1.5, xtol=1e-14) ** 2],
+    ),
+    "only two, and one far down": (
+        [u.diff(x, 2) + 9.8 * u == 0, rf.on(LINE.boundary, rf.dn(u) == lam * u)],
+        9.8**0.5 * np.r_[-np.tan(9.8**0.5 / 2), 1 / np.tan(9.8**0.5 / 2)],
+    ),
+    "strong anisotropy": (
+        [
+            -w.diff(SQUARE.coords[0], 2) - 1e-4 * w.diff(SQUARE.coords[1], 2) == lam * w,
+            rf.on(SQUARE.boundary, w == 0),
+        ],
+        pi**2 + 1e-4 * TONES[:2],
+    ),
     "nearly zero": (
         [STRING[0], rf.on(LINE.boundary, rf.dn(u) == -1e-7 * u)],
         [brentq(lambda k: k * np.tan(k / 2) - 1e-7, 0, 1, xtol=1e-20) ** 2],
@@ -162,6 +182,18 @@ def test_a_value_at_a_re_entrant_corner(tol):
     assert_row_is_met("C11", tol)
 
 
+def test_a_turned_sector_that_takes_the_narrowest_cells():
+    start, angle = 1.8, 1.65 * pi
+    turns = start + np.linspace(0, angle, 6)
+    wedge = rf.Polygon([(0, 0), *(3 * np.c_[np.cos(turns), np.sin(turns)])])
+    sector = DISK & wedge
+    v, side = rf.Field("v", sector), (-np.sin(turns[-1]), np.cos(turns[-1]))
+    free = sector.boundary_of(wedge).where(rf.dot(sector.normal, side) > 0.99)
+    walls = rf.on(free, rf.dn(v) == 0), rf.on(sector.boundary - free, v == 0)
+    root = brentq(lambda k: jv(pi / angle / 2, k), 2, 4)
+    check([-rf.laplacian(v) == lam * v, walls], [root**2])
+
+
 def test_close_values_have_their_own_modes():
     """Those of a rectangle that is nearly square."""
     box = rf.Box((0, 0), (1, 1.0001))
@@ -170,6 +202,21 @@ def test_close_values_have_their_own_modes():
     mode = check([-rf.laplacian(v) == lam * v, rf.on(box.boundary, v == 0)], exact)[2]
     size = np.sign(mode(x=0.25, y=0.5)) * 2 / 1.0001**0.5
     assert error(mode, v, lambda x, y: size * np.sin(2 * pi * x) * np.sin(pi * y / 1.0001)) <= 1e-6
+
+
+def test_a_quadratic_pencil_as_two_fields():
+    rate = rf.Field("rate", LINE, dtype=complex)
+    items = z.diff(x, 2) - rate == lam * rate, rate == lam * z, rf.on(LINE.boundary, z == 0)
+    values, modes = rf.eigs(rf.Problem(items), lam, 2, near=0)
+    assert values[np.argsort(values.imag)] == pytest.approx(
+        -0.5 + np.r_[-1j, 1j] * np.sqrt(pi**2 - 0.25), rel=1e-6
+    )
+    assert modes[0].integrate(abs(z) ** 2 + abs(rate) ** 2) == pytest.approx(1)
+
+
+def test_a_mass_of_both_signs_has_no_lowest():
+    with pytest.raises(rf.ProblemError, match="have no lowest"):
+        rf.eigs(rf.Problem(-u.diff(x, 2) == lam * (x - 0.3) * u, ENDS), lam, 3)
 
 
 def test_a_complex_mode_and_its_value():

@@ -26,7 +26,16 @@ class Mass:
         )
         self.slopes = [self.at(site) for site in system.space.sites]
         """Its coefficients at each site."""
-        self.is_in_conditions = any(value in nodes.walk([r.residual]) for r in form.conditions)
+        self.is_in_conditions = any(
+            value in nodes.walk([r.residual]) for r in form.conditions + form.constraints
+        )
+        self.fields = sorted(
+            {
+                *range(form.traced),
+                *(k // width for _, k in kernel.slopes if k < width * len(form.fields)),
+            }
+        )
+        """Those that a mode is measured by: all with traces, and any other that M has."""
         self._is_plain = not self.is_in_conditions and all(
             not row % width and not k % width and max(row, k) < form.traced * width
             for row, k in kernel.slopes
@@ -43,9 +52,7 @@ class Mass:
             return self._on_values(states)
         faint, places = _FAINT * states, held_places(space)
         faint[:, places], faint[:, places[0]] = 0.0, 1 / _FAINT
-        rows = -system.residual(faint, at)
-        space.parts(rows)[2][...] = 0.0
-        return rows
+        return -system.residual(faint, at)
 
     def _on_values(self, states: Host) -> Host:
         """The usual M needs no gradient, and where it is uniform no quadrature."""

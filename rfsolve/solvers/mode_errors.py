@@ -18,7 +18,7 @@ from rfsolve.arrays import Host
 from rfsolve.discrete.factorization import Factorization
 from rfsolve.linalg.krylov import CLUSTER
 from rfsolve.problem.norms import ZERO_FIELD
-from rfsolve.solvers.resolvent import GUARDS, Resolvent, Spectrum
+from rfsolve.solvers.resolvent import Resolvent, Spectrum
 from rfsolve.solvers.sensitivity import held_owners
 
 # Two values are one, and a value is zero or real, if the difference is within so many of the
@@ -40,7 +40,10 @@ _SENSITIVE = 10.0
 class Pairs:
     """A spectrum's wanted pairs, and then its guards. Modes of one value are made orthogonal."""
 
-    def __init__(self, resolvent: Resolvent, found: Spectrum, chosen: Host, tol: float) -> None:
+    def __init__(
+        self, resolvent: Resolvent, found: Spectrum, chosen: Host, count: int, tol: float
+    ) -> None:
+        self._count = count
         self._resolvent, self._found, self._chosen, self._tol = resolvent, found, chosen, tol
         self._all = found.values + 0j if resolvent.is_complex else found.values.real
         self.values, self._basis = self._all[chosen], resolvent.embedded(found.modes.copy())
@@ -123,7 +126,7 @@ class Pairs:
                 _DOUBT * abs(steps), self._tol * abs(offsets)
             )
             self._doubts[self._chosen[own[is_zero]]] += _DOUBT * np.abs(steps[is_zero])
-            errors = (np.abs(steps) / self._sizes()[own])[own < len(self.values) - GUARDS]
+            errors = (np.abs(steps) / self._sizes()[own])[own < self._count]
             if (error := float(errors.max(initial=0.0))) <= self._tol / 2:
                 break
         return error
@@ -132,7 +135,9 @@ class Pairs:
         """What each value's error is relative to."""
         spread = np.abs(self._all[: self._found.wanted] - self._all[0]).max()
         is_zero = abs(self.values) <= self._doubts[self._chosen]
-        return np.where(is_zero, spread, np.abs(self.values))
+        return np.where(
+            is_zero, spread or abs(self._all[0] - self._resolvent.shift), np.abs(self.values)
+        )
 
     def is_real(self, j: int) -> bool:
         """Whether a value may be."""

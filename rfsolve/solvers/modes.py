@@ -32,7 +32,7 @@ from rfsolve.solvers.wells import Wells
 # The shift stays below the lowest value by between these fractions of the spread of the wanted
 # ones: further is slow to converge, and nearer loses digits.
 _NEAREST, _USUAL, _FURTHEST = 1e-4, 0.1, 1.0
-_MOST_MOVES, _MOST_DESCENTS = 24, 8
+_MOST_MOVES, _MOST_DESCENTS = 40, 8
 # An imaginary part is the problem's own if a space with so many times less error changes it by less
 # than this fraction. So many spaces are tried.
 _TIGHTENING, _PERSISTENT, _MOST_COMPLEX = 10.0, 1e-3, 6
@@ -49,8 +49,13 @@ _SENSITIVE = (
 
 
 def is_pencil(space: Space) -> bool:
-    """Whether the rows are linear in the eigenvalue. Not so if it weighs a condition's flux."""
+    """Whether the rows are linear in the eigenvalue, over one field of numbers.
+
+    They are not if it weighs a condition's flux.
+    """
     form, floors = space.form, np.full(space.form.traced, UNDERFLOW)
+    if len({symbol.owner.is_complex for symbol in form.fields}) > 1:
+        return False
     for part in boundaries(space):
         gains = []
         for value in ASIDE, 1 / ASIDE:
@@ -72,10 +77,12 @@ class _Finder:
         self._waves = random_waves(form, context.rng)
         self._block = count + GUARDS + max(4, count // 3)
         outline = pencil.outline(pencil.problem.relations, form.problem.domain.extent.box)
-        self._bottom, self._margin, self._reach = outline.bottom, ASIDE * outline.spacing, 0.0
+        self._outline, self._margin, self._reach = outline, ASIDE * outline.spacing, 0.0
         self._shift = (
-            self._bottom - self._margin if near is None else near + ASIDE * outline.slowest
+            outline.bottom - self._margin if near is None else near + ASIDE * outline.slowest
         )
+        self._rank = 0
+        """How many values the last space with too few had."""
         self._swept = np.inf
         """The floor from which the shift has risen, on cells that could show any mode there."""
         self._descents, self._kept, self._complex = 0, np.empty(0), list[complex]()
@@ -86,7 +93,7 @@ class _Finder:
         start = self._context.rng.normal(size=(self._block, space.size))
         resolvent = Resolvent(system, Mass(system), self._shift, self._context)
         wells, kept, self._kept = Wells(resolvent, self._context.rng), self._kept, np.empty(0)
-        is_sweep = self._near is None and self._is_overlooked(floor := wells.floor(self._bottom))
+        is_sweep = self._near is None and self._is_overlooked(floor := wells.floor(self._outline))
         if is_sweep:
             if missed := wells.hiding_places(-np.inf):
                 return _unsolved(space, missed)
@@ -98,10 +105,15 @@ class _Finder:
         for accuracy in dict.fromkeys([SHARE * max(tol, rough), SHARE * tol]):
             resolvent, found = self._settled(resolvent, start, accuracy)
             start = found.modes
-            if found.wanted < count + GUARDS:
+            # A spectrum may be finite, as Steklov's is on a line.
+            if found.wanted < count + GUARDS and not count <= found.wanted == self._rank:
+                self._rank = found.wanted
                 return self._too_few(space, found, last)
             chosen, weights = self._watched(found)
-            pairs, values = Pairs(resolvent, found, chosen, tol), found.values[chosen[:count]]
+            pairs, values = (
+                Pairs(resolvent, found, chosen, count, tol),
+                found.values[chosen[:count]],
+            )
             estimates = [pairs.estimate(j) for j in range(len(chosen))]
             if (checked := combined(estimates, weights)).error > max(tol, rough**2):
                 break
@@ -219,13 +231,17 @@ def _unsolved(space: Space, missed: Features) -> Round:
 def find_modes(
     space: Space, pencil: Pencil, count: int, near: float | None, context: Context
 ) -> tuple[Host, list[Answer]]:
-    """The values in ascending order, and their modes of unit norm."""
+    """The values in ascending order, and modes of unit norm in the fields that those multiply."""
     finder = _Finder(space.form, pencil, count, near, context)
     last = adapt(space, finder, context)
     space, answers = last.space, []
     pairs = sorted(finder.found, key=lambda pair: (pair[0].real, pair[0].imag))
+    masses = (pencil.mass(relation) for relation in pencil.problem.relations)
+    weighed = {id(jet.payload.symbol.owner) for mass in masses for jet in mass.jets}
+    is_weighed = np.array([id(symbol.owner) in weighed for symbol in space.form.fields])
+    is_weighed |= not is_weighed.any()
     for _, mode, found in pairs:
-        squares = (space.parts(mode)[0][:, : space.form.traced] ** 2).sum(axis=(1, 2))
+        squares = (space.parts(mode)[0][:, is_weighed] ** 2).sum(axis=(1, 2))
         scales = np.full(space.size, (squares @ space.cells.volumes) ** -0.5)
         scales[held_places(space)] = 1.0
         answers.append(

@@ -45,7 +45,7 @@ class Resolvent:
 
     def __init__(self, system: System, mass: Mass, shift: float, context: Context) -> None:
         self.system, self.mass, self.shift, self._context = system, mass, shift, context
-        space, traced = system.space, slice(system.form.traced)
+        space = system.space
         self.places = held_places(space)
         """Those of the eigenvalue in a state: its real part, and any imaginary one."""
         if not (factors := factorise(system, self._zero(shift), 0.0, context)):
@@ -53,8 +53,8 @@ class Resolvent:
         self.factors, self._is_inexact = factors, True
         self.weights = np.zeros(space.size)
         """Those of the inner product."""
-        shares = space.cells.volumes[:, None] / factors.at.units[traced] ** 2
-        space.parts(self.weights)[0][:, traced] = shares[..., None]
+        shares = space.cells.volumes[:, None] / factors.at.units[mass.fields] ** 2
+        space.parts(self.weights)[0][:, mass.fields] = shares[..., None]
         self._turn = _times_i(space)
         if self._turn:
             trial = self.embedded(context.rng.normal(size=(1, space.size)))

@@ -106,4 +106,4 @@ def _hidden(landscape: Landscape, concavity: Concavity, slope: Slope) -> Feature
         squares[site.cells] = ratios(site.cells, own)
     parts = zip(landscape.system.boundaries, concavity.on_boundary, strict=True)
     layers = ((part.rim.site, ratios(part.rim.site.cells, own)) for part, own in parts)
-    return hiding_places(space, np.sqrt(squares), layers)
+    return hiding_places(space, np.sqrt(squares)[:, None], layers)

@@ -19,14 +19,14 @@ _RADIANS = 1.5
 def hiding_places(
     space: Space, wavenumbers: Host, layers: Iterable[tuple[Site, Host]] = ()
 ) -> Features | None:
-    """Given a mode's wavenumber in each cell, or zero, and its rate of decay from some faces.
+    """Given a mode's wavenumbers by cell and axis, or zero, and its decay from some faces.
 
     Where a mode oscillates in only some cells, their neighbours must not be suddenly larger.
     """
-    mesh, is_open, reach = space.cells.mesh, wavenumbers > 0, _RADIANS * space.degree
+    mesh, is_open, reach = space.cells.mesh, wavenumbers.any(axis=1), _RADIANS * space.degree
     boxes = space.cells.boxes[is_open]
     widths = np.minimum(
-        reach / wavenumbers[is_open, None],
+        reach / (wavenumbers[is_open] + UNDERFLOW),
         mesh.widths[boxes] * (np.inf if is_open.all() else space.degree),
     )
     features = Features.smooth(mesh.lower[boxes], mesh.upper[boxes], widths)

@@ -13,12 +13,17 @@ from rfsolve.adapt.audit import between_nodes
 from rfsolve.arrays import UNDERFLOW, Host
 from rfsolve.discrete.kernel import Sampled, Site, Slopes
 from rfsolve.discrete.mesh import Features
+from rfsolve.errors import ProblemError
+from rfsolve.problem.pencil import NO_LOWEST, Outline
 from rfsolve.solvers.resolvent import Resolvent
 from rfsolve.solvers.wavelengths import hiding_places
+from rfsolve.symbolic import nodes
 
 # A boundary that binds a mode at a depth binds one 1 / sin²(θ / 2) times as deep in a corner of
 # angle θ. This covers five degrees.
 _CORNER_DEPTH = 500.0
+# Where the coefficients give no bound, values are sought so many spacings below the potential.
+_FAR = 1e6
 
 
 class Wells:
@@ -29,13 +34,20 @@ class Wells:
         count = len(self._space.cells)
         self._least = np.full(count, np.inf)
         """In each cell, the least value that may oscillate."""
-        self._slowness, self._carriers = np.zeros((2, count))
-        """The most mass over diffusivity, and the wavenumber that a vector potential adds."""
+        self._slowness = np.zeros((count, self._space.form.dimension))
+        """By axis, the most mass over diffusivity."""
+        self._carriers = np.zeros(count)
+        """The wavenumber that a vector potential adds."""
+        form = self._space.form
+        graphs = [*form.interior.outputs, *(condition.residual for condition in form.conditions)]
+        symbols = (jet.payload.symbol for jet in nodes.unknown_jets(graphs))
+        self._has_no_bound = any(not s.axes and s not in form.held for s in symbols)
+        """Whether a term may lower a value by more than its coefficient shows."""
+        self._has_negative_mass = False
         at, mass = resolvent.factors.at, resolvent.mass
         for site, slopes, masses in zip(self._space.sites, at.interior, mass.slopes, strict=True):
             self._add(site.cells, slopes, masses)
         if extra := between_nodes(resolvent.system, rng):
-            form = self._space.form
             inputs = form.at_rest({form.held[0]: resolvent.shift})
             self._add(extra.cells, Sampled(form.interior, extra).slopes(inputs), mass.at(extra))
 
@@ -65,11 +77,17 @@ class Wells:
                         carriers = np.hypot(
                             carriers, drift / diffusivities[:, a - 1, None, None] / 2
                         )
-            has_mass = stabilisation.signs[field] * own > 0
+            sign = stabilisation.signs[field]
+            has_mass, is_concave = sign * own > 0, sign * slopes.get((i, i), zero) < 0
+            self._has_no_bound |= bool((is_concave & ~has_mass).any())
+            is_alone = all(row == k and not row % width for row, k in masses) and not any(
+                row % width and k % width and row // width != k // width for row, k in slopes
+            )
+            self._has_negative_mass |= is_alone and bool((sign * own < 0).any())
             least = np.where(has_mass, least - carriers**2 / slowness, np.inf)
             np.fmin.at(self._least, cells, least.min(axis=(1, 2)))
-            for greatest, values in (self._slowness, slowness), (self._carriers, carriers):
-                np.fmax.at(greatest, cells, values.max(axis=(1, 2)))
+            np.fmax.at(self._slowness, cells, np.abs(own).max(axis=2) / diffusivities)
+            np.fmax.at(self._carriers, cells, carriers.max(axis=(1, 2)))
 
     def _layers(self, value: float) -> Iterator[tuple[Site, Host]]:
         """For each face, the greatest a with ∂u/∂n = a u for a mixture of fields, or zero."""
@@ -96,22 +114,26 @@ class Wells:
             rates = np.linalg.eigvals(np.nan_to_num(matrices)).real
             yield site, rates.max(axis=(1, 2), initial=0.0)
 
-    def floor(self, bottom: float) -> float:
-        """A value below all, given about the least of the potential."""
-        floor = start = min(bottom, self._least.min())
+    def floor(self, outline: Outline) -> float:
+        """A value below all. It raises if there can be none."""
+        if self._has_negative_mass:
+            raise ProblemError(NO_LOWEST)
+        start, far = min(outline.bottom, self._least.min()), _FAR * outline.spacing
+        floor = start - far * self._has_no_bound
         for site, rates in self._layers(start):
-            slowness = self._slowness[site.cells]
-            depths = np.where(slowness > 0, _CORNER_DEPTH * rates**2 / slowness, 0.0)
+            slowness = self._slowness[site.cells].min(axis=1)
+            depths = np.where(slowness > 0, _CORNER_DEPTH * rates**2 / slowness, far * (rates > 0))
             floor = min(floor, start - depths.max())
         return float(floor)
 
     def hiding_places(self, highest: float) -> Features | None:
         """Cells that are too coarse, or too suddenly large, for a mode up to a value."""
         layers = list(self._layers(highest))
-        squares = np.where(self._slowness > 0, (highest - self._least) * self._slowness, 0.0)
-        along = np.zeros_like(squares)
+        excess = (highest - self._least)[:, None]
+        squares = np.where(self._slowness > 0, excess * self._slowness, 0.0)
+        along = np.zeros(len(squares))
         for site, rates in layers:
             np.maximum.at(along, site.cells, rates**2)
-        squares += along
-        wavenumbers = np.where(squares > 0, np.sqrt(squares) + self._carriers, 0.0)
+        squares += along[:, None]
+        wavenumbers = np.where(squares > 0, np.sqrt(squares) + self._carriers[:, None], 0.0)
         return hiding_places(self._space, wavenumbers, layers)
