@@ -134,7 +134,7 @@ def _hidden_waves(factors: Factorization) -> Features | None:
     is_wide = wavenumbers * space.cells.mesh.widths[space.cells.boxes].max(axis=1) > space.degree
     if not space.form.is_linear or space.form.is_advective or not is_wide.any():
         return None
-    return hiding_places(space, wavenumbers * is_wide)
+    return hiding_places(space, (wavenumbers * is_wide)[:, None])
 
 
 def _conserving(factors: Factorization, state: Host, found: Estimate, sizes: Host) -> Host:
