@@ -47,7 +47,9 @@ _SIZE_POWER = 2.5
 _SIZE_OVERHEAD = 60.0
 # A cost that takes as long as the Python of a round.
 _ROUND_COST = 1e7
-# The odds that an error exceeds its forecast by some factor fall as this power of that.
+# Errors exceed their forecasts by about this factor, as refining shows what was hidden.
+_OPTIMISM = 1.6
+# The odds of a further factor fall as this power of it.
 _SHARPNESS = 3.0
 # A round costs at most so many times the one before, since forecasts from afar waste cells.
 _GROWTH = 10.0
@@ -142,7 +144,7 @@ class Planner:
         costs = np.array([plan.costs for plan in plans])
         is_enough = errors <= max(1.0, errors.min())
         is_enough[0, 0] = False
-        chances = 1 - 1 / (1 + np.minimum(errors, 1.0) ** _SHARPNESS)
+        chances = 1 - 1 / (1 + (_OPTIMISM * np.minimum(errors, 1.0)) ** _SHARPNESS)
         retry = (costs * (1 + chances))[is_enough].min(initial=np.inf)
         expected = np.where(is_enough, costs + chances * np.maximum(costs, retry), np.inf)
         more, count = divmod(int(expected.argmin()), costs.shape[1])

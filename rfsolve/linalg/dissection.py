@@ -7,8 +7,10 @@ from dataclasses import dataclass
 
 from rfsolve.arrays import Host
 
-# A front with fewer pivots than this costs more Python than arithmetic, and joins its parent.
-_LEAST_PIVOTS = 48
+# Adding an entry of a front to its parent takes as long as so many floating-point operations.
+_ENTRY_COST = 100
+# The Python of a front takes as long as so many.
+_FRONT_COST = 5e6
 
 
 @dataclass(eq=False)
@@ -29,9 +31,8 @@ class Front:
 def dissect(pairs: Host, sizes: Host, count: int) -> list[Front]:
     """Fronts in postorder, for faces of some sizes between pairs of so many cells.
 
-    The group of cells with the least boundary joins the neighbour with which it shares the greatest
-    part of their boundaries. That is nested dissection on an even mesh, and peels a graded one from
-    its corner.
+    The two groups of cells whose boundaries are least, and most shared, join first. That is nested
+    dissection on an even mesh, and peels a graded one from its corner.
     """
     links: list[dict[int, tuple[int, list[int]]]] = [{} for _ in range(count)]
     boundaries = [0] * count
@@ -39,22 +40,27 @@ def dissect(pairs: Host, sizes: Host, count: int) -> list[Front]:
         _link(links, a, b, size, [face])
         boundaries[a] += size
         boundaries[b] += size
+
+    def score(a: int, b: int) -> float:
+        return (boundaries[a] + boundaries[b]) ** 2 / (links[a][b][0] or 1)
+
     groups = {cell: Front([cell], [], [], []) for cell in range(count)}
-    waiting = sorted((boundary, cell) for cell, boundary in enumerate(boundaries))
+    waiting = sorted((score(a, b), a, b) for a in range(count) for b in links[a] if a < b)
     while waiting:
-        boundary, a = heapq.heappop(waiting)
-        if boundary != boundaries[a] or not (own := links[a]):
+        noted, a, b = heapq.heappop(waiting)
+        if b not in (own := links[a]) or noted != score(a, b):
             continue
-        b = min(((boundary + boundaries[c]) / (size or 1), c) for c, (size, _) in own.items())[1]
         pivots, faces = own.pop(b)
         del links[b][a]
         for other, link in own.items():
             del links[other][a]
             _link(links, b, other, *link)
         own.clear()
-        boundaries[b] += boundary - 2 * pivots
-        heapq.heappush(waiting, (boundaries[b], b))
-        groups[b] = _merged([groups.pop(a), groups[b]], Front([], [], faces, [a], pivots))
+        parts = [(groups.pop(c), boundaries[c]) for c in (a, b)]
+        groups[b] = _merged(parts, Front([], [], faces, [a], pivots))
+        boundaries[b] += boundaries[a] - 2 * pivots
+        for other in links[b]:
+            heapq.heappush(waiting, (score(other, b), other, b))
     for cell, root in groups.items():
         root.closed.append(cell)
     order, pending = [], list(groups.values())
@@ -72,13 +78,17 @@ def _link(
     links[a][b] = links[b][a] = size, faces
 
 
-def _merged(parts: list[Front], front: Front) -> Front:
-    for part in parts:
-        if part.pivots >= _LEAST_PIVOTS:
+def _merged(parts: list[tuple[Front, int]], front: Front) -> Front:
+    """A front of two parts with their boundaries, which takes them in where that costs less."""
+    size = sum(boundary for _, boundary in parts) - front.pivots
+    for part, boundary in parts:
+        wasted = part.pivots * ((size + part.pivots) ** 2 - (boundary + part.pivots) ** 2)
+        if wasted > _ENTRY_COST * boundary**2 + _FRONT_COST:
             front.children.append(part)
         else:
             front.cells += part.cells
             front.children += part.children
             front.closed += part.closed
             front.faces, front.pivots = part.faces + front.faces, part.pivots + front.pivots
+            size += part.pivots
     return front
