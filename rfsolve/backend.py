@@ -40,6 +40,8 @@ class Backend:
     is_accelerator = False
     cache_entries = 1 << 40
     """How many numbers an elementwise pass should work on at once."""
+    single: "Backend | None" = None
+    """The same in float32, where that is much faster. It rounds what it is given."""
 
     def __init__(self, name: str, xp: Any, device: Any = None) -> None:
         self.name, self.xp, self.device = name, xp, device
@@ -186,7 +188,7 @@ class _NumPyBackend(Backend):
         return np.empty(shape)
 
     def eye(self, size: int, value: float = 1.0) -> Array:
-        matrix = np.zeros((size, size))
+        matrix = self.zeros(size, size)
         matrix.ravel()[:: size + 1] = value
         return matrix
 
@@ -243,6 +245,18 @@ class _NumPyBackend(Backend):
         return _StackedReflectors(reflectors, factors), triangle
 
 
+class _SingleBackend(_NumPyBackend):
+    def asarray(self, values: Any) -> Array:
+        values = np.asarray(values)
+        return values.astype(np.float32, copy=False) if values.dtype.kind == "f" else values
+
+    def zeros(self, *shape: int) -> Array:
+        return np.zeros(shape, np.float32)
+
+    def empty(self, *shape: int) -> Array:
+        return np.empty(shape, np.float32)
+
+
 def _panel(columns: int) -> int:
     """LAPACK's block size: the fastest measured grows from 16 to 48 with the columns."""
     return min(columns, 16 if columns < 300 else 32 if columns < 1200 else 48)
@@ -281,6 +295,7 @@ class _StackedReflectors:
 
 
 NUMPY: Backend = _NumPyBackend()
+NUMPY.single = _SingleBackend()
 
 
 def get_backend(backend: str | Backend) -> Backend:

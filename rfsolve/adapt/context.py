@@ -34,6 +34,8 @@ class Context:
     rng: np.random.Generator
     steps: int = 0
     """Linearised problems solved."""
+    needs_double: bool = False
+    """Whether factors in float32 have proved too rough."""
     best: Best | None = None
     place: str = ""
     """Where the error was last found to be greatest."""

@@ -52,6 +52,9 @@ class Corners:
         is_shown = (strengths == SHARP) & (leanings > _TOWARDS_CORNER) & (error < _SHAPELESS)
         chosen = (strengths == SINGULAR) | is_shown
         chosen &= is_own & is_rough[cells]
+        is_edge = is_own & (strengths >= SHARP) & ~pinned.all(axis=1)
+        self.is_on_edge = np.bincount(cells, is_edge, len(centers)) > 0
+        """Which cells lie along an edge, whether or not their roughness gathers there."""
         self.features, self.numbers = np.unique(own[chosen], return_inverse=True)
         self.cells, weights = cells[chosen], np.exp(_FOCUS * leanings[chosen].clip(-1, 1))
         self.shares = weights / np.bincount(self.cells, weights)[self.cells]

@@ -27,15 +27,20 @@ _STRIDE_ACCURACY = 1e-3
 _FIRST_STRIDE, _SHORTEST_STRIDE = 1 / 4, 1 / 100
 
 
-def factorise(system: System, state: Host, rate: float, context: Context) -> Factorization | None:
+def factorise(
+    system: System, state: Host, rate: float, context: Context, may_be_rough: bool = False
+) -> Factorization | None:
     """The factors at a state, unless the Jacobian is singular or not finite there."""
     context.steps += 1
     try:
         at = system.linearise(state)
         inertia = rate * typical_rate(system.form) ** 2 * at.stabilisation.typical
-        return Factorization(system, at, inertia, context.backend, context.budget)
+        may_be_rough = may_be_rough and system.form.is_linear and not context.needs_double
+        factors = Factorization(system, at, inertia, context.backend, context.budget, may_be_rough)
     except np.linalg.LinAlgError:
         return None
+    context.needs_double |= factors.needs_double
+    return factors
 
 
 def correction(
@@ -76,13 +81,19 @@ class _Linearised:
 
 
 def converge(
-    system: System, start: Host, accuracy: float, context: Context, rate: float = 0.0
+    system: System,
+    start: Host,
+    accuracy: float,
+    context: Context,
+    rate: float = 0.0,
+    may_be_rough: bool = False,
 ) -> Iterate[Factorization] | None:
     """Iterate until corrections are below an accuracy. None if no step can be taken at all.
 
-    If that fails, steps in pseudo-time start again, at a rate if one is given.
+    If that fails, steps in pseudo-time start again, at a rate if one is given. Factors that
+    ``may_be_rough`` will do for an estimate, but for nothing that needs more than two digits.
     """
-    linearise = partial(_linearised, system, context, accuracy, 0.0)
+    linearise = partial(_linearised, system, context, accuracy, 0.0, may_be_rough=may_be_rough)
     found = iterate(linearise, start, _NEWTON)
     if system.form.is_linear or (found and found.is_settled):
         return found
@@ -94,9 +105,15 @@ def converge(
 
 
 def _linearised(
-    system: System, context: Context, accuracy: float, loads: Host | float, state: Host, rate: float
+    system: System,
+    context: Context,
+    accuracy: float,
+    loads: Host | float,
+    state: Host,
+    rate: float,
+    may_be_rough: bool = False,
 ) -> _Linearised | None:
-    factors = factorise(system, state, rate, context)
+    factors = factorise(system, state, rate, context, may_be_rough)
     return _Linearised(factors, accuracy, loads) if factors else None
 
 

@@ -67,10 +67,19 @@ class Sources(NamedTuple):
     """The cells that each level adds to one that is graded; zero for one that is halved."""
     axes: Host
     """Along how many axes it would be halved."""
+    is_on_edge: Host
+    """Whether it lies along an edge, where errors fall only as powers."""
 
     @classmethod
     def of(
-        cls, found: Estimate, cells: Host, numbers: Host, shares: Host, strips: Host, axes: Host
+        cls,
+        found: Estimate,
+        cells: Host,
+        numbers: Host,
+        shares: Host,
+        strips: Host,
+        axes: Host,
+        is_on_edge: Host,
     ) -> Sources:
         """From the share of some cells' errors that is due to the sources of some numbers."""
 
@@ -81,7 +90,14 @@ class Sources(NamedTuple):
 
         weights = found.indicators[:, None] + UNDERFLOW
         ratios = gathered(weights * found.ratios[:, None]) / (gathered(weights) + UNDERFLOW)
-        return cls(gathered(found.pollution), gathered(found.squares), ratios[:, 0], strips, axes)
+        return cls(
+            gathered(found.pollution),
+            gathered(found.squares),
+            ratios[:, 0],
+            strips,
+            axes,
+            is_on_edge,
+        )
 
 
 class _Forecast(NamedTuple):
@@ -182,13 +198,16 @@ class Planner:
         levels = np.arange(_HORIZON + 1)
         # At a singularity, errors fall as a power of the degree and half that power of the width.
         powers = np.log(ratios) / math.log((now + 1 - DEGREE_STEP) / (now + 1))
-        singular = (now / degree) ** powers * np.minimum(2**-powers, 1 / _LEAST_GAIN) ** levels
+        gradings = np.where(self._is_graded[:, None], levels, levels / 2)
+        singular = (now / degree) ** powers * np.minimum(2**-powers, 1 / _LEAST_GAIN) ** gradings
         # Elsewhere they fall as by Bernstein's ellipse, whose reach past a cell halving doubles.
         rates = -np.log(_FALL * np.minimum(ratios, _UNRESOLVED)) / DEGREE_STEP
         smooth = np.exp(rates * now - degree * np.arccosh(1 + (np.cosh(rates) - 1) * 2.0**levels))
         smooth *= _SHARED**-levels
         smooth[:, 0] = np.where(ratios > _UNRESOLVED, singular, smooth)[:, 0]
-        return np.asarray(np.where(self._is_graded[:, None], singular, smooth))
+        return np.asarray(
+            np.where((self._is_graded | self._sources.is_on_edge)[:, None], singular, smooth)
+        )
 
     def _cost(self, degree: int, added: Host) -> Host:
         """That of a round at a degree, before some cells are added and after each lot."""

@@ -44,6 +44,7 @@ def refined(space: Space, found: Estimate, tol: float) -> tuple[Mesh, int]:
             4 ** layers.held.sum(axis=1) // 2, _STRIPS[space.form.dimension] * corners.contacts
         ),
         axes=np.append(is_cut.sum(axis=1), 0 * corners.features),
+        is_on_edge=np.append(corners.is_on_edge, np.zeros(len(corners.features), bool)),
     )
     degree, every = Planner(space, sources, found.error, tol).next_round()
     levels, reach = every[:count], GRADING**every

@@ -42,13 +42,16 @@ class Jacobians(NamedTuple):
 class Assembler:
     """Builds a system's matrices at a linearisation, plus an inertia times each field's mass.
 
-    All rows are multiplied by a ``sign``, with which diffusion is positive definite.
+    All rows are multiplied by a ``scale``, with which diffusion is positive and has no units.
     """
 
     def __init__(self, system: System, at: Linearisation, inertia: Host, backend: Backend) -> None:
         self._space, self._form, self._at, self._backend = system.space, system.form, at, backend
         self._width = system.form.dimension + 1
-        self.sign = float(at.stabilisation.signs[0])
+        length = system.space.cells.mesh.widths[0].max()
+        size = at.stabilisation.typical[0] * length ** (system.form.dimension - 2)
+        # A power of two adds no round-off.
+        self.scale = float(np.ldexp(at.stabilisation.signs[0], -np.frexp(size)[1]))
         channels = len(self._form.fields) * self._width
         pairs = [pair for pair in at.interior[0] if pair[1] < channels]
         self._uniform: dict[tuple[int, int], Host] = {}
@@ -56,12 +59,12 @@ class Assembler:
         self._varying: dict[tuple[int, int], Array] = {}
         """The others, as matrices between each cell's modes."""
         for pair in pairs:
-            self._add_coefficient(pair, [self.sign * np.asarray(own[pair]) for own in at.interior])
+            self._add_coefficient(pair, [self.scale * np.asarray(own[pair]) for own in at.interior])
         for field in np.flatnonzero(inertia).tolist():
             pair = (field * self._width,) * 2
             self._uniform[pair] = (
                 self._uniform.get(pair, 0.0)
-                + self.sign * inertia[field] * self._space.cells.volumes
+                + self.scale * inertia[field] * self._space.cells.volumes
             )
         self._blocks = [
             (part.rim, list(part.blocks(tangent)))
@@ -124,7 +127,7 @@ class Assembler:
             (inner, outer), (own, traces) = (
                 (self.places(f, 0, n), self.places(f, n, local)) for f in pair
             )
-            weights = backend.asarray(self.sign * penalty[first, *pair, :, None])
+            weights = backend.asarray(self.scale * penalty[first, *pair, :, None])
             weighted = weights * values
             matrices[:, inner, own] += values.mT @ weighted
             matrices[:, inner, traces] -= weighted.mT
@@ -134,7 +137,7 @@ class Assembler:
         conditions = {key: blocks[first, :-1] for key, blocks in conditions.items()}
         is_unused = batch.modes[first, : batch.outer] < 0
         sources, gains = self._impose(matrices, is_unused, conditions, gradient)
-        return Jacobians(matrices, kinds, self.sign * shifts[kinds], sources[kinds], gains[kinds])
+        return Jacobians(matrices, kinds, shifts[kinds] / self.scale, sources[kinds], gains[kinds])
 
     def _tables(self, batch: Batch, rows: Host) -> tuple[Array, Array]:
         """The cells' modes on their faces, and what takes local coefficients to the gradient's."""
@@ -231,8 +234,8 @@ class Assembler:
                 if (condition, k) not in found:
                     found[condition, k] = np.zeros((len(batch.cells), batch.outer + 1, width))
                 columns = places[:, None] if is_trace else np.arange(width)
-                sign = 1.0 if k < 0 else self.sign
-                found[condition, k][rows, places[..., None], columns] = sign * block[own]
+                scale = 1.0 if k < 0 else self.scale
+                found[condition, k][rows, places[..., None], columns] = scale * block[own]
         return found
 
     def _impose(

@@ -6,6 +6,7 @@ numbers come last. It is a preconditioner: its solves are refined on true residu
 
 from __future__ import annotations
 
+from contextlib import suppress
 from functools import cached_property
 
 import numpy as np
@@ -16,35 +17,72 @@ from rfsolve.budget import Budget
 from rfsolve.discrete.assembly import Assembler
 from rfsolve.discrete.galerkin import Linearisation, System
 from rfsolve.discrete.space import twins
-from rfsolve.linalg.frontal import Elimination, Multifrontal, eliminate
+from rfsolve.linalg.frontal import Elements, Elimination, Multifrontal, eliminate
 
 # Less than this is round-off.
 _ASYMMETRY = 1e-11
 # A Schur complement that is singular to this has lost too many digits.
 _SWAMPED = 1e-9
+# With fewer pivots than this in every front, float32 saves less than its corrections cost.
+_LEAST_SINGLE = 250
+# The relative error of a solve that a rough factorisation may have.
+_ROUGHNESS = 1e-2
 
 
 class Factorization:
-    """Of a system at a linearisation, with an inertia for each field if it steps in pseudo-time."""
+    """Of a system at a linearisation, with an inertia for each field if it steps in pseudo-time.
+
+    One that ``may_be_rough`` has its fronts in float32, if a solve still has two digits then.
+    """
 
     def __init__(
-        self, system: System, at: Linearisation, inertia: Host, backend: Backend, budget: Budget
+        self,
+        system: System,
+        at: Linearisation,
+        inertia: Host,
+        backend: Backend,
+        budget: Budget,
+        may_be_rough: bool = False,
     ) -> None:
         self.system, self.at, self._inertia, self._backend = system, at, inertia, backend
         space, form = system.space, system.form
-        assembler = Assembler(system, at, inertia, backend)
-        self._shifts = np.zeros((len(space.cells), len(form.fields), form.dimension + 1))
-        self._condensed: list[Elimination] = []
-        blocks: dict[int, tuple[Host, Array]] = {}
         pivots = np.concatenate(space.pivots)
         turns = np.full(space.size + 1, -1)
         turns[pivots] = np.arange(len(pivots))
-        units, private, shared, entries = np.empty(len(pivots) + 1), [], [], 0
-        is_symmetric = True
+        entries, traces = self._condense(turns, budget)
+        self._index(pivots)
+        # Constraints and pressures may leave the fields' own matrix singular.
+        is_regular = not form.sums and form.traced == len(form.fields)
+        is_large = max(map(len, space.pivots)) >= _LEAST_SINGLE
+        single = backend.single if may_be_rough and is_regular and is_large else None
+
+        def fronts_on(backend: Backend) -> Multifrontal:
+            return Multifrontal(traces, backend, lambda more: budget.require(entries + more))
+
+        self.needs_double = bool(single)
+        """Whether float32 was tried in vain."""
+        if single:
+            with suppress(np.linalg.LinAlgError):
+                self._fronts = fronts_on(single)
+                self.needs_double = not self._is_accurate()
+        if self.needs_double or not single:
+            self._fronts = fronts_on(backend)
+        budget.hold(self, entries + self._fronts.entries)
+
+    def _condense(self, turns: Host, budget: Budget) -> tuple[int, Elements]:
+        """Eliminate what cells do not share. ``turns`` number the rest, in the order of fronts."""
+        space, form, backend = self.system.space, self.system.form, self._backend
+        assembler = Assembler(self.system, self.at, self._inertia, backend)
+        self._shifts = np.zeros((len(space.cells), len(form.fields), form.dimension + 1))
         self._sources = np.arange(space.number_start + 1)
         """Which row of the system each of the matrices' is; the last is for padding."""
-        self._scales = np.full(space.number_start + 1, assembler.sign)
+        self._scales = np.full(space.number_start + 1, assembler.scale)
         """What it was multiplied by."""
+        self._condensed: list[Elimination] = []
+        self._private: list[Array] = []
+        self._shared: list[Array] = []
+        blocks: dict[int, tuple[Host, Array]] = {}
+        units, entries, is_symmetric = np.empty(turns.max() + 2), 0, True
         for number, batch in enumerate(space.batches):
             own, fields = self._unknowns(number)
             entries += len(own) * own.shape[1] ** 2
@@ -54,44 +92,34 @@ class Factorization:
             self._sources[outer] = np.take_along_axis(outer, sources, axis=1)
             self._scales[outer] /= gains
             is_shared = turns[own].max(axis=0) >= 0
-            order, count = np.argsort(is_shared, kind="stable"), int(np.sum(~is_shared))
-            if is_shared[:count].any():
-                for axis in 1, 2:
-                    matrices = backend.xp.take(matrices, backend.asarray(order), axis=axis)
-            sizes = backend.asarray(at.units[fields[~is_shared]])
-            is_own_symmetric = _is_symmetric(matrices, backend)
-            condensed, left, right = eliminate(matrices, count, sizes, backend, is_own_symmetric)
-            complements = matrices[:, count:, count:] - left @ right
+            condensed, complements, is_own_symmetric = _condensed(
+                matrices, is_shared, self.at.units[fields], backend
+            )
             is_symmetric = is_symmetric and (
                 is_own_symmetric or _is_symmetric(complements, backend)
             )
-            if len(kinds) > matrices.shape[0] > 1:
-                condensed = type(condensed)(
-                    *(
-                        a if a is None else backend.rows(a, backend.asarray(kinds))
-                        for a in condensed
-                    )
-                )
-            self._condensed.append(condensed)
-            private.append(own[:, ~is_shared])
-            shared.append(turns[own[:, is_shared]])
-            units[shared[-1]] = at.units[fields[is_shared]]
-            used = (shared[-1] >= 0).sum(axis=1).tolist()
+            self._condensed.append(_repeated(condensed, kinds, backend))
+            self._private.append(own[:, ~is_shared])
+            self._shared.append(shared := turns[own[:, is_shared]])
+            units[shared] = self.at.units[fields[is_shared]]
+            used = (shared >= 0).sum(axis=1).tolist()
             for cell, kind, row, size in zip(
-                batch.cells.tolist(), kinds.tolist(), shared[-1], used, strict=True
+                batch.cells.tolist(), kinds.tolist(), shared, used, strict=True
             ):
                 blocks[cell] = row[:size], complements[kind, :size, :size]
-        self._fronts = Multifrontal(
-            space.fronts,
-            [len(own) for own in space.pivots],
-            blocks,
-            backend.asarray(units),
-            is_symmetric,
-            backend,
-            lambda more: budget.require(entries + more),
+        counts = [len(own) for own in space.pivots]
+        return entries, Elements(space.fronts, counts, blocks, units, is_symmetric)
+
+    def _is_accurate(self) -> bool:
+        """Whether a correction changes each field's response to a random load little."""
+        space, loads = self.system.space, self.at.loads
+        response = self.solve(loads)
+        error = self.solve(loads - self.system.change(response, self.at))
+        errors, sizes = (
+            space.cells.volumes @ (space.parts(own)[0] ** 2).sum(axis=3)
+            for own in (error, response)
         )
-        budget.hold(self, entries + self._fronts.entries)
-        self._index(private, shared, pivots)
+        return bool((errors < _ROUGHNESS**2 * sizes).all())
 
     def _unknowns(self, number: int) -> tuple[Host, Host]:
         """Each of a batch's local unknowns' place in a state, or -1; and its field."""
@@ -107,10 +135,10 @@ class Factorization:
         )
         return np.hstack([part.reshape(count, -1) for part in parts]), fields
 
-    def _index(self, private: list[Host], shared: list[Host], pivots: Host) -> None:
+    def _index(self, pivots: Host) -> None:
         """Index arrays for the device, on which the last row of each source is zero."""
         backend, size = self._backend, self.system.space.number_start
-        self._pivots = backend.asarray(pivots)
+        private, shared, self._pivots = self._private, self._shared, backend.asarray(pivots)
         self._private = [backend.asarray(own % (size + 1)) for own in private]
         self._shared = [backend.asarray(own % (len(pivots) + 1)) for own in shared]
         every = np.concatenate([own.ravel() for own in shared])
@@ -206,6 +234,29 @@ class Factorization:
         traced, masses = space.form.traced, np.outer(space.cells.volumes, self._inertia)[..., None]
         space.parts(rows)[0][:, :, :traced] = masses * space.parts(states)[0][:, :, :traced]
         return rows
+
+
+def _condensed(
+    matrices: Array, is_shared: Host, units: Host, backend: Backend
+) -> tuple[Elimination, Array, bool]:
+    """The elimination of the other unknowns, what it leaves, and whether all were symmetric."""
+    order, count = np.argsort(is_shared, kind="stable"), int(np.sum(~is_shared))
+    if is_shared[:count].any():
+        for axis in 1, 2:
+            matrices = backend.xp.take(matrices, backend.asarray(order), axis=axis)
+    is_symmetric = _is_symmetric(matrices, backend)
+    found, left, right = eliminate(
+        matrices, count, backend.asarray(units[~is_shared]), backend, is_symmetric
+    )
+    return found, matrices[:, count:, count:] - left @ right, is_symmetric
+
+
+def _repeated(found: Elimination, kinds: Host, backend: Backend) -> Elimination:
+    """One for each cell, from one for each kind of cell; or the one for all."""
+    if not len(kinds) > found.inverse.shape[0] > 1:
+        return found
+    index = backend.asarray(kinds)
+    return type(found)(*(a if a is None else backend.rows(a, index) for a in found))
 
 
 def _is_symmetric(matrices: Array, backend: Backend) -> bool:

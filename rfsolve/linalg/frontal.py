@@ -11,7 +11,7 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from rfsolve.arrays import Array, Host
+from rfsolve.arrays import UNDERFLOW, Array, Host
 from rfsolve.backend import Backend
 from rfsolve.linalg.dissection import Front
 
@@ -116,23 +116,27 @@ def _inverse_root(matrix: Array, backend: Backend) -> Array:
     return inverse
 
 
+class Elements(NamedTuple):
+    """A sum of cells' matrices, with unknowns numbered in order of fronts."""
+
+    fronts: Sequence[Front]
+    counts: Sequence[int]
+    """Each front's pivots."""
+    blocks: Mapping[int, tuple[Host, Array]]
+    """Each cell's unknowns and its matrix."""
+    units: Host
+    is_symmetric: bool
+
+
 class Multifrontal:
-    """The LU factors of a sum of cells' matrices, with unknowns numbered in order of fronts."""
+    """The factors of such a sum, in a backend's precision."""
 
     def __init__(
-        self,
-        fronts: Sequence[Front],
-        counts: Sequence[int],
-        blocks: Mapping[int, tuple[Host, Array]],
-        units: Array,
-        is_symmetric: bool,
-        backend: Backend,
-        reserve: Callable[[float], None],
+        self, elements: Elements, backend: Backend, reserve: Callable[[float], None]
     ) -> None:
-        """Each front has a count of pivots, and each cell a block: its unknowns and its matrix.
-
-        ``reserve`` is told how many numbers will be held, before each front is made.
-        """
+        """``reserve`` is told how many numbers will be held, before each front is made."""
+        fronts, counts, blocks, _, is_symmetric = elements
+        units = backend.asarray(elements.units)
         self._backend, self.entries, start = backend, 0, 0
         self._steps: list[tuple[slice, Array, Elimination]] = []
         updates: dict[Front, tuple[Host, Array]] = {}
@@ -146,7 +150,9 @@ class Multifrontal:
             matrix = backend.zeros(len(index), len(index))
             while parts:
                 own, block = parts.pop()
-                backend.add_block(matrix, index.searchsorted(own), block, is_symmetric)
+                backend.add_block(
+                    matrix, index.searchsorted(own), backend.asarray(block), is_symmetric
+                )
             panels = -(-count // _PANEL)
             for size in ((count + i) // panels for i in range(panels)):
                 pivots, index = slice(start, start + size), index[size:]
@@ -165,13 +171,18 @@ class Multifrontal:
                 )
             updates[front] = index, matrix
 
-    def solve(self, values: Array, transposed: bool = False) -> Array:
-        """Overwrite columns of loads with their solutions."""
-        backend = self._backend
+    def solve(self, loads: Array, transposed: bool = False) -> Array:
+        """The solutions for columns of loads."""
+        backend, xp = self._backend, self._backend.xp
+        if not self._steps:
+            return loads
+        # The range of float32 is narrow.
+        sizes = xp.max(xp.abs(loads), axis=0) + UNDERFLOW
+        values = backend.asarray(loads / sizes)
         for pivots, others, elimination in self._steps:
             values[pivots, :], taken = elimination.forward(values[pivots, :], transposed)
             backend.add_rows(values, others, -taken)
         for pivots, others, elimination in reversed(self._steps):
             known = backend.rows(values, others)
             values[pivots, :] = elimination.backward(values[pivots, :], known, transposed)
-        return values
+        return values * sizes

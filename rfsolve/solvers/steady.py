@@ -108,7 +108,9 @@ class SteadySolver:
             start = self._admissible(
                 system, transferred(system.space, last.space, last.state[None])[0]
             )
-        found = converge(system, start, _NEWTON_SHARE * context.tol, context, self._rate)
+        found = converge(
+            system, start, _NEWTON_SHARE * context.tol, context, self._rate, may_be_rough=True
+        )
         if found is None:
             require_finite_data(system)
             if form.is_linear:
