@@ -8,8 +8,8 @@ from rfsolve.arrays import Host
 
 # One more batch costs as much Python as so many padded entries cost arithmetic.
 _OVERHEAD = 1e5
-# The entries of a batch's largest array.
-_MOST_ENTRIES = 1 << 23
+# The entries of a batch's largest array. Larger ones are mapped afresh each time, page by page.
+_MOST_ENTRIES = 1 << 21
 # The entries of an array that many passes go over, which should stay in the cache.
 _CACHED_ENTRIES = 1 << 18
 
