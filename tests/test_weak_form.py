@@ -6,6 +6,7 @@ from benchmarks import random_engineering
 from benchmarks.parts import steel
 from benchmarks.problems import ROWS, square
 from numpy import cos, exp, pi, sin
+from scipy.integrate import cumulative_simpson
 from scipy.optimize import brentq
 from truth import assert_survives, solved
 
@@ -390,3 +391,26 @@ def test_a_factor_with_no_derivative_has_no_flux():
     factor = rf.function(lambda x, y: 1 + x * y, x, y)
     items = factor * (u.diff(x, 2) - 2) + u.diff(y, 2) == 0, rf.on(SQUARE.boundary, u == x**2)
     solved(items, formulas={"u": lambda x, y: x**2})
+
+
+@pytest.mark.parametrize("tol", [1e-2, 1e-3, 1e-5])
+@pytest.mark.parametrize("dimension", [1, 2])
+@pytest.mark.parametrize("gap", [0.03, 0.1, 0.3])
+def test_a_conductivity_that_dips_inside_a_cell(gap, dimension, tol):
+    """A film's conductance is the cube of its thickness, and the drop in pressure is ∫ 1 / h³."""
+    film = rf.Box((0, 0), (3, 1)) if dimension == 2 else rf.Interval(0, 3)
+    x, pressure = film.coords[0], rf.Field("pressure", film)
+    ends = film.face(x=0) | film.face(x=3)
+
+    def conductance(x):
+        return (gap + np.sin(0.6 * (x - 1.2)) ** 2) ** 3
+
+    problem = rf.Problem(
+        rf.div(conductance(x) * rf.grad(pressure)) == 0,
+        rf.on(ends, pressure == x / 3),
+        [rf.on(film.boundary - ends, rf.dn(pressure) == 0) for _ in range(dimension - 1)],
+    )
+    places = np.linspace(0, 3, 3001)
+    drops = cumulative_simpson(1 / conductance(places), x=places, initial=0)
+    found = rf.solve(problem, tol=tol)(np.column_stack([places, 0.37 + 0 * places])[:, :dimension])
+    assert np.sqrt(np.mean((found - drops / drops[-1]) ** 2)) < tol * np.std(drops / drops[-1])

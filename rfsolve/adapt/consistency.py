@@ -5,8 +5,6 @@ Each is bounded row by row, and its effect is the response to those bounds.
 
 from __future__ import annotations
 
-from dataclasses import replace
-
 import numpy as np
 
 from rfsolve.adapt.estimate import DEGREE_STEP, TAIL_MARGIN, Estimate, last_modes
@@ -18,9 +16,6 @@ from rfsolve.discrete.kernel import Site
 from rfsolve.discrete.traces import Rim
 from rfsolve.models.polynomials import mode_count
 
-# The ratio that a cell is given if these are most of its error. It makes the cell rough, and so
-# cut.
-_ROUGH = 0.5
 # Gauss nodes reach about four times as far beyond a cell's modes as the upper half of those spans.
 # A decay over that half is trusted for two such steps, and for all four as it falls below this.
 _GEOMETRIC = 0.4
@@ -53,9 +48,7 @@ def with_shared_errors(
             causes, rim.site.cells, (traces[rim.modes].sum(axis=2) * (rim.modes >= 0)).sum(axis=1)
         )
     shares = _shares(np.column_stack([causes, lost, summed[:, doubted]]))
-    effects = shares @ (norms(space, responses) / sizes)
-    ratios = np.maximum(found.ratios, _ROUGH * (effects.max(axis=1) > found.indicators))
-    return replace(found, pollution=found.pollution + effects, ratios=ratios)
+    return found.plus(shares @ (norms(space, responses) / sizes))
 
 
 def _shares(columns: Host) -> Host:

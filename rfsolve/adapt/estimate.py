@@ -34,6 +34,8 @@ _LEAST_TAILS = 0.0, 1.0, 0.4, 0.25
 _JUMPS_PER_TAIL = 5.0
 # The error at a point is its cell's last modes there times this and ρ, or else the least.
 _POINT_MARGIN, _LEAST_AT_POINTS = 3.0, 0.3
+# A ratio ρ at which a cell is cut, and gets no higher degree.
+_ROUGH = 0.5
 
 
 @dataclass(frozen=True)
@@ -56,6 +58,16 @@ class Estimate:
         """The error of the first so many cells in an order."""
         pollution, squares = (np.cumsum(a[order], axis=0) for a in (self.pollution, self.squares))
         return np.asarray(np.sqrt(pollution**2 + squares).max(axis=1))
+
+    def plus(self, pollution: Host, squares: Host | float = 0.0) -> Estimate:
+        """The same with errors of another kind. A cell in which they are the most is to be cut."""
+        is_other = (pollution + squares / (self.error or 1.0)).max(axis=1) > self.indicators
+        return replace(
+            self,
+            pollution=self.pollution + pollution,
+            squares=self.squares + squares,
+            ratios=np.maximum(self.ratios, _ROUGH * is_other),
+        )
 
     @cached_property
     def error(self) -> float:

@@ -7,6 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from rfsolve.adapt.consistency import with_shared_errors
+from rfsolve.adapt.constitutive import with_constitutive_error
 from rfsolve.adapt.estimate import Estimate, estimate, penalty_response
 from rfsolve.adapt.norms import norms
 from rfsolve.arrays import Host
@@ -48,6 +49,7 @@ def fit_estimate(found: Minimum[Trial]) -> Estimate:
         response -= (trial.misfits @ change) * move
     checked = estimate(refitted, trial.state, trial.sizes, response)
     checked = replace(checked, squares=checked.squares + _at_sensors(trial, refitted, checked))
+    checked = with_constitutive_error(checked, refitted, trial.state, trial.sizes)
     return with_shared_errors(checked, refitted, trial.state, trial.sizes)
 
 

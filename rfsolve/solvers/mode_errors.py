@@ -12,6 +12,7 @@ from __future__ import annotations
 import numpy as np
 
 from rfsolve.adapt.consistency import with_shared_errors
+from rfsolve.adapt.constitutive import with_constitutive_error
 from rfsolve.adapt.estimate import Estimate, estimate
 from rfsolve.adapt.norms import natural_sizes, norms
 from rfsolve.arrays import Host
@@ -179,7 +180,9 @@ class Pairs:
     def completed(self, j: int, found: Estimate) -> Estimate:
         """The same, with the errors that jumps do not show."""
         factors = _Perturbed(self, j, self._resolvent.factors)
-        return with_shared_errors(found, factors, self.state(j), self.scales(j))
+        state, sizes = self.state(j), self.scales(j)
+        found = with_constitutive_error(found, factors, state, sizes)
+        return with_shared_errors(found, factors, state, sizes)
 
 
 class _Perturbed(Factorization):

@@ -9,6 +9,7 @@ import numpy as np
 
 from rfsolve.adapt.audit import missed_by
 from rfsolve.adapt.consistency import with_shared_errors
+from rfsolve.adapt.constitutive import with_constitutive_error
 from rfsolve.adapt.context import Context
 from rfsolve.adapt.cycle import adapt
 from rfsolve.adapt.estimate import Estimate, estimate
@@ -93,7 +94,7 @@ class SteadySolver:
         return Round(space, _conserving(factors, state, checked, sizes), checked)
 
     def _estimate(self, factors: Factorization, state: Host, sizes: Host) -> Estimate:
-        checked = estimate(factors, state, sizes)
+        checked = with_constitutive_error(estimate(factors, state, sizes), factors, state, sizes)
         if checked.error <= _NEAR * self._context.tol:
             checked = with_shared_errors(checked, factors, state, sizes)
         return checked
