@@ -8,8 +8,8 @@ from rfsolve.arrays import EPSILON, Host
 from rfsolve.errors import ConvergenceError
 from rfsolve.geometry.covering import Boxes, Covering
 from rfsolve.geometry.partition import Window
-from rfsolve.geometry.placement import Quadrature, Sample
-from rfsolve.geometry.regions import Region
+from rfsolve.geometry.placement import Quadrature, Sample, concatenate
+from rfsolve.geometry.regions import Patch, Region
 from rfsolve.geometry.sweep import MOST_SWEPT_DIMENSIONS
 
 Integrand = Callable[[Sample], Host]
@@ -17,6 +17,8 @@ Integrand = Callable[[Sample], Host]
 
 # Nodes a panel in rules that are each compared with the next, by the dimension of space.
 _COUNTS = {1: (30, 44), 2: (9, 13, 19, 28, 40), 3: (5, 7, 10, 14, 20)}
+# Past three dimensions this stands for some 130,000 of Sobol's points, and is not checked.
+_SCATTERED = Quadrature(24)
 # Enough for several point singularities, which take a few boxes for each of 40 halvings.
 _MOST_HALVINGS = 2000
 # Points are moved by so many roundings to measure an integrand's noise.
@@ -37,18 +39,14 @@ def integrate(
     If the integrand ``is_smooth`` on the scale of each window, small ones start with few nodes.
     """
     solid, width = region.extent.solid, len(region.extent.axes)
-    is_swept = solid is not None and solid.dimension <= MOST_SWEPT_DIMENSIONS
-    swept = [patch for patch in region.patches if is_swept and patch.points is None]
     # With no point, this gives the number of integrals. Normals are asked for all the same.
     none = Sample(np.empty((0, width)), np.empty(0), np.empty((0, solid.dimension if solid else 0)))
-    total = integrand(none).sum(axis=1)
-    for patch in (patch for patch in region.patches if patch not in swept):
-        for sample in (patch.nodes(Quadrature(24), window) for window in windows):
-            if len(sample.weights):
-                total = total + integrand(sample) @ sample.weights
-    if swept and windows:
-        assert solid is not None
-        refinement = _Refinement(integrand, len(total), Covering(solid, swept, windows), is_smooth)
+    total, (covering, others) = integrand(none).sum(axis=1), _covered(region, windows)
+    for sample in (patch.nodes(_SCATTERED, window) for patch in others for window in windows):
+        if len(sample.weights):
+            total = total + integrand(sample) @ sample.weights
+    if covering:
+        refinement = _Refinement(integrand, len(total), covering, is_smooth)
         if error := refinement.settle(tol):
             raise ConvergenceError(
                 f"the integral over {region} settled only to {error:.1e}: "
@@ -56,6 +54,25 @@ def integrate(
             )
         total = total + refinement.totals[:-1]
     return np.asarray(total)
+
+
+def gauss_nodes(region: Region, windows: Sequence[Window], count: int) -> Sample:
+    """So many to a panel, in each window."""
+    covering, others = _covered(region, windows)
+    samples = [patch.nodes(Quadrature(count), window) for patch in others for window in windows]
+    if covering:
+        samples += (sample for _, sample in covering.nodes(covering.boxes(), count))
+    return concatenate(samples, len(region.extent.axes))
+
+
+def _covered(region: Region, windows: Sequence[Window]) -> tuple[Covering | None, list[Patch]]:
+    """The patches that can be swept in all windows at once, and the others."""
+    solid, lasts = region.extent.solid, region.extent.has_time
+    lasts = lasts and any(window.upper[0] > window.lower[0] for window in windows)
+    swept = [patch for patch in region.patches if patch.points is None]
+    if not (solid and swept and windows) or lasts or solid.dimension > MOST_SWEPT_DIMENSIONS:
+        return None, list(region.patches)
+    return Covering(solid, swept, windows), [p for p in region.patches if p not in swept]
 
 
 class _Refinement:

@@ -11,8 +11,8 @@ import numpy as np
 from rfsolve.arrays import EPSILON, Host, finite_number, measured_against
 from rfsolve.errors import ProblemError
 from rfsolve.geometry.domains import Domain
-from rfsolve.geometry.integration import integrate
-from rfsolve.geometry.placement import Quadrature, Sample, concatenate
+from rfsolve.geometry.integration import gauss_nodes, integrate
+from rfsolve.geometry.placement import Sample
 from rfsolve.geometry.regions import Region
 from rfsolve.problem.bumps import around_bumps
 from rfsolve.problem.integrals import at_instant
@@ -169,9 +169,7 @@ class Solution:
         other, extent = self.perturbed(expression), self.domain.extent
         by_default = self.domain.boundary if other.has(nodes.NORMAL) else self.domain.interior
         part = self._binding.region(by_default if region is None else region)
-        rule = Quadrature(_NORM_NODES.get(len(extent.axes), 6))
-        samples = [part.nodes(rule, window) for window in self.functions.windows()]
-        sample = concatenate(samples, len(extent.axes))
+        sample = gauss_nodes(part, self.functions.windows(), _NORM_NODES.get(len(extent.axes), 6))
         values, others = (
             e.evaluate(sample.points, sample.normals) for e in (self.solved(expression), other)
         )
