@@ -18,6 +18,8 @@ from rfsolve.symbolic.program import Program, by_axis, stack
 # Newton starts along each free axis, for one cross-section in 2D or 3D and for a batch of them.
 _STARTS, _BATCH_STARTS = {2: 32, 3: 12}, 6
 _NEWTON_STEPS = 30
+# A start is given up if so many steps do not halve its residual. Most have no root to go to.
+_PATIENCE = 4
 # Directions closer than this are parallel.
 _PARALLEL = 1e-10
 
@@ -160,14 +162,25 @@ def _by_newton(
     found, active = np.zeros(len(marks), bool), np.arange(len(marks))
     scale = size.max() or 1.0
     settled = 1e-13 + 1e-15 * np.abs([lower, upper]).max() / scale
+    limits = np.full(len(marks), np.inf)
     with np.errstate(all="ignore"):
-        for _ in range(_NEWTON_STEPS):
+        for number in range(_NEWTON_STEPS):
             values = stack(program(by_axis(marks[active], False)), len(active)).T
             jacobian = values[:, q:].reshape(-1, q, q).transpose(0, 2, 1) * scale
             norms = np.linalg.norm(jacobian, axis=2, keepdims=True) + UNDERFLOW
             jacobian, residual = jacobian / norms, values[:, :q, None] / norms
             error = np.abs(residual).max(axis=(1, 2))
             usable = error < 1e3
+            if not number % _PATIENCE:
+                usable &= (error < limits[active]) | (error <= settled)
+                limits[active] = error / 2
+            if not number:
+                # Only the starts that are next to all the surfaces, or else nearest, are needed.
+                distances = (
+                    np.abs(residual[:, : len(subset), 0]).max(axis=1).reshape(len(points), -1)
+                )
+                least = np.fmin.reduce(distances, axis=1, keepdims=True)
+                usable &= (distances <= np.fmax(2 * least, np.sqrt(q) / count)).ravel()
             active, error = active[usable], error[usable]
             transposed = jacobian[usable].transpose(0, 2, 1)
             inverse = np.linalg.inv(transposed @ jacobian[usable] + 1e-14 * np.eye(q))
