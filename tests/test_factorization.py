@@ -109,3 +109,20 @@ def test_float32_does_not_hide_a_loose_body(monkeypatch):
     monkeypatch.setattr(factorization, "_LEAST_SINGLE", 0)
     with pytest.raises(rf.ProblemError, match="not unique"):
         rf.solve(bent(2, is_held=False)[0], tol=1e-4)
+
+
+@pytest.mark.parametrize("contrast", [1e2, 1e7, 1e10])
+def test_float32_does_not_pin_a_floating_conductor(contrast, monkeypatch):
+    monkeypatch.setattr(factorization, "_LEAST_SINGLE", 0)
+    bar = rf.Box((0, 0), (3, 1))
+    (x, _), u, ends = bar.coords, rf.Field("u", bar), bar.face(x=0) | bar.face(x=3)
+    k = rf.where(rf.Box((1, -1), (1.5, 2)), contrast, 1) * rf.where(x > 1.2, 1, 2)
+    problem = rf.Problem(
+        rf.div(k * rf.grad(u)) == 0,
+        rf.on(ends, u == x),
+        rf.on(bar.boundary - ends, rf.dn(u) == 0),
+    )
+    resistances = np.cumsum([0, 1 / 2, 0.1 / contrast, 0.3 / contrast, 1.5])
+    points = bar.sample(1000, seed=0)
+    exact = np.interp(points[:, 0], [0, 1, 1.2, 1.5, 3], 3 * resistances / resistances[-1])
+    assert relative_error(rf.solve(problem, tol=1e-3)(points), exact) < 1e-3

@@ -111,15 +111,17 @@ class Factorization:
         return entries, Elements(space.fronts, counts, blocks, units, is_symmetric)
 
     def _is_accurate(self) -> bool:
-        """Whether a correction changes each field's response to a random load little."""
-        space, loads = self.system.space, self.at.loads
-        response = self.solve(loads)
-        error = self.solve(loads - self.system.change(response, self.at))
-        errors, sizes = (
-            space.cells.volumes @ (space.parts(own)[0] ** 2).sum(axis=3)
-            for own in (error, response)
-        )
-        return bool((errors < _ROUGHNESS**2 * sizes).all())
+        """Whether a random state is recovered from its rows, in even the least of the cells.
+
+        A correction would not tell, since rounding can make a soft mode stiff.
+        """
+        space, units = self.system.space, self.at.units
+        state = np.random.default_rng(0).uniform(-1, 1, (1, space.size))
+        cells, traces, _ = space.parts(state)
+        cells *= units[:, None]
+        traces *= units
+        errors = space.parts(self.solve(self.system.change(state, self.at)) - state)[0]
+        return bool((np.abs(errors) < _ROUGHNESS * units[:, None]).all())
 
     def _unknowns(self, number: int) -> tuple[Host, Host]:
         """Each of a batch's local unknowns' place in a state, or -1; and its field."""
