@@ -52,6 +52,19 @@ def test_lane_and_emden():
     weakly(equation, rf.on(END, w == 0.75**0.5), w=lambda x: (1 + x**2 / 3) ** -0.5)
 
 
+def test_a_slope_that_vanishes_only_as_a_root():
+    equation = (x * abs(w.diff(x)) * w.diff(x)).diff(x) == -x
+    items = equation, rf.on(CENTRE, w.diff(x) == 0), rf.on(END, w == 0)
+    solved(items, formulas={"w": lambda x: 2**0.5 / 3 * (1 - x**1.5)}, tol=1e-5)
+
+
+def test_a_coefficient_that_has_only_a_limit_at_an_end():
+    equation = (np.sin(x) / x * (1 + w**2) * w.diff(x)).diff(x) == (
+        np.sin(x) * (1 + x**4) * 2
+    ).diff(x)
+    weakly(equation, rf.on(CENTRE, w.diff(x) == 0), rf.on(END, w == 1), w=lambda x: x**2)
+
+
 def test_a_cusp():
     equation = w.diff(x, 2) + 2 / x * (w.diff(x) + w) == w
     weakly(equation, rf.on(END, w == exp(-1)), w=lambda x: exp(-x))
@@ -116,3 +129,10 @@ def test_a_condition_that_the_axis_cannot_take_is_refused(condition, tol):
     items = (x * w.diff(x)).diff(x) == 1, rf.on(END, w == 1), rf.on(CENTRE, condition)
     with pytest.raises(rf.ProblemError, match="needs no condition"):
         rf.solve(rf.Problem(items), tol=tol)
+
+
+@pytest.mark.parametrize("tol", [1e-4, 1e-6])
+@pytest.mark.parametrize("dimension", [2, 3])
+def test_a_field_that_is_not_smooth_on_the_axis(dimension, tol):
+    equation = (x ** (dimension - 1) * (w - (1 - x**1.5)).diff(x)).diff(x) == 0
+    solved(equation, rf.on(END, w == 0), formulas={"w": lambda x: 1 - x**1.5}, tol=tol)

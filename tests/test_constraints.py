@@ -146,6 +146,17 @@ def weakly(*items, **formulas):
     return solution
 
 
+def test_integrals_fix_two_sources_under_given_fluxes():
+    slope = rf.Parameter("slope")
+    solution = weakly(
+        u.diff(x, 2) == load + slope * x,
+        rf.on(LINE.boundary, u.diff(x) == 3 * x),
+        [rf.integral(u) == 1 / 4, rf.integral(x * u) == 1 / 5],
+        u=lambda x: x**3,
+    )
+    assert solution[slope] == pytest.approx(6, rel=1e-8)
+
+
 def test_a_third_condition_on_a_line_determines_a_parameter():
     items = -u.diff(x, 2) == load, rf.on(LINE.face(x=0), rf.dn(u) == -3), ENDS
     assert weakly(items, u=lambda x: 3 * x * (1 - x))[load] == pytest.approx(6, rel=1e-8)

@@ -96,6 +96,13 @@ def test_a_boundary_that_alone_destabilises(rate):
     assert solution(0) ** 2 == pytest.approx(rate * (1 - 0.9 * np.tanh(0.9 * rate)), rel=1e-5)
 
 
+def test_a_director_of_unit_length_turns_evenly():
+    m = rf.Field("m", LINE, shape=2, guess=(1, 1))
+    ends = rf.on(LINE.boundary, m == (1 - x, x))
+    solution = minimum(minimize(dot(m.diff(x), m.diff(x))), dot(m, m) == 1, ends)
+    assert error(solution, m, lambda x: (cos(pi * x / 2), sin(pi * x / 2))) <= 1e-6
+
+
 def test_a_strut_buckles():
     """Its ends approach by twice what Euler's load for clamped ends would shorten it."""
     thickness, strain = 0.04, 2 * (2 * pi * 0.04) ** 2 / 12

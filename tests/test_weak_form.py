@@ -414,3 +414,21 @@ def test_a_conductivity_that_dips_inside_a_cell(gap, dimension, tol):
     drops = cumulative_simpson(1 / conductance(places), x=places, initial=0)
     found = rf.solve(problem, tol=tol)(np.column_stack([places, 0.37 + 0 * places])[:, :dimension])
     assert np.sqrt(np.mean((found - drops / drops[-1]) ** 2)) < tol * np.std(drops / drops[-1])
+
+
+@pytest.mark.parametrize("tol", [1e-2, 1e-4])
+def test_a_source_that_is_infinite_at_a_wall(tol):
+    def exact(x, y):
+        return x**1.5 * cos(y)
+
+    walls = rf.on(LEFT, rf.dn(u) == 0), rf.on(SQUARE.boundary - LEFT, u == exact(x, y))
+    solved(rf.laplacian(u - exact(x, y)) == 0, walls, formulas={"u": exact}, tol=tol)
+
+
+def test_a_flux_that_is_infinite_at_a_point():
+    def exact(x, y):
+        return np.real(np.sqrt(x + 1j * (y - 0.37)))
+
+    excess = u - exact(x, y)
+    walls = rf.on(LEFT, rf.dn(excess) == 0), rf.on(SQUARE.boundary - LEFT, excess == 0)
+    solved(rf.laplacian(u) == 0, walls, formulas={"u": exact}, tol=1e-3)

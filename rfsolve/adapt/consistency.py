@@ -5,6 +5,8 @@ Each is bounded row by row, and its effect is the response to those bounds.
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 import numpy as np
 
 from rfsolve.adapt.estimate import DEGREE_STEP, TAIL_MARGIN, Estimate, last_modes
@@ -12,13 +14,20 @@ from rfsolve.adapt.norms import norms
 from rfsolve.arrays import UNDERFLOW, Host
 from rfsolve.discrete.factorization import Factorization
 from rfsolve.discrete.galerkin import Linearisation, System
-from rfsolve.discrete.kernel import Site
+from rfsolve.discrete.kernel import Sampled, Site
+from rfsolve.discrete.space import Space
 from rfsolve.discrete.traces import Rim
 from rfsolve.models.polynomials import mode_count
 
 # Gauss nodes reach about four times as far beyond a cell's modes as the upper half of those spans.
 # A decay over that half is trusted for two such steps, and for all four as it falls below this.
 _GEOMETRIC = 0.4
+# Any point of a cell is within this over the degree squared of a node, in the square of a distance
+# or, at a wall, in the distance itself.
+_FIRST_NODE = 3.0
+# By the dimension, the error in the sum of singular data over the mass of the peak that the modes
+# leave of them. A line has more nodes to spare, which show more.
+_ALIASED = 0.0, 3.0, 10.0, 10.0
 # A cut cell is thin if it is so many times as long as it is wide.
 _THIN = 2.0
 
@@ -48,7 +57,25 @@ def with_shared_errors(
             causes, rim.site.cells, (traces[rim.modes].sum(axis=2) * (rim.modes >= 0)).sum(axis=1)
         )
     shares = _shares(np.column_stack([causes, lost, summed[:, doubted]]))
-    return found.plus(shares @ (norms(space, responses) / sizes))
+    effects = shares @ (norms(space, responses) / sizes)
+    is_most = effects.max(axis=1) > found.indicators
+    roughness = _with_singular_data(found.roughness, system, state, channels, is_most)
+    return replace(found.plus(effects), roughness=roughness)
+
+
+def _with_singular_data(
+    roughness: Host, system: System, state: Host, channels: Host, is_most: Host
+) -> Host:
+    """Where singular sources cause most of the error, their last modes say how to cut a cell."""
+    space, roughness = system.space, roughness.copy()
+    for part in system.interior:
+        if (own := is_most[part.site.cells] & _are_singular(part, space)).any():
+            values = system.outputs(part, channels, space.parts(state[None])[2])
+            moments = last_modes(space, part.site.moments(values, space.modes)[own])
+            sources, cells = moments[:, :: system.form.dimension + 1], part.site.cells[own]
+            sizes = np.linalg.norm(sources, axis=(1, 2), keepdims=True) + UNDERFLOW
+            roughness[cells] = sources / sizes
+    return roughness
 
 
 def _shares(columns: Host) -> Host:
@@ -124,7 +151,9 @@ def _add_quadrature(rows: Host, summed: Host, system: System, state: Host, chann
     (_, traces, numbers), moments = space.parts(state[None]), np.zeros_like(channels)
     for part in system.interior:
         values = system.outputs(part, channels, numbers)
-        moments[part.site.cells, ..., 0] = _doubts(part.site, values, space.traces.flaws)
+        moments[part.site.cells, ..., 0] = _doubts(
+            part.site, values, _are_singular(part, space), space.traces.flaws
+        )
     inner = slice(space.trace_start + traced * space.shared_modes)
     rows[inner] += space.tested(moments * space.cells.volumes[:, None, None, None])[0, inner]
     for boundary in system.boundaries:
@@ -133,13 +162,19 @@ def _add_quadrature(rows: Host, summed: Host, system: System, state: Host, chann
             sampled.values(boundary.inputs(channels, traces, numbers))[:traced], 1
         )
         _add_uniform(
-            space.parts(rows)[1], rim, _doubts(rim.site._replace(table=rim.traces), values)[..., 0]
+            space.parts(rows)[1],
+            rim,
+            _doubts(rim.site._replace(table=rim.traces), values, _are_singular(sampled, space))[
+                ..., 0
+            ],
         )
     for row, parts in enumerate(system.sums):
         for part in (part for part in parts if part.site.weights.shape[1] > 1):
             tables = (rim.traces for rim in space.rims if rim.site.points is part.site.points)
             site = part.site._replace(table=next(tables, part.site.table))
-            doubts = _doubts(site, system.outputs(part, channels, numbers))
+            doubts = _doubts(
+                site, system.outputs(part, channels, numbers), _are_singular(part, space)
+            )
             np.add.at(summed[:, row], site.cells, doubts[:, 0, 0])
 
 
@@ -149,19 +184,34 @@ def _add_uniform(rows: Host, rim: Rim, errors: Host) -> None:
     rows[rim.modes[rim.modes >= 0]] += (means * errors[:, None])[rim.modes >= 0]
 
 
-def _doubts(site: Site, values: Host, flaws: Host | None = None) -> Host:
+def _are_singular(sampled: Sampled, space: Space) -> Host:
+    """In which of a site's cells or faces the data may be, as 1 / √x is at a wall."""
+    found, kernel = np.zeros(len(sampled.site.cells), bool), sampled.kernel.radicands
+    if kernel.outputs:
+        own = Sampled(kernel, sampled.site)
+        values = own.stacked(own.values([]), 1)[:, :, 0]
+        low, high = values.min(axis=2), values.max(axis=2)
+        found = (np.maximum(low, -high) < _FIRST_NODE / space.degree**2 * (high - low)).any(axis=1)
+    return found
+
+
+def _doubts(site: Site, values: Host, is_singular: Host, flaws: Host | None = None) -> Host:
     """About the error in the sums of ``(cells, outputs, 1, points)``, given orthonormal modes.
 
     What the modes leave of the values is extrapolated, at its own rate of decay, to the degree that
-    the rule does not integrate. On a curved cell the rule also has ``flaws`` for each mode.
+    the rule does not integrate; but not for singular data, whose modes only seem to decay. On a
+    curved cell the rule also has ``flaws`` for each mode.
     """
     measures = site.weights.sum(axis=1)
     rule = site._replace(weights=site.weights / (measures[:, None] + UNDERFLOW))
     moments = rule.moments(values, site.table.shape[1])
-    left = ((values - rule.values(moments)) ** 2 * rule.weights[:, None, None]).sum(axis=3)
+    residuals = values - rule.values(moments)
+    left = (residuals**2 * rule.weights[:, None, None]).sum(axis=3)
     upper = (moments[..., (moments.shape[3] + 1) // 2 :] ** 2).sum(axis=3)
     decays = left / (left + upper + UNDERFLOW)
     doubts = np.sqrt(left) * decays * np.minimum(decays / _GEOMETRIC**2, 1.0)
+    peaks = np.abs(residuals[is_singular]).max(axis=3) + UNDERFLOW
+    doubts[is_singular] = _ALIASED[site.points.shape[1]] * left[is_singular] / peaks
     if flaws is not None:
         doubts += np.linalg.norm(
             moments * flaws[site.cells, None, None, : moments.shape[3]], axis=3

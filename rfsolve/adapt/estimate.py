@@ -32,6 +32,9 @@ TAIL_MARGIN = 2.0
 _LEAST_TAILS = 0.0, 1.0, 0.4, 0.25
 # Jumps are about so many times ρ times the last modes. Greater ones show a layer that no mode does.
 _JUMPS_PER_TAIL = 5.0
+# On an axis no jump is left, and the laws' weight frees the error to gather there. The multiple is
+# then this times the degree and ρ.
+_AXIS_MARGIN = 6.0
 # The error at a point is its cell's last modes there times this and ρ, or else the least.
 _POINT_MARGIN, _LEAST_AT_POINTS = 3.0, 0.3
 # A ratio ρ at which a cell is cut, and gets no higher degree.
@@ -129,6 +132,10 @@ def estimate(
         np.sqrt(layers.sum(axis=1) / (last.sum(axis=1) + UNDERFLOW)) / _JUMPS_PER_TAIL,
     ).clip(max=1.0)
     tails = np.maximum(TAIL_MARGIN * ratios, _LEAST_TAILS[form.dimension])[:, None]
+    for cells in (part.rim.site.cells for part in factors.system.boundaries if part.is_axis):
+        tails[cells] = (
+            _AXIS_MARGIN * space.degree * np.maximum(ratios[cells, None], _LEAST_AT_POINTS)
+        )
     roughness = relative * is_last * tails[..., None] + lifts
     difference = _SPREAD_MARGIN * response
     pollution = causes[:, None] * norms(space, difference) / sizes

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import numpy as np
 
-from rfsolve.adapt.estimate import Estimate, estimate, penalty_response
+from rfsolve.adapt.estimate import Estimate, estimate, last_modes
 from rfsolve.adapt.norms import by_unknown, norms
-from rfsolve.arrays import Host
+from rfsolve.arrays import EPSILON, Host
 from rfsolve.discrete.factorization import Factorization
 from rfsolve.discrete.form import Form
 from rfsolve.discrete.galerkin import System
@@ -22,11 +22,13 @@ from rfsolve.problem.unknowns import Parameter
 _UNSUPPORTED = 0.3
 # A response with a greater error than this may lack a mode.
 _UNRESOLVED = 0.3
+# Fields that respond less than this, beside a multiplier, need no more resolving.
+_SLIGHT = 1e-3
 # An unresolved response of so many times its natural size is a null space.
 _UNBOUNDED = 1e11
 # The error that an unresolved response is refined towards.
 _AIM = 0.05
-# An error at a wall is within this times the degree times its cell's root mean square.
+# An error at a wall is within this times the degree times such a bound.
 _PEAK = 3.0
 
 
@@ -62,25 +64,28 @@ def require_regular(system: System, state: Host, errors: Host) -> None:
     if not (parts := [part for part in system.boundaries if part.is_axis]):
         return
     channels, (_, traces, numbers) = space.lifted(state[None])[0], space.parts(state[None])
-    volumes, width = space.cells.volumes, form.dimension + 1
+    volumes = space.cells.volumes
     for part in parts:
         site, inputs = part.rim.site, part.inputs(channels, traces, numbers)
         points, normals = site.middles
         stated = form.stated(points + space.cells.mesh.solid.slack * normals, normals)
-        # All the error may be in one cell, and greatest at its wall.
-        peaks = _PEAK * space.degree * np.sqrt(volumes.sum() / volumes[site.cells])[:, None, None]
+        # All the error may be in one cell. A series converges more slowly still at a singularity.
         widths = space.cells.mesh.widths[space.cells.boxes[site.cells]]
-        rates = [np.ones(len(widths)), *(space.degree**2 / widths.T)]
+        rates = np.column_stack([np.ones(len(widths)), space.degree**2 / widths])
+        rates *= np.sqrt(volumes.sum() / volumes[site.cells])[:, None]
+        bounds = (errors[form.unknown_of[: len(form.fields)], None] * rates[:, None]).reshape(
+            len(rates), -1, 1
+        )
+        bounds = bounds + np.abs(last_modes(space, channels)[site.cells]) @ np.abs(site.table)
         for number in np.flatnonzero(stated[:, : -form.traced].any(axis=0)).tolist():
             sampled = Sampled(form.on_boundary((number,)), site)
+            slopes = sampled.slopes(inputs).items()
             allowed = sum(
-                np.abs(slope)
-                * errors[form.unknown_of[k // width]]
-                * rates[k % width][:, None, None]
-                for (row, k), slope in sampled.slopes(inputs).items()
-                if not row and k < width * len(form.fields)
+                np.abs(slope) * bounds[:, k, None]
+                for (row, k), slope in slopes
+                if not row and k < bounds.shape[1]
             )
-            is_missed = np.abs(sampled.values(inputs)[0]) > peaks * allowed
+            is_missed = np.abs(sampled.values(inputs)[0]) > _PEAK * space.degree * allowed
             if is_missed[stated[:, number]].any():
                 raise ProblemError(
                     f"the conditions contradict the equations: {form.conditions[number]} cannot be "
@@ -96,13 +101,14 @@ class Probe:
         self.response = factors.solve(factors.at.loads[-1:])[0]
         self._units = by_unknown(self._space, factors.at.units)
         self.amplification = self._size(self.response)
+        # A random load in a pointwise law may contradict the conditions, and so make its pressure
+        # or multiplier infinite at a wall. Only the other fields need be resolved.
+        form, relative = self._space.form, norms(self._space, self.response) / self._units
+        is_traced = np.isin(np.arange(len(relative)), form.unknown_of[: form.traced])
+        size = max(relative[is_traced].max(), _SLIGHT * self.amplification)
+        sizes = self._units * np.where(is_traced, size, self.amplification / EPSILON)
         # A mode that is nearly free dominates the adjoint as it does the response.
-        sizes = self._units * self.amplification
-        change, volumes = penalty_response(factors, self.response), self._space.cells.volumes
-        # A random source of mass makes the pressure infinite in a corner, where it may be pinned.
-        levels = self._space.parts(change)[0][:, self._space.form.traced :, 0]
-        levels -= volumes @ levels / volumes.sum()
-        self._estimate = estimate(factors, self.response, sizes, change, adjoint=self.response)
+        self._estimate = estimate(factors, self.response, sizes, adjoint=self.response)
         self.is_resolved = self._estimate.error <= _UNRESOLVED
 
     def estimate(self) -> tuple[Estimate, float]:

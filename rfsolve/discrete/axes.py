@@ -73,7 +73,8 @@ def _lacking_power(form: Form, axis: int, position: float, inward: int) -> int |
         # The other field is unbounded, if only by a logarithm. This one must carry no flux.
         is_level = (np.abs(greater) < _CLOSE) & (np.abs(carried) < _CLOSE)
         if not (
-            (is_level | ((greater > _CLOSE) & (lesser < -_CLOSE))) & (spread > 1 - _CLOSE)
+            (is_level | ((greater > _CLOSE) & (lesser < -_CLOSE)))
+            & (np.maximum(spread, order) > 1 - _CLOSE)
         ).all():
             return None
         if order.min() < 1 - _CLOSE:

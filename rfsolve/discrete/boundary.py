@@ -42,13 +42,15 @@ class Boundary:
 
     def __init__(self, form: Form, rim: Rim, active: tuple[int, ...]) -> None:
         self.is_axis = form.has_axis and active[-1] == len(form.conditions) - 1
-        if self.is_axis:
-            # The laws have only limits there.
-            site, solid = rim.site, form.problem.domain.extent.solid
-            assert solid is not None and site.normals is not None
-            rim = rim._replace(site=site._replace(points=site.points - solid.slack * site.normals))
+        kernel, site, solid = form.on_boundary(active), rim.site, form.problem.domain.extent.solid
+        assert solid is not None and site.normals is not None
+        self.sampled = Sampled(kernel, site)
+        if self.is_axis or (len(kernel.outputs) > form.traced and not self.sampled.has_finite_data):
+            # The laws have only limits there, as sin(x) / x has at zero.
+            inset = (solid.slack if self.is_axis else solid.gap) * site.normals
+            rim = rim._replace(site=site._replace(points=site.points - inset))
+            self.sampled = Sampled(kernel, rim.site)
         self.form, self.rim, self.active = form, rim, active
-        self.sampled = Sampled(form.on_boundary(active), rim.site)
         self._on_traces = rim.site._replace(table=rim.traces)
 
     def inputs(self, channels: Host, traces: Host, numbers: Host) -> list[Any]:

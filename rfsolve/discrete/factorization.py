@@ -197,7 +197,7 @@ class Factorization:
             found = mixtures, responses, np.linalg.inv(scales[:, None] * complement) * scales
             # A mode that only constraints fix swamps each response that excites it, so few may.
             _, values, turn = np.linalg.svd(scales[:, None] * complement)
-            if not form.spare or values[-1] > _SWAMPED * values[0]:
+            if values[-1] > _SWAMPED * values[0]:
                 break
             mixtures = turn @ mixtures
         return found

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import cached_property
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -10,7 +11,7 @@ import numpy as np
 from rfsolve.arrays import Host
 from rfsolve.symbolic import nodes
 from rfsolve.symbolic.derivatives import is_linear, partial
-from rfsolve.symbolic.nodes import ZERO, Node
+from rfsolve.symbolic.nodes import COMPLEX, UNKNOWN, ZERO, Node
 from rfsolve.symbolic.program import StagedProgram
 
 Slopes: TypeAlias = dict[tuple[int, int], Any]
@@ -37,6 +38,21 @@ class Kernel:
             ZERO, self.slopes.values()
         )
         self.programs = StagedProgram(outputs, jets), StagedProgram([*self.slopes.values()], jets)
+
+    @cached_property
+    def radicands(self) -> Kernel:
+        """The data whose zeros are singular: those under a root, a logarithm or a division."""
+        found: list[Node] = []
+        for node in nodes.walk(self.outputs):
+            if node.op is np.power:
+                exponent = node.args[1].payload if node.args[1].op == "constant" else 0.5
+                found += node.args[:1] * bool(exponent.real < 0 or exponent.real % 1)
+            elif node.op in (np.sqrt, np.cbrt, np.log, np.log2, np.log10, np.divide):
+                found.append(node.args[-1])
+        data = (n for n in dict.fromkeys(found) if n.axes and not n.traits & UNKNOWN)
+        return Kernel(
+            [nodes.call(np.absolute, n) ** 2 if n.traits & COMPLEX else n for n in data], []
+        )
 
 
 class Site(NamedTuple):
@@ -94,6 +110,11 @@ class Sampled:
             [np.reshape(v, (count, 1, -1)) if np.ndim(v) else v for v in data]
             for data in (program.data(coordinates, normals) for program in kernel.programs)
         ]
+
+    @property
+    def has_finite_data(self) -> bool:
+        """Whether all that does not depend on the inputs is finite."""
+        return all(np.isfinite(values).all() for values in self._data[0])
 
     def values(self, inputs: Sequence[Any], slopes: Slopes | None = None) -> list[Any]:
         """The outputs; or, given their slopes somewhere, their change for a change of inputs."""
