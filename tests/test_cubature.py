@@ -7,8 +7,10 @@ from scipy.special import ellipe, gamma
 
 import rfsolve as rf
 from rfsolve.discrete.bases import CellBasis
+from rfsolve.discrete.cells import Cells
 from rfsolve.discrete.form import weak_form
-from rfsolve.discrete.meshing import first_mesh, integrable
+from rfsolve.discrete.mesh import SHARP, Features
+from rfsolve.discrete.meshing import first_mesh, graded, integrable
 from rfsolve.discrete.traces import Traces
 from rfsolve.geometry.integration import integrate
 from rfsolve.geometry.surfaces import LevelSet
@@ -187,6 +189,17 @@ def test_a_dip_between_two_samples_of_a_line_is_found(place, width):
     level = 1 - 1.001 * nodes.call(np.exp, -((x - place) ** 2 + y**2) / width**2)
     roots = LevelSet(level, np.zeros(2), np.ones(2)).crossings(np.zeros((1, 2)), 0, 0.0, 1.0)
     np.testing.assert_allclose(roots[0] - place, width * sqrt(np.log(1.001)) * np.array([-1, 1]))
+
+
+def test_the_slivers_at_the_tip_of_a_crack_are_kept():
+    overlap, way = 1e-5, np.array([np.cos(0.5), np.sin(0.5)])
+    domain = rf.Ball(-way, 1) | rf.Ball((1 - overlap) * way, 1)
+    cells = cells_of(domain, 4, 1e-3)
+    features = cells.mesh.features
+    tips = features.lower[features.strengths >= SHARP]
+    mesh = graded(cells.mesh.with_features(Features.smooth(tips, tips, np.full_like(tips, 5e-8))))
+    with np.errstate(all="ignore"):
+        assert Cells(mesh, 6, {}).defects().max() < 1e-2
 
 
 def measure(region):
