@@ -218,6 +218,21 @@ def test_the_flux_through_a_neck_between_two_holes(gap, turn, tol):
     weakly(rf.laplacian(f) == 0, *conditions, formulas={"f": exact}, tol=tol)
 
 
+@pytest.mark.parametrize(("dimension", "tol"), [(2, 1e-3), (2, 1e-4), (2, 1e-5), (3, 1e-2)])
+@pytest.mark.parametrize("thickness", [1e-3, 1e-4])
+def test_conduction_along_a_thin_shell(thickness, dimension, tol):
+    def exact(*x):
+        return x[0] * (1 + sum(c**2 for c in x) ** (-dimension / 2) / (dimension - 1))
+
+    core, whole = (rf.Ball((0,) * dimension, radius) for radius in (1, 1 + thickness))
+    shell = whole - core
+    f = rf.Field("f", shell)
+    error = f - exact(*shell.coords)
+    insulated = rf.on(shell.boundary_of(core), rf.dn(f) == 0)
+    cooled = rf.on(shell.boundary_of(whole), rf.dn(error) + thickness * error == 0)
+    weakly(rf.laplacian(f) == 0, insulated, cooled, formulas={"f": exact}, tol=tol)
+
+
 def test_a_thin_slanted_hole_parts_its_two_sides():
     """Potential flow across an ellipse of 100 to 1, by Joukowski's map."""
     turn, (a, b) = exp(0.6j), (0.5, 0.005)

@@ -233,7 +233,8 @@ class Cells:
     def defects(self) -> Host:
         """For each box, how far its cells' rules are from the divergence theorem, beyond rounding.
 
-        It is tried on 1 and on each coordinate, in the unit of the box.
+        It is tried on 1 and on each coordinate in the unit of the box, against the cell's own
+        volume: a thin shell may be all of the domain, or carry all of its flux.
         """
         mesh, d, count = self.mesh, self.dimension, len(self)
         lower, widths = mesh.lower[self.boxes], mesh.widths[self.boxes]
@@ -251,6 +252,7 @@ class Cells:
                         totals[row, axis] += np.bincount(cells, flux * factor, count)
         errors = (np.abs(totals) * widths.T).max(axis=(0, 1)) / widths.prod(axis=1)
         errors -= 1e-11 + 1e3 * EPSILON * (np.abs(lower) / widths).max(axis=1)
+        errors *= widths.prod(axis=1) / self.volumes
         worst, cut = np.zeros(len(mesh.lower)), slice(self.whole_count, None)
         np.maximum.at(worst, self.boxes[cut], errors[cut])
         return worst
