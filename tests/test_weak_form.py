@@ -410,15 +410,15 @@ def test_a_factor_with_no_derivative_has_no_flux():
 
 @pytest.mark.parametrize("tol", [1e-2, 1e-3, 1e-5])
 @pytest.mark.parametrize("dimension", [1, 2])
-@pytest.mark.parametrize("gap", [0.03, 0.1, 0.3])
-def test_a_conductivity_that_dips_inside_a_cell(gap, dimension, tol):
+@pytest.mark.parametrize(("gap", "loss"), [(0.03, 0), (0.1, 0), (0.3, 0), (0.1, 1e-3j)])
+def test_a_conductivity_that_dips_inside_a_cell(gap, loss, dimension, tol):
     """A film's conductance is the cube of its thickness, and the drop in pressure is ∫ 1 / h³."""
     film = rf.Box((0, 0), (3, 1)) if dimension == 2 else rf.Interval(0, 3)
-    x, pressure = film.coords[0], rf.Field("pressure", film)
+    x, pressure = film.coords[0], rf.Field("pressure", film, dtype=complex if loss else float)
     ends = film.face(x=0) | film.face(x=3)
 
     def conductance(x):
-        return (gap + np.sin(0.6 * (x - 1.2)) ** 2) ** 3
+        return (gap + np.sin(0.6 * (x - 1.2)) ** 2) ** 3 + loss
 
     problem = rf.Problem(
         rf.div(conductance(x) * rf.grad(pressure)) == 0,
@@ -428,7 +428,9 @@ def test_a_conductivity_that_dips_inside_a_cell(gap, dimension, tol):
     places = np.linspace(0, 3, 3001)
     drops = cumulative_simpson(1 / conductance(places), x=places, initial=0)
     found = rf.solve(problem, tol=tol)(np.column_stack([places, 0.37 + 0 * places])[:, :dimension])
-    assert np.sqrt(np.mean((found - drops / drops[-1]) ** 2)) < tol * np.std(drops / drops[-1])
+    assert np.sqrt(np.mean(np.abs(found - drops / drops[-1]) ** 2)) < tol * np.std(
+        drops / drops[-1]
+    )
 
 
 @pytest.mark.parametrize("tol", [1e-2, 1e-4])
@@ -447,3 +449,23 @@ def test_a_flux_that_is_infinite_at_a_point():
     excess = u - exact(x, y)
     walls = rf.on(LEFT, rf.dn(excess) == 0), rf.on(SQUARE.boundary - LEFT, excess == 0)
     solved(rf.laplacian(u) == 0, walls, formulas={"u": exact}, tol=1e-3)
+
+
+@pytest.mark.parametrize(("angle", "ratio"), [(0.5, 50), (1.0, 100), (2.4, 100)])
+def test_slanted_fibres_do_not_hide_their_error(angle, ratio):
+    """By Keller's duality, the conductances along a plate and across it multiply to det K."""
+    plate, conductances = rf.Box((0, 0), (1, 1)), []
+    fibre, u = np.array([np.cos(angle), np.sin(angle)]), rf.Field("u", plate)
+    flux = (np.eye(2) + (ratio - 1) * np.outer(fibre, fibre)) @ rf.grad(u)
+    points = plate.sample(3000)
+    for axis, name in enumerate("xy"):
+        ends = plate.face(**{name: 0}) | plate.face(**{name: 1})
+        problem = rf.Problem(
+            rf.div(flux) == 0,
+            rf.on(ends, u == plate.coords[axis]),
+            rf.on(plate.boundary - ends, flux @ plate.normal == 0),
+        )
+        rough, fine = (rf.solve(problem, tol=tol) for tol in (1e-2, 3e-4))
+        assert np.std(rough(points) - fine(points)) < 1e-2 * np.std(fine(points))
+        conductances.append(fine.integrate(flux[axis]))
+    assert np.prod(conductances) == pytest.approx(ratio, rel=3e-3)

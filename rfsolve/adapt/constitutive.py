@@ -13,6 +13,7 @@ from rfsolve.adapt.norms import norms
 from rfsolve.arrays import UNDERFLOW, Host
 from rfsolve.discrete.factorization import Factorization
 from rfsolve.discrete.galerkin import Linearisation, System
+from rfsolve.discrete.kernel import Slopes
 
 # The error is at most this times what δ causes to first order.
 _MARGIN = 2.0
@@ -24,10 +25,9 @@ def with_constitutive_error(
     """An estimate that includes it. The resolved part of δ acts as an eigenstrain."""
     space, form = factors.system.space, factors.system.form
     gradients = np.flatnonzero(np.arange(form.traced * (form.dimension + 1)) % (form.dimension + 1))
-    diagonals = (
-        slopes.get((k, k), 0.0) for slopes in factors.at.interior for k in gradients.tolist()
-    )
-    if not any(np.ndim(slope) == 3 and np.ptp(slope, axis=2).any() for slope in diagonals):
+    pairs = [pair for pair in form.interior.slopes if set(pair) <= set(gradients.tolist())]
+    tensors = (slopes[pair] for slopes in factors.at.interior for pair in pairs)
+    if not any(np.ndim(slope) == 3 and np.ptp(slope, axis=2).any() for slope in tensors):
         return found
     load, strains, rest = _strains(factors.system, factors.at, state, gradients)
     causes = (strains / (strains.sum(axis=0) + UNDERFLOW)).sum(axis=1)
@@ -52,12 +52,12 @@ def _strains(
     least = at.stabilisation.speeds * widths / space.degree**2
     least += np.abs(at.stabilisation.floors)[:, None]
     for part, slopes in zip(system.interior, at.interior, strict=True):
-        diffusivities = part.stacked([slopes.get((k, k), 0.0) for k in gradients.tolist()], 1)
         site, cells = part.site, part.site.cells
         fluxes = system.outputs(part, channels, numbers)[:, gradients]
         excess = site.values(site.moments(fluxes, space.gradient_modes)) - fluxes
-        diffusivities += np.copysign(least[cells].reshape(len(cells), -1, 1, 1), diffusivities)
-        strains = _MARGIN * np.nan_to_num(excess / diffusivities, posinf=0.0, neginf=0.0)
+        strains = _MARGIN * _carrying(
+            excess, slopes, least[cells] * at.stabilisation.signs[:, None]
+        )
         own, resolved = site.moments(strains, space.gradient_modes), np.zeros_like(channels)
         resolved[cells[:, None], gradients, :, : space.gradient_modes] = own
         changes = system.outputs(part, resolved, 0 * numbers, slopes)[:, gradients]
@@ -71,3 +71,20 @@ def _strains(
     load, inner = np.zeros(space.size), slice(space.trace_start + form.traced * space.shared_modes)
     load[inner] = space.tested(moments * space.cells.volumes[:, None, None, None])[0, inner]
     return load, sizes, squares
+
+
+def _carrying(fluxes: Host, slopes: Slopes, least: Host) -> Host:
+    """The fields' slopes along each axis that would carry some fluxes along it."""
+    (count, traced, d), points = least.shape, fluxes.shape[-1]
+    tensors = np.zeros((count, d, points, traced, traced))
+    np.einsum("caqii->ciaq", tensors)[...] = least[..., None]
+    for (row, k), slope in slopes.items():
+        (i, a), (j, b) = divmod(row, d + 1), divmod(k, d + 1)
+        if a == b > 0 and max(i, j) < traced:
+            tensors[:, None, a - 1, :, i, j] += slope
+    # Where a diffusivity vanishes, no slope carries anything.
+    diagonals = np.einsum("...ii->...i", tensors)
+    diagonals[~tensors.any(axis=4)] = 1 / UNDERFLOW
+    columns = np.moveaxis(fluxes.reshape(count, traced, d, points), 1, 3)[..., None]
+    found = columns / tensors if traced == 1 else np.linalg.solve(tensors, columns)
+    return np.moveaxis(found[..., 0], 3, 1).reshape(fluxes.shape)

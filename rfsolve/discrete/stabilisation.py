@@ -25,6 +25,7 @@ class Stabilisation:
         form, count = space.form, len(space.cells)
         traced, d = form.traced, form.dimension
         diffusion, is_coupled = np.zeros((count, traced, traced, d)), False
+        skews = np.zeros((count, traced, d, d))
         speeds, reactions = np.zeros((2, count, traced, d)), np.zeros((count, traced))
         for site, own in zip(space.sites, slopes, strict=True):
             for (row, k), slope in own.items():
@@ -37,10 +38,14 @@ class Stabilisation:
                     reactions[site.cells, i] = (values * site.weights).sum(axis=1)
                 elif a == b:
                     diffusion[site.cells, i, j, a - 1] = (values * site.weights).sum(axis=1)
-                elif i == j and not (a and b):
+                elif i == j and a and b:
+                    skews[site.cells, i, a - 1, b - 1] = (values * site.weights).sum(axis=1)
+                elif i == j:
                     values = -values if a else values
                     speeds[0, site.cells, i, a + b - 1] += values.min(axis=1)
                     speeds[1, site.cells, i, a + b - 1] += values.max(axis=1)
+        if skews.any():
+            _soften(np.einsum("ciia->cia", diffusion), skews)
         if is_coupled:
             # The least is a solid's shear modulus. Its bulk modulus would lock the jumps.
             least = np.abs(diffusion).argmin(axis=3, keepdims=True)
@@ -91,3 +96,15 @@ class Stabilisation:
         """τ times each batch's jumps."""
         pairs = zip(self.penalties, jumps, strict=True)
         return [np.einsum("cijm,cjsm->cism", penalty, own) for penalty, own in pairs]
+
+
+def _soften(diagonals: Host, others: Host) -> None:
+    """Give each axis the diffusivity of a flux along it alone, 1 / (K⁻¹)_aa.
+
+    Across slanted fibres that is the poor one. The good one would lock the jumps.
+    """
+    tensors = (others + others.mT) / 2 + diagonals[..., None] * np.eye(others.shape[-1])
+    values, vectors = np.linalg.eigh(np.nan_to_num(tensors))
+    is_definite = values[..., 0] * values[..., -1] > 0
+    compliances = (vectors[is_definite] ** 2 / values[is_definite, None]).sum(axis=2)
+    diagonals[is_definite] = 1 / compliances
