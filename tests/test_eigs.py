@@ -208,9 +208,7 @@ def test_a_quadratic_pencil_as_two_fields():
     rate = rf.Field("rate", LINE, dtype=complex)
     items = z.diff(x, 2) - rate == lam * rate, rate == lam * z, rf.on(LINE.boundary, z == 0)
     values, modes = rf.eigs(rf.Problem(items), lam, 2, near=0)
-    assert values[np.argsort(values.imag)] == pytest.approx(
-        -0.5 + np.r_[-1j, 1j] * np.sqrt(pi**2 - 0.25), rel=1e-6
-    )
+    assert values == pytest.approx(-0.5 + np.r_[-1j, 1j] * np.sqrt(pi**2 - 0.25), rel=1e-6)
     assert modes[0].integrate(abs(z) ** 2 + abs(rate) ** 2) == pytest.approx(1)
 
 

@@ -36,7 +36,7 @@ _MOST_MOVES, _MOST_DESCENTS = 40, 8
 # An imaginary part is the problem's own if a space with so many times less error changes it by less
 # than this fraction. So many spaces are tried.
 _TIGHTENING, _PERSISTENT, _MOST_COMPLEX = 10.0, 1e-3, 6
-# The iteration first aims at this much of the last error, which shows errors down to its square.
+# The tolerance of the iteration on a first space, which shows errors down to about its square.
 _ROUGH = 1e-3
 # A mode that owes this much to the loads of spare constraints is none of the problem's.
 _UNBALANCED = 1e-2
@@ -100,8 +100,8 @@ class _Finder:
             self._shift = floor - self._margin
         elif last and len(kept):
             start[: len(kept)] = transferred(space, last.space, kept)
-        # Rough modes tell as well as exact ones that a space is not the last.
-        rough = _ROUGH * (min(last.estimate.error, 1.0) if last else 1.0)
+        # The first space is seldom the last, and rough modes tell that as well as exact ones.
+        rough = 0.0 if last else _ROUGH
         for accuracy in dict.fromkeys([SHARE * max(tol, rough), SHARE * tol]):
             resolvent, found = self._settled(resolvent, start, accuracy)
             start = found.modes
@@ -235,7 +235,8 @@ def find_modes(
     finder = _Finder(space.form, pencil, count, near, context)
     last = adapt(space, finder, context)
     space, answers = last.space, []
-    pairs = sorted(finder.found, key=lambda pair: (pair[0].real, pair[0].imag))
+    # The tilt keeps round-off from deciding between conjugates.
+    pairs = sorted(finder.found, key=lambda pair: pair[0].real + context.tol * pair[0].imag)
     masses = (pencil.mass(relation) for relation in pencil.problem.relations)
     weighed = {id(jet.payload.symbol.owner) for mass in masses for jet in mass.jets}
     is_weighed = np.array([id(symbol.owner) in weighed for symbol in space.form.fields])
