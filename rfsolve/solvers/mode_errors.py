@@ -71,7 +71,7 @@ class Pairs:
         self._is_same = gaps <= self._doubts + (self._doubts[chosen] + least)[:, None]
         self._responses = self._moves(amounts, rest, every)
         self.rounding = self._polish(
-            np.flatnonzero((abs(self.values) < distances) | (conditions > _SENSITIVE))
+            np.flatnonzero((abs(self.values) < distances / 2) | (conditions > _SENSITIVE))
         )
         """The relative error that the iteration leaves in the wanted values."""
 
