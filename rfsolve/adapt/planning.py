@@ -53,6 +53,8 @@ _OPTIMISM = 1.6
 _SHARPNESS = 3.0
 # A round costs at most so many times the one before, since forecasts from afar waste cells.
 _GROWTH = 10.0
+# It costs at least so many times that, since a few cells more may be the wrong ones.
+_LEAST_GROWTH = 1.1
 # A round on the way divides the error by at most this: small errors are great ones' pollution.
 _TRUSTED = 40.0
 
@@ -159,7 +161,7 @@ class Planner:
         errors = np.array([plan.errors for plan in plans]) / self._tol
         costs = np.array([plan.costs for plan in plans])
         is_enough = errors <= max(1.0, errors.min())
-        is_enough[0, 0] = False
+        is_enough &= costs >= min(_LEAST_GROWTH * costs[0, 0], costs.max())
         chances = 1 - 1 / (1 + (_OPTIMISM * np.minimum(errors, 1.0)) ** _SHARPNESS)
         retry = (costs * (1 + chances))[is_enough].min(initial=np.inf)
         expected = np.where(is_enough, costs + chances * np.maximum(costs, retry), np.inf)

@@ -21,7 +21,7 @@ _SMOOTH = 0.12
 _ROUGH = 0.25
 # An axis is cut if it has this much of the roughest one's share.
 _ANISOTROPY = 0.2
-# All cells are halved if this share are to be, since those of an even mesh share their work.
+# All cells of an even mesh are halved if this share are to be, so that they still share their work.
 _NEARLY_ALL = 0.7
 # By the dimension, about the cells that a level of grading adds for each one at the corner.
 _STRIPS = 0, 1, 2, 4
@@ -50,7 +50,9 @@ def refined(space: Space, found: Estimate, tol: float) -> tuple[Mesh, int]:
     levels, reach = every[:count], GRADING**every
     mesh = corners.marked(space.cells.mesh, found.indicators, reach[count:])
     halvings = is_cut * np.where(is_layered, levels.clip(max=1), levels)[:, None]
-    if np.mean((levels > 0) & ~is_layered & ~corners.held) >= _NEARLY_ALL:
+    widths = mesh.widths[space.cells.boxes]
+    is_even = np.allclose(widths, widths[0], atol=0)
+    if is_even and np.mean((levels > 0) & ~is_layered & ~corners.held) >= _NEARLY_ALL:
         # What looks like a layer among so many rough cells is chance.
         halvings[...] = halvings.any(axis=0) * int(np.median(levels))
     else:
