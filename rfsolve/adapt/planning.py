@@ -17,6 +17,9 @@ from rfsolve.arrays import EPSILON, UNDERFLOW, Host
 from rfsolve.discrete.space import Space
 from rfsolve.models.polynomials import MOST_DEGREES, mode_count
 
+UNRESOLVED = 0.45
+"""A cell whose ρ is above this shows no rate of convergence to go by. It may hold a layer."""
+
 # Below this degree a cell has too few modes to show how they decay.
 _LEAST_DEGREE = 4
 # By the dimension, the first degree less the digits of the tolerance, and the most that it may be.
@@ -30,15 +33,13 @@ _HORIZON = 10
 # By the dimension, the most levels of grading in one round.
 _MOST_LEVELS = 0, 4, 4, 3
 # The same for halving.
-_MOST_HALVINGS = 0, 4, 3, 1
+_MOST_HALVINGS = 0, 4, 2, 1
 # Two more degrees multiply a smooth cell's error by this times its ratio ρ.
 _FALL = 0.8
 # Only one of a halved cell's parts keeps most of its error, which divides that by this.
 _SHARED = 1.5
 # A level of grading divides the error at a corner or a layer by at least this.
 _LEAST_GAIN = 3.5
-# A cell whose ρ is above this shows no rate of convergence to go by.
-_UNRESOLVED = 0.45
 # By the dimension, a solve costs this power of its cells.
 _CELL_POWERS = 0, 1.0, 1.1, 1.4
 # It costs this power of each one's unknowns.
@@ -173,7 +174,7 @@ class Planner:
         """Whether the error is mostly in cells that are too wide to show what a degree gains."""
         found = self._sources
         shares = found.pollution.max(axis=1) + found.squares.max(axis=1) / self._error
-        is_wide = (found.ratios > _UNRESOLVED) & ~self._is_graded
+        is_wide = (found.ratios > UNRESOLVED) & ~self._is_graded
         return bool(shares[is_wide].sum() > shares.sum() / 2)
 
     def _forecast(self, degree: int) -> _Forecast:
@@ -203,10 +204,10 @@ class Planner:
         gradings = np.where(self._is_graded[:, None], levels, levels / 2)
         singular = (now / degree) ** powers * np.minimum(2**-powers, 1 / _LEAST_GAIN) ** gradings
         # Elsewhere they fall as by Bernstein's ellipse, whose reach past a cell halving doubles.
-        rates = -np.log(_FALL * np.minimum(ratios, _UNRESOLVED)) / DEGREE_STEP
+        rates = -np.log(_FALL * np.minimum(ratios, UNRESOLVED)) / DEGREE_STEP
         smooth = np.exp(rates * now - degree * np.arccosh(1 + (np.cosh(rates) - 1) * 2.0**levels))
         smooth *= _SHARED**-levels
-        smooth[:, 0] = np.where(ratios > _UNRESOLVED, singular, smooth)[:, 0]
+        smooth[:, 0] = np.where(ratios > UNRESOLVED, singular, smooth)[:, 0]
         return np.asarray(
             np.where((self._is_graded | self._sources.is_on_edge)[:, None], singular, smooth)
         )

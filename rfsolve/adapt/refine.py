@@ -10,15 +10,13 @@ import numpy as np
 
 from rfsolve.adapt.estimate import Estimate
 from rfsolve.adapt.grading import Corners, Layers, shape_of
-from rfsolve.adapt.planning import Planner, Sources
+from rfsolve.adapt.planning import UNRESOLVED, Planner, Sources
 from rfsolve.discrete.mesh import Mesh
 from rfsolve.discrete.meshing import GRADING, graded
 from rfsolve.discrete.space import Space
 
 # A cell with a ratio ρ below this is smooth, even at a corner.
 _SMOOTH = 0.12
-# One above this may hold a layer.
-_ROUGH = 0.25
 # An axis is cut if it has this much of the roughest one's share.
 _ANISOTROPY = 0.2
 # All cells of an even mesh are halved if this share are to be, so that they still share their work.
@@ -32,7 +30,7 @@ def refined(space: Space, found: Estimate, tol: float) -> tuple[Mesh, int]:
     shares, centers = shape_of(space, found.roughness)
     corners = Corners(space, centers, found.ratios >= _SMOOTH, found.error)
     is_cut = ~(shares < _ANISOTROPY * shares.max(axis=1, keepdims=True)) & ~corners.held[:, None]
-    layers = Layers(space, centers, is_cut & (found.ratios >= _ROUGH)[:, None])
+    layers = Layers(space, centers, is_cut & (found.ratios > UNRESOLVED)[:, None])
     is_layered, is_cut, count = layers.held.any(axis=1), is_cut & ~layers.held, len(space.cells)
     own = np.flatnonzero(~corners.held)
     sources = Sources.of(

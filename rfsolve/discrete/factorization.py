@@ -24,7 +24,7 @@ _ASYMMETRY = 1e-11
 # A Schur complement that is singular to this has lost too many digits.
 _SWAMPED = 1e-9
 # With fewer pivots than this in every front, float32 saves less than its corrections cost.
-_LEAST_SINGLE = 250
+_LEAST_SINGLE = 400
 # The relative error of a solve that a rough factorisation may have.
 _ROUGHNESS = 1e-2
 
