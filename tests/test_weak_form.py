@@ -233,6 +233,39 @@ def test_conduction_along_a_thin_shell(thickness, dimension, tol):
     weakly(rf.laplacian(f) == 0, insulated, cooled, formulas={"f": exact}, tol=tol)
 
 
+@pytest.mark.parametrize(("dimension", "tol"), [(2, 1e-9), (3, 1e-2)])
+@pytest.mark.parametrize("margin", [1e-6, 1e-9])
+def test_a_wall_that_is_selected_with_a_margin(margin, dimension, tol):
+    def exact(*x):
+        return x[0] * (1 + sum(c**2 for c in x) ** (-dimension / 2) / (dimension - 1))
+
+    domain = rf.Box((-2,) * dimension, (2,) * dimension) - rf.Ball((0,) * dimension, 1)
+    f, hole = (
+        rf.Field("f", domain),
+        domain.boundary.where(sum(c**2 for c in domain.coords) < 1 + margin),
+    )
+    held = rf.on(domain.boundary - hole, f == exact(*domain.coords))
+    weakly(rf.laplacian(f) == 0, rf.on(hole, rf.dn(f) == 0), held, formulas={"f": exact}, tol=tol)
+
+
+def test_a_thin_resistive_skin_on_a_disk():
+    domain, thickness = square(-2, 2), 1e-5
+    (a, b), f, outer = domain.coords, rf.Field("f", domain), (1 + thickness) ** 2
+    slope, dipole = (1 + 1 / thickness) / 2, (1 - 1 / thickness) / 2
+    value, flux = slope + dipole / outer, thickness * (slope - dipole / outer)
+
+    def outside(x, y):
+        return x * (value + flux + (value - flux) * outer / (x**2 + y**2)) / 2
+
+    def exact(x, y):
+        """But for the skin, in which no point is likely to be."""
+        return np.where(x**2 + y**2 < 1, x, outside(x, y))
+
+    k = rf.where((a**2 + b**2 > 1) & (a**2 + b**2 < outer), thickness, 1)
+    held = rf.on(domain.boundary, f == outside(a, b))
+    weakly(rf.div(k * rf.grad(f)) == 0, held, formulas={"f": exact}, tol=1e-7)
+
+
 def test_a_thin_slanted_hole_parts_its_two_sides():
     """Potential flow across an ellipse of 100 to 1, by Joukowski's map."""
     turn, (a, b) = exp(0.6j), (0.5, 0.005)

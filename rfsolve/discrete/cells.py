@@ -41,6 +41,16 @@ class Faces:
     """Whether each is a box with the tensor rule."""
 
 
+class Bends(NamedTuple):
+    """For each box, the variances of the normal on its most curved face, and more."""
+
+    spreads: Host
+    apexes: Host
+    """Where that normal is nearest its mean."""
+    sags: Host
+    """How far a curved face strays from a plane, at most, over the thickness of its cell."""
+
+
 class _Overlaps(NamedTuple):
     """Where the walls of two leaves, or of one and of nothing, lie on each other."""
 
@@ -216,19 +226,26 @@ class Cells:
                 _real(Faces(np.column_stack(cells), nodes, normals[own], shifts, is_curved))
             )
 
-    def bends(self) -> tuple[Host, Host]:
-        """For each box's most curved face, its normal's variances, and where that is its mean."""
-        spreads, apexes = np.zeros_like(self.mesh.lower), (self.mesh.lower + self.mesh.upper) / 2
+    def bends(self) -> Bends:
+        """How the curved faces in each box bend."""
+        mesh = self.mesh
+        found = Bends(0 * mesh.lower, (mesh.lower + mesh.upper) / 2, np.zeros(len(mesh.lower)))
         for faces in (faces for faces in self.faces if faces.is_curved):
             (rows, points, weights), normals = faces.nodes, faces.normals
             starts = np.flatnonzero(np.diff(rows, prepend=-1))
-            shares = (weights / np.add.reduceat(weights, starts)[rows])[:, None]
-            means, squares = (np.add.reduceat(shares * a, starts) for a in (normals, normals**2))
+            shares = (weights / (areas := np.add.reduceat(weights, starts))[rows])[:, None]
+            means, centers = (np.add.reduceat(shares * a, starts) for a in (normals, points))
+            strays = normals - means[rows]
+            spreads = np.add.reduceat(shares * strays**2, starts)
             nearest = heaviest(rows, 1 + (normals * means[rows]).sum(axis=1))
-            order = np.argsort(-(means**2).sum(axis=1))
-            boxes = self.boxes[faces.cells[order, 0]]
-            spreads[boxes], apexes[boxes] = (squares - means**2)[order], points[nearest[order]]
-        return spreads, apexes
+            order, boxes = np.argsort(spreads.sum(axis=1)), self.boxes[faces.cells[:, 0]]
+            found.spreads[boxes[order]] = spreads[order]
+            found.apexes[boxes[order]] = points[nearest[order]]
+            heights = np.abs((strays * (points - centers[rows])).sum(axis=1))
+            volumes = np.append(self.volumes, np.inf)[faces.cells].min(axis=1)
+            sags = np.add.reduceat(shares[:, 0] * heights, starts) * areas / volumes
+            np.maximum.at(found.sags, boxes, sags)
+        return found
 
     def defects(self) -> Host:
         """For each box, how far its cells' rules are from the divergence theorem, beyond rounding.

@@ -207,9 +207,12 @@ class Form:
     @cached_property
     def graphs(self) -> list[Node]:
         """All data and masks, whose switches cells must follow."""
-        relations = self.conditions + self.constraints
-        masks = (patch.mask for relation in relations for patch in relation.region.patches)
-        return [*self.interior.outputs, *(relation.residual for relation in relations), *masks]
+        return [*self.inner_graphs, *_data_of(self.conditions)]
+
+    @property
+    def inner_graphs(self) -> list[Node]:
+        """Those that may matter away from the boundary."""
+        return [*self.interior.outputs, *_data_of(self.constraints)]
 
     def active(self, points: Host, normals: Host) -> Host:
         """Which conditions are imposed at each of some points of the boundary."""
@@ -233,6 +236,11 @@ def mask_of(region: Region, kind: str) -> Node:
     for patch in region.patches:
         mask |= patch.mask if patch.kind == kind else ZERO
     return mask
+
+
+def _data_of(relations: Sequence[Relation]) -> list[Node]:
+    masks = (patch.mask for relation in relations for patch in relation.region.patches)
+    return [*(relation.residual for relation in relations), *masks]
 
 
 def weak_form(problem: Problem, held: Sequence[Symbol] = ()) -> Form | None:

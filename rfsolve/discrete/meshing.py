@@ -14,8 +14,10 @@ from rfsolve.discrete.mesh import SHARP, Features, Mesh
 from rfsolve.discrete.singularities import are_singular
 from rfsolve.geometry.arrangement import CROWDED, MOST_CUTTERS, Arrangement
 from rfsolve.geometry.corners import Places, corners, poles_and_necks
+from rfsolve.geometry.covering import Covering
 from rfsolve.geometry.placement import Sample
-from rfsolve.geometry.surfaces import Surfaces
+from rfsolve.geometry.solids import Solid
+from rfsolve.geometry.surfaces import Plane, Surface, Surfaces
 from rfsolve.geometry.switches import switch_surfaces
 from rfsolve.problem.bumps import box_of, bump_depths, may_be_narrow, peaks_of, scan
 from rfsolve.ragged import heaviest
@@ -30,6 +32,8 @@ _CORNER_REACH = 16.0
 _BUMP_REACH = 2.0
 # A curved face whose normal has a greater variance than this may have the two sides of a slot.
 _FOLDED = 0.48
+# Past this degree, Arnoldi's recurrence breaks down in a cell bent by so many times its thickness.
+_STABLE_DEGREE, _MOST_SAG = 8, 300.0
 # The share of the tolerance for the defect of a box's quadrature, times its relative size.
 _QUADRATURE_SHARE = 0.03
 # A poor rule gets between so many times the nodes, which costs less than more cells do.
@@ -44,7 +48,7 @@ def first_mesh(form: Form) -> Mesh:
     """The coarsest mesh that overlooks nothing in the problem's statement."""
     solid, periods = form.problem.domain.extent.solid, form.problem.periods
     assert solid is not None
-    switches = switch_surfaces(form.graphs, solid.lower, solid.upper)
+    switches = _switches(form, solid)
     surfaces = Surfaces([*solid.surfaces, *switches], solid.gap) if switches else solid.surfaces
     arrangement = Arrangement(surfaces, solid.dimension, solid.gap, periods)
     sharp, smooth = corners(arrangement, solid), poles_and_necks(arrangement, solid)
@@ -60,6 +64,22 @@ def first_mesh(form: Form) -> Mesh:
         # No cell may be its own neighbour.
         mesh = mesh.split_near(mesh.leaves, np.full(len(mesh.leaves), axis), 0.5)
     return graded(_uncrowded(_along_walls(mesh)))
+
+
+def _switches(form: Form, solid: Solid) -> list[Surface]:
+    """The surfaces on which data jump or kink, less curved ones that only select whole faces.
+
+    A condition on ``r < R + ε`` would else give a hole a skin of cells as thin as ε.
+    """
+    every, domain = switch_surfaces(form.graphs, solid.lower, solid.upper), form.problem.domain
+    if not (curved := [s for s in every if not isinstance(s, Plane) and s not in solid.surfaces]):
+        return every
+    inner = Surfaces(switch_surfaces(form.inner_graphs, solid.lower, solid.upper), solid.gap)
+    if not (outer := [s for s in curved if s not in inner]):
+        return every
+    covering = Covering(solid, domain.boundary.cut_at(form.graphs).patches, [domain.extent.box])
+    parting = covering.parting(outer)
+    return [s for s in every if s not in outer or s in parting]
 
 
 def _widths(places: Places) -> tuple[Host, Host, Host]:
@@ -154,17 +174,18 @@ def integrable(mesh: Mesh, form: Form, degree: int, tol: float) -> Cells:
         cells = Cells(mesh, count, form.problem.periods)
         if not mesh.arrangement.is_curved[mesh.cuts[:, 1]].any():
             break
-        if (better := _better(cells, _QUADRATURE_SHARE * tol)) is None:
+        if (better := _better(cells, degree, _QUADRATURE_SHARE * tol)) is None:
             break
         mesh = better
     return cells
 
 
-def _better(cells: Cells, allowed: float) -> Mesh | None:
-    """The mesh to try next, if a face is folded or a rule is poor."""
-    mesh, defects, (spreads, apexes) = cells.mesh, cells.defects(), cells.bends()
+def _better(cells: Cells, degree: int, allowed: float) -> Mesh | None:
+    """The mesh to try next, if a face is folded, a cell is too bent or a rule is poor."""
+    mesh, defects, (spreads, apexes, sags) = cells.mesh, cells.defects(), cells.bends()
     sizes, widths = _relative_sizes(mesh), _varying_widths(mesh)
     is_divisible, is_folded = sizes > CROWDED / 100, spreads.sum(axis=1) > _FOLDED
+    is_folded |= (sags > _MOST_SAG) & (degree > _STABLE_DEGREE)
     folded = np.flatnonzero(is_divisible & is_folded)
     poor = np.flatnonzero(is_divisible & ~is_folded & (defects * sizes > allowed))
     if not len(folded) + len(poor):

@@ -20,6 +20,8 @@ from rfsolve.ragged import heaviest, padded
 
 # A line grazes a surface if the cosine of its angle with the normal is below this.
 _GRAZING = 0.2
+# Nodes a panel that show every piece of a face.
+_FEW = 3
 
 
 class Boxes(NamedTuple):
@@ -155,7 +157,7 @@ class Covering:
         if "interior" in kinds:
             batches += ((nodes, None) for nodes in self._volume(boxes, count, is_inside=True))
         if "boundary" in kinds:
-            batches += (self._outward(boxes, *found) for found in self._faces(boxes, count))
+            batches += (self._outward(boxes, *found)[:2] for found in self._faces(boxes, count))
         for (rows, points, weights), normals in batches:
             if has_time:
                 points = np.column_stack([self._lower[boxes.windows[rows], 0], points])
@@ -164,6 +166,16 @@ class Covering:
             if (is_kept := np.any(passed, axis=0)).any():
                 index = slice(None) if is_kept.all() else is_kept
                 yield rows[index], Sample(points, weights, normals).take(index)
+
+    def parting(self, surfaces: Sequence[Surface]) -> list[Surface]:
+        """Those of the patches' surfaces that have some face of the boundary on both sides."""
+        boxes = self.boxes()
+        found = [self._outward(boxes, *faces) for faces in self._faces(boxes, _FEW)]
+        points = np.concatenate([nodes.points for nodes, _, _ in found])
+        faces = np.concatenate([own for _, _, own in found])
+        sides = (is_above(surface, points) for surface in surfaces)
+        pairs = zip(surfaces, sides, strict=True)
+        return [s for s, above in pairs if len(np.intersect1d(faces[above], faces[~above]))]
 
     def _volume(self, boxes: Boxes, count: int, is_inside: bool) -> Iterator[Nodes]:
         """Nodes in boxes that may be flat; only those in the solid and the window, if asked."""
@@ -203,7 +215,9 @@ class Covering:
             for nodes, normals in _on_surfaces(sweep, own, count):
                 yield nodes._replace(rows=rows[nodes.rows]), normals, own[nodes.rows]
 
-    def _outward(self, boxes: Boxes, nodes: Nodes, normals: Host, own: Host) -> tuple[Nodes, Host]:
+    def _outward(
+        self, boxes: Boxes, nodes: Nodes, normals: Host, own: Host
+    ) -> tuple[Nodes, Host, Host]:
         """Those that have the solid on one side only, and there their box."""
         # One node speaks for each face, since a step would cross the cusp where two surfaces touch.
         others, count = self._cutters(boxes)[nodes.rows], self._arrangement.count
@@ -218,7 +232,7 @@ class Covering:
         inner = nodes.points - 2 * self.solid.gap * normals
         is_within = (inner >= boxes.lower[nodes.rows]) & (inner <= boxes.upper[nodes.rows])
         kept = (behind != ahead) & is_within.all(axis=1) & self._on_sides(boxes, nodes.rows, inner)
-        return nodes.take(kept), normals[kept]
+        return nodes.take(kept), normals[kept], own[kept]
 
     def _holds(self, boxes: Boxes, rows: Host, points: Host) -> Host:
         return np.asarray(self.solid.inside(points) & self._on_sides(boxes, rows, points))
