@@ -11,23 +11,12 @@ import numpy as np
 
 from rfsolve.adapt.estimate import DEGREE_STEP, TAIL_MARGIN, Estimate, last_modes
 from rfsolve.adapt.norms import norms
+from rfsolve.adapt.quadrature import add_quadrature, add_uniform, are_singular
 from rfsolve.arrays import UNDERFLOW, Host
 from rfsolve.discrete.factorization import Factorization
 from rfsolve.discrete.galerkin import Linearisation, System
-from rfsolve.discrete.kernel import Sampled, Site
-from rfsolve.discrete.space import Space
-from rfsolve.discrete.traces import Rim
 from rfsolve.models.polynomials import mode_count
 
-# Gauss nodes reach about four times as far beyond a cell's modes as the upper half of those spans.
-# A decay over that half is trusted for two such steps, and for all four as it falls below this.
-_GEOMETRIC = 0.4
-# Any point of a cell is within this over the degree squared of a node, in the square of a distance
-# or, at a wall, in the distance itself.
-_FIRST_NODE = 3.0
-# By the dimension, the error in the sum of singular data over the mass of the peak that the modes
-# leave of them. A line has more nodes to spare, which show more.
-_ALIASED = 0.0, 3.0, 10.0, 10.0
 # A cut cell is thin if it is so many times as long as it is wide.
 _THIN = 2.0
 
@@ -41,7 +30,7 @@ def with_shared_errors(
     rows, summed = np.zeros(space.size), _truncations(system, state, channels, found)
     _add_obliquities(rows, system, factors.at, channels)
     if not space.form.is_polynomial or any(faces.is_curved for faces in space.cells.faces):
-        _add_quadrature(rows, summed, system, state, channels)
+        add_quadrature(rows, summed, system, state, channels)
     # Each constraint has a load of its own, since their errors may have any signs.
     doubted = np.flatnonzero(summed.any(axis=0))
     loads = np.zeros((2 + len(doubted), space.size))
@@ -69,7 +58,7 @@ def _with_singular_data(
     """Where singular sources cause most of the error, their last modes say how to cut a cell."""
     space, roughness = system.space, roughness.copy()
     for part in system.interior:
-        if (own := is_most[part.site.cells] & _are_singular(part, space)).any():
+        if (own := is_most[part.site.cells] & are_singular(part, space)).any():
             values = system.outputs(part, channels, space.parts(state[None])[2])
             moments = last_modes(space, part.site.moments(values, space.modes)[own])
             sources, cells = moments[:, :: system.form.dimension + 1], part.site.cells[own]
@@ -111,7 +100,7 @@ def _add_obliquities(rows: Host, system: System, at: Linearisation, channels: Ho
         for row, k, slope in part.leftovers(tangent):
             if k % (d + 1) or k >= (d + 1) * system.form.traced:
                 errors = np.abs(slope * site.values(channels[site.cells, k] * is_last)).max(axis=2)
-                _add_uniform(space.parts(rows)[1][:, row : row + 1], part.rim, errors)
+                add_uniform(space.parts(rows)[1][:, row : row + 1], part.rim, errors)
 
 
 def _add_stiffening(
@@ -143,77 +132,3 @@ def _add_stiffening(
     rows[inner] += space.tested(moments)[0, inner]
     works = np.abs((moments * slopes).reshape(len(lost), len(form.fields), -1).sum(axis=2))
     return np.asarray(_shares(works).sum(axis=1))
-
-
-def _add_quadrature(rows: Host, summed: Host, system: System, state: Host, channels: Host) -> None:
-    """``summed`` takes each cell's part of each constraint."""
-    space, traced = system.space, system.form.traced
-    (_, traces, numbers), moments = space.parts(state[None]), np.zeros_like(channels)
-    for part in system.interior:
-        values = system.outputs(part, channels, numbers)
-        moments[part.site.cells, ..., 0] = _doubts(
-            part.site, values, _are_singular(part, space), space.traces.flaws
-        )
-    inner = slice(space.trace_start + traced * space.shared_modes)
-    rows[inner] += space.tested(moments * space.cells.volumes[:, None, None, None])[0, inner]
-    for boundary in system.boundaries:
-        sampled, rim = boundary.sampled, boundary.rim
-        values = sampled.stacked(
-            sampled.values(boundary.inputs(channels, traces, numbers))[:traced], 1
-        )
-        _add_uniform(
-            space.parts(rows)[1],
-            rim,
-            _doubts(rim.site._replace(table=rim.traces), values, _are_singular(sampled, space))[
-                ..., 0
-            ],
-        )
-    for row, parts in enumerate(system.sums):
-        for part in (part for part in parts if part.site.weights.shape[1] > 1):
-            tables = (rim.traces for rim in space.rims if rim.site.points is part.site.points)
-            site = part.site._replace(table=next(tables, part.site.table))
-            doubts = _doubts(
-                site, system.outputs(part, channels, numbers), _are_singular(part, space)
-            )
-            np.add.at(summed[:, row], site.cells, doubts[:, 0, 0])
-
-
-def _add_uniform(rows: Host, rim: Rim, errors: Host) -> None:
-    """Add to the traces' rows the moments of an error for each face and condition."""
-    means = rim.traces @ (rim.site.weights * rim.areas[:, None])[..., None]
-    rows[rim.modes[rim.modes >= 0]] += (means * errors[:, None])[rim.modes >= 0]
-
-
-def _are_singular(sampled: Sampled, space: Space) -> Host:
-    """In which of a site's cells or faces the data may be, as 1 / √x is at a wall."""
-    found, kernel = np.zeros(len(sampled.site.cells), bool), sampled.kernel.radicands
-    if kernel.outputs:
-        own = Sampled(kernel, sampled.site)
-        values = own.stacked(own.values([]), 1)[:, :, 0]
-        low, high = values.min(axis=2), values.max(axis=2)
-        found = (np.maximum(low, -high) < _FIRST_NODE / space.degree**2 * (high - low)).any(axis=1)
-    return found
-
-
-def _doubts(site: Site, values: Host, is_singular: Host, flaws: Host | None = None) -> Host:
-    """About the error in the sums of ``(cells, outputs, 1, points)``, given orthonormal modes.
-
-    What the modes leave of the values is extrapolated, at its own rate of decay, to the degree that
-    the rule does not integrate; but not for singular data, whose modes only seem to decay. On a
-    curved cell the rule also has ``flaws`` for each mode.
-    """
-    measures = site.weights.sum(axis=1)
-    rule = site._replace(weights=site.weights / (measures[:, None] + UNDERFLOW))
-    moments = rule.moments(values, site.table.shape[1])
-    residuals = values - rule.values(moments)
-    left = (residuals**2 * rule.weights[:, None, None]).sum(axis=3)
-    upper = (moments[..., (moments.shape[3] + 1) // 2 :] ** 2).sum(axis=3)
-    decays = left / (left + upper + UNDERFLOW)
-    doubts = np.sqrt(left) * decays * np.minimum(decays / _GEOMETRIC**2, 1.0)
-    peaks = np.abs(residuals[is_singular]).max(axis=3) + UNDERFLOW
-    doubts[is_singular] = _ALIASED[site.points.shape[1]] * left[is_singular] / peaks
-    if flaws is not None:
-        doubts += np.linalg.norm(
-            moments * flaws[site.cells, None, None, : moments.shape[3]], axis=3
-        )
-    return np.asarray(measures[:, None, None] * doubts)
