@@ -502,3 +502,23 @@ def test_slanted_fibres_do_not_hide_their_error(angle, ratio):
         assert np.std(rough(points) - fine(points)) < 1e-2 * np.std(fine(points))
         conductances.append(fine.integrate(flux[axis]))
     assert np.prod(conductances) == pytest.approx(ratio, rel=3e-3)
+
+
+@pytest.mark.parametrize("tol", [1e-3, 1e-4, 1e-5])
+@pytest.mark.parametrize("seed", range(8))
+def test_a_steep_front_in_a_source(seed, tol):
+    rng, strip = np.random.default_rng(seed), rf.Box((0, 0), (2, 1))
+    (x, _), u, ends = strip.coords, rf.Field("u", strip), strip.face(x=0) | strip.face(x=2)
+    place, width = rng.uniform(0.2, 1.8), 10 ** rng.uniform(-2.2, -1.3)
+    problem = rf.Problem(
+        -rf.laplacian(u) == 1 + np.tanh((x - place) / width),
+        rf.on(ends, u == 0),
+        rf.on(strip.boundary - ends, rf.dn(u) == 0),
+    )
+    places = np.linspace(0, 2, 8001)
+    exact = -1 - np.tanh((places - place) / width)
+    for _ in range(2):
+        exact = cumulative_simpson(exact, x=places, initial=0)
+    exact -= places / 2 * exact[-1]
+    found = rf.solve(problem, tol=tol)(x=places, y=0.37)
+    assert np.sqrt(np.mean((found - exact) ** 2)) < tol * np.std(exact)

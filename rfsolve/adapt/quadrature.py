@@ -28,6 +28,8 @@ _ALIASED = 0.0, 3.0, 10.0, 10.0
 _COMPARED_DEGREE = 2
 # Lobatto's end nodes are this fraction of a cell inside it, and so in its own material.
 _INSET = 1e-9
+# For singular data, a gap so many times the other doubt is only a node next to a pole.
+_POLE = 10.0
 
 
 def add_quadrature(rows: Host, summed: Host, system: System, state: Host, channels: Host) -> None:
@@ -38,9 +40,14 @@ def add_quadrature(rows: Host, summed: Host, system: System, state: Host, channe
         values, is_singular = system.outputs(part, channels, numbers), are_singular(part, space)
         doubts = _doubts(part.site, values, is_singular, space.traces.flaws)
         if part.site.cells[0] < space.cells.whole_count:
-            doubts[~is_singular] = _beside_lobatto(system, part, values, channels, numbers)[
-                ~is_singular
-            ]
+            gaps, own = (
+                _beside_lobatto(system, part, values, channels, numbers),
+                doubts[is_singular],
+            )
+            gaps[is_singular] = np.maximum(
+                own, gaps[is_singular] * (gaps[is_singular] < _POLE * own)
+            )
+            doubts = gaps
         moments[part.site.cells, ..., 0] = doubts
     inner = slice(space.trace_start + traced * space.shared_modes)
     rows[inner] += space.tested(moments * space.cells.volumes[:, None, None, None])[0, inner]
