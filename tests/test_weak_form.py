@@ -522,3 +522,22 @@ def test_a_steep_front_in_a_source(seed, tol):
     exact -= places / 2 * exact[-1]
     found = rf.solve(problem, tol=tol)(x=places, y=0.37)
     assert np.sqrt(np.mean((found - exact) ** 2)) < tol * np.std(exact)
+
+
+@pytest.mark.parametrize("angle", [0.08, 0.2, 1.4])
+def test_a_cantilever_of_stiff_fibres(angle):
+    strip, fibre = rf.Box((0, 0), (2, 1)), np.array([np.cos(angle), np.sin(angle)])
+    u, along, root = rf.Field("u", strip, shape=2), np.outer(fibre, fibre), strip.face(x=0)
+    strain = (rf.grad(u) + rf.grad(u).T) / 2
+    stress = 2 * strain + 1.5 * rf.div(u) * np.eye(2) + 100 * rf.dot(along, strain) * along
+    problem = rf.Problem(
+        rf.div(stress) == (0, 1),
+        rf.on(root, u == 0),
+        rf.on(strip.boundary - root, stress @ strip.normal == 0),
+    )
+    points = strip.sample(3000)
+    rough, fine = (rf.solve(problem, tol=tol) for tol in (3e-3, 2e-4))
+    error, size = rough(points) - fine(points), fine(points) - fine(points).mean(axis=0)
+    assert np.linalg.norm(error) < 1.3 * rough.error_estimate * np.linalg.norm(size)
+    # Clapeyron: the load's work is twice the strain energy.
+    assert fine.integrate(rf.dot(stress, strain)) == pytest.approx(-fine.integrate(u[1]), rel=2e-3)

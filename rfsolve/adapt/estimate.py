@@ -21,9 +21,11 @@ from rfsolve.models.polynomials import mode_count
 DEGREE_STEP = 2
 """Degrees are compared in pairs, since a symmetric solution has only every other one."""
 
-# These four are fitted to true errors on the random suites, with singular exponents down to 1/4.
+# These are fitted to true errors on the random suites, with singular exponents down to 1/4.
 # The error that spreads is at most this times the derivative by log τ.
 _SPREAD_MARGIN = 3.5
+# Fibres stiffen a cell's own polynomials, with no jump: by up to this power of their anisotropy.
+_FIBRE_POWER = 0.25
 # A cell's squared error is this times its volume and the mean of its squared jumps.
 _JUMP_MARGIN = 1.5
 # What its degree leaves out is its last modes times their ratio ρ to those before, times this.
@@ -121,6 +123,7 @@ def estimate(
     jumps = space.jumps(state[None])
     causes = _works(factors, jumps, adjoint)
     causes = causes / causes.sum() if causes.any() else shares
+    causes = causes * factors.at.stabilisation.anisotropies**_FIBRE_POWER
 
     relative, is_last = space.parts(state)[0] / scales[:fields, None], _above(space, DEGREE_STEP)
     last, both = (

@@ -46,7 +46,13 @@ class Stabilisation:
                     speeds[1, site.cells, i, a + b - 1] += values.max(axis=1)
         if skews.any():
             _soften(np.einsum("ciia->cia", diffusion), skews)
+        self.anisotropies = np.ones(count)
+        """In each cell, how many times stiffer a solid is along one axis than along another."""
         if is_coupled:
+            for owner in np.flatnonzero(np.bincount(form.unknown_of[:traced]) == d):
+                fields = np.flatnonzero(form.unknown_of == owner)
+                moduli = np.abs(diffusion[:, fields, fields, np.arange(d)]) + UNDERFLOW
+                self.anisotropies = np.maximum(self.anisotropies, moduli.max(1) / moduli.min(1))
             # The least is a solid's shear modulus. Its bulk modulus would lock the jumps.
             least = np.abs(diffusion).argmin(axis=3, keepdims=True)
             diffusion[...] = np.take_along_axis(diffusion, least, axis=3)
