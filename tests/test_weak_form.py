@@ -441,7 +441,7 @@ def test_a_factor_with_no_derivative_has_no_flux():
     solved(items, formulas={"u": lambda x, y: x**2})
 
 
-@pytest.mark.parametrize("tol", [1e-2, 1e-3, 1e-5])
+@pytest.mark.parametrize("tol", [0.2, 1e-2, 1e-3, 1e-5])
 @pytest.mark.parametrize("dimension", [1, 2])
 @pytest.mark.parametrize(("gap", "loss"), [(0.03, 0), (0.1, 0), (0.3, 0), (0.1, 1e-3j)])
 def test_a_conductivity_that_dips_inside_a_cell(gap, loss, dimension, tol):

@@ -32,6 +32,8 @@ from rfsolve.results.solution import Solution
 
 logger = logging.getLogger("rfsolve")
 
+# An estimate above this comes from cells too coarse to show their own error.
+_LOOSEST = 0.03
 # The share of the tolerance that storing the answer may lose.
 _STORAGE_SHARE = 0.1
 # It loses about so many roundings of its coefficients.
@@ -78,19 +80,19 @@ class Round:
 
     def refined(self, context: Context, stalls: int) -> Space | None:
         """The next space, or None if this one meets the tolerance."""
-        space, missed = self.space, self.missed
-        is_met = self._is_complete and self.estimate.error <= context.tol
-        if is_met and not (missed := _unstorable(self, context.tol)):
+        space, missed, tol = self.space, self.missed, min(context.tol, _LOOSEST)
+        is_met = self._is_complete and self.estimate.error <= tol
+        if is_met and not (missed := _unstorable(self, tol)):
             return None
         if missed:
             mesh, degree = graded(space.cells.mesh.with_features(missed)), space.degree
         else:
-            mesh, degree = refined(space, self.estimate, self.aim or context.tol)
+            mesh, degree = refined(space, self.estimate, self.aim or tol)
         if len(mesh.lower) == len(space.cells.mesh.lower) and degree == space.degree:
             raise Stalled(TOO_FINE)
         # The tables of a space take several times what its cells' matrices will.
         context.budget.require(8 * len(mesh.leaves) * space.modes**2)
-        return space_on(space.form, mesh, degree, context.tol)
+        return space_on(space.form, mesh, degree, tol)
 
     @property
     def _is_complete(self) -> bool:
