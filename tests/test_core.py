@@ -8,13 +8,13 @@ import rfsolve as rf
 from rfsolve.adapt.collocation import survey
 from rfsolve.adapt.collocation.gauss_newton import converge
 from rfsolve.adapt.collocation.start import zero_on
-from rfsolve.adapt.loop import first_space
-from rfsolve.adapt.newton import factorise
-from rfsolve.adapt.posedness import random_waves
+from rfsolve.adapt.galerkin.newton import factorise
+from rfsolve.adapt.galerkin.posedness import random_waves
+from rfsolve.adapt.galerkin.rounds import first_space
 from rfsolve.discrete.collocation.partition import cut
 from rfsolve.discrete.collocation.system import CollocationSystem
-from rfsolve.discrete.form import weak_form
-from rfsolve.discrete.galerkin import System
+from rfsolve.discrete.galerkin.form import weak_form
+from rfsolve.discrete.galerkin.system import System
 from rfsolve.geometry.partition import leaves, map_leaves
 from rfsolve.solvers.options import context_for
 from rfsolve.symbolic.nodes import Jet

@@ -6,12 +6,12 @@ from numpy import pi, sqrt
 from scipy.special import ellipe, gamma
 
 import rfsolve as rf
-from rfsolve.discrete.bases import CellBasis
-from rfsolve.discrete.cells import Cells
-from rfsolve.discrete.form import weak_form
-from rfsolve.discrete.mesh import SHARP, Features
-from rfsolve.discrete.meshing import first_mesh, graded, integrable
-from rfsolve.discrete.traces import Traces
+from rfsolve.discrete.galerkin.bases import CellBasis
+from rfsolve.discrete.galerkin.cells import Cells
+from rfsolve.discrete.galerkin.form import weak_form
+from rfsolve.discrete.galerkin.mesh import SHARP, Features
+from rfsolve.discrete.galerkin.meshing import first_mesh, graded, integrable
+from rfsolve.discrete.galerkin.traces import Traces
 from rfsolve.geometry.integration import integrate
 from rfsolve.geometry.surfaces import LevelSet
 from rfsolve.symbolic import nodes

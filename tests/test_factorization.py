@@ -5,12 +5,12 @@ import pytest
 from benchmarks.problems import relative_error
 
 import rfsolve as rf
-from rfsolve.adapt.loop import first_space
-from rfsolve.adapt.newton import factorise
-from rfsolve.adapt.posedness import random_waves
+from rfsolve.adapt.galerkin.newton import factorise
+from rfsolve.adapt.galerkin.posedness import random_waves
+from rfsolve.adapt.galerkin.rounds import first_space
 from rfsolve.discrete import factorization
-from rfsolve.discrete.form import weak_form
-from rfsolve.discrete.galerkin import System
+from rfsolve.discrete.galerkin.form import weak_form
+from rfsolve.discrete.galerkin.system import System
 from rfsolve.linalg.dissection import dissect
 from rfsolve.linalg.frontal import Elements, Multifrontal
 from rfsolve.solvers.options import context_for

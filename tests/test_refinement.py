@@ -6,8 +6,8 @@ import numpy as np
 from benchmarks.problems import manufactured, square
 
 import rfsolve as rf
-from rfsolve.discrete.form import weak_form
-from rfsolve.discrete.meshing import first_mesh, graded
+from rfsolve.discrete.galerkin.form import weak_form
+from rfsolve.discrete.galerkin.meshing import first_mesh, graded
 
 
 def wave(k):

@@ -3,9 +3,9 @@
 import numpy as np
 
 import rfsolve as rf
-from rfsolve.discrete.cells import Cells
-from rfsolve.discrete.form import weak_form
-from rfsolve.discrete.meshing import first_mesh, integrable
+from rfsolve.discrete.galerkin.cells import Cells
+from rfsolve.discrete.galerkin.form import weak_form
+from rfsolve.discrete.galerkin.meshing import first_mesh, integrable
 from rfsolve.geometry.placement import Quadrature
 
 from .common import POINTS

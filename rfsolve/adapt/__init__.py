@@ -1,1 +1,1 @@
-"""The adaptive loop: Newton's method, the estimate, marking and refinement."""
+"""The adaptive loop and Newton's method, and each formulation's estimate and refinement."""

@@ -1,159 +1,64 @@
-"""A round of the adaptive loop on a weak form: its estimate, and the space that follows."""
+"""The adaptive loop, for either formulation: solve, estimate and refine, until a round will do."""
 
 from __future__ import annotations
 
-import logging
-from dataclasses import dataclass
-from functools import cached_property
+from collections.abc import Callable
+from typing import Any, Protocol, TypeVar
 
 import numpy as np
 
-from rfsolve.adapt.context import Best, Context
-from rfsolve.adapt.estimate import Estimate
-from rfsolve.adapt.norms import norms
-from rfsolve.adapt.planning import first_degree
-from rfsolve.adapt.refine import refined
-from rfsolve.arrays import EPSILON, Host, measured_against
-from rfsolve.budget import TOO_FINE, Stalled
-from rfsolve.discrete.axes import with_axes
-from rfsolve.discrete.bases import CellBasis
-from rfsolve.discrete.form import Form
-from rfsolve.discrete.functions import Stored
-from rfsolve.discrete.mesh import Features, Mesh
-from rfsolve.discrete.meshing import first_mesh, graded, integrable, like
-from rfsolve.discrete.space import Space
-from rfsolve.discrete.traces import Traces
-from rfsolve.discrete.tractions import matched
-from rfsolve.problem.norms import TINY
-from rfsolve.problem.rows import describe_point
-from rfsolve.progress import report
-from rfsolve.results.answer import WEAK_FORM, Answer
-from rfsolve.results.solution import Solution
+from rfsolve.budget import Stalled
+from rfsolve.context import Context
 
-logger = logging.getLogger("rfsolve")
-
-# An estimate above this comes from cells too coarse to show their own error.
-_LOOSEST = 0.03
-# The share of the tolerance that storing the answer may lose.
-_STORAGE_SHARE = 0.1
-# It loses about so many roundings of its coefficients.
-_ROUNDINGS = 4.0
+# Refinement has stalled if so many rounds do not leave this much of the least bound so far.
+PATIENCE, GAIN = 13, 0.5
 
 
-@dataclass(frozen=True)
-class Round:
-    """A state on one space, and its estimate."""
-
-    space: Space
-    state: Host
-    estimate: Estimate
-    aim: float | None = None
-    """If something else is still unresolved, the error that its estimate is to reach."""
-    missed: Features | None = None
-    """Features of the data that no node has landed on."""
-
-    @cached_property
-    def stored(self) -> Stored:
-        """What turns the space's states into functions."""
-        return Stored(self.space)
-
-    def answer(self, state: Host, found: Estimate) -> Answer:
-        """A state of the space and its estimate, as functions."""
-        multiple = found.error / found.distance if found.distance else 0.0
-        functions, error = map(self.stored.expansion, (state, multiple * found.difference))
-        functions.plan = self.space.cells.mesh, self.space.degree
-        return Answer(functions, found.error, [error], formulation=WEAK_FORM)
+class Outcome(Protocol):
+    """What solving and estimating on one space have shown."""
 
     @property
     def bound(self) -> float:
         """What refinement must lower."""
-        return self.estimate.error
 
     @property
     def is_restart(self) -> bool:
-        """Whether the next space sees data that this one missed."""
-        return self.missed is not None
-
-    def delay(self, stalls: int) -> float:
-        """Every round counts alike."""
-        return 1.0
-
-    def refined(self, context: Context, stalls: int) -> Space | None:
-        """The next space, or None if this one meets the tolerance."""
-        space, missed, tol = self.space, self.missed, min(context.tol, _LOOSEST)
-        is_met = self._is_complete and self.estimate.error <= tol
-        if is_met and not (missed := _unstorable(self, tol)):
-            return None
-        if missed:
-            mesh, degree = graded(space.cells.mesh.with_features(missed)), space.degree
-        else:
-            mesh, degree = refined(space, self.estimate, self.aim or tol)
-        if len(mesh.lower) == len(space.cells.mesh.lower) and degree == space.degree:
-            raise Stalled(TOO_FINE)
-        # The tables of a space take several times what its cells' matrices will.
-        context.budget.require(8 * len(mesh.leaves) * space.modes**2)
-        return space_on(space.form, mesh, degree, tol)
-
-    @property
-    def _is_complete(self) -> bool:
-        return self.aim is None and self.missed is None
+        """Whether the next space sees what this one did not, so that their bounds differ anyway."""
 
     def note(self, context: Context) -> None:
         """Report on it, and keep its answer if that is the best so far."""
-        space, cells, error = self.space, self.space.cells, self.estimate.error
-        report(f"{len(cells)} cells, error about {error:.0e}")
-        logger.debug(
-            "%.3f s: %d cells (%d cut) of degree %d, %d unknowns: error %.1e",
-            *(context.budget.seconds(), len(cells), len(cells) - cells.whole_count),
-            *(space.degree, space.size, error),
-        )
-        if self._is_complete and context.is_best(error):
-            point = cells.inner[self.estimate.indicators.argmax()]
-            context.place = (
-                f"the cells near {describe_point(space.form.problem.domain.extent, point)}"
-            )
-            context.best = Best(self._unchecked, error)
 
-    def _unchecked(self) -> Answer:
-        return Answer(self.stored.expansion(self.state), self.bound, formulation=WEAK_FORM)
+    def delay(self, stalls: int) -> float:
+        """The patience that it uses up, as the last of so many that have not lowered the bound."""
+
+    def refined(self, context: Context, stalls: int) -> Any:
+        """The next space, or None if this one will do."""
 
 
-def space_on(form: Form, mesh: Mesh, degree: int, tol: float) -> Space:
-    """The space of a degree on a mesh."""
-    cells = integrable(mesh, form, degree, tol)
-    # Upwinding needs traces of the cells' own degree.
-    return Space(form, Traces(CellBasis(cells, degree), lag=int(not form.is_advective)))
+Discretised = TypeVar("Discretised")
+Found = TypeVar("Found", bound=Outcome)
 
 
-def first_space(form: Form, tol: float, guess: Solution | None = None) -> Space | None:
-    """The space to start from, unless the conditions do not close the form."""
-    form = with_axes(form)
-    mesh, degree = first_mesh(form), first_degree(form.dimension, tol)
-    match getattr(guess and guess.functions, "plan", None):
-        case (Mesh() as earlier, int(reached)) if earlier.solid.dimension == form.dimension:
-            mesh, degree = like(mesh, earlier), max(degree, reached)
-    return matched(space_on(form, mesh, degree, tol))
-
-
-def _unstorable(found: Round, tol: float) -> Features | None:
-    """Cut cells so thin and bent that the basis of a box cannot hold their polynomials."""
-    space, mesh = found.space, found.space.cells.mesh
-    sizes = measured_against(norms(space, found.state, about_means=True), norms(space, found.state))
-    noise = (
-        _ROUNDINGS
-        * EPSILON
-        * np.linalg.norm(found.stored.coefficients(found.state)[..., 1:], axis=2)
+def adapt(
+    space: Discretised,
+    solver: Callable[[Discretised, Found | None], Found],
+    context: Context,
+    patience: float = PATIENCE,
+) -> Found:
+    """The last round of a solver, which takes a space and the round before."""
+    last, record, stalls, waited = None, np.inf, 0, 0.0
+    while waited <= patience:
+        last = solver(space, last)
+        last.note(context)
+        if not np.isfinite(last.bound):
+            break
+        record, stalls = (last.bound, 0) if last.bound < GAIN * record else (record, stalls + 1)
+        if (space := last.refined(context, stalls)) is None:
+            return last
+        if last.is_restart:
+            record, stalls = np.inf, 0
+        waited = waited + last.delay(stalls) if stalls else 0.0
+    raise Stalled(
+        "refining no longer helps: the solution may be singular, or the equations and conditions "
+        "may contradict each other"
     )
-    misfits = noise / (sizes[space.form.unknown_of[: len(space.form.fields)]] + TINY)
-    misfits[: space.cells.whole_count] = 0.0
-    errors = misfits.max(axis=1) * np.sqrt(space.cells.volumes / space.cells.volumes.sum())
-    if np.linalg.norm(errors) <= _STORAGE_SHARE * tol:
-        return None
-    boxes = space.cells.boxes[~(errors <= _STORAGE_SHARE * tol / np.sqrt(len(errors)))]
-    return halves_of(mesh, boxes)
-
-
-def halves_of(mesh: Mesh, boxes: Host) -> Features:
-    """Features that have some boxes halved."""
-    middles = (mesh.lower + mesh.upper)[boxes] / 2
-    return Features.smooth(middles, middles, mesh.widths[boxes] / 2)

@@ -1,133 +1,179 @@
-"""Newton's method on a weak form; where damping fails, pseudo-time and then continuation."""
+"""Newton's method, for either formulation. For a linear problem it is iterative refinement.
+
+A step is judged by the correction that would follow it with the same factors, which is Deuflhard's
+natural monotonicity test, and depends on no scaling of the equations.
+"""
 
 from __future__ import annotations
 
+import logging
+from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
+from typing import Generic, NamedTuple, Protocol, TypeVar
 
 import numpy as np
 
-from rfsolve.adapt.context import Context
-from rfsolve.adapt.iteration import Effort, Iterate, iterate
-from rfsolve.adapt.norms import natural_sizes, norms, sizes_of
 from rfsolve.arrays import Host
-from rfsolve.discrete.factorization import Factorization
-from rfsolve.discrete.galerkin import System
-from rfsolve.discrete.units import typical_rate
 
-# A step with old factors is far cheaper than new ones are.
-_NEWTON = Effort(factorisations=30, least_damping=1e-12, contraction=0.3)
-_PSEUDO_TIME = _NEWTON._replace(factorisations=60)
-# The first rate of pseudo-time, in units of the slowest diffusion.
-_FIRST_RATE = 10.0
-# A stride of continuation must converge at once: one that needs damping may have left the branch.
-_CORRECTOR = Effort(factorisations=4, least_damping=1.0, contraction=0.3)
-# Its accuracy, as a share of its length.
-_STRIDE_ACCURACY = 1e-3
-_FIRST_STRIDE, _SHORTEST_STRIDE = 1 / 4, 1 / 100
+logger = logging.getLogger("rfsolve")
 
+Factors = TypeVar("Factors", covariant=True)
 
-def factorise(
-    system: System, state: Host, rate: float, context: Context, may_be_rough: bool = False
-) -> Factorization | None:
-    """The factors at a state, unless the Jacobian is singular or not finite there."""
-    context.steps += 1
-    try:
-        at = system.linearise(state)
-        inertia = rate * typical_rate(system.form) ** 2 * at.stabilisation.typical
-        may_be_rough = may_be_rough and system.form.is_linear and not context.needs_double
-        factors = Factorization(system, at, inertia, context.backend, context.budget, may_be_rough)
-    except np.linalg.LinAlgError:
-        return None
-    context.needs_double |= factors.needs_double
-    return factors
+_MOST_CORRECTIONS = 30
+# The least damping of a later step, beside that of the first.
+_STALLED = 1e-3
+# A step this short that fresh factors cannot improve on is noise.
+_ROUND_OFF = 1e-8
+# Refinement that shrinks the correction by less than this has reached round-off.
+_STAGNATION = 0.8
+# Pseudo-time steps grow or shrink towards this contraction.
+_AIM = 0.5
+# A rate of pseudo-time that counts as none.
+_LEAST_RATE = 0.03
+# For damping, a field counts as no smaller than this much of its natural size.
+_LEAST_WEIGHT = 1e-3
 
 
-def correction(
-    factors: Factorization, state: Host, origin: Host | None = None, loads: Host | float = 0.0
-) -> Host:
-    """The step from a state with some factors, within a step of pseudo-time from an origin."""
-    rows = factors.system.residual(state[None], factors.at) - loads
-    if origin is not None:
-        rows += factors.inertial(state[None] - origin)
-    return np.asarray(-factors.solve(rows)[0])
+class Linearised(Protocol[Factors]):
+    """Some equations with their Jacobian factorised at a state."""
 
-
-@dataclass(frozen=True)
-class _Linearised:
-    factors: Factorization
-    accuracy: float
-    loads: Host | float = 0.0
-    """What the rows are to equal."""
+    @property
+    def factors(self) -> Factors:
+        """What the caller keeps of the last one."""
 
     @property
     def is_linear(self) -> bool:
-        return self.factors.system.form.is_linear
+        """Whether the Jacobian is the same at every state."""
 
     def correction(self, state: Host, origin: Host | None) -> Host:
-        return correction(self.factors, state, origin, self.loads)
+        """The step from any state, within a step of pseudo-time from an origin if there is one."""
 
     def norms(self, state: Host) -> Host:
-        return norms(self.factors.system.space, state)
+        """Each unknown's."""
 
     def sizes(self, state: Host) -> Host:
-        return sizes_of(self.factors.system.space, state, self.factors.at.units)
+        """What each unknown's error is relative to."""
 
     def natural_sizes(self, sizes: Host) -> Host:
-        return natural_sizes(self.factors.system.space, sizes, self.factors.at.units)
+        """The size at which each unknown would weigh as much as the greatest does."""
 
     def is_negligible(self, change: float) -> bool:
-        return change <= self.accuracy
+        """Whether a relative change that is left is small enough."""
 
 
-def converge(
-    system: System,
-    start: Host,
-    accuracy: float,
-    context: Context,
-    rate: float = 0.0,
-    may_be_rough: bool = False,
-) -> Iterate[Factorization] | None:
-    """Iterate until corrections are below an accuracy. None if no step can be taken at all.
+class Effort(NamedTuple):
+    """How long to try, and when to factorise again."""
 
-    If that fails, steps in pseudo-time start again, at a rate if one is given. Factors that
-    ``may_be_rough`` will do for an estimate, but for nothing that needs more than two digits.
-    """
-    linearise = partial(_linearised, system, context, accuracy, 0.0, may_be_rough=may_be_rough)
-    found = iterate(linearise, start, _NEWTON)
-    if system.form.is_linear or (found and found.is_settled):
-        return found
-    found = iterate(linearise, start, _PSEUDO_TIME, rate or _FIRST_RATE) or found
-    if found and not found.is_settled and (near := _continued(system, start, context)) is not None:
-        last = iterate(linearise, near, _NEWTON)
-        return last if last and last.is_settled else found
-    return found
+    factorisations: int
+    least_damping: float
+    """That of a first step, which may be far out of scale."""
+    contraction: float
+    """Factors are kept while they shrink the correction by this much; at zero, for one step."""
 
 
-def _linearised(
-    system: System,
-    context: Context,
-    accuracy: float,
-    loads: Host | float,
+@dataclass(frozen=True)
+class Iterate(Generic[Factors]):
+    """Where the iteration ended, and the last factors."""
+
+    state: Host
+    factors: Factors
+    change: float
+    """The relative size of the last correction, which bounds what is left."""
+    is_settled: bool = True
+    rate: float = 0.0
+    """One over the step in pseudo-time."""
+
+
+class _Path(Generic[Factors]):
+    """The step from a state with fresh factors, and the norm in which steps are compared."""
+
+    def __init__(self, at: Linearised[Factors], state: Host, is_implicit: bool) -> None:
+        self.at, self._state, self._origin = at, state, state if is_implicit else None
+        self.step = at.correction(state, None)
+        sizes = np.maximum(at.sizes(state), at.sizes(state + self.step))
+        self._scales = np.maximum(sizes, _LEAST_WEIGHT * at.natural_sizes(sizes))
+
+    def length(self, step: Host) -> float:
+        """Infinite if the step is not finite."""
+        length = np.linalg.norm(self.at.norms(step) / self._scales)
+        return float(length) if np.isfinite(length) else np.inf
+
+    def change(self, state: Host, step: Host) -> float:
+        """A step's size as ``tol`` measures it."""
+        return float((self.at.norms(step) / self.at.sizes(state + step)).max())
+
+    def search(self, damping: float, least: float) -> tuple[float, Host] | None:
+        """The part of the step after which the correction is shorter, and that correction."""
+        length = self.length(self.step)
+        while damping >= least:
+            following = self.at.correction(self._state + damping * self.step, self._origin)
+            if self.at.is_linear or self.length(following) <= (1 - damping / 4) * length:
+                return damping, following
+            # How far the residual strays from its tangent says how long a step may be.
+            strain = 2 * self.length(following - (1 - damping) * self.step) / (damping**2 * length)
+            damping *= float(np.clip(1 / strain / damping, 0.1, 0.5)) if strain < np.inf else 0.3
+            if length < _ROUND_OFF:
+                break
+        return None
+
+    def finished(self, following: Host, contraction: float) -> Iterate[Factors]:
+        """Where corrections with these factors lead after the whole step, while they are quick."""
+        at, state, length = self.at, self._state + self.step, self.length(self.step)
+        for _ in range(_MOST_CORRECTIONS):
+            ratio, change = self.length(following) / length, self.change(state, following)
+            is_stagnant = at.is_linear and not ratio < _STAGNATION
+            if is_stagnant or at.is_negligible(change / max(1 - ratio, 0.1)):
+                return Iterate(state + following, at.factors, change)
+            if not at.is_linear and ratio > contraction:
+                break
+            after = at.correction(state + following, None)
+            if not np.isfinite(after).all():
+                break
+            state, length, following = state + following, ratio * length, after
+        return Iterate(state, at.factors, change / (1 - _STAGNATION), is_settled=at.is_linear)
+
+
+def iterate(
+    linearise: Callable[[Host, float], Linearised[Factors] | None],
     state: Host,
-    rate: float,
-    may_be_rough: bool = False,
-) -> _Linearised | None:
-    factors = factorise(system, state, rate, context, may_be_rough)
-    return _Linearised(factors, accuracy, loads) if factors else None
+    effort: Effort,
+    rate: float = 0.0,
+) -> Iterate[Factors] | None:
+    """Iterate until corrections are negligible. None if no step can be taken at all.
 
-
-def _continued(system: System, state: Host, context: Context) -> Host | None:
-    """The end of the path R(u) = (1 - s) R(start), unless it folds. From rest, s is the load."""
-    excess = system.residual(state[None], system.linearise(state))
-    reached, stride = 0.0, _FIRST_STRIDE
-    while reached < 1 and stride >= _SHORTEST_STRIDE:
-        share = min(reached + stride, 1.0)
-        linearise = partial(
-            _linearised, system, context, _STRIDE_ACCURACY * stride, (1 - share) * excess
+    ``linearise`` takes a state and a rate. Given a first ``rate``, steps are implicit ones in
+    pseudo-time, which lengthen until they are Newton's.
+    """
+    reached, damping, least = None, 1.0, effort.least_damping
+    for number in range(effort.factorisations):
+        if not (path := _path(linearise(state, rate), state, rate)):
+            break
+        factors = path.at.factors
+        length, change = path.length(path.step), path.change(state, path.step)
+        if not rate and path.at.is_negligible(change):
+            return Iterate(state + path.step, factors, change)
+        if not (found := path.search(damping, least)):
+            return Iterate(state, factors, change) if length < _ROUND_OFF and not rate else reached
+        damping, ratio = found[0], path.length(found[1]) / (length or 1.0)
+        logger.debug(
+            "Newton: rate %.0e, step %.1e, damping %.2g, ratio %.2g", rate, length, damping, ratio
         )
-        if (step := iterate(linearise, state, _CORRECTOR)) and step.is_settled:
-            state, reached, stride = step.state, share, 1.5 * stride
-        else:
-            stride = (share - reached) / 3
-    return state if reached == 1 else None
+        reached = Iterate(state + damping * path.step, factors, change, False, rate)
+        if damping == 1 and not rate and effort.contraction:
+            reached = path.finished(found[1], effort.contraction)
+            if reached.is_settled:
+                break
+        rate *= float(np.clip(ratio / _AIM, 0.1, 2.0)) if damping == 1 else min(1 / damping, 4.0)
+        rate *= rate > _LEAST_RATE
+        least = least if number else max(least, _STALLED * damping)
+        state, damping = reached.state, min(1.0, 4 * damping)
+    return reached
+
+
+def _path(at: Linearised[Factors] | None, state: Host, rate: float) -> _Path[Factors] | None:
+    """None if there is no finite step."""
+    try:
+        path = _Path(at, state, bool(rate)) if at else None
+    except np.linalg.LinAlgError:
+        return None
+    return path if path and np.isfinite(path.step).all() else None

@@ -1,1 +1,1 @@
-"""The discrete problem: mesh, cells, space, the weak form, and its factorisation."""
+"""The two formulations: their forms, spaces and factorisations."""

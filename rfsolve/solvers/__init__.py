@@ -1,1 +1,1 @@
-"""One verb a file."""
+"""`solve` and `eigs`, and each formulation's drivers."""

@@ -5,10 +5,10 @@ from __future__ import annotations
 import numpy as np
 
 from rfsolve import limits
-from rfsolve.adapt.loop import first_space
+from rfsolve.adapt.galerkin.rounds import first_space
 from rfsolve.arrays import Host, finite_number, whole_number
 from rfsolve.backend import Backend
-from rfsolve.discrete.form import weak_form
+from rfsolve.discrete.galerkin.form import weak_form
 from rfsolve.errors import ProblemError
 from rfsolve.problem.compatibility import require_well_stated
 from rfsolve.problem.pencil import Pencil
@@ -16,7 +16,7 @@ from rfsolve.problem.problem import Problem
 from rfsolve.problem.unknowns import Parameter
 from rfsolve.progress import showing
 from rfsolve.results.solution import Solution
-from rfsolve.solvers.modes import find_modes, is_pencil
+from rfsolve.solvers.galerkin.spectra.modes import find_modes, is_pencil
 from rfsolve.solvers.options import context_for, guesses_for
 
 _MOST_MODES = limits.Limit(1000, "eigenvalues in one call", "ask for those near= several values")

@@ -4,10 +4,10 @@ from typing import Any
 
 import numpy as np
 
-from rfsolve.adapt.context import Context
 from rfsolve.arrays import finite_number, whole_number
 from rfsolve.backend import Backend, get_backend
 from rfsolve.budget import Budget
+from rfsolve.context import Context
 from rfsolve.errors import ProblemError
 from rfsolve.models.activations import get_activation
 from rfsolve.problem.problem import Problem

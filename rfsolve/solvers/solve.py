@@ -6,10 +6,10 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from rfsolve.adapt.context import Context
-from rfsolve.adapt.loop import first_space
+from rfsolve.adapt.galerkin.rounds import first_space
 from rfsolve.backend import Backend
-from rfsolve.discrete.form import weak_form
+from rfsolve.context import Context
+from rfsolve.discrete.galerkin.form import weak_form
 from rfsolve.errors import ProblemError
 from rfsolve.problem.compatibility import require_well_stated
 from rfsolve.problem.problem import Problem
@@ -17,9 +17,9 @@ from rfsolve.problem.variation import Lagrangian
 from rfsolve.progress import showing
 from rfsolve.results.answer import Answer
 from rfsolve.results.solution import Solution
-from rfsolve.solvers.energy import minimise
+from rfsolve.solvers.galerkin.energy.minimise import minimise
+from rfsolve.solvers.galerkin.steady import solve_weakly
 from rfsolve.solvers.options import context_for, guesses_for
-from rfsolve.solvers.steady import solve_weakly
 from rfsolve.symbolic.nodes import Node, Symbol
 
 
@@ -93,7 +93,7 @@ def _by_weak_form(
     """None if the problem has no weak form."""
     if equations.measurements:
         # It needs scipy.sparse, which is slow to import.
-        from rfsolve.solvers.inverse import fit
+        from rfsolve.solvers.galerkin.fitting.inverse import fit
 
         return fit(equations, guesses, guess, context)
     form = weak_form(equations)

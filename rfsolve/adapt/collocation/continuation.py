@@ -12,9 +12,9 @@ from rfsolve.adapt.collocation.gauss_newton import Diverged
 from rfsolve.adapt.collocation.layers import graded_to_layers, layer_rates, viscous_jets, yielding
 from rfsolve.adapt.collocation.rounds import Attempt, Collocator
 from rfsolve.adapt.collocation.start import as_data
-from rfsolve.adapt.context import Context
-from rfsolve.adapt.cycle import PATIENCE
+from rfsolve.adapt.loop import PATIENCE
 from rfsolve.budget import Stalled
+from rfsolve.context import Context
 from rfsolve.discrete.collocation.space import FeatureSpace
 from rfsolve.discrete.collocation.system import CollocationSystem
 from rfsolve.problem.rows import Relation

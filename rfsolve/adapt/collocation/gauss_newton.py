@@ -8,7 +8,7 @@ from __future__ import annotations
 import numpy as np
 
 from rfsolve.adapt.collocation.estimate import Fit, norm
-from rfsolve.adapt.iteration import Effort, iterate
+from rfsolve.adapt.newton import Effort, iterate
 from rfsolve.arrays import Host
 from rfsolve.budget import Stuck
 from rfsolve.discrete.collocation.factorization import QRFactorization

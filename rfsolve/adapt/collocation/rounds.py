@@ -23,9 +23,9 @@ from rfsolve.adapt.collocation.posedness import (
 )
 from rfsolve.adapt.collocation.refine import Refinement, can_climb, is_richer, refined
 from rfsolve.adapt.collocation.scaling import rescaled
-from rfsolve.adapt.context import Best, Context
-from rfsolve.adapt.cycle import GAIN, PATIENCE, adapt
+from rfsolve.adapt.loop import GAIN, PATIENCE, adapt
 from rfsolve.budget import ROUND_OFF, Stuck
+from rfsolve.context import Best, Context
 from rfsolve.discrete.collocation.space import FeatureSpace
 from rfsolve.discrete.collocation.system import CollocationSystem
 from rfsolve.geometry.partition import leaves

@@ -11,8 +11,8 @@ from rfsolve.adapt.collocation.estimate import Fit, norm
 from rfsolve.adapt.collocation.gauss_newton import converge
 from rfsolve.adapt.collocation.refine import refined
 from rfsolve.adapt.collocation.scaling import balanced
-from rfsolve.adapt.context import Context
 from rfsolve.arrays import UNDERFLOW, Host
+from rfsolve.context import Context
 from rfsolve.discrete.collocation.form import StrongForm
 from rfsolve.discrete.collocation.space import FeatureSpace
 from rfsolve.discrete.collocation.system import CollocationSystem

@@ -10,8 +10,8 @@ import numpy as np
 from rfsolve.adapt.collocation.decay import chord_nodes, envelope
 from rfsolve.adapt.collocation.grading import graded_to_bump
 from rfsolve.adapt.collocation.posedness import require_covered
-from rfsolve.adapt.context import Context
 from rfsolve.arrays import Host
+from rfsolve.context import Context
 from rfsolve.discrete.collocation.family import family_for
 from rfsolve.discrete.collocation.form import StrongForm, strong_form
 from rfsolve.discrete.collocation.partition import Cell, Partition, cut, divide, narrowest, zoned

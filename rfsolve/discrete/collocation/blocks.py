@@ -7,8 +7,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from rfsolve.adapt.context import Context
 from rfsolve.arrays import Array, Host
+from rfsolve.context import Context
 from rfsolve.discrete.collocation.continuity import Continuity
 from rfsolve.discrete.collocation.element import BLOCK_ENTRIES, Element
 from rfsolve.linalg.dense import DampedQR

@@ -15,8 +15,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rfsolve.adapt.context import Context
 from rfsolve.arrays import Array, Host
+from rfsolve.context import Context
 from rfsolve.discrete.collocation.constraints import (
     Constraint,
     interface_constraints,

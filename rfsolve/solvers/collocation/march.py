@@ -16,9 +16,9 @@ from rfsolve.adapt.collocation.gauss_newton import Diverged
 from rfsolve.adapt.collocation.rounds import FIRST_EFFECTIVITY, Attempt, Collocator
 from rfsolve.adapt.collocation.start import as_data, lent_functions, starting_point
 from rfsolve.adapt.collocation.survey import lent_mesh, like_earlier, surveyed
-from rfsolve.adapt.context import Best, Context
 from rfsolve.arrays import Host
 from rfsolve.budget import Stuck
+from rfsolve.context import Best, Context
 from rfsolve.discrete.collocation.form import StrongForm
 from rfsolve.discrete.collocation.partition import Partition, retimed
 from rfsolve.discrete.collocation.space import FeatureSpace

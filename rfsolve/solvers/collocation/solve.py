@@ -9,8 +9,8 @@ from rfsolve.adapt.collocation.continuation import solve_or_continue
 from rfsolve.adapt.collocation.posedness import missing_condition
 from rfsolve.adapt.collocation.start import lent_functions, starting_point
 from rfsolve.adapt.collocation.survey import first_mesh, first_space
-from rfsolve.adapt.context import Context
 from rfsolve.budget import Stuck
+from rfsolve.context import Context
 from rfsolve.discrete.collocation.space import FeatureSpace
 from rfsolve.problem.problem import Problem
 from rfsolve.results.answer import Answer

@@ -4,8 +4,8 @@ import numpy as np
 
 from rfsolve.adapt.collocation.continuation import solve_or_continue
 from rfsolve.adapt.collocation.start import completed
-from rfsolve.adapt.context import Context
 from rfsolve.budget import Stuck
+from rfsolve.context import Context
 from rfsolve.discrete.collocation.partition import Partition
 from rfsolve.discrete.collocation.space import FeatureSpace
 from rfsolve.errors import FreeMultiplier, ProblemError

@@ -19,10 +19,10 @@ from rfsolve.adapt.collocation.refine import can_climb, enriched, refined
 from rfsolve.adapt.collocation.rounds import FIRST_EFFECTIVITY, Attempt, Collocator, Method
 from rfsolve.adapt.collocation.scaling import balanced, rescaled
 from rfsolve.adapt.collocation.start import through_the_data
-from rfsolve.adapt.context import Context
-from rfsolve.adapt.iteration import Effort, iterate
+from rfsolve.adapt.newton import Effort, iterate
 from rfsolve.arrays import Host
 from rfsolve.budget import Stalled
+from rfsolve.context import Context
 from rfsolve.discrete.collocation.factorization import QRFactorization
 from rfsolve.discrete.collocation.space import FeatureSpace
 from rfsolve.discrete.collocation.system import CollocationSystem, RowValues

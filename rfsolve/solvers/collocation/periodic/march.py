@@ -7,8 +7,8 @@ from itertools import islice
 
 import numpy as np
 
-from rfsolve.adapt.context import Context
 from rfsolve.arrays import EPSILON, Host
+from rfsolve.context import Context
 from rfsolve.discrete.collocation.form import StrongForm
 from rfsolve.geometry.partition import chain
 from rfsolve.progress import report

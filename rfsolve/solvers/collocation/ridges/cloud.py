@@ -8,8 +8,8 @@ from functools import cached_property
 
 import numpy as np
 
-from rfsolve.adapt.context import Context
 from rfsolve.arrays import Host
+from rfsolve.context import Context
 from rfsolve.discrete.collocation.family import FeatureFamily
 from rfsolve.discrete.collocation.space import FeatureSpace
 from rfsolve.errors import ProblemError

@@ -19,9 +19,9 @@ from rfsolve.adapt.collocation.posedness import (
 from rfsolve.adapt.collocation.rounds import Method
 from rfsolve.adapt.collocation.scaling import rescaled
 from rfsolve.adapt.collocation.start import lent_functions, starting_point, zero_on
-from rfsolve.adapt.context import Best, Context
-from rfsolve.adapt.cycle import adapt
+from rfsolve.adapt.loop import adapt
 from rfsolve.budget import Stalled
+from rfsolve.context import Best, Context
 from rfsolve.discrete.collocation.space import FeatureSpace
 from rfsolve.errors import ProblemError
 from rfsolve.progress import report

@@ -11,9 +11,9 @@ from rfsolve.adapt.collocation.check import Checked
 from rfsolve.adapt.collocation.rounds import FIRST_EFFECTIVITY, Collocator
 from rfsolve.adapt.collocation.start import lent_functions, starting_point
 from rfsolve.adapt.collocation.survey import first_mesh, first_space
-from rfsolve.adapt.context import Context
 from rfsolve.arrays import Host
 from rfsolve.budget import Stuck
+from rfsolve.context import Context
 from rfsolve.discrete.collocation.space import FeatureSpace
 from rfsolve.discrete.collocation.system import CollocationSystem
 from rfsolve.errors import ProblemError

@@ -9,8 +9,8 @@ import numpy as np
 
 from rfsolve.adapt.collocation.estimate import Fit
 from rfsolve.adapt.collocation.rounds import Method, retuned
-from rfsolve.adapt.context import Context
 from rfsolve.arrays import Array, Host
+from rfsolve.context import Context
 from rfsolve.discrete.collocation.factorization import QRFactorization
 from rfsolve.discrete.collocation.form import StrongForm
 from rfsolve.discrete.collocation.space import FeatureSpace

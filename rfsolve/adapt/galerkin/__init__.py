@@ -1,0 +1,1 @@
+"""The rounds of the weak form: its start, its estimate and refinement."""

@@ -1,0 +1,90 @@
+"""The error in the constitutive relation, where a diffusivity κ varies within a cell.
+
+The equations balance only the projection ΠF of the flux. Where κ is small, the gradient that would
+carry ΠF differs from the cell's by δ = (ΠF - F) / κ, and no jump or last mode need show that.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+
+from rfsolve.adapt.galerkin.estimate import Estimate
+from rfsolve.adapt.galerkin.norms import norms
+from rfsolve.arrays import UNDERFLOW, Host
+from rfsolve.discrete.galerkin.factorization import Factorization
+from rfsolve.discrete.galerkin.kernel import Slopes
+from rfsolve.discrete.galerkin.system import Linearisation, System
+
+# The error is at most this times what δ causes to first order.
+_MARGIN = 2.0
+
+
+def with_constitutive_error(
+    found: Estimate, factors: Factorization, state: Host, sizes: Host
+) -> Estimate:
+    """An estimate that includes it. The resolved part of δ acts as an eigenstrain."""
+    space, form = factors.system.space, factors.system.form
+    gradients = np.flatnonzero(np.arange(form.traced * (form.dimension + 1)) % (form.dimension + 1))
+    pairs = [pair for pair in form.interior.slopes if set(pair) <= set(gradients.tolist())]
+    tensors = (slopes[pair] for slopes in factors.at.interior for pair in pairs)
+    if not any(np.ndim(slope) == 3 and np.ptp(slope, axis=2).any() for slope in tensors):
+        return found
+    load, strains, rest = _strains(factors.system, factors.at, state, gradients)
+    causes = (strains / (strains.sum(axis=0) + UNDERFLOW)).sum(axis=1)
+    spread = norms(space, factors.solve(load[None])[0]) / sizes
+    owners, volumes = np.eye(len(sizes))[form.unknown_of[: form.traced]], space.cells.volumes
+    squares = rest @ owners / sizes**2 * (volumes / volumes.sum())[:, None]
+    return found.plus(np.outer(causes / (causes.sum() + UNDERFLOW), spread), squares)
+
+
+def _strains(
+    system: System, at: Linearisation, state: Host, gradients: Host
+) -> tuple[Host, Host, Host]:
+    """δ's load; by cell and field, its integral and the mean square that its rest adds to u."""
+    space, form, d = system.space, system.form, system.form.dimension
+    channels, numbers = space.lifted(state[None])[0], space.parts(state[None])[2]
+    moments, (sizes, squares) = (
+        np.zeros_like(channels),
+        np.zeros((2, len(space.cells), form.traced)),
+    )
+    widths = space.cells.mesh.widths[space.cells.boxes, None]
+    # Upwinding, and the floor of a degenerate flux, act as diffusion does.
+    least = at.stabilisation.speeds * widths / space.degree**2
+    least += np.abs(at.stabilisation.floors)[:, None]
+    for part, slopes in zip(system.interior, at.interior, strict=True):
+        site, cells = part.site, part.site.cells
+        fluxes = system.outputs(part, channels, numbers)[:, gradients]
+        excess = site.values(site.moments(fluxes, space.gradient_modes)) - fluxes
+        strains = _MARGIN * _carrying(
+            excess, slopes, least[cells] * at.stabilisation.signs[:, None]
+        )
+        own, resolved = site.moments(strains, space.gradient_modes), np.zeros_like(channels)
+        resolved[cells[:, None], gradients, :, : space.gradient_modes] = own
+        changes = system.outputs(part, resolved, 0 * numbers, slopes)[:, gradients]
+        moments[cells[:, None], gradients] = site.moments(changes, space.modes)
+        whole, rest = (
+            site.moments(values**2, 1).reshape(len(cells), -1, d)
+            for values in (strains, strains - site.values(own))
+        )
+        sizes[cells] = np.sqrt(whole.sum(axis=2)) * space.cells.volumes[cells, None]
+        squares[cells] = (rest * (widths[cells] / (2 * space.degree)) ** 2).sum(axis=2)
+    load, inner = np.zeros(space.size), slice(space.trace_start + form.traced * space.shared_modes)
+    load[inner] = space.tested(moments * space.cells.volumes[:, None, None, None])[0, inner]
+    return load, sizes, squares
+
+
+def _carrying(fluxes: Host, slopes: Slopes, least: Host) -> Host:
+    """The fields' slopes along each axis that would carry some fluxes along it."""
+    (count, traced, d), points = least.shape, fluxes.shape[-1]
+    tensors = np.zeros((count, d, points, traced, traced))
+    np.einsum("caqii->ciaq", tensors)[...] = least[..., None]
+    for (row, k), slope in slopes.items():
+        (i, a), (j, b) = divmod(row, d + 1), divmod(k, d + 1)
+        if a == b > 0 and max(i, j) < traced:
+            tensors[:, None, a - 1, :, i, j] += slope
+    # Where a diffusivity vanishes, no slope carries anything.
+    diagonals = np.einsum("...ii->...i", tensors)
+    diagonals[~tensors.any(axis=4)] = 1 / UNDERFLOW
+    columns = np.moveaxis(fluxes.reshape(count, traced, d, points), 1, 3)[..., None]
+    found = columns / tensors if traced == 1 else np.linalg.solve(tensors, columns)
+    return np.moveaxis(found[..., 0], 3, 1).reshape(fluxes.shape)

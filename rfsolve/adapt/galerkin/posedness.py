@@ -1,0 +1,172 @@
+"""Recognising a form with many solutions or none, from its response to a random load."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from rfsolve.adapt.galerkin.estimate import Estimate, estimate, last_modes
+from rfsolve.adapt.galerkin.norms import by_unknown, norms
+from rfsolve.arrays import EPSILON, Host
+from rfsolve.discrete.galerkin.factorization import Factorization
+from rfsolve.discrete.galerkin.form import Form
+from rfsolve.discrete.galerkin.kernel import Sampled
+from rfsolve.discrete.galerkin.space import Space
+from rfsolve.discrete.galerkin.system import System
+from rfsolve.discrete.galerkin.units import typical_rate
+from rfsolve.errors import FreeMultiplier, ProblemError
+from rfsolve.geometry.placement import Sample
+from rfsolve.problem.rows import describe_point
+from rfsolve.problem.unknowns import Parameter
+
+# If the diagonal's shifts bear this much of a load, nothing else does.
+_UNSUPPORTED = 0.3
+# A response with a greater error than this may lack a mode.
+_UNRESOLVED = 0.3
+# Fields that respond less than this, beside a multiplier, need no more resolving.
+_SLIGHT = 1e-3
+# An unresolved response of so many times its natural size is a null space.
+_UNBOUNDED = 1e11
+# The error that an unresolved response is refined towards.
+_AIM = 0.05
+# An error at a wall is within this times the degree times such a bound.
+_PEAK = 3.0
+
+
+def random_waves(form: Form, rng: np.random.Generator) -> Host:
+    """A phase and a wave vector for each law, in each spare load and in the probe's."""
+    box = form.problem.domain.extent.box
+    waves = rng.normal(size=(form.spare + 1, len(form.fields), 1 + form.dimension))
+    waves[..., 1:] *= typical_rate(form) * (box.upper - box.lower).max() / (box.upper - box.lower)
+    waves[..., 0] -= waves[..., 1:] @ (box.lower + box.upper) / 2
+    return waves
+
+
+def require_finite_data(system: System) -> None:
+    """Raise if a relation's data are NaN or infinite at a node."""
+    form = system.form
+    laws = [r for r in form.problem.relations if r.is_interior]
+    places = [(relation, site) for relation in laws for site in system.space.sites]
+    places += (
+        (form.conditions[i], part.rim.site) for part in system.boundaries for i in part.active
+    )
+    for relation, site in places:
+        points, normals = (
+            None if a is None else a.swapaxes(1, 2).reshape(-1, form.dimension)
+            for a in (site.points, site.normals)
+        )
+        assert points is not None
+        relation.at(Sample(points, np.empty(0), normals))
+
+
+def require_regular(system: System, state: Host, errors: Host) -> None:
+    """Raise if a state misses a condition on an axis by more than its unknowns' errors explain."""
+    space, form = system.space, system.form
+    if not (parts := [part for part in system.boundaries if part.is_axis]):
+        return
+    channels, (_, traces, numbers) = space.lifted(state[None])[0], space.parts(state[None])
+    volumes = space.cells.volumes
+    for part in parts:
+        site, inputs = part.rim.site, part.inputs(channels, traces, numbers)
+        points, normals = site.middles
+        stated = form.stated(points + space.cells.mesh.solid.slack * normals, normals)
+        # All the error may be in one cell. A series converges more slowly still at a singularity.
+        widths = space.cells.mesh.widths[space.cells.boxes[site.cells]]
+        rates = np.column_stack([np.ones(len(widths)), space.degree**2 / widths])
+        rates *= np.sqrt(volumes.sum() / volumes[site.cells])[:, None]
+        bounds = (errors[form.unknown_of[: len(form.fields)], None] * rates[:, None]).reshape(
+            len(rates), -1, 1
+        )
+        bounds = bounds + np.abs(last_modes(space, channels)[site.cells]) @ np.abs(site.table)
+        for number in np.flatnonzero(stated[:, : -form.traced].any(axis=0)).tolist():
+            sampled = Sampled(form.on_boundary((number,)), site)
+            slopes = sampled.slopes(inputs).items()
+            allowed = sum(
+                np.abs(slope) * bounds[:, k, None]
+                for (row, k), slope in slopes
+                if not row and k < bounds.shape[1]
+            )
+            is_missed = np.abs(sampled.values(inputs)[0]) > _PEAK * space.degree * allowed
+            if is_missed[stated[:, number]].any():
+                raise ProblemError(
+                    f"the conditions contradict the equations: {form.conditions[number]} cannot be "
+                    "met where those are singular, as on an axis, which needs no condition"
+                )
+
+
+class Probe:
+    """A Jacobian's response to one smooth random load."""
+
+    def __init__(self, factors: Factorization) -> None:
+        self._factors, self._space = factors, factors.system.space
+        self.response = factors.solve(factors.at.loads[-1:])[0]
+        self._units = by_unknown(self._space, factors.at.units)
+        self.amplification = self._size(self.response)
+        # A random load in a pointwise law may contradict the conditions, and so make its pressure
+        # or multiplier infinite at a wall. Only the other fields need be resolved.
+        form, relative = self._space.form, norms(self._space, self.response) / self._units
+        is_traced = np.isin(np.arange(len(relative)), form.unknown_of[: form.traced])
+        size = max(relative[is_traced].max(), _SLIGHT * self.amplification)
+        sizes = self._units * np.where(is_traced, size, self.amplification / EPSILON)
+        # A mode that is nearly free dominates the adjoint as it does the response.
+        self._estimate = estimate(factors, self.response, sizes, adjoint=self.response)
+        self.is_resolved = self._estimate.error <= _UNRESOLVED
+
+    def estimate(self) -> tuple[Estimate, float]:
+        """That of the response, and the error to refine it towards."""
+        return self._estimate, min(_AIM, self._estimate.error / 3)
+
+    def _size(self, state: Host) -> float:
+        return float((norms(self._space, state) / self._units).max())
+
+    def require_unique(self) -> None:
+        """Raise if the equations leave some function free."""
+        mode = self._factors.solve(self._factors.shifted(self.response[None]))[0]
+        if self._size(mode) > _UNSUPPORTED * self.amplification:
+            raise not_unique(self._space, mode, self._units)
+        if self.amplification > _UNBOUNDED and not self.is_resolved:
+            raise not_unique(self._space, self.response, self._units)
+
+    def imbalance(self, state: Host, sizes: Host) -> float:
+        """About how far the spare constraints' loads move the fields, which should be nil."""
+        multipliers = self._space.parts(state)[2][len(self._space.form.numbers) :]
+        return float(
+            np.linalg.norm(multipliers) * (norms(self._space, self.response) / sizes).max()
+        )
+
+
+def contradiction(form: Form) -> ProblemError:
+    """The error for constraints that hold only under extra loads."""
+    stated = dict.fromkeys(str(r) for r in form.constraints if r not in form.problem.totals)
+    return ProblemError(
+        f"the conditions contradict each other or the equations: {' and '.join(stated)} cannot be "
+        "met as well; where only fluxes are given, they must balance the sources"
+    )
+
+
+def not_unique(space: Space, mode: Host, units: Host) -> ProblemError:
+    """The error for a mode that can be added to any solution."""
+    form, weights = space.form, norms(space, mode) / units
+    number = int(weights.argmax())
+    unknown, pairs = form.problem.unknowns[number], zip(form.problem.unknowns, weights, strict=True)
+    if free := [
+        u.name for u, own in pairs if isinstance(u, Parameter) and own > 1e-3 * weights.max()
+    ]:
+        cause = f"they cannot determine {' and '.join(free)}: give it a value, or add a condition"
+    elif norms(space, mode, about_means=True)[number] < 1e-3 * norms(space, mode)[number]:
+        if unknown.is_auxiliary:
+            return FreeMultiplier(unknown)
+        cause = (
+            f"any constant can be added to {unknown}; "
+            "pin its value with rf.on(domain.at(point), ...)"
+        )
+    else:
+        cells = space.parts(mode)[0][:, form.unknown_of[: len(form.fields)] == number]
+        place = space.cells.inner[(cells**2).sum(axis=(1, 2)).argmax()]
+        where = describe_point(form.problem.domain.extent, place)
+        cause = (
+            f"{unknown} is free to change, most near {where}; "
+            "a boundary condition is missing there, or the problem is at a resonance"
+        )
+    return ProblemError(
+        f"the solution is not unique, as the conditions leave it undetermined: {cause}"
+    )

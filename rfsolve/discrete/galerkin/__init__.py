@@ -1,0 +1,1 @@
+"""The hybridised weak form: meshes, cut cells, traces, assembly and factorisation."""

@@ -1,0 +1,277 @@
+"""A system's Jacobian, factorised once for any number of loads and adjoints.
+
+Each cell is condensed onto the traces that it shares, those are eliminated in fronts, and the
+numbers come last. It is a preconditioner: its solves are refined on true residuals.
+"""
+
+from __future__ import annotations
+
+from contextlib import suppress
+from functools import cached_property
+
+import numpy as np
+
+from rfsolve.arrays import Array, Host
+from rfsolve.backend import Backend
+from rfsolve.budget import Budget
+from rfsolve.discrete.galerkin.assembly import Assembler
+from rfsolve.discrete.galerkin.space import twins
+from rfsolve.discrete.galerkin.system import Linearisation, System
+from rfsolve.linalg.frontal import Elements, Elimination, Multifrontal, eliminate
+
+# Less than this is round-off.
+_ASYMMETRY = 1e-11
+# A Schur complement that is singular to this has lost too many digits.
+_SWAMPED = 1e-9
+# With fewer pivots than this in every front, float32 saves less than its corrections cost.
+_LEAST_SINGLE = 400
+# The relative error of a solve that a rough factorisation may have.
+_ROUGHNESS = 1e-2
+
+
+class Factorization:
+    """Of a system at a linearisation, with an inertia for each field if it steps in pseudo-time.
+
+    One that ``may_be_rough`` has its fronts in float32, if a solve still has two digits then.
+    """
+
+    def __init__(
+        self,
+        system: System,
+        at: Linearisation,
+        inertia: Host,
+        backend: Backend,
+        budget: Budget,
+        may_be_rough: bool = False,
+    ) -> None:
+        self.system, self.at, self._inertia, self._backend = system, at, inertia, backend
+        space, form = system.space, system.form
+        pivots = np.concatenate(space.pivots)
+        turns = np.full(space.size + 1, -1)
+        turns[pivots] = np.arange(len(pivots))
+        entries, traces = self._condense(turns, budget)
+        self._index(pivots)
+        # Constraints and pressures may leave the fields' own matrix singular.
+        is_regular = not form.sums and form.traced == len(form.fields)
+        is_large = max(map(len, space.pivots)) >= _LEAST_SINGLE
+        single = backend.single if may_be_rough and is_regular and is_large else None
+
+        def fronts_on(backend: Backend) -> Multifrontal:
+            return Multifrontal(traces, backend, lambda more: budget.require(entries + more))
+
+        self.needs_double = bool(single)
+        """Whether float32 was tried in vain."""
+        if single:
+            with suppress(np.linalg.LinAlgError):
+                self._fronts = fronts_on(single)
+                self.needs_double = not self._is_accurate()
+        if self.needs_double or not single:
+            self._fronts = fronts_on(backend)
+        budget.hold(self, entries + self._fronts.entries)
+
+    def _condense(self, turns: Host, budget: Budget) -> tuple[int, Elements]:
+        """Eliminate what cells do not share. ``turns`` number the rest, in the order of fronts."""
+        space, form, backend = self.system.space, self.system.form, self._backend
+        assembler = Assembler(self.system, self.at, self._inertia, backend)
+        self._shifts = np.zeros((len(space.cells), len(form.fields), form.dimension + 1))
+        self._sources = np.arange(space.number_start + 1)
+        """Which row of the system each of the matrices' is; the last is for padding."""
+        self._scales = np.full(space.number_start + 1, assembler.scale)
+        """What it was multiplied by."""
+        self._condensed: list[Elimination] = []
+        self._private: list[Array] = []
+        self._shared: list[Array] = []
+        blocks: dict[int, tuple[Host, Array]] = {}
+        units, entries, is_symmetric = np.empty(turns.max() + 2), 0, True
+        for number, batch in enumerate(space.batches):
+            own, fields = self._unknowns(number)
+            entries += len(own) * own.shape[1] ** 2
+            budget.require(entries + 2 * len(own) * own.shape[1] ** 2)
+            matrices, kinds, self._shifts[batch.cells], sources, gains = assembler.jacobians(number)
+            outer = own[:, assembler.places(0, space.modes, 0).start :][:, : gains.shape[1]]
+            self._sources[outer] = np.take_along_axis(outer, sources, axis=1)
+            self._scales[outer] /= gains
+            is_shared = turns[own].max(axis=0) >= 0
+            condensed, complements, is_own_symmetric = _condensed(
+                matrices, is_shared, self.at.units[fields], backend
+            )
+            is_symmetric = is_symmetric and (
+                is_own_symmetric or _is_symmetric(complements, backend)
+            )
+            self._condensed.append(_repeated(condensed, kinds, backend))
+            self._private.append(own[:, ~is_shared])
+            self._shared.append(shared := turns[own[:, is_shared]])
+            units[shared] = self.at.units[fields[is_shared]]
+            used = (shared >= 0).sum(axis=1).tolist()
+            for cell, kind, row, size in zip(
+                batch.cells.tolist(), kinds.tolist(), shared, used, strict=True
+            ):
+                blocks[cell] = row[:size], complements[kind, :size, :size]
+        counts = [len(own) for own in space.pivots]
+        return entries, Elements(space.fronts, counts, blocks, units, is_symmetric)
+
+    def _is_accurate(self) -> bool:
+        """Whether a random state is recovered from its rows, in even the least of the cells.
+
+        A correction would not tell, since rounding can make a soft mode stiff.
+        """
+        space, units = self.system.space, self.at.units
+        state = np.random.default_rng(0).uniform(-1, 1, (1, space.size))
+        cells, traces, _ = space.parts(state)
+        cells *= units[:, None]
+        traces *= units
+        errors = space.parts(self.solve(self.system.change(state, self.at)) - state)[0]
+        return bool((np.abs(errors) < _ROUGHNESS * units[:, None]).all())
+
+    def _unknowns(self, number: int) -> tuple[Host, Host]:
+        """Each of a batch's local unknowns' place in a state, or -1; and its field."""
+        space, batch = self.system.space, self.system.space.batches[number]
+        traced, count = space.form.traced, len(batch.cells)
+        cells, traces, _ = space.parts(np.arange(space.size))
+        own, fields = cells[batch.cells], np.arange(cells.shape[1])
+        outer = np.where(batch.modes[..., None] < 0, -1, traces[batch.modes])
+        parts = own[:, traced:, : space.lower_modes], own[:, :traced].mT, outer
+        repeats = space.modes + batch.modes.shape[1]
+        fields = np.append(
+            fields[traced:].repeat(space.lower_modes), np.tile(fields[:traced], repeats)
+        )
+        return np.hstack([part.reshape(count, -1) for part in parts]), fields
+
+    def _index(self, pivots: Host) -> None:
+        """Index arrays for the device, on which the last row of each source is zero."""
+        backend, size = self._backend, self.system.space.number_start
+        private, shared, self._pivots = self._private, self._shared, backend.asarray(pivots)
+        self._private = [backend.asarray(own % (size + 1)) for own in private]
+        self._shared = [backend.asarray(own % (len(pivots) + 1)) for own in shared]
+        every = np.concatenate([own.ravel() for own in shared])
+        self._twins = [backend.asarray(own % (len(every) + 1)) for own in twins(every)]
+        solved = np.concatenate([*(own.ravel() for own in private), pivots])
+        order = np.full(size + 1, len(solved))
+        order[solved] = np.arange(len(solved))
+        self._order = backend.asarray(order[:-1])
+
+    def _solve_fields(self, loads: Host, transposed: bool) -> Host:
+        backend, xp, count = self._backend, self._backend.xp, len(loads)
+        zero, sources, scales = backend.zeros(1, count), self._sources[:-1], self._scales[:-1]
+        loads = loads if transposed else loads[:, sources] * scales
+        columns = xp.concat([backend.asarray(np.ascontiguousarray(loads.T)), zero], axis=0)
+
+        def gathered(values: Array, index: Array) -> Array:
+            return xp.reshape(backend.rows(values, xp.reshape(index, (-1,))), (*index.shape, count))
+
+        def joined(parts: list[Array]) -> Array:
+            return xp.concat([xp.reshape(part, (-1, count)) for part in parts], axis=0)
+
+        passes = [
+            e.forward(gathered(columns, i), transposed)
+            for e, i in zip(self._condensed, self._private, strict=True)
+        ]
+        taken = joined([*(part for _, part in passes), zero])
+        traces = backend.rows(columns, self._pivots) - sum(
+            backend.rows(taken, own) for own in self._twins
+        )
+        traces = xp.concat([self._fronts.solve(traces, transposed), zero], axis=0)
+        cells = [
+            elimination.backward(kept, gathered(traces, index), transposed)
+            for elimination, index, (kept, _) in zip(
+                self._condensed, self._shared, passes, strict=True
+            )
+        ]
+        found = backend.to_host(backend.rows(joined([*cells, traces]), self._order)).T
+        if transposed:
+            found[:, sources] = found * scales
+        return found
+
+    @cached_property
+    def _border(self) -> tuple[Host, Host, Host]:
+        """Mixtures of the numbers, the responses to those, and the inverse Schur complement."""
+        form, space = self.system.form, self.system.space
+        start, size = space.number_start, space.size
+        columns = self.system.change(np.eye(size - start, size, start), self.at)
+        mixtures = np.diag(np.append(self.at.units[len(form.fields) :], np.ones(form.spare)))
+        for _ in range(2):
+            mixed = mixtures @ columns
+            responses = self._solve_fields(mixed[:, :start], False)
+            complement = mixed[:, start:].T - self.at.constraints[:, :start] @ responses.T
+            scales = 1 / np.abs(complement).max(axis=1)
+            found = mixtures, responses, np.linalg.inv(scales[:, None] * complement) * scales
+            # A mode that only constraints fix swamps each response that excites it, so few may.
+            _, values, turn = np.linalg.svd(scales[:, None] * complement)
+            if values[-1] > _SWAMPED * values[0]:
+                break
+            mixtures = turn @ mixtures
+        return found
+
+    def solve(self, loads: Host) -> Host:
+        """The states that the Jacobian takes to some rows."""
+        start = self.system.space.number_start
+        fields = self._solve_fields(loads[:, :start], False)
+        if start == loads.shape[1]:
+            return np.ascontiguousarray(fields)
+        mixtures, responses, inverse = self._border
+        amounts = (loads[:, start:] - fields @ self.at.constraints[:, :start].T) @ inverse.T
+        return np.hstack([fields - amounts @ responses, amounts @ mixtures])
+
+    def solve_adjoint(self, goals: Host) -> Host:
+        """The weights of the rows that make up some linear functions of the state."""
+        start = self.system.space.number_start
+        if start == goals.shape[1]:
+            return np.ascontiguousarray(self._solve_fields(goals, True))
+        mixtures, responses, inverse = self._border
+        numbers = (goals[:, start:] @ mixtures.T - goals[:, :start] @ responses.T) @ inverse
+        fields = self._solve_fields(
+            goals[:, :start] - numbers @ self.at.constraints[:, :start], True
+        )
+        return np.hstack([fields, numbers])
+
+    def shifted(self, states: Host) -> Host:
+        """What the diagonal's shifts add to the rows of some states."""
+        rows, parts, modes = np.zeros_like(states), self.system.space.parts, self._shifts.shape[2]
+        parts(rows)[0][..., :modes] = self._shifts * parts(states)[0][..., :modes]
+        return rows
+
+    def inertial(self, states: Host) -> Host:
+        """What the inertia adds to them."""
+        rows, space = np.zeros_like(states), self.system.space
+        traced, masses = space.form.traced, np.outer(space.cells.volumes, self._inertia)[..., None]
+        space.parts(rows)[0][:, :, :traced] = masses * space.parts(states)[0][:, :, :traced]
+        return rows
+
+
+def _condensed(
+    matrices: Array, is_shared: Host, units: Host, backend: Backend
+) -> tuple[Elimination, Array, bool]:
+    """The elimination of the other unknowns, what it leaves, and whether all were symmetric."""
+    order, count = np.argsort(is_shared, kind="stable"), int(np.sum(~is_shared))
+    if is_shared[:count].any():
+        for axis in 1, 2:
+            matrices = backend.xp.take(matrices, backend.asarray(order), axis=axis)
+    is_symmetric = _is_symmetric(matrices, backend)
+    found, left, right = eliminate(
+        matrices, count, backend.asarray(units[~is_shared]), backend, is_symmetric
+    )
+    return found, matrices[:, count:, count:] - left @ right, is_symmetric
+
+
+def _repeated(found: Elimination, kinds: Host, backend: Backend) -> Elimination:
+    """One for each cell, from one for each kind of cell; or the one for all."""
+    if not len(kinds) > found.inverse.shape[0] > 1:
+        return found
+    index = backend.asarray(kinds)
+    return type(found)(*(a if a is None else backend.rows(a, index) for a in found))
+
+
+def _is_symmetric(matrices: Array, backend: Backend) -> bool:
+    """Whether they are, by their products with one vector, in the units of their diagonals."""
+    xp, probe = (
+        backend.xp,
+        backend.asarray(np.sqrt(np.arange(2.0, 2 + matrices.shape[1]))[:, None] % 1 - 0.5),
+    )
+    roots = xp.sqrt(xp.abs(xp.linalg.diagonal(matrices)))[..., None]
+    scales = 1 / xp.where(roots > 0, roots, xp.ones_like(roots))
+    return bool(
+        xp.all(
+            scales * xp.abs(matrices @ (scales * probe) - matrices.mT @ (scales * probe))
+            < _ASYMMETRY
+        )
+    )

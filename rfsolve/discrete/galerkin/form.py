@@ -1,0 +1,373 @@
+"""The weak form of a steady problem: its balance laws, boundary conditions and constraints."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+
+import numpy as np
+
+from rfsolve.arrays import Host
+from rfsolve.discrete.galerkin.kernel import Kernel
+from rfsolve.geometry.placement import Quadrature
+from rfsolve.geometry.regions import Patch, Region, face_mask
+from rfsolve.geometry.sweep import MOST_SWEPT_DIMENSIONS
+from rfsolve.geometry.switches import is_opaque, switch_levels
+from rfsolve.problem.fluxes import Law, balance_law, eliminated, is_first_order
+from rfsolve.problem.jumps import from_inside
+from rfsolve.problem.problem import Problem
+from rfsolve.problem.rows import Relation
+from rfsolve.symbolic import nodes
+from rfsolve.symbolic.nodes import COMPLEX, GRADIENT, NORMAL, ONE, UNKNOWN, ZERO, Node, Symbol
+from rfsolve.symbolic.program import Program, StagedProgram, by_axis, stack
+
+# Random points of the domain's box at which the laws must be elliptic.
+_TRIALS = 200
+# Each constraint costs a solve, and many given points are data, which least squares fits.
+_MOST_CONSTRAINTS = 64
+# Spare ones, for each field and axis. More than pin a few loose bodies have dependent loads.
+_MOST_SPARE = 4
+
+
+class _Hold(Kernel):
+    """A row that is always met, yet has a slope by one number: Newton leaves that as it is."""
+
+    def __init__(self, number: Node, inputs: Sequence[Node]) -> None:
+        super().__init__([number], inputs)
+        self.programs = StagedProgram([ZERO], [number]), self.programs[1]
+
+
+@dataclass(frozen=True, eq=False)
+class Form:
+    """A law for each field, in the same order; those with a flux, and a trace, come first.
+
+    Kernels take *channels*, which are each field's value and then its gradient, and then the
+    numbers. The laws' outputs are in the same order: a source and then a flux.
+    """
+
+    problem: Problem
+    fields: list[Symbol]
+    numbers: list[Symbol]
+    traced: int
+    """How many fields have traces."""
+    laws: list[Law]
+    labels: list[str]
+    conditions: list[Relation]
+    constraints: list[Relation]
+    """Relations that hold when summed over their regions, or at each of their points."""
+    held: Sequence[Symbol] = ()
+    """Numbers that keep the values that a state gives them. Their rows are the last."""
+    has_axis: bool = False
+    """Whether the last conditions are those of an axis, where the others must follow from them."""
+    _on_boundary: dict[tuple[int, ...], Kernel] = field(default_factory=dict, init=False)
+
+    @property
+    def dimension(self) -> int:
+        """That of space."""
+        return len(self.laws[0].flux)
+
+    @cached_property
+    def inputs(self) -> list[Node]:
+        """The channels, then the numbers."""
+        orders = [(), *((axis,) for axis in range(self.dimension))]
+        channels = (nodes.jet(symbol, axes) for symbol in self.fields for axes in orders)
+        return [*channels, *map(nodes.jet, self.numbers)]
+
+    def at_rest(self, numbers: Mapping[Symbol, float] | None = None) -> list[Host]:
+        """Inputs that are zero, but for some numbers."""
+        given = (numbers or {}).get
+        return [np.full((1, 1, 1), given(jet.payload.symbol, 0.0)) for jet in self.inputs]
+
+    @cached_property
+    def unknown_of(self) -> Host:
+        """For each field and then each number, the position of its unknown in the problem's."""
+        owners = {s: i for i, unknown in enumerate(self.problem.unknowns) for s in unknown.symbols}
+        return np.array([owners[symbol] for symbol in [*self.fields, *self.numbers]])
+
+    @cached_property
+    def interior(self) -> Kernel:
+        """The laws."""
+        return Kernel([part for law in self.laws for part in (law.source, *law.flux)], self.inputs)
+
+    def on_boundary(self, active: tuple[int, ...]) -> Kernel:
+        """Some conditions; unless those give only traces, then each law's normal flux or source."""
+        if active not in self._on_boundary:
+            outputs, d = [self.conditions[i].residual for i in active], self.dimension
+            traces = (
+                self.inputs[: self.traced * (d + 1) : d + 1]
+                + self.inputs[len(self.laws) * (d + 1) :]
+            )
+            if not set(nodes.unknown_jets(outputs)) <= set(traces):
+                outputs += self._normal_fluxes
+                outputs += (law.source for law in self.laws[self.traced :])
+            self._on_boundary[active] = Kernel([*map(self._from_inside, outputs)], self.inputs)
+        return self._on_boundary[active]
+
+    @cached_property
+    def _normal_fluxes(self) -> list[Node]:
+        normal = [nodes.normal(axis, self.dimension) for axis in range(self.dimension)]
+        return [sum(map(operator.mul, law.flux, normal), ZERO) for law in self.laws[: self.traced]]
+
+    @cached_property
+    def normal_fluxes(self) -> Kernel:
+        """What each law passes out through the boundary."""
+        return Kernel([*map(self._from_inside, self._normal_fluxes)], self.inputs)
+
+    @cached_property
+    def sums(self) -> list[tuple[Kernel, Region]]:
+        """Each row of the constraints: what it sums, and over which region."""
+        rows: list[tuple[Kernel, Region]] = []
+        for relation in self.constraints:
+            region, patches = relation.region, relation.region.patches
+            is_rim = all(patch.kind == "boundary" for patch in patches)
+            residual = self._from_inside(relation.residual) if is_rim else relation.residual
+            kernel = Kernel([residual], self.inputs)
+            points = [p for patch in patches if patch.points is not None for p in patch.points]
+            pins = (Patch(region.extent, "points", points=point[None]) for point in points)
+            regions = [Region(region.extent, [pin], str(region)) for pin in pins] or [region]
+            rows += ((kernel, part) for part in regions)
+        domain = self.problem.domain
+        for symbol in self.held:
+            rows.append(
+                (_Hold(nodes.jet(symbol), self.inputs), domain.at(domain.extent.somewhere[None]))
+            )
+        return rows
+
+    @cached_property
+    def material_tests(self) -> list[Node]:
+        """The conditions on the position by which the laws choose."""
+        return nodes.fixed_tests(self.interior.outputs)
+
+    def _from_inside(self, graph: Node) -> Node:
+        solid = self.problem.domain.extent.solid
+        assert solid is not None
+        return from_inside(graph, self.material_tests, self.dimension, solid.slack)
+
+    @cached_property
+    def denominators(self) -> Kernel:
+        """Those in the laws that depend on an unknown."""
+        found = []
+        for node in nodes.walk(self.interior.outputs, nodes.Lacking(UNKNOWN)):
+            is_pole = (
+                node.op is np.power
+                and node.args[1].op == "constant"
+                and node.args[1].payload.real < 0
+            )
+            if is_pole or node.op is np.divide:
+                found.append(node.args[not is_pole])
+        return Kernel(
+            [n for n in dict.fromkeys(found) if n.traits & (UNKNOWN | COMPLEX) == UNKNOWN],
+            self.inputs,
+        )
+
+    def on_branch(self, signs: Host) -> Form:
+        """The form with its laws NaN wherever a denominator has lost its sign, unless that is 0."""
+        pairs = zip(self.denominators.outputs, signs.tolist(), strict=True)
+        guarded = {
+            node: sign * nodes.call(np.sqrt, sign * node) ** 2 for node, sign in pairs if sign
+        }
+        laws = (nodes.substitute([law.source, *law.flux], guarded) for law in self.laws)
+        return replace(self, laws=[Law(source, flux) for source, *flux in laws])
+
+    @property
+    def spare(self) -> int:
+        """How many constraints determine no number, and so must fix what the laws leave free."""
+        return len(self.sums) - len(self.numbers)
+
+    @cached_property
+    def is_linear(self) -> bool:
+        """Whether everything is affine in the unknowns that are not held."""
+        relations = self.conditions + self.constraints
+        slopes = [(self.inputs[k], slope) for (_, k), slope in self.interior.slopes.items()]
+        slopes += (pair for r in relations for pair in zip(r.jets, r.factors, strict=True))
+        graphs = nodes.walk([*self.interior.outputs, *(r.residual for r in relations)])
+        jets = nodes.unknown_jets(
+            [slope for jet, slope in slopes if jet.payload.symbol not in self.held]
+            + [node for node in graphs if node.op in nodes.COMPARISONS]
+        )
+        return all(jet.payload.symbol in self.held for jet in jets)
+
+    @cached_property
+    def is_polynomial(self) -> bool:
+        """Whether it is linear with uniform data, which Gauss rules integrate exactly."""
+        graphs = [*self.interior.outputs, *(r.residual for r in self.conditions + self.constraints)]
+        leaves = (n for n in nodes.walk(graphs, set(nodes.fixed_tests(graphs))) if not n.args)
+        return self.is_linear and not any(
+            n.axes and not n.traits & (UNKNOWN | NORMAL) for n in leaves
+        )
+
+    @cached_property
+    def is_advective(self) -> bool:
+        """Whether a field is carried: its source has its gradient, or its flux its value."""
+        pairs = (np.divmod(pair, self.dimension + 1) for pair in self.interior.slopes)
+        return any(i == j < self.traced and bool(a) != bool(b) for (i, j), (a, b) in pairs)
+
+    @cached_property
+    def graphs(self) -> list[Node]:
+        """All data and masks, whose switches cells must follow."""
+        return [*self.inner_graphs, *_data_of(self.conditions)]
+
+    @property
+    def inner_graphs(self) -> list[Node]:
+        """Those that may matter away from the boundary."""
+        return [*self.interior.outputs, *_data_of(self.constraints)]
+
+    def active(self, points: Host, normals: Host) -> Host:
+        """Which conditions are imposed at each of some points of the boundary."""
+        found = self.stated(points, normals)
+        if self.has_axis:
+            found[found[:, -1], : -self.traced] = False
+        return found
+
+    def stated(self, points: Host, normals: Host) -> Host:
+        """Which are to hold there."""
+        return stack(self._masks(by_axis(points, False), normals), len(points)).T > 0
+
+    @cached_property
+    def _masks(self) -> Program:
+        return Program([mask_of(condition.region, "boundary") for condition in self.conditions])
+
+
+def mask_of(region: Region, kind: str) -> Node:
+    """The test for being in a region's part of one kind."""
+    mask = ZERO
+    for patch in region.patches:
+        mask |= patch.mask if patch.kind == kind else ZERO
+    return mask
+
+
+def _data_of(relations: Sequence[Relation]) -> list[Node]:
+    masks = (patch.mask for relation in relations for patch in relation.region.patches)
+    return [*(relation.residual for relation in relations), *masks]
+
+
+def weak_form(problem: Problem, held: Sequence[Symbol] = ()) -> Form | None:
+    """The form of a steady, elliptic system of second order; None for any other equations."""
+    extent = problem.domain.extent
+    d = len(extent.axes)
+    if extent.has_time or d > MOST_SWEPT_DIMENSIONS:
+        return None
+    relations = eliminated(problem.relations)
+    equations = [r for r in relations if r.is_interior and r.residual.axes]
+    symbols = [symbol for symbol in problem.symbols if symbol.axes]
+    second = {j.payload.symbol for r in equations for j in r.jets if len(j.payload.axes) > 1}
+    traced = [symbol for symbol in symbols if symbol in second]
+    balances = [r for r in equations if any(len(jet.payload.axes) > 1 for jet in r.jets)]
+    pointwise = [r for r in equations if r not in balances]
+    if not traced or len(balances) != len(traced) or len(equations) != len(symbols):
+        return None
+    laws = [law for r in balances if (law := balance_law(r.written, second, d, held))]
+    if len(laws) < len(balances) or not (order := _pairing(problem, laws, traced)):
+        return None
+    conditions, constraints = _sorted_out([r for r in relations if r not in equations])
+    if d == 1:
+        conditions, surplus = _without_surplus(conditions, len(traced))
+        constraints += surplus
+    constraints = [*problem.totals, *constraints]
+    form = Form(
+        problem,
+        traced + [symbol for symbol in symbols if symbol not in second],
+        [symbol for symbol in problem.symbols if not symbol.axes],
+        len(traced),
+        [laws[i] for i in order] + [Law(r.residual, [ZERO] * d) for r in pointwise],
+        [r.label for r in [*(balances[i] for i in order), *pointwise]],
+        conditions,
+        constraints,
+        held,
+    )
+    masks = [p.mask for r in [*conditions, *constraints] for p in r.region.patches]
+    is_plain = (
+        all(patch.mask is ONE for r in equations for patch in r.region.patches)
+        and all(p.kind == "boundary" for r in conditions for p in r.region.patches)
+        and all(p.mask is ONE for r in constraints for p in r.region.patches if p.kind == "points")
+        and not any(map(is_opaque, switch_levels(masks)))
+        and is_first_order([r.residual for r in pointwise + conditions + constraints], second)
+    )
+    is_few = len(form.sums) - len(held) <= _MOST_CONSTRAINTS
+    return (
+        form if is_plain and is_few and 0 <= form.spare <= _MOST_SPARE * len(symbols) * d else None
+    )
+
+
+def _sorted_out(relations: list[Relation]) -> tuple[list[Relation], list[Relation]]:
+    """The boundary conditions, with repeats joined, and the constraints."""
+    conditions: dict[Node, Relation] = {}
+    constraints = []
+    for stated in relations:
+        region = stated.region.with_ends_as_faces()
+        if stated.is_interior or all(patch.kind == "points" for patch in region.patches):
+            constraints.append(stated)
+            continue
+        if twin := conditions.get(stated.residual):
+            region = Region(region.extent, twin.region.patches + region.patches, str(region))
+        conditions[stated.residual] = Relation(region, stated.residual, stated.label)
+    return list(conditions.values()), constraints
+
+
+def _without_surplus(
+    conditions: list[Relation], count: int
+) -> tuple[list[Relation], list[Relation]]:
+    """In one dimension, conditions past so many at an end are constraints at that point.
+
+    Those that give values are kept first.
+    """
+    if not conditions:
+        return [], []
+    kept, surplus, extent = list(conditions), [], conditions[0].region.extent
+    assert extent.solid is not None
+    ends = Patch(extent, "boundary").nodes(Quadrature(1), extent.box)
+    assert ends.normals is not None
+    masks = Program([mask_of(condition.region, "boundary") for condition in conditions])
+    holds = stack(masks(by_axis(ends.points, False), ends.normals), len(ends.points)) > 0
+    order = np.argsort([bool(r.residual.traits & GRADIENT) for r in conditions], kind="stable")
+    for point, normal, own in zip(ends.points, ends.normals[:, 0], holds.T, strict=True):
+        for number in order[own[order]][count:].tolist():
+            stated, here = kept[number], ~face_mask(extent.solid, 0, float(point[0]))
+            patches = [replace(patch, mask=patch.mask & here) for patch in stated.region.patches]
+            kept[number] = Relation(
+                Region(extent, patches, str(stated.region)), stated.written, stated.label
+            )
+            pin = Region(extent, [Patch(extent, "points", points=point[None])], str(stated.region))
+            fixed = {nodes.normal(0, 1): nodes.constant(float(normal))}
+            surplus.append(
+                Relation(pin, nodes.substitute([stated.residual], fixed)[0], stated.label)
+            )
+    return kept, surplus
+
+
+def _pairing(problem: Problem, laws: list[Law], traced: list[Symbol]) -> list[int]:
+    """For each symbol, a law that diffuses it in every direction; nothing if there is none."""
+    extent, d, count = problem.domain.extent, len(laws[0].flux), len(traced)
+    assert extent.solid is not None
+    rng = np.random.default_rng(0)
+    points = rng.uniform(extent.box.lower, extent.box.upper, (_TRIALS, d))
+    points = (
+        points[inside] if (inside := extent.solid.inside(points)).any() else extent.somewhere[None]
+    )
+    fluxes = [part for law in laws for part in law.flux]
+    gradients = [nodes.jet(symbol, (axis,)) for symbol in traced for axis in range(d)]
+    inputs = list(dict.fromkeys(gradients + nodes.unknown_jets(fluxes)))
+    kernel = Kernel(fluxes, inputs)
+    trials = rng.uniform(0.01, 0.1, (len(kernel.used), len(points)))
+    slopes = kernel.programs[1](kernel.programs[1].data(by_axis(points, False)), trials)
+    tensors = np.zeros((count, count, len(points), d, d))
+    for (row, k), slope in zip(kernel.slopes, slopes, strict=True):
+        if k < len(gradients):
+            tensors[row // d, k // d, :, row % d, k % d] = slope
+    # A trial state may be out of a law's range, and then says nothing.
+    is_known = np.isfinite(tensors).all(axis=(0, 1, 3, 4))
+    tensors = tensors[:, :, is_known]
+    values = np.linalg.eigvalsh(tensors + tensors.mT)
+    strengths = (np.sign(values[..., 0]) * np.sign(values[..., -1]) > 0) * np.abs(values).min(
+        axis=3
+    )
+    strengths = strengths.min(axis=2, initial=np.inf)
+    order = [-1] * count
+    for law in np.argsort(np.count_nonzero(strengths, axis=1), kind="stable").tolist():
+        if not strengths[law].any():
+            return []
+        order[symbol := int(strengths[law].argmax())] = law
+        strengths[:, symbol] = 0.0
+    return order

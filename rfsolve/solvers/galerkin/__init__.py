@@ -1,0 +1,1 @@
+"""The drivers of the weak form, one for each kind of problem."""

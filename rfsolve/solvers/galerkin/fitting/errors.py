@@ -1,0 +1,81 @@
+"""The errors of a fit: the solver's own, and those that the noise causes."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+
+from rfsolve.adapt.galerkin.consistency import with_shared_errors
+from rfsolve.adapt.galerkin.constitutive import with_constitutive_error
+from rfsolve.adapt.galerkin.estimate import Estimate, estimate, penalty_response
+from rfsolve.adapt.galerkin.norms import norms
+from rfsolve.arrays import Host
+from rfsolve.discrete.galerkin.factorization import Factorization
+from rfsolve.problem.noise import NoiseLevels
+from rfsolve.problem.unknowns import Parameter
+from rfsolve.solvers.galerkin.fitting.marquardt import Minimum, Quadratic
+from rfsolve.solvers.galerkin.fitting.misfit import Trial
+
+
+class _Refitted(Factorization):
+    """Factors whose responses include the change of the numbers that keeps the fit the best."""
+
+    def __init__(self, trial: Trial, model: Quadratic) -> None:
+        self.system, self.at, self._trial = trial.factors.system, trial.factors.at, trial
+        self.directions, self.moves = model.left, model.inverse @ trial.tangents
+        """Combinations of the misfits, and the move that adds one to each."""
+
+    def solve(self, loads: Host) -> Host:
+        responses = self._trial.factors.solve(loads)
+        return np.asarray(responses - self._trial.seen(responses) @ self.directions @ self.moves)
+
+    def solve_adjoint(self, goals: Host) -> Host:
+        trial = self._trial
+        amounts = goals @ self.moves.T @ self.directions.T * trial.weights
+        return trial.factors.solve_adjoint(goals - trial.readings.transposed(amounts, trial.slopes))
+
+
+def fit_estimate(found: Minimum[Trial]) -> Estimate:
+    """That of the fields and the numbers together.
+
+    At the least misfit Jᵀr = 0, so the numbers move with the errors of both r and J.
+    """
+    trial = found.point
+    refitted = _Refitted(trial, Quadratic(trial, found.second))
+    response = penalty_response(refitted, trial.state)
+    for move in refitted.moves:
+        (change,) = trial.seen(penalty_response(trial.factors, move)[None])
+        response -= (trial.misfits @ change) * move
+    checked = estimate(refitted, trial.state, trial.sizes, response)
+    checked = replace(checked, squares=checked.squares + _at_sensors(trial, refitted, checked))
+    checked = with_constitutive_error(checked, refitted, trial.state, trial.sizes)
+    return with_shared_errors(checked, refitted, trial.state, trial.sizes)
+
+
+def _at_sensors(trial: Trial, refitted: _Refitted, found: Estimate) -> Host:
+    """The squared errors that each cell causes by what its degree leaves out at its sensors."""
+    readings, squares = trial.readings, np.zeros_like(found.squares)
+    multiples = found.pointwise[readings.cells] * trial.weights
+    own = readings.variances(trial.state, trial.slopes)
+    for direction, move in zip(refitted.directions.T, refitted.moves, strict=True):
+        variances = direction**2 * own + trial.misfits**2 * readings.variances(move, trial.slopes)
+        by_cell = np.bincount(readings.cells, multiples**2 * variances, len(squares))
+        squares += np.outer(by_cell, (norms(trial.space, move) / trial.sizes) ** 2)
+    return squares
+
+
+def standard_errors(trial: Trial, noise: NoiseLevels) -> dict[str, float]:
+    """Each Parameter's, by name. A regulariser counts as a prior."""
+    if (levels := noise.deviations(trial.scatter)) is None:
+        return {}
+    model, spreads = Quadratic(trial), trial.weights.copy()
+    for relation, rows in trial.readings.rows.items():
+        spreads[rows] *= levels[relation]
+    # A triangular factor has the covariance of the many readings in a few rows.
+    independent = np.linalg.qr(spreads[:, None] * model.left, mode="r")
+    squares = np.zeros(len(trial.sizes))
+    for move in independent @ model.inverse @ trial.tangents:
+        squares += norms(trial.space, move) ** 2
+    pairs = zip(trial.space.form.problem.unknowns, np.sqrt(squares).tolist(), strict=True)
+    return {unknown.name: error for unknown, error in pairs if isinstance(unknown, Parameter)}

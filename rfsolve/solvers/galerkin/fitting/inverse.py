@@ -1,0 +1,336 @@
+"""Parameters fitted to observations, by the weak form.
+
+The form holds the Parameters, so the equations are solved as ever, and the misfit is a function of
+those alone. Each space has its own least misfit, which the estimate covers.
+"""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from rfsolve.adapt.galerkin.estimate import Estimate, estimate
+from rfsolve.adapt.galerkin.newton import converge, correction, factorise
+from rfsolve.adapt.galerkin.norms import by_unknown, norms
+from rfsolve.adapt.galerkin.posedness import Probe, random_waves, require_finite_data
+from rfsolve.adapt.galerkin.rounds import Round, first_space, halves_of, space_on
+from rfsolve.adapt.galerkin.start import first_state, on_first_branch
+from rfsolve.adapt.loop import adapt
+from rfsolve.adapt.newton import Iterate
+from rfsolve.arrays import Host
+from rfsolve.budget import Stuck
+from rfsolve.context import Context
+from rfsolve.discrete.galerkin.factorization import Factorization
+from rfsolve.discrete.galerkin.form import Form, weak_form
+from rfsolve.discrete.galerkin.functions import transferred
+from rfsolve.discrete.galerkin.kernel import Kernel
+from rfsolve.discrete.galerkin.mesh import Features
+from rfsolve.discrete.galerkin.meshing import first_mesh, graded
+from rfsolve.discrete.galerkin.space import Space
+from rfsolve.discrete.galerkin.system import System
+from rfsolve.errors import ProblemError
+from rfsolve.problem.bumps import bump_depths
+from rfsolve.problem.fluxes import is_first_order
+from rfsolve.problem.noise import NoiseLevels
+from rfsolve.problem.problem import Problem
+from rfsolve.problem.rows import Relation
+from rfsolve.problem.unknowns import Parameter
+from rfsolve.results.answer import Answer
+from rfsolve.results.solution import Solution
+from rfsolve.solvers.galerkin.fitting.equation_error import MOST_LOADS, starts_from_data
+from rfsolve.solvers.galerkin.fitting.errors import fit_estimate, standard_errors
+from rfsolve.solvers.galerkin.fitting.marquardt import FIRST_RADIUS, Minimum, descend, is_finite
+from rfsolve.solvers.galerkin.fitting.misfit import Trial, accuracy_for
+from rfsolve.solvers.galerkin.fitting.readings import Readings
+from rfsolve.solvers.galerkin.sensitivity import tangents, without_held
+from rfsolve.solvers.galerkin.steady import SteadySolver
+from rfsolve.symbolic import nodes
+from rfsolve.symbolic.nodes import Node, Symbol
+
+# The descent stops at this share of the tolerance.
+_DESCENT_SHARE = 0.02
+# Starts are compared on spaces until one of those has an error below this.
+_RESOLVED = 0.03
+# Another start wins if it leaves less than this of the cost.
+_BETTER = 0.99
+# None is tried if the misfit is within so many deviations of the stated noise's, or this small.
+_PLAUSIBLE, _EXACT = 4.0, 1e-4
+# Nor after one that leads this near a fit which leaves less than this share of the data's variance.
+_SAME, _UNEXPLAINED = 0.3, 0.1
+# Spaces on which the descent may fail to settle.
+_MOST_FAILURES = 4
+# Polynomials need about so many modes for each wave that they are to show.
+_MODES_PER_LOAD = 1.5
+# A number is bound by a constraint if the loads that keep that make this much of its effect.
+_BOUND = 1e-2
+
+
+class _Fitter(SteadySolver):
+    """Finds the least misfit on one space after another."""
+
+    _found: Minimum[Trial]
+    _missed: Features | None
+
+    def __init__(self, space: Space, guesses: Mapping[Symbol, Node], context: Context) -> None:
+        super().__init__(space, guesses, context)
+        if space.form.is_linear and space.form.denominators.outputs:
+            self.space = on_first_branch(system := System(space, self._waves), self._first(system))
+        form, self._noise = space.form, NoiseLevels(space.form.problem)
+        self._kernels = {r: Kernel([r.residual], form.inputs) for r in self._noise.precisions()}
+        self._is_convex = _is_convex(form.problem)
+        self._is_searching, self._failures = not self._is_convex, 0
+
+    def __call__(self, space: Space, last: Round | None) -> Round:
+        found = super().__call__(space, last)
+        return replace(found, missed=found.missed or self._missed)
+
+    def _converge(self, system: System, last: Round | None) -> Iterate[Factorization]:
+        readings, found = Readings(system.space, self._kernels), None
+        if last and not self._found.point.undetermined:
+            start = transferred(system.space, last.space, last.state[None])[0]
+            found = self._descend(
+                system, readings, self._admissible(system, start), self._found.second
+            )
+        found = found or self._descend(system, readings, self._first(system))
+        if self._is_searching:
+            found = self._search(system, readings, found)
+        if not found:
+            require_finite_data(system)
+            raise Stuck(
+                "at the parameters' guesses no solution was found, or what is observed is NaN: "
+                "give other guesses"
+            )
+        tol = self._context.tol
+        while found.is_settled and self._noise.reweigh(
+            found.point.scatter, max(tol, last.estimate.error / 10 if last else 0.0)
+        ):
+            found = self._settle(replace(found.point, weights=self._weights(readings)))
+        self._found, trial = found, found.point
+        self._missed = None if self._is_convex else _moved_features(trial)
+        return Iterate(trial.state, trial.factors, found.change, _is_sound(found))
+
+    def _weights(self, readings: Readings) -> Host:
+        precisions = self._noise.precisions()
+        return np.concatenate(
+            [np.full(len(rows), precisions[r]) for r, rows in readings.rows.items()]
+        )
+
+    def _trial(self, readings: Readings, factors: Factorization, state: Host) -> Trial | None:
+        trial = Trial(readings, self._weights(readings), factors, state, self._context)
+        return trial if is_finite(trial) else None
+
+    def _descend(
+        self, system: System, readings: Readings, start: Host, second: Host | None = None
+    ) -> Minimum[Trial] | None:
+        """The minimum downhill from a state's numbers; None if those have no solution."""
+        trial = self._solved(system, readings, start)
+        return self._settle(trial, second) if trial else None
+
+    def _solved(self, system: System, readings: Readings, start: Host) -> Trial | None:
+        solved = converge(system, start, accuracy_for(self._context.tol), self._context)
+        if not solved or not solved.is_settled:
+            return None
+        return self._trial(readings, solved.factors, solved.state)
+
+    def _settle(self, trial: Trial, second: Host | None = None) -> Minimum[Trial]:
+        radius = np.inf if self._is_convex else FIRST_RADIUS
+        return descend(trial, _DESCENT_SHARE * self._context.tol, radius, second)
+
+    def _search(
+        self, system: System, readings: Readings, found: Minimum[Trial] | None
+    ) -> Minimum[Trial] | None:
+        """The best of a minimum and of those below the starts that the data give."""
+
+        def origins() -> Iterator[Trial | None]:
+            yield found and found.point
+            if begun := _begun(system, self._first(system), self._context):
+                yield self._trial(readings, *begun)
+
+        if found and _is_plausible(found.point):
+            return found
+        for start in (own for origin in origins() if origin for own in starts_from_data(origin)):
+            other = self._solved(system, readings, start)
+            if not other:
+                continue
+            # A start that leads to a better minimum is soon lower than the one that is known.
+            rough = descend(other, _SAME / 3, FIRST_RADIUS, is_rough=True)
+            if not found or rough.cost < _BETTER * found.cost:
+                lower = self._settle(rough.point)
+                # A start far out may reach equations so degenerate that any fields solve them.
+                found = lower if not found or _is_sound(lower) >= _is_sound(found) else found
+            if _is_plausible(found.point) or _is_confirmed(found, rough.point):
+                break
+        return found
+
+    def _estimate(self, factors: Factorization, state: Host, sizes: Host) -> Estimate:
+        found, trial = self._found, self._found.point
+        is_sound = _is_sound(found)
+        if self._is_searching or not is_sound:
+            forward = estimate(factors, state, trial.sizes)
+            self._is_searching &= forward.error > _RESOLVED or self._missed is not None
+        if is_sound:
+            return fit_estimate(found)
+        self._failures += 1
+        is_resolved = forward.error < _RESOLVED / 10 and self._missed is None
+        if is_resolved or self._failures > _MOST_FAILURES:
+            raise _failure(trial)
+        return forward
+
+    def standard_errors(self) -> dict[str, float]:
+        """Those of the last fit."""
+        return standard_errors(self._found.point, self._noise)
+
+
+def _is_convex(problem: Problem) -> bool:
+    relations = [*problem.relations, *problem.totals, *problem.measurements, *problem.penalties]
+    return all(relation.is_linear for relation in relations)
+
+
+def _is_sound(found: Minimum[Trial]) -> bool:
+    return found.is_settled and not found.point.undetermined
+
+
+def _is_plausible(trial: Trial) -> bool:
+    """Whether a fit misses the data by no more than their noise, or by next to nothing."""
+    for measurement in trial.space.form.problem.measurements:
+        squares = trial.misfits[rows := trial.readings.rows[measurement]] / trial.weights[rows]
+        count, squares = len(rows), squares @ squares
+        if measurement.noise is None:
+            allowed = count * (_EXACT * (measurement.values.std() or measurement.values[0])) ** 2
+        else:
+            allowed = count + _PLAUSIBLE * np.sqrt(2 * count)
+        if squares > allowed:
+            return False
+    return not trial.undetermined
+
+
+def _is_confirmed(found: Minimum[Trial], other: Trial) -> bool:
+    """Whether a minimum explains most of the data, and a start from those led to it too."""
+    trial, measurements = found.point, found.point.space.form.problem.measurements
+    step = other.numbers - trial.numbers
+    rows = [trial.readings.rows[measurement] for measurement in measurements]
+    spreads = (
+        (m.values - m.values.mean()) * trial.weights[own] / (1.0 if m.noise is None else m.noise)
+        for m, own in zip(measurements, rows, strict=True)
+    )
+    is_explained = found.cost < _UNEXPLAINED * sum(own @ own for own in spreads)
+    return found.is_settled and is_explained and float(np.linalg.norm(step * trial.scales)) < _SAME
+
+
+def _moved_features(trial: Trial) -> Features | None:
+    """Narrow bumps in the data that the numbers place, if the cells are too wide for them."""
+    form, mesh, problem = (
+        trial.space.form,
+        trial.space.cells.mesh,
+        copy.copy(trial.space.form.problem),
+    )
+    values = dict(zip(map(nodes.jet, form.held), map(nodes.constant, trial.numbers), strict=True))
+    fixed = nodes.substitute([r.residual for r in problem.relations], values)
+    if len(bump_depths(fixed)) == len(bump_depths(r.residual for r in problem.relations)):
+        return None
+    pairs = zip(problem.relations, fixed, strict=True)
+    problem.relations = [Relation(r.region, residual, r.label) for r, residual in pairs]
+    features = first_mesh(replace(form, problem=problem)).features
+    return features if len(graded(mesh.with_features(features)).lower) > len(mesh.lower) else None
+
+
+def _failure(trial: Trial) -> Exception:
+    if names := " and ".join(trial.undetermined):
+        return ProblemError(
+            f"the solution is not unique, as the observations cannot determine {names} near the "
+            "best fit that was found: give a value or a better guess, or observe more"
+        )
+    return Stuck(
+        "the fit to the observations did not settle: start the parameters nearer their values, "
+        "or add data"
+    )
+
+
+def _begun(system: System, start: Host, context: Context) -> tuple[Factorization, Host] | None:
+    """The factors at a start, and the start, which is a solution if the form is linear."""
+    try:
+        if not (factors := factorise(system, start, 0.0, context)):
+            return None
+        step = correction(factors, start)
+    except np.linalg.LinAlgError:
+        return None
+    return (factors, start + step * system.form.is_linear) if np.isfinite(step).all() else None
+
+
+def _released(form: Form, choices: Sequence[Symbol]) -> Form:
+    """The form with one of some numbers left to a constraint: if it can be, still linear."""
+    forms = [replace(form, held=[s for s in form.held if s != own]) for own in choices]
+    return next((own for own in forms if own.is_linear), forms[0])
+
+
+def _with_free_numbers(
+    space: Space, guesses: Mapping[Symbol, Node], context: Context
+) -> Space | None:
+    """A space that holds only the numbers that no constraint binds.
+
+    None if those do not determine the fields, so that the data stand in for conditions.
+    """
+    form = space.form
+    for constraint in form.constraints:
+        symbols = [jet.payload.symbol for jet in constraint.jets]
+        if all(isinstance(symbol.owner, Parameter) for symbol in symbols):
+            if not (choices := [symbol for symbol in symbols if symbol in form.held]):
+                return None
+            form = _released(form, choices)
+    while True:
+        space = space if form is space.form else Space(form, space.traces)
+        system = System(space, random_waves(form, context.rng))
+        if not (begun := _begun(system, first_state(system, guesses, context), context)):
+            return None
+        factors, state = begun
+        try:
+            (probe := Probe(factors)).require_unique()
+        except ProblemError:
+            return None
+        if not form.spare:
+            return space
+        moves = without_held(space, tangents(factors, state, _BOUND**2))
+        units = by_unknown(space, factors.at.units)
+        bound = [
+            symbol
+            for symbol, move in zip(form.held, moves, strict=True)
+            if probe.imbalance(move, units) > _BOUND * (norms(space, move) / units).max()
+        ]
+        if not bound:
+            return space
+        form = _released(form, bound)
+
+
+def _fine_enough(space: Space, tol: float) -> Space:
+    """A space with enough modes to draw the fields through the readings."""
+    count = sum(len(measurement.values) for measurement in space.form.problem.measurements)
+    while len(space.cells) * space.modes < _MODES_PER_LOAD * min(count, MOST_LOADS):
+        mesh = space.cells.mesh
+        mesh = graded(mesh.with_features(halves_of(mesh, space.cells.boxes)))
+        space = space_on(space.form, mesh, space.degree, tol)
+    return space
+
+
+def fit(
+    problem: Problem, guesses: Mapping[Symbol, Node], guess: Solution | None, context: Context
+) -> Answer | None:
+    """The solution that misses the observations least; None if the weak form cannot find it."""
+    held = [s for own in problem.unknowns if isinstance(own, Parameter) for s in own.symbols]
+    if not (form := weak_form(problem, held)):
+        return None
+    observed = [measurement.residual for measurement in problem.measurements]
+    is_readable = is_first_order(observed, form.fields[: form.traced]) and all(
+        prior.is_interior and not prior.residual.axes for prior in problem.penalties
+    )
+    space = first_space(form, context.tol, guess) if is_readable else None
+    if not (space := space and _with_free_numbers(space, guesses, context)):
+        return None
+    if not _is_convex(problem):
+        space = _fine_enough(space, context.tol)
+    fitter = _Fitter(space, guesses, context)
+    found = adapt(fitter.space, fitter, context)
+    answer = found.answer(found.state, found.estimate)
+    return answer._replace(standard_errors=fitter.standard_errors())

@@ -1,0 +1,160 @@
+"""A steady problem, by its weak form."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from functools import partial
+
+import numpy as np
+
+from rfsolve.adapt.galerkin.audit import missed_by
+from rfsolve.adapt.galerkin.consistency import with_shared_errors
+from rfsolve.adapt.galerkin.constitutive import with_constitutive_error
+from rfsolve.adapt.galerkin.estimate import Estimate, estimate
+from rfsolve.adapt.galerkin.newton import converge, factorise
+from rfsolve.adapt.galerkin.norms import norms, sizes_of
+from rfsolve.adapt.galerkin.posedness import (
+    Probe,
+    contradiction,
+    random_waves,
+    require_finite_data,
+    require_regular,
+)
+from rfsolve.adapt.galerkin.rounds import Round
+from rfsolve.adapt.galerkin.start import admissible, first_state, on_first_branch
+from rfsolve.adapt.loop import adapt
+from rfsolve.adapt.newton import Iterate
+from rfsolve.arrays import EPSILON, Host
+from rfsolve.budget import ROUND_OFF, Stuck
+from rfsolve.context import Context
+from rfsolve.discrete.galerkin.factorization import Factorization
+from rfsolve.discrete.galerkin.functions import transferred
+from rfsolve.discrete.galerkin.mesh import Features
+from rfsolve.discrete.galerkin.reactions import conserving_change
+from rfsolve.discrete.galerkin.space import Space
+from rfsolve.discrete.galerkin.system import System
+from rfsolve.errors import ProblemError
+from rfsolve.results.answer import Answer
+from rfsolve.solvers.galerkin.wavelengths import hiding_places
+from rfsolve.symbolic.nodes import Node, Symbol
+
+# Newton's method stops at this share of the tolerance, or of the error that is expected if greater.
+_NEWTON_SHARE = 0.02
+# Spaces on which pseudo-time may fail to settle, and the error that each refines towards.
+_MOST_UNSETTLED, _UNSETTLED_AIM = 6, 1e-2
+# Within so many tolerances, an estimate is completed by the errors that jumps do not show.
+_NEAR = 30.0
+# An imbalance that a finer space changes by less than this fraction is the problem's own.
+_PERSISTENT = 0.05
+
+
+class SteadySolver:
+    """Solves on one space after another. Fits and energies have a ``_converge`` of their own."""
+
+    def __init__(self, space: Space, guesses: Mapping[Symbol, Node], context: Context) -> None:
+        self._context, self._waves = context, random_waves(space.form, context.rng)
+        self._first = partial(first_state, guesses=guesses, context=context)
+        self._rate, self._unsettled, self._imbalance = 0.0, 0, 0.0
+        self.space, self._start = space, np.zeros(space.size)
+        if not space.form.is_linear:
+            self._start = self._first(system := System(space, self._waves))
+            self.space = on_first_branch(system, self._start)
+
+    def __call__(self, space: Space, last: Round | None) -> Round:
+        tol, system = self._context.tol, System(space, self._waves)
+        found = self._converge(system, last)
+        state, factors = found.state, found.factors
+        sizes = sizes_of(space, state, factors.at.units)
+        checked = self._estimate(factors, state, sizes)
+        if not found.is_settled:
+            return Round(space, state, checked, min(_UNSETTLED_AIM, checked.error / 3))
+        rounding = found.change + EPSILON * float((norms(space, state) / sizes).max())
+        if last and checked.error > tol and rounding < max(tol, checked.error) / 3:
+            return Round(space, state, checked)
+        probe = Probe(factors)
+        if not probe.is_resolved and not space.form.is_linear and checked.error <= tol:
+            # The factors may be those of an earlier iterate.
+            probe = Probe(factorise(system, state, 0.0, self._context) or factors)
+        probe.require_unique()
+        if rounding > tol / 3 and rounding > checked.error / 100:
+            raise Stuck(ROUND_OFF)
+        if checked.error > tol:
+            return Round(space, state, checked)
+        if not probe.is_resolved:
+            return Round(space, state, *probe.estimate())
+        if missed := _hidden_waves(factors) or missed_by(system, self._context.rng):
+            return Round(space, state, checked, missed=missed)
+        # Quadrature leaves an imbalance too, but refinement changes that.
+        earlier, self._imbalance = self._imbalance, probe.imbalance(state, sizes)
+        if self._imbalance > tol:
+            if abs(self._imbalance - earlier) < _PERSISTENT * self._imbalance:
+                raise contradiction(space.form)
+            return Round(space, state, checked, checked.error / 10)
+        require_regular(system, state, tol * sizes)
+        return Round(space, _conserving(factors, state, checked, sizes), checked)
+
+    def _estimate(self, factors: Factorization, state: Host, sizes: Host) -> Estimate:
+        checked = with_constitutive_error(estimate(factors, state, sizes), factors, state, sizes)
+        if checked.error <= _NEAR * self._context.tol:
+            checked = with_shared_errors(checked, factors, state, sizes)
+        return checked
+
+    def _admissible(self, system: System, state: Host) -> Host:
+        return admissible(system, state, partial(self._first, system))
+
+    def _converge(self, system: System, last: Round | None) -> Iterate[Factorization]:
+        form, context = system.form, self._context
+        start = np.zeros(system.space.size) if last else self._start
+        if last and not form.is_linear:
+            start = self._admissible(
+                system, transferred(system.space, last.space, last.state[None])[0]
+            )
+        found = converge(
+            system, start, _NEWTON_SHARE * context.tol, context, self._rate, may_be_rough=True
+        )
+        if found is None:
+            require_finite_data(system)
+            if form.is_linear:
+                raise ProblemError(
+                    "the solution is not unique, as the conditions leave it undetermined"
+                )
+            raise Stuck(
+                "the equations are NaN, infinite or singular at the start: give the field a guess"
+            )
+        self._rate = found.rate
+        self._unsettled += not found.is_settled
+        if self._unsettled > _MOST_UNSETTLED:
+            raise Stuck(
+                "neither Newton's method nor steps in pseudo-time settled, so there may be no "
+                "solution; if there is one, give the field a guess near it"
+            )
+        return found
+
+
+def _hidden_waves(factors: Factorization) -> Features | None:
+    """Cells too wide for a resonant mode, which the probe's smooth load would barely excite."""
+    space, wavenumbers = factors.system.space, factors.at.stabilisation.wavenumbers
+    is_wide = wavenumbers * space.cells.mesh.widths[space.cells.boxes].max(axis=1) > space.degree
+    if not space.form.is_linear or space.form.is_advective or not is_wide.any():
+        return None
+    return hiding_places(space, (wavenumbers * is_wide)[:, None])
+
+
+def _conserving(factors: Factorization, state: Host, found: Estimate, sizes: Host) -> Host:
+    """A state that passes the conserved fluxes, but in cells where that would add to its error."""
+    space, state = factors.system.space, state.copy()
+    change = conserving_change(factors.system, state, factors.at)
+    traced, volumes = space.form.traced, space.cells.volumes
+    relative = change / sizes[space.form.unknown_of[:traced], None]
+    is_slight = (relative**2).sum(axis=(1, 2)) * volumes / volumes.sum() <= found.squares.sum(
+        axis=1
+    )
+    space.parts(state)[0][is_slight, :traced] += change[is_slight]
+    return state
+
+
+def solve_weakly(space: Space, guesses: Mapping[Symbol, Node], context: Context) -> Answer:
+    """The answer, from a first space."""
+    solver = SteadySolver(space, guesses, context)
+    found = adapt(solver.space, solver, context)
+    return found.answer(found.state, found.estimate)
