@@ -96,7 +96,8 @@ def test_error_of_follows_the_true_errors(tol):
     equation = u - u.diff(x, 2) == exact(x) - exact(x).diff(x, 2)
     solution = solved(equation, rf.on(LINE.boundary, u == exact(x)), formulas={"u": exact}, tol=tol)
     slope = error(solution, u.diff(x), lambda x: -200 * (x - 0.4) * exact(x) ** 2)
-    assert 0.5 < solution.error_of(u.diff(x)) / slope < 300
+    # An error that is only round-off has no size to follow.
+    assert 0.5 < solution.error_of(u.diff(x)) / slope < 300 * max(1, 1e-12 / slope)
     total = solution.integrate(exp(u.diff(x) / 100) * u.diff(x, 2))
     true_total = 100 * (exp(-1.2 / 37**2) - exp(0.8 / 17**2))
     estimate = solution.error_of(rf.integral(exp(u.diff(x) / 100) * u.diff(x, 2)))

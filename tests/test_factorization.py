@@ -8,7 +8,7 @@ import rfsolve as rf
 from rfsolve.adapt.galerkin.newton import factorise
 from rfsolve.adapt.galerkin.posedness import random_waves
 from rfsolve.adapt.galerkin.rounds import first_space
-from rfsolve.discrete import factorization
+from rfsolve.discrete.galerkin import factorization
 from rfsolve.discrete.galerkin.form import weak_form
 from rfsolve.discrete.galerkin.system import System
 from rfsolve.linalg.dissection import dissect

@@ -6,17 +6,22 @@ carry ΠF differs from the cell's by δ = (ΠF - F) / κ, and no jump or last mo
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 import numpy as np
 
-from rfsolve.adapt.galerkin.estimate import Estimate
+from rfsolve.adapt.galerkin.estimate import DEGREE_STEP, Estimate
 from rfsolve.adapt.galerkin.norms import norms
 from rfsolve.arrays import UNDERFLOW, Host
 from rfsolve.discrete.galerkin.factorization import Factorization
 from rfsolve.discrete.galerkin.kernel import Slopes
 from rfsolve.discrete.galerkin.system import Linearisation, System
+from rfsolve.models.polynomials import mode_count
 
 # The error is at most this times what δ causes to first order.
-_MARGIN = 2.0
+_MARGIN = 2.5
+# Where κ varies by less than this factor, the solution converges as its flux does.
+_STEEP = 8.0
 
 
 def with_constitutive_error(
@@ -29,24 +34,28 @@ def with_constitutive_error(
     tensors = (slopes[pair] for slopes in factors.at.interior for pair in pairs)
     if not any(np.ndim(slope) == 3 and np.ptp(slope, axis=2).any() for slope in tensors):
         return found
-    load, strains, rest = _strains(factors.system, factors.at, state, gradients)
+    load, strains, rest, decays = _strains(factors.system, factors.at, state, gradients)
     causes = (strains / (strains.sum(axis=0) + UNDERFLOW)).sum(axis=1)
     spread = norms(space, factors.solve(load[None])[0]) / sizes
     owners, volumes = np.eye(len(sizes))[form.unknown_of[: form.traced]], space.cells.volumes
     squares = rest @ owners / sizes**2 * (volumes / volumes.sum())[:, None]
-    return found.plus(np.outer(causes / (causes.sum() + UNDERFLOW), spread), squares)
+    whole = found.plus(np.outer(causes / (causes.sum() + UNDERFLOW), spread), squares)
+    # There the jumps come from the flux's own truncation, and show no layer.
+    is_mild = np.isfinite(decays) & (squares.sum(axis=1) > found.squares.sum(axis=1))
+    return replace(whole, ratios=np.where(is_mild, decays, whole.ratios))
 
 
 def _strains(
     system: System, at: Linearisation, state: Host, gradients: Host
-) -> tuple[Host, Host, Host]:
-    """δ's load; by cell and field, its integral and the mean square that its rest adds to u."""
+) -> tuple[Host, Host, Host, Host]:
+    """δ's load; by cell and field, its integral and the mean square that its rest adds to u.
+
+    Last is the ratio ρ of each cell's flux, or NaN if κ is too steep for that to count.
+    """
     space, form, d = system.space, system.form, system.form.dimension
     channels, numbers = space.lifted(state[None])[0], space.parts(state[None])[2]
-    moments, (sizes, squares) = (
-        np.zeros_like(channels),
-        np.zeros((2, len(space.cells), form.traced)),
-    )
+    moments, decays = np.zeros_like(channels), np.empty(len(space.cells))
+    sizes, squares = np.zeros((2, len(space.cells), form.traced))
     widths = space.cells.mesh.widths[space.cells.boxes, None]
     # Upwinding, and the floor of a degenerate flux, act as diffusion does.
     least = at.stabilisation.speeds * widths / space.degree**2
@@ -54,7 +63,15 @@ def _strains(
     for part, slopes in zip(system.interior, at.interior, strict=True):
         site, cells = part.site, part.site.cells
         fluxes = system.outputs(part, channels, numbers)[:, gradients]
-        excess = site.values(site.moments(fluxes, space.gradient_modes)) - fluxes
+        projected = site.moments(fluxes, space.gradient_modes)
+        excess = site.values(projected) - fluxes
+        left = site.moments(excess**2, 1).sum(axis=(1, 2, 3))
+        last = (projected[..., mode_count(d, space.degree - 1 - DEGREE_STEP) :] ** 2).sum(
+            axis=(1, 2, 3)
+        )
+        own = np.abs(part.stacked([slopes.get((k, k), 0.0) for k in gradients.tolist()], 1))
+        is_steep = (own.max(axis=3) > _STEEP * own.min(axis=3)).any(axis=(1, 2))
+        decays[cells] = np.where(is_steep, np.nan, np.sqrt(left / (left + last + UNDERFLOW)))
         strains = _MARGIN * _carrying(
             excess, slopes, least[cells] * at.stabilisation.signs[:, None]
         )
@@ -70,7 +87,7 @@ def _strains(
         squares[cells] = (rest * (widths[cells] / (2 * space.degree)) ** 2).sum(axis=2)
     load, inner = np.zeros(space.size), slice(space.trace_start + form.traced * space.shared_modes)
     load[inner] = space.tested(moments * space.cells.volumes[:, None, None, None])[0, inner]
-    return load, sizes, squares
+    return load, sizes, squares, decays
 
 
 def _carrying(fluxes: Host, slopes: Slopes, least: Host) -> Host:
