@@ -541,3 +541,38 @@ def test_a_cantilever_of_stiff_fibres(angle):
     assert np.linalg.norm(error) < 1.3 * rough.error_estimate * np.linalg.norm(size)
     # Clapeyron: the load's work is twice the strain energy.
     assert fine.integrate(rf.dot(stress, strain)) == pytest.approx(-fine.integrate(u[1]), rel=2e-3)
+
+
+@pytest.mark.parametrize("activation", [None, "sin"])
+@pytest.mark.parametrize(("level", "heating"), [(1e-9, 0), (1e-9, 1), (0.0, 1)])
+def test_a_trace_species_is_not_taken_for_zero_beside_a_temperature(level, heating, activation):
+    line, places = rf.Interval(0, 1), np.linspace(0, 1, 2001)
+    (x,), heat, c = line.coords, rf.Field("heat", line), rf.Field("c", line)
+    problem = rf.Problem(
+        -heat.diff(x, 2) == 100 + heating * c,
+        c.diff(x, 2) == 1e4 * c,
+        rf.on(line.boundary, heat == 300, c == level),
+    )
+    exact = level * np.cosh(100 * (places - 0.5)) / np.cosh(50)
+    found = rf.solve(problem, activation=activation)[c](x=places)
+    np.testing.assert_allclose(found, exact, atol=1e-5 * level or 1e-7)
+
+
+@pytest.mark.parametrize("tol", [1e-3, 3e-4, 1e-4])
+def test_gravity_does_not_change_a_slow_flow_of_water(tol):
+    cavity = rf.Box((0, 0), (1, 1))
+    (x, _), lid, points = cavity.coords, cavity.face(y=1), cavity.sample(2000)
+    v, p = rf.Field("v", cavity, shape=2), rf.Field("p", cavity)
+
+    def flow(weight, tol):
+        problem = rf.Problem(
+            rf.grad(p) - 1e-3 * rf.laplacian(v) == (0, -weight),
+            rf.div(v) == 0,
+            rf.on(lid, v == (1.6 * x**2 * (1 - x) ** 2, 0)),
+            rf.on(cavity.boundary - lid, v == 0),
+            rf.integral(p) == 0,
+        )
+        return rf.solve(problem, tol=tol)[v](points)
+
+    weightless = flow(0, tol / 3)
+    assert np.linalg.norm(flow(9810, tol) - weightless) < tol * np.linalg.norm(weightless)

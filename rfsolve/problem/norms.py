@@ -1,11 +1,13 @@
 """What ``tol`` measures each unknown's error against."""
 
+from collections.abc import Collection
+
 import numpy as np
 
 from rfsolve.arrays import Host, measured_against
 from rfsolve.problem.problem import Problem
 
-# A field that is this small beside the other terms of its equations is zero, but for their error.
+# A field that is this small beside those that drive it is zero, but for their error.
 ZERO_FIELD = 1e-7
 # The size of a solution that is exactly zero; its square must not underflow.
 TINY = 1e-100
@@ -16,10 +18,25 @@ def balanced_sizes(sizes: Host, units: Host | float) -> Host:
     return np.asarray(units * (sizes / units).max() * np.ones_like(sizes))
 
 
-def error_scales(problem: Problem, deviations: Host, norms: Host, units: Host | float) -> Host:
-    """Each unknown's deviation from its mean, unless it has none."""
+def error_scales(
+    problem: Problem,
+    deviations: Host,
+    norms: Host,
+    units: Host | float,
+    nonzero: Collection[int] = (),
+    leakage: float = 0.0,
+) -> Host:
+    """Each unknown's deviation from its mean, unless it has none, or is zero.
+
+    Some are known to be ``nonzero``. The algebra may pass a ``leakage`` of any into any other.
+    """
     sizes = measured_against(deviations, norms)
     natural = balanced_sizes(sizes, units)
+    is_zero = sizes <= ZERO_FIELD * natural
+    is_zero[list(nonzero)] = False
+    if (is_zero & (sizes > leakage * natural)).any():
+        driven = units * (problem.dependences * sizes / units).max(axis=1)
+        is_zero &= sizes <= np.maximum(ZERO_FIELD * driven, leakage * natural)
     # A mean or a multiplier matters only through the fields.
-    least = [1.0 if unknown.is_auxiliary else ZERO_FIELD for unknown in problem.unknowns]
-    return np.asarray(np.where(sizes > least * natural, sizes, natural) + TINY)
+    is_zero |= (sizes < natural) & [unknown.is_auxiliary for unknown in problem.unknowns]
+    return np.asarray(np.where(is_zero, natural, sizes) + TINY)

@@ -5,11 +5,13 @@ from __future__ import annotations
 import copy
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from rfsolve import limits
+from rfsolve.arrays import Host
 from rfsolve.errors import ProblemError
 from rfsolve.geometry.domains import Domain
 from rfsolve.geometry.placement import Quadrature
@@ -108,6 +110,16 @@ class Problem(Typeset):
         extended = copy.copy(self)
         extended.relations = [*self.relations, *more]
         return extended
+
+    @cached_property
+    def dependences(self) -> Host:
+        """Whether the unknown of each row may depend on that of each column."""
+        # It needs scipy.sparse, which is slow to import.
+        from rfsolve.problem.dependence import dependences
+
+        return dependences(
+            self.unknowns, [*self.relations, *self.totals, *self.measurements, *self.penalties]
+        )
 
     def order(self, symbol: Symbol, axis: int) -> int:
         """The highest derivative of a symbol along an axis in the interior equations."""

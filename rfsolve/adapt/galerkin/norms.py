@@ -34,4 +34,5 @@ def natural_sizes(space: Space, sizes: Host, units: Host) -> Host:
 def sizes_of(space: Space, state: Host, units: Host) -> Host:
     """What each unknown's error is relative to: its deviation from its mean, unless it has none."""
     deviations, whole = norms(space, state, about_means=True), norms(space, state)
-    return error_scales(space.form.problem, deviations, whole, by_unknown(space, units))
+    form = space.form
+    return error_scales(form.problem, deviations, whole, by_unknown(space, units), form.nonzero)

@@ -33,6 +33,9 @@ from rfsolve.problem.rows import Relation, Rows
 from rfsolve.results.expansion import Expansion, Functions, JetPlan, evaluate
 from rfsolve.symbolic.nodes import Jet, Symbol
 
+# One QR serves all fields, and leaves about this much of each in the others.
+LEAKAGE = 1e-12
+
 
 class RowValues(NamedTuple):
     """The rows' residuals and Jacobian coefficients at some values of the jets."""
@@ -268,7 +271,9 @@ class CollocationSystem:
         values, weights = jets[: len(self.form.symbols)], self.shares / self.shares.sum()
         deviations = self.norms(values - self.means(values)[:, None], weights)
         norms, units = self.norms(values, weights), self.space.units
-        sizes = error_scales(self.form.problem, deviations * self.form.varies, norms, units)
+        sizes = error_scales(
+            self.form.problem, deviations * self.form.varies, norms, units, leakage=LEAKAGE
+        )
         return np.asarray(np.maximum(sizes, self.form.least_sizes))
 
 

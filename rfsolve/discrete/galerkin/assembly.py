@@ -19,8 +19,10 @@ from rfsolve.ragged import distinct
 
 # Coefficients, and cells, that agree to about this many bits are the same.
 _BITS = 38
-# The diagonal's relative shift. Refinement on true residuals removes its effect.
+# The diagonal's relative shift. Refinement removes its effect on any mode that is far stiffer.
 _SHIFT = 1e-14
+# That of a pressure, whose free constant would otherwise drown the constraint that fixes it.
+_PRESSURE_SHIFT = 1e-10
 # The gain of a given value, relative to one that would matter.
 _SLIGHT = 1e-30
 # Gains that stray from a diagonal by less than this do so by round-off.
@@ -193,7 +195,7 @@ class Assembler:
         return matrices
 
     def _regularise(self, matrices: Array) -> Host:
-        """Shift the diagonal at each field's mean, and return the shifts by cell and field.
+        """Shift the diagonal at each field's lowest modes, and return the shifts.
 
         No pivot is then zero, though a closed flow leaves its pressure free, or a loose body its
         place.
@@ -214,7 +216,7 @@ class Assembler:
             ratios = np.divide(
                 products, diagonal[:, first:], np.zeros_like(products), where=products != 0
             )
-            shifts[:, field, 0] = -_SHIFT * ratios.sum(axis=1)
+            shifts[:, field, 0] = -_PRESSURE_SHIFT * ratios.sum(axis=1)
         for field in range(len(self._form.fields)):
             span = self.places(field, 0, self._width)
             matrices[:, span, span] += backend.asarray(shifts[:, field, None] * np.eye(self._width))

@@ -61,6 +61,8 @@ class Form:
     """Numbers that keep the values that a state gives them. Their rows are the last."""
     has_axis: bool = False
     """Whether the last conditions are those of an axis, where the others must follow from them."""
+    nonzero: frozenset[int] = frozenset()
+    """Unknowns that are slight beside the others, but have proved not to be zero."""
     _on_boundary: dict[tuple[int, ...], Kernel] = field(default_factory=dict, init=False)
 
     @property

@@ -22,6 +22,7 @@ from rfsolve.context import Best, Context
 from rfsolve.discrete.collocation.form import StrongForm
 from rfsolve.discrete.collocation.partition import Partition, retimed
 from rfsolve.discrete.collocation.space import FeatureSpace
+from rfsolve.discrete.collocation.system import LEAKAGE
 from rfsolve.geometry.partition import Window, chain, leaves
 from rfsolve.geometry.regions import Region
 from rfsolve.problem.norms import error_scales
@@ -271,7 +272,9 @@ class March:
             return np.asarray(np.sqrt((spreads.sum(axis=0) + between) / shares.sum()))
 
         deviations, norms = by_field(shares @ (means - mean) ** 2), by_field(shares @ means**2)
-        return error_scales(self._form.problem, deviations, norms, self.whole.units)
+        return error_scales(
+            self._form.problem, deviations, norms, self.whole.units, leakage=LEAKAGE
+        )
 
     def error(self) -> float:
         """The estimated relative error over the time so far."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -24,7 +25,7 @@ from rfsolve.adapt.galerkin.rounds import Round
 from rfsolve.adapt.galerkin.start import admissible, first_state, on_first_branch
 from rfsolve.adapt.loop import adapt
 from rfsolve.adapt.newton import Iterate
-from rfsolve.arrays import EPSILON, Host
+from rfsolve.arrays import EPSILON, Host, measured_against
 from rfsolve.budget import ROUND_OFF, Stuck
 from rfsolve.context import Context
 from rfsolve.discrete.galerkin.factorization import Factorization
@@ -34,6 +35,7 @@ from rfsolve.discrete.galerkin.reactions import conserving_change
 from rfsolve.discrete.galerkin.space import Space
 from rfsolve.discrete.galerkin.system import System
 from rfsolve.errors import ProblemError
+from rfsolve.problem.norms import ZERO_FIELD
 from rfsolve.results.answer import Answer
 from rfsolve.solvers.galerkin.wavelengths import hiding_places
 from rfsolve.symbolic.nodes import Node, Symbol
@@ -46,6 +48,8 @@ _MOST_UNSETTLED, _UNSETTLED_AIM = 6, 1e-2
 _NEAR = 30.0
 # An imbalance that a finer space changes by less than this fraction is the problem's own.
 _PERSISTENT = 0.05
+# Round-off leaves a field that is zero up to this large, beside those that drive it.
+_NOISE = 1e-11
 
 
 class SteadySolver:
@@ -80,6 +84,9 @@ class SteadySolver:
             raise Stuck(ROUND_OFF)
         if checked.error > tol:
             return Round(space, state, checked)
+        if slight := _taken_for_zero(space, state, sizes, checked):
+            form = replace(space.form, nonzero=space.form.nonzero | slight)
+            return self(Space(form, space.traces), Round(space, state, checked))
         if not probe.is_resolved:
             return Round(space, state, *probe.estimate())
         if missed := _hidden_waves(factors) or missed_by(system, self._context.rng):
@@ -129,6 +136,15 @@ class SteadySolver:
                 "solution; if there is one, give the field a guess near it"
             )
         return found
+
+
+def _taken_for_zero(space: Space, state: Host, sizes: Host, found: Estimate) -> set[int]:
+    """The unknowns that count as zero, though they stand clear of their errors and of round-off."""
+    own = measured_against(norms(space, state, about_means=True), norms(space, state)) / sizes
+    errors = np.sqrt(found.pollution.sum(axis=0) ** 2 + found.squares.sum(axis=0))
+    is_slight = (own <= ZERO_FIELD) & (own > np.maximum(errors, _NOISE))
+    unknowns = space.form.problem.unknowns
+    return {i for i in np.flatnonzero(is_slight).tolist() if not unknowns[i].is_auxiliary}
 
 
 def _hidden_waves(factors: Factorization) -> Features | None:

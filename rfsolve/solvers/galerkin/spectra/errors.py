@@ -14,11 +14,11 @@ import numpy as np
 from rfsolve.adapt.galerkin.consistency import with_shared_errors
 from rfsolve.adapt.galerkin.constitutive import with_constitutive_error
 from rfsolve.adapt.galerkin.estimate import Estimate, estimate
-from rfsolve.adapt.galerkin.norms import natural_sizes, norms
+from rfsolve.adapt.galerkin.norms import by_unknown, norms
 from rfsolve.arrays import Host
 from rfsolve.discrete.galerkin.factorization import Factorization
 from rfsolve.linalg.krylov import CLUSTER
-from rfsolve.problem.norms import ZERO_FIELD
+from rfsolve.problem.norms import error_scales
 from rfsolve.solvers.galerkin.sensitivity import held_owners
 from rfsolve.solvers.galerkin.spectra.resolvent import Resolvent, Spectrum
 
@@ -166,9 +166,7 @@ class Pairs:
         """What the errors of a mode's unknowns are relative to."""
         factors, space = self._resolvent.factors, self._resolvent.system.space
         sizes = norms(space, self.modes[j])
-        natural = natural_sizes(space, sizes, factors.at.units)
-        least = [1.0 if own.is_auxiliary else ZERO_FIELD for own in space.form.problem.unknowns]
-        sizes = np.where(sizes > least * natural, sizes, natural)
+        sizes = error_scales(space.form.problem, sizes, sizes, by_unknown(space, factors.at.units))
         sizes[held_owners(space)] = self._sizes()[j]
         return sizes
 
