@@ -99,7 +99,9 @@ def _chain(node: Node, inner: list[Node]) -> Node:
     if op in nodes.MARKS:
         return inner[0]
     if op is np.multiply or op is nodes.damped_product:
-        return call(op, inner[0], args[1]) + call(op, args[0], inner[1])
+        # A root's infinite slope counts for nothing where the other factor vanishes.
+        left, right = (nodes.damped_product if arg.traits & nodes.ROOT else op for arg in args)
+        return call(left, inner[0], args[1]) + call(right, args[0], inner[1])
     if op is np.divide:
         return (inner[0] - node * inner[1]) / args[1]
     if op is np.absolute and args[0].traits & COMPLEX:
@@ -110,7 +112,7 @@ def _chain(node: Node, inner: list[Node]) -> Node:
     if op is np.maximum or op is np.minimum:
         return call(np.where, call(np.greater if op is np.maximum else np.less, *args), *inner)
 
-    product = nodes.damped_product if _is_root(node) else np.multiply
+    product = nodes.damped_product if nodes.is_root(op, args) else np.multiply
     total = ZERO
     rules = PARTIALS.get(op.__name__) or [None] * len(args)
     for rule, derivative in zip(rules, inner, strict=True):
@@ -123,10 +125,3 @@ def _chain(node: Node, inner: list[Node]) -> Node:
             )
         total += call(product, rule(node, *args), derivative)
     return total
-
-
-def _is_root(node: Node) -> bool:
-    """Whether a node is a fractional power of unknowns, whose slope is infinite at zero."""
-    fractional = node.op is np.power and node.args[1].op == "constant"
-    fractional = fractional and node.args[1].payload.real % 1 != 0
-    return bool(node.traits & UNKNOWN) and (fractional or node.op is np.sqrt)

@@ -25,7 +25,7 @@ Axes: TypeAlias = tuple[int, ...]
 """A partial derivative as its sorted axes: ``(0, 0, 1)`` is d³/dx²dy."""
 
 # Traits: what a node has somewhere beneath it.
-UNKNOWN, COMPLEX, NORMAL, PIECEWISE, NONLOCAL, GRADIENT, FLUX = 1, 2, 4, 8, 16, 32, 64
+UNKNOWN, COMPLEX, NORMAL, PIECEWISE, NONLOCAL, GRADIENT, FLUX, ROOT = 1, 2, 4, 8, 16, 32, 64, 128
 
 
 def new_token() -> int:
@@ -228,7 +228,15 @@ def call(op: Callable[..., Any], *operands: Operand, traits: int = 0) -> Node:
         traits |= PIECEWISE
     elif op is of_flux:
         traits |= FLUX
+    elif is_root(op, args):
+        traits |= ROOT
     return make(op, args, traits=traits, axes=axes)
+
+
+def is_root(op: Any, args: tuple[Node, ...]) -> bool:
+    """Whether this is a fractional power of unknowns, whose slope is infinite at zero."""
+    fractional = op is np.power and args[1].op == "constant" and args[1].payload.real % 1 != 0
+    return (fractional or op is np.sqrt or op is np.cbrt) and bool(args[0].traits & UNKNOWN)
 
 
 def _simplify(op: Any, args: tuple[Node, ...]) -> Node | None:

@@ -12,7 +12,7 @@ from rfsolve.arrays import UNDERFLOW, Host
 from rfsolve.context import Context
 from rfsolve.discrete.galerkin.factorization import Factorization
 from rfsolve.discrete.galerkin.functions import projected
-from rfsolve.discrete.galerkin.kernel import Sampled, Site
+from rfsolve.discrete.galerkin.kernel import Sampled, Site, Slopes
 from rfsolve.discrete.galerkin.space import Space
 from rfsolve.discrete.galerkin.stabilisation import Stabilisation
 from rfsolve.discrete.galerkin.system import System
@@ -66,6 +66,8 @@ def first_state(system: System, guesses: Mapping[Symbol, Node], context: Context
     slopes = [part.slopes(system.inputs(part, channels, numbers)) for part in system.interior]
     if Stabilisation(space, slopes).is_degenerate:
         return _balanced(system, _tilted(system, state, context.rng), context)
+    if _is_singular(system, state, slopes):
+        return _searched(system, _tilted(system, state, context.rng), context)
     # A lone field's extension stays within its data. In a system it may drive the others far.
     if len(form.fields) == 1 and not guesses and (steps := _steps(system, state, context)):
         factors, values, fluxes, rest = steps
@@ -127,6 +129,21 @@ def _steps(
     return factors, values, fluxes, rest
 
 
+def _is_singular(system: System, state: Host, interior: list[Slopes]) -> bool:
+    """Whether a slope is not finite at a flat state, or a condition has none, as dn(u)³ at rest."""
+    found = [slope for own in interior for slope in own.values()]
+    form, (cells, _, numbers) = system.form, system.space.parts(state)
+    inputs = form.at_rest(dict(zip(form.numbers, numbers.tolist(), strict=False)))
+    for field, level in enumerate(cells[0, :, 0]):
+        inputs[field * (form.dimension + 1)] = np.full((1, 1, 1), level)
+    for part in system.boundaries:
+        slopes = part.sampled.slopes(inputs)
+        found += slopes.values()
+        if set(range(len(part.active))) - {row for (row, _), own in slopes.items() if np.any(own)}:
+            return True
+    return not all(np.isfinite(slope).all() for slope in found)
+
+
 def _tilted(system: System, flat: Host, rng: np.random.Generator) -> Host:
     """A faint tilt, on which a flux that degenerates at a flat state is elliptic."""
     (cells, _, numbers), mesh = system.space.parts(flat[None]), system.space.cells.mesh
@@ -152,6 +169,16 @@ def _balanced(system: System, state: Host, context: Context) -> Host:
     inner = space.trace_start + system.form.traced * space.shared_modes
     works = system.residual(states, factors.at)[:, :inner] @ response[:inner]
     return np.asarray(states[np.argmax(np.sign(works) != np.sign(works[0]))])
+
+
+def _searched(system: System, state: Host, context: Context) -> Host:
+    """The extension, and the multiple of the rest of the step at which corrections turn back."""
+    if not (steps := _steps(system, state, context)):
+        return state
+    factors, values, fluxes, response = steps
+    states = state + values + fluxes + np.outer(_MULTIPLES, response)
+    is_past = factors.solve(system.residual(states, factors.at)) @ response > 0
+    return np.asarray(states[np.argmax(is_past)])
 
 
 def _levels(system: System, guesses: Mapping[Symbol, Node]) -> Host:
