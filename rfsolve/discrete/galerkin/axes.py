@@ -10,6 +10,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from rfsolve.arrays import EPSILON
 from rfsolve.discrete.galerkin.form import Form
 from rfsolve.discrete.galerkin.kernel import Sampled, Site
 from rfsolve.geometry.regions import Patch, Region, face_mask
@@ -18,8 +19,9 @@ from rfsolve.problem.rows import Relation
 from rfsolve.symbolic import nodes
 from rfsolve.symbolic.nodes import UNKNOWN
 
-# The distances from a face at which the laws are compared, in slacks, and the points at each.
-_DISTANCES, _TRIALS = np.array([100.0, 1000.0]), 16
+# The distances from a face at which the laws are compared, relative to the coordinates, and the
+# points at each. They are as small as round-off allows, since a thin wire is no axis.
+_DISTANCES, _TRIALS = EPSILON * np.array([1e4, 1e5]), 16
 # Exponents that are this close are equal.
 _CLOSE = 1e-2
 # A greater power would leave the cells at the face with no weight. Any is consistent.
@@ -48,9 +50,8 @@ def with_axes(form: Form) -> Form:
 def _lacking_power(form: Form, axis: int, position: float, inward: int) -> int | None:
     """The power of the distance that makes fluxes vanish at a plane; None unless it is an axis."""
     extent, d, rng = form.problem.domain.extent, form.dimension, np.random.default_rng(0)
-    assert extent.solid is not None
     points = rng.uniform(extent.box.lower, extent.box.upper, (_TRIALS, d))[..., None].repeat(2, 2)
-    distances = _DISTANCES * extent.solid.slack
+    distances = _DISTANCES * np.abs([extent.box.lower[axis], extent.box.upper[axis]]).max()
     points[:, axis] = position + inward * distances
     site = Site(np.arange(_TRIALS), points, np.empty(0), np.empty(0))
     trials = rng.uniform(0.01, 0.1, (len(form.inputs), 1, 1, 1))
