@@ -167,3 +167,81 @@ def test_a_failure_keeps_no_factorisation_alive():
     gc.collect()
     assert caught.value.solution is not None
     assert not any(type(thing) is DampedQR for thing in gc.get_objects())
+
+
+LEFT, RIGHT = LINE.face(x=0), LINE.face(x=1)
+CONVECTED = abs(w) ** 0.25 * w
+SINGULAR_AT_REST = {
+    "convection alone": (
+        1.5 - s**2 / 2,
+        w.diff(s, 2) == -1,
+        rf.on(LEFT, rf.dn(w) == 0),
+        rf.on(RIGHT, -rf.dn(w) == CONVECTED),
+    ),
+    "convection at one end": (
+        3 * s - 2 * s**2,
+        w.diff(s, 2) == -4,
+        rf.on(LEFT, w == 0),
+        rf.on(RIGHT, -rf.dn(w) == CONVECTED),
+    ),
+    "a fin": (
+        sin(pi * s),
+        CONVECTED - w.diff(s, 2) == pi**2 * sin(pi * s) + abs(sin(pi * s)) ** 1.25,
+        rf.on(ENDS, w == 0),
+    ),
+    "a root": (
+        sin(pi * s),
+        abs(w) ** 0.5 - w.diff(s, 2) == pi**2 * sin(pi * s) + abs(sin(pi * s)) ** 0.5,
+        rf.on(ENDS, w == 0),
+    ),
+    "a cubed flux": (
+        -2 * s,
+        w.diff(s, 2) == 0,
+        rf.on(LEFT, w == 0),
+        rf.on(RIGHT, rf.dn(w) ** 3 == -8),
+    ),
+}
+
+
+@pytest.mark.parametrize("name", SINGULAR_AT_REST)
+def test_a_jacobian_that_is_singular_at_rest_needs_no_guess(name):
+    exact, *items = SINGULAR_AT_REST[name]
+    found = rf.solve(rf.Problem(*items), tol=1e-5)
+    np.testing.assert_allclose(found[w - exact](np.linspace(0, 1, 9)), 0, atol=1e-4)
+
+
+def floating_conductor(is_held):
+    law = (rf.where((s > 0.3) & (s < 0.6), 1e18, 1) * w.diff(s)).diff(s) == 0
+    return law, rf.on(ENDS, w == s if is_held else rf.dn(w) == 0)
+
+
+def film(is_held):
+    domain = rf.Box((0, 0), (1, 1e-6))
+    f, end = rf.Field("f", domain), domain.face(x=0)
+    held = rf.on(end, f == 0 if is_held else rf.dn(f) == 1)
+    return rf.laplacian(f) == 1, held, rf.on(domain.boundary - end, rf.dn(f) == 0)
+
+
+def beam(is_held):
+    domain = rf.Box((0, 0), (1, 1e-3))
+    f, end = rf.Field("f", domain, shape=2), domain.face(x=0)
+    stress = rf.grad(f) + rf.grad(f).T
+    free = stress @ domain.normal == 0
+    held = rf.on(end, f == 0 if is_held else free)
+    return rf.div(stress) == (0, 1), held, rf.on(domain.boundary - end, free)
+
+
+@pytest.mark.parametrize("build", [floating_conductor, film, beam])
+def test_a_soft_mode_is_not_called_free(build):
+    with pytest.raises(rf.ConvergenceError, match="round-off"):
+        rf.solve(rf.Problem(*build(is_held=True)), tol=1e-4)
+    with pytest.raises(rf.ProblemError, match="not unique"):
+        rf.solve(rf.Problem(*build(is_held=False)), tol=1e-4)
+
+
+def test_a_thin_wire_is_no_axis():
+    (r,), f = (gap := rf.Interval(1e-9, 1)).coords, rf.Field("f", gap)
+    ends = rf.on(gap.face(x=1e-9), r * rf.dn(f) == 1), rf.on(gap.face(x=1), f == 0)
+    found = rf.solve(rf.Problem((r * f.diff(r)).diff(r) == 0, *ends), tol=1e-3)
+    radii = np.linspace(0.01, 1, 9)
+    np.testing.assert_allclose(found(radii), -np.log(radii), atol=3e-3)

@@ -7,6 +7,7 @@ import numpy as np
 from rfsolve.adapt.galerkin.estimate import Estimate, estimate, last_modes
 from rfsolve.adapt.galerkin.norms import by_unknown, norms
 from rfsolve.arrays import EPSILON, Host
+from rfsolve.budget import Stuck
 from rfsolve.discrete.galerkin.factorization import Factorization
 from rfsolve.discrete.galerkin.form import Form
 from rfsolve.discrete.galerkin.kernel import Sampled
@@ -20,6 +21,9 @@ from rfsolve.problem.unknowns import Parameter
 
 # If the diagonal's shifts bear this much of a load, nothing else does.
 _UNSUPPORTED = 0.3
+# Shifts of this much of the least stiffness that a held body can have may hide it. That stiffness
+# is known only in its order of magnitude.
+_HIDING = 0.1
 # A response with a greater error than this may lack a mode.
 _UNRESOLVED = 0.3
 # Fields that respond less than this, beside a multiplier, need no more resolving.
@@ -30,6 +34,11 @@ _UNBOUNDED = 1e11
 _AIM = 0.05
 # An error at a wall is within this times the degree times such a bound.
 _PEAK = 3.0
+_TOO_SOFT = (
+    "round-off in float64 cannot tell the softest mode from a free one, as the coefficients' "
+    "contrast or the domain's slenderness is too great: lessen it, or model the stiff or thin part "
+    "by a condition or in fewer dimensions; and check that the conditions hold every part"
+)
 
 
 def random_waves(form: Form, rng: np.random.Generator) -> Host:
@@ -120,11 +129,40 @@ class Probe:
 
     def require_unique(self) -> None:
         """Raise if the equations leave some function free."""
-        mode = self._factors.solve(self._factors.shifted(self.response[None]))[0]
-        if self._size(mode) > _UNSUPPORTED * self.amplification:
+        before, mode = self.response, self._borne(self.response)
+        if is_hidden := self._may_hide(mode):
+            # The soft parts' response dwarfs that of a stiff one, however loose that is.
+            before, mode = mode, self._borne(mode)
+        if self._size(mode) > _UNSUPPORTED * self._size(before):
+            if is_hidden and not _is_floating(self._space.form, self._fields(mode)):
+                raise Stuck(_TOO_SOFT)
             raise not_unique(self._space, mode, self._units)
         if self.amplification > _UNBOUNDED and not self.is_resolved:
             raise not_unique(self._space, self.response, self._units)
+
+    def _borne(self, state: Host) -> Host:
+        """The response to what the shifts bear of a state: the state itself, if it is free."""
+        return np.asarray(self._factors.solve(self._factors.shifted(state[None]))[0])
+
+    def _fields(self, mode: Host) -> Host:
+        """The traced fields of the unknown that is greatest in a mode."""
+        form, number = self._space.form, (norms(self._space, mode) / self._units).argmax()
+        return np.flatnonzero(form.unknown_of[: form.traced] == number)
+
+    def _may_hide(self, mode: Host) -> bool:
+        """Whether contrast or slenderness alone could make a mode softer than the shifts."""
+        space, form = self._space, self._space.form
+        if not len(fields := self._fields(mode)):
+            return False
+        box, volumes = form.problem.domain.extent.box, space.cells.volumes
+        length = (box.upper - box.lower).max()
+        least = self._factors.at.stabilisation.diffusivities[:, fields].min() / length**2
+        if len(fields) > 1:
+            # A solid bends more easily than it stretches, by the square of its slenderness.
+            widths = space.cells.mesh.widths[space.cells.boxes].min(axis=1)
+            least *= (np.average(widths, weights=volumes) / length) ** 2
+        own, borne = (space.parts(a)[0][:, fields] for a in (mode, self._factors.shifted(mode)))
+        return bool(np.abs(own * borne).sum() > _HIDING * least * (volumes @ (own**2).sum((1, 2))))
 
     def imbalance(self, state: Host, sizes: Host) -> float:
         """About how far the spare constraints' loads move the fields, which should be nil."""
@@ -132,6 +170,12 @@ class Probe:
         return float(
             np.linalg.norm(multipliers) * (norms(self._space, self.response) / sizes).max()
         )
+
+
+def _is_floating(form: Form, fields: Host) -> bool:
+    """Whether only the derivatives of one of some fields appear, so that nothing can hold it."""
+    jets = (jet.payload for relation in form.problem.relations for jet in relation.jets)
+    return not {form.fields[field] for field in fields} <= {j.symbol for j in jets if not j.axes}
 
 
 def contradiction(form: Form) -> ProblemError:
