@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from rfsolve.linalg.dense import DampedQR, implicit_step
+from rfsolve.linalg.dense import DampedQR
 from rfsolve.linalg.tree import Block, Elimination, Link
 
 DAMPING = 0.05
@@ -18,10 +18,10 @@ def damped_lstsq(matrix, target, anchor):
 def test_row_blocks_give_the_dense_step(backend, rows):
     rng = np.random.default_rng(0)
     matrix, target, anchor = rng.normal(size=(rows, 20)), rng.normal(size=rows), rng.normal(size=20)
-    parts = zip(np.array_split(matrix, 3), np.array_split(target, 3), strict=True)
-    blocks = [(backend.asarray(np.asfortranarray(a)), backend.asarray(b)) for a, b in parts]
-    for _ in range(2):  # The blocks must survive a step.
-        found = backend.to_host(implicit_step(blocks, DAMPING, backend.asarray(anchor), backend))
+    blocks = [backend.asarray(block.copy()) for block in np.array_split(matrix, 3)]
+    factors, misfit = DampedQR(blocks, 20, DAMPING, backend), target - matrix @ anchor
+    for _ in range(2):  # The factors must survive a step.
+        found = anchor + backend.to_host(factors.solve(backend.asarray(misfit[:, None])))[:, 0]
         np.testing.assert_allclose(found, damped_lstsq(matrix, target, anchor), atol=1e-12)
 
 

@@ -10,20 +10,8 @@ from rfsolve.arrays import Array, Host
 from rfsolve.backend import Backend, Rotation
 
 
-def implicit_step(
-    blocks: Iterable[tuple[Array, Array]], damping: float, anchor: Array, backend: Backend
-) -> Array:
-    """The step for a system given as row blocks ``(A, b)``, in memory for one block at a time."""
-    xp, size = backend.xp, anchor.shape[0]
-    triangle, projected = _damping(backend, size, damping), damping * anchor[:, None]
-    for matrix, target in blocks:
-        rotation, triangle = backend.qr_below(triangle, xp.asarray(matrix, copy=True))
-        projected = rotation.project(xp.concat([projected, target[:, None]], axis=0))
-    return backend.solve_upper(triangle, projected)[:, 0]
-
-
 class DampedQR:
-    """The same factorisation, kept for many right-hand sides. It may overwrite the blocks.
+    """The factors of row blocks, kept for many right-hand sides. It may overwrite the blocks.
 
     The unknowns are eliminated in some ``order``. Without pivoting, R⁻¹ is accurate only if that
     is generic: all of one field's before another's measured six digits worse.

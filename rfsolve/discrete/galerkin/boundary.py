@@ -25,7 +25,7 @@ from rfsolve.errors import ProblemError
 # A sum this far below its terms is a cancellation.
 _CANCELLED = 1e-13
 # What stands for a diffusivity of zero.
-_FAINT = 1e-100
+FAINT = 1e-100
 # The width, in slacks, up to which masks may misjudge a face.
 _THIN = 10.0
 
@@ -92,10 +92,10 @@ class Boundary:
     def fixes_traces(self, inputs: list[Any]) -> bool:
         """Whether each trace or its flux is given, as it is not by a tangential derivative."""
         traced, width = self.form.traced, self.form.dimension + 1
-        tangent = self.linearise(inputs, np.full(traced, _FAINT))
+        tangent = self.linearise(inputs, np.full(traced, FAINT))
         gain = 0.0 if tangent.gain is None else np.abs(tangent.gain).max()
         # Where a diffusivity vanishes, no flux can give a slope.
-        if self.form.interior.is_linear and not gain < _FAINT**-0.5:
+        if self.form.interior.is_linear and not gain < FAINT**-0.5:
             return False
         values = np.zeros((len(self.rim.areas), traced, traced, self.rim.traces.shape[2]))
         for row, k, slope in self.leftovers(tangent):

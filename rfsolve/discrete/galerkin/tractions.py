@@ -12,7 +12,7 @@ from dataclasses import replace
 import numpy as np
 
 from rfsolve.arrays import UNDERFLOW
-from rfsolve.discrete.galerkin.boundary import Boundary, boundaries, conditions_on
+from rfsolve.discrete.galerkin.boundary import FAINT, Boundary, boundaries, conditions_on
 from rfsolve.discrete.galerkin.form import Form
 from rfsolve.discrete.galerkin.space import Space
 from rfsolve.problem.fluxes import Law
@@ -47,7 +47,7 @@ def _with_stated_flux(form: Form, parts: list[Boundary]) -> Form:
     rest = form.at_rest()
     designs, targets = [], []
     for part in parts if pairs else ():
-        tangent, normals = part.linearise(rest, np.full(traced, 1e-100)), part.rim.site.normals
+        tangent, normals = part.linearise(rest, np.full(traced, FAINT)), part.rim.site.normals
         if tangent.gain is None or normals is None:
             continue
         left = np.zeros((len(normals), normals.shape[2], traced, traced, d))

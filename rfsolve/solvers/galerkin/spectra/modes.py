@@ -202,7 +202,9 @@ class _Finder:
                 self._shift = self._near + step
             elif distances.min() < _NEAREST * step:
                 self._shift += step
-            return bool(distances[0] != abs(values[0] - self._shift))
+            else:
+                return False
+            return True
         lowest, spread = values.real.min(), np.ptp(values.real)
         if _NEAREST * spread <= lowest - self._shift <= _FURTHEST * spread:
             return False
