@@ -9,6 +9,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from rfsolve.adapt.galerkin.crosswind import with_crosswind_error
 from rfsolve.adapt.galerkin.estimate import DEGREE_STEP, TAIL_MARGIN, Estimate, last_modes
 from rfsolve.adapt.galerkin.norms import norms
 from rfsolve.adapt.galerkin.quadrature import add_quadrature, add_uniform, are_singular
@@ -26,6 +27,7 @@ def with_shared_errors(
 ) -> Estimate:
     """An estimate that includes them."""
     system, space = factors.system, factors.system.space
+    found = with_crosswind_error(found, factors, state, sizes)
     channels = space.lifted(state[None])[0]
     rows, summed = np.zeros(space.size), _truncations(system, state, channels, found)
     _add_obliquities(rows, system, factors.at, channels)

@@ -12,9 +12,11 @@ import numpy as np
 
 from rfsolve.adapt.galerkin.estimate import DEGREE_STEP, Estimate
 from rfsolve.adapt.galerkin.norms import norms
+from rfsolve.adapt.galerkin.quadrature import radicands
 from rfsolve.arrays import UNDERFLOW, Host
 from rfsolve.discrete.galerkin.factorization import Factorization
-from rfsolve.discrete.galerkin.kernel import Slopes
+from rfsolve.discrete.galerkin.kernel import Sampled, Slopes
+from rfsolve.discrete.galerkin.space import Space
 from rfsolve.discrete.galerkin.system import Linearisation, System
 from rfsolve.models.polynomials import mode_count
 
@@ -22,6 +24,10 @@ from rfsolve.models.polynomials import mode_count
 _MARGIN = 2.5
 # Where κ varies by less than this factor, the solution converges as its flux does.
 _STEEP = 8.0
+# κ counts as vanishing with at most this power of the distance, since at 1 its resistance diverges.
+_GREATEST_POWER = 0.99
+# Resistance before the first node counts so many times, which covers true errors up to degree 20.
+_HIDDEN_MARGIN = 1.3
 
 
 def with_constitutive_error(
@@ -75,6 +81,8 @@ def _strains(
         strains = _MARGIN * _carrying(
             excess, slopes, least[cells] * at.stabilisation.signs[:, None]
         )
+        powers = _vanishing_powers(part, space, own[:, :, 0])[..., None, None]
+        strains *= 1 + _HIDDEN_MARGIN * powers / (1 - powers)
         own, resolved = site.moments(strains, space.gradient_modes), np.zeros_like(channels)
         resolved[cells[:, None], gradients, :, : space.gradient_modes] = own
         changes = system.outputs(part, resolved, 0 * numbers, slopes)[:, gradients]
@@ -88,6 +96,25 @@ def _strains(
     load, inner = np.zeros(space.size), slice(space.trace_start + form.traced * space.shared_modes)
     load[inner] = space.tested(moments * space.cells.volumes[:, None, None, None])[0, inner]
     return load, sizes, squares, decays
+
+
+def _vanishing_powers(part: Sampled, space: Space, diffusivities: Host) -> Host:
+    """By cell and gradient, the power a of the distance with which κ vanishes, if by a root.
+
+    The resistance ∫ 1 / κ is then 1 / (1 - a) times what the nodes nearest the zero suggest.
+    """
+    values, may_vanish = radicands(part, space)
+    cells, roots = np.nonzero(may_vanish)
+    distances = np.abs(values[cells, roots, None]) + UNDERFLOW
+    # A fit of log κ, in which the nearest nodes count the most.
+    weights = distances.min(axis=2, keepdims=True) / distances
+    weights *= np.broadcast_to(part.site.weights, values.shape[::2])[cells, None]
+    logs = np.log(distances)
+    logs -= np.average(logs, axis=2, weights=weights + UNDERFLOW, keepdims=True)
+    slopes = (weights * logs * np.log(diffusivities[cells] + UNDERFLOW)).sum(axis=2)
+    powers = np.zeros(diffusivities.shape[:2])
+    np.maximum.at(powers, cells, slopes / ((weights * logs**2).sum(axis=2) + UNDERFLOW))
+    return np.asarray(powers.clip(max=_GREATEST_POWER))
 
 
 def _carrying(fluxes: Host, slopes: Slopes, least: Host) -> Host:

@@ -116,13 +116,18 @@ def add_uniform(rows: Host, rim: Rim, errors: Host) -> None:
 
 def are_singular(sampled: Sampled, space: Space) -> Host:
     """In which of a site's cells or faces the data may be, as 1 / √x is at a wall."""
-    found, kernel = np.zeros(len(sampled.site.cells), bool), sampled.kernel.radicands
+    return np.asarray(radicands(sampled, space)[1].any(axis=1))
+
+
+def radicands(sampled: Sampled, space: Space) -> tuple[Host, Host]:
+    """By cell, the data under each root at the nodes, and whether they may vanish there."""
+    site, kernel = sampled.site, sampled.kernel.radicands
+    values = np.zeros((len(site.cells), 0, site.weights.shape[1]))
     if kernel.outputs:
-        own = Sampled(kernel, sampled.site)
+        own = Sampled(kernel, site)
         values = own.stacked(own.values([]), 1)[:, :, 0]
-        low, high = values.min(axis=2), values.max(axis=2)
-        found = (np.maximum(low, -high) < _FIRST_NODE / space.degree**2 * (high - low)).any(axis=1)
-    return found
+    low, high = values.min(axis=2), values.max(axis=2)
+    return values, np.maximum(low, -high) < _FIRST_NODE / space.degree**2 * (high - low)
 
 
 def _doubts(site: Site, values: Host, is_singular: Host, flaws: Host | None = None) -> Host:

@@ -79,6 +79,8 @@ class Stabilisation:
         strength = _PENALTY * space.degree**2
         self.penalties = []
         """For each batch: cells by laws by fields by modes, times the faces' areas."""
+        self.upwindings = []
+        """Their advective part, which is diagonal: cells by fields by one state by modes."""
         for batch in space.batches:
             normals = space.traces.sides.normals[batch.sides].mT
             # The normals of a curved face stray from their mean.
@@ -96,6 +98,9 @@ class Stabilisation:
                 spread = 2 * np.sqrt(strays) * self.speeds[batch.cells].sum(axis=2, keepdims=True)
                 outflow = np.maximum(ends.max(axis=0).sum(axis=2) + spread, 0.0)
                 np.einsum("ciim->cim", penalty)[...] += self.signs[:, None] * outflow
+                self.upwindings.append(
+                    (self.signs[:, None] * outflow * batch.areas[:, None])[:, :, None]
+                )
             self.penalties.append(penalty * batch.areas[:, None, None])
 
     def penalised(self, jumps: list[Host]) -> list[Host]:

@@ -114,10 +114,14 @@ class System:
 
     def penalty_rows(self, states: Host, at: Linearisation) -> Host:
         """The residual's derivative by log τ."""
-        space, form = self.space, self.form
-        shape = len(space.cells), len(form.fields) * (form.dimension + 1), len(states), space.modes
-        channels, (_, traces, numbers) = np.zeros(shape), space.parts(np.zeros_like(states))
-        rows = space.tested(channels, at.stabilisation.penalised(space.jumps(states)))
+        return self.flux_rows(at.stabilisation.penalised(self.space.jumps(states)), at)
+
+    def flux_rows(self, fluxes: list[Host], at: Linearisation) -> Host:
+        """What more flux through each batch's faces adds to the residual."""
+        space, form, count = self.space, self.form, fluxes[0].shape[2]
+        shape = len(space.cells), len(form.fields) * (form.dimension + 1), count, space.modes
+        channels, (_, traces, numbers) = np.zeros(shape), space.parts(np.zeros((count, space.size)))
+        rows = space.tested(channels, fluxes)
         for part, tangent in zip(self.boundaries, at.boundary, strict=True):
             part.impose(space.parts(rows)[1], part.inputs(channels, traces, numbers), tangent, True)
         return rows

@@ -1,0 +1,80 @@
+"""The error of upwinding, which gathers where streamlines close.
+
+Upwinding dissipates the difference between two cells whatever τ is, so the derivative by log τ is
+blind to it. An open flow carries that error away. In a closed one only diffusion does.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+
+from rfsolve.adapt.galerkin.estimate import Estimate
+from rfsolve.adapt.galerkin.norms import norms
+from rfsolve.arrays import EPSILON, UNDERFLOW, Host
+from rfsolve.discrete.galerkin.factorization import Factorization
+from rfsolve.discrete.galerkin.space import Space
+
+
+def with_crosswind_error(
+    found: Estimate, factors: Factorization, state: Host, sizes: Host
+) -> Estimate:
+    """An estimate that includes it.
+
+    The response z to upwinding's flux is itself damped by upwinding. Without that it would be
+    greater by the ratio of all its dissipation to diffusion's, or by the laps that it lasts.
+    """
+    system, space, stabilisation = factors.system, factors.system.space, factors.at.stabilisation
+    if not space.form.is_advective:
+        return found
+    steps = _steps(space, state)
+    fluxes = [own * step / 2 for own, step in zip(stabilisation.upwindings, steps, strict=True)]
+    response = factors.solve(system.flux_rows(fluxes, factors.at))[0]
+    own, caused = (_dissipations(factors, a) for a in (steps, _steps(space, response)))
+    upwind, physical = caused.sum(axis=0), _diffusion(factors, response)
+    gains = 1 + upwind / (physical + EPSILON * upwind + UNDERFLOW)
+    gains = np.minimum(gains, _laps(factors, response))
+    space.parts(response)[0][:, : space.form.traced] *= gains[:, None]
+    works = np.sqrt(own * caused)
+    causes = (works / (works.sum(axis=0) + UNDERFLOW)).sum(axis=1)
+    shares = causes / (causes.sum() + UNDERFLOW)
+    return found.plus(np.outer(shares, norms(space, response) / sizes))
+
+
+def _steps(space: Space, state: Host) -> list[Host]:
+    """Each batch's jumps, less those of the cells across its faces."""
+    jumps, form = space.jumps(state[None]), space.form
+    shape = len(space.cells), len(form.fields) * (form.dimension + 1), 1, space.modes
+    sums = space.tested(np.zeros(shape), jumps)
+    space.parts(sums)[0][...] = 0.0
+    return [2 * own - both for own, both in zip(jumps, space.jumps(sums), strict=True)]
+
+
+def _dissipations(factors: Factorization, steps: list[Host]) -> Host:
+    """Upwinding's, by cell and field."""
+    space, upwindings = factors.system.space, factors.at.stabilisation.upwindings
+    found = np.empty((len(space.cells), space.form.traced))
+    for batch, own, step in zip(space.batches, upwindings, steps, strict=True):
+        found[batch.cells] = (np.abs(own) * step**2).sum(axis=(2, 3)) / 2
+    return found
+
+
+def _diffusion(factors: Factorization, state: Host) -> Host:
+    """What it dissipates of each field."""
+    space, form = factors.system.space, factors.system.form
+    squares = (space.lifted(state[None])[0] ** 2).sum(axis=(2, 3))
+    slopes = squares.reshape(len(squares), -1, form.dimension + 1)[:, : form.traced, 1:]
+    return np.asarray(
+        space.cells.volumes @ (slopes * factors.at.stabilisation.diffusivities).sum(axis=2)
+    )
+
+
+def _laps(factors: Factorization, state: Host) -> Host:
+    """How many times the flow crosses the domain while each field of a disturbance lasts."""
+    space, stabilisation = factors.system.space, factors.at.stabilisation
+    traced, mesh, volumes = space.form.traced, space.cells.mesh, space.cells.volumes
+    rates = (stabilisation.speeds / (mesh.upper.max(axis=0) - mesh.lower.min(axis=0))).max(axis=2)
+    load, given = np.zeros_like(state), space.parts(state)[0][:, :traced]
+    space.parts(load)[0][:, :traced] = given * (rates * volumes[:, None])[..., None]
+    lasting = space.parts(factors.solve(load[None])[0])[0][:, :traced]
+    after, before = (volumes @ (own**2).sum(axis=2) for own in (lasting, given))
+    return np.asarray(np.sqrt(after / (before + UNDERFLOW)))
