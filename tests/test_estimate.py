@@ -39,3 +39,17 @@ def test_a_diffusivity_that_vanishes_at_a_wall(power, tol):
 def test_a_resistance_too_near_a_wall_for_float64_raises():
     with pytest.raises(rf.ConvergenceError):
         rf.solve(vanishing_at_a_wall(0.95), tol=0.1)
+
+
+def test_conserving_the_fluxes_keeps_within_the_tolerance():
+    box, contrast = rf.Box((0, 0), (1, 1)), 665.0
+    (x, _), u = box.coords, rf.Field("u", box)
+    ends = box.face(x=0) | box.face(x=1)
+    law = rf.div(np.exp(np.log(contrast) * u) * rf.grad(u)) == 0
+    problem = rf.Problem(law, rf.on(ends, u == x), rf.on(box.boundary - ends, rf.dn(u) == 0))
+    solution = rf.solve(problem, tol=1e-3)
+    roots, heights = (own.ravel() for own in np.meshgrid(*[(np.arange(100) + 0.5) / 100] * 2))
+    exact = np.log1p((contrast - 1) * roots**3) / np.log(contrast)
+    assert (
+        relative_error(solution(x=roots**3, y=heights), exact, roots**2) < solution.error_estimate
+    )

@@ -98,7 +98,7 @@ class SteadySolver:
                 raise contradiction(space.form)
             return Round(space, state, checked, checked.error / 10)
         require_regular(system, state, tol * sizes)
-        return Round(space, _conserving(factors, state, checked, sizes), checked)
+        return Round(space, _conserving(factors, state, checked, sizes, tol), checked)
 
     def _estimate(self, factors: Factorization, state: Host, sizes: Host) -> Estimate:
         checked = with_constitutive_error(estimate(factors, state, sizes), factors, state, sizes)
@@ -156,16 +156,22 @@ def _hidden_waves(factors: Factorization) -> Features | None:
     return hiding_places(space, (wavenumbers * is_wide)[:, None])
 
 
-def _conserving(factors: Factorization, state: Host, found: Estimate, sizes: Host) -> Host:
-    """A state that passes the conserved fluxes, but in cells where that would add to its error."""
+def _conserving(
+    factors: Factorization, state: Host, found: Estimate, sizes: Host, tol: float
+) -> Host:
+    """A state that passes the conserved fluxes, but in cells where that would add to its error.
+
+    The estimate does not hold the change, so that must also fit in what it leaves of ``tol``.
+    """
     space, state = factors.system.space, state.copy()
     change = conserving_change(factors.system, state, factors.at)
     traced, volumes = space.form.traced, space.cells.volumes
     relative = change / sizes[space.form.unknown_of[:traced], None]
-    is_slight = (relative**2).sum(axis=(1, 2)) * volumes / volumes.sum() <= found.squares.sum(
-        axis=1
-    )
-    space.parts(state)[0][is_slight, :traced] += change[is_slight]
+    squares = (relative**2).sum(axis=(1, 2)) * volumes / volumes.sum()
+    slight = np.flatnonzero(squares <= found.squares.sum(axis=1))
+    slight = slight[np.argsort(squares[slight])]
+    slight = slight[np.cumsum(squares[slight]) <= tol**2 - found.error**2]
+    space.parts(state)[0][slight, :traced] += change[slight]
     return state
 
 
