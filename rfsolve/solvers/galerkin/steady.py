@@ -72,11 +72,10 @@ class SteadySolver:
         checked = self._estimate(factors, state, sizes)
         if not found.is_settled:
             return Round(space, state, checked, min(_UNSETTLED_AIM, checked.error / 3))
-        # What Newton's method leaves belongs to no cell.
-        checked = replace(
-            checked,
-            pollution=checked.pollution + min(found.change, _NEWTON_SHARE * tol) / len(space.cells),
-        )
+        if not space.form.is_linear:
+            # What Newton's method leaves belongs to no cell.
+            left = min(found.change, _NEWTON_SHARE * tol) / len(space.cells)
+            checked = replace(checked, pollution=checked.pollution + left)
         rounding = found.change + EPSILON * float((norms(space, state) / sizes).max())
         if last and checked.error > tol and rounding < max(tol, checked.error) / 3:
             return Round(space, state, checked)
