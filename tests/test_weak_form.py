@@ -6,7 +6,7 @@ from benchmarks import random_engineering
 from benchmarks.parts import steel
 from benchmarks.problems import ROWS, square
 from numpy import cos, exp, pi, sin
-from scipy.integrate import cumulative_simpson
+from scipy.integrate import cumulative_simpson, cumulative_trapezoid
 from scipy.optimize import brentq
 from truth import assert_survives, solved
 
@@ -458,8 +458,8 @@ def test_a_conductivity_that_dips_inside_a_cell(gap, loss, dimension, tol):
         rf.on(ends, pressure == x / 3),
         [rf.on(film.boundary - ends, rf.dn(pressure) == 0) for _ in range(dimension - 1)],
     )
-    places = np.linspace(0, 3, 3001)
-    drops = cumulative_simpson(1 / conductance(places), x=places, initial=0)
+    places = np.linspace(0, 3, 30001)
+    drops = cumulative_trapezoid(1 / conductance(places), x=places, initial=0)
     found = rf.solve(problem, tol=tol)(np.column_stack([places, 0.37 + 0 * places])[:, :dimension])
     assert np.sqrt(np.mean(np.abs(found - drops / drops[-1]) ** 2)) < tol * np.std(
         drops / drops[-1]
