@@ -130,7 +130,7 @@ def _add_stiffening(
             fluxes = system.outputs(part, slopes, numbers, own)
             moments[part.site.cells] = part.site.moments(fluxes, space.modes)
     moments *= np.outer(excess * space.cells.volumes, is_slope)[..., None, None]
-    inner = slice(space.trace_start + form.traced * space.shared_modes)
+    inner = slice(space.boundary_start)
     rows[inner] += space.tested(moments)[0, inner]
     works = np.abs((moments * slopes).reshape(len(lost), len(form.fields), -1).sum(axis=2))
     return np.asarray(_shares(works).sum(axis=1))

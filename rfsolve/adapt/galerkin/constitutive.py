@@ -93,7 +93,7 @@ def _strains(
         )
         sizes[cells] = np.sqrt(whole.sum(axis=2)) * space.cells.volumes[cells, None]
         squares[cells] = (rest * (widths[cells] / (2 * space.degree)) ** 2).sum(axis=2)
-    load, inner = np.zeros(space.size), slice(space.trace_start + form.traced * space.shared_modes)
+    load, inner = np.zeros(space.size), slice(space.boundary_start)
     load[inner] = space.tested(moments * space.cells.volumes[:, None, None, None])[0, inner]
     return load, sizes, squares, decays
 

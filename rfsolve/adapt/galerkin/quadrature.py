@@ -49,7 +49,7 @@ def add_quadrature(rows: Host, summed: Host, system: System, state: Host, channe
             )
             doubts = gaps
         moments[part.site.cells, ..., 0] = doubts
-    inner = slice(space.trace_start + traced * space.shared_modes)
+    inner = slice(space.boundary_start)
     rows[inner] += space.tested(moments * space.cells.volumes[:, None, None, None])[0, inner]
     for boundary in system.boundaries:
         sampled, rim = boundary.sampled, boundary.rim

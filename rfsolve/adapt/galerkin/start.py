@@ -166,7 +166,7 @@ def _balanced(system: System, state: Host, context: Context) -> Host:
         return state
     space, (factors, values, fluxes, response) = system.space, steps
     states = state + values + fluxes + np.outer(_MULTIPLES, response)
-    inner = space.trace_start + system.form.traced * space.shared_modes
+    inner = space.boundary_start
     works = system.residual(states, factors.at)[:, :inner] @ response[:inner]
     return np.asarray(states[np.argmax(np.sign(works) != np.sign(works[0]))])
 

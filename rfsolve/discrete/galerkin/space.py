@@ -88,6 +88,7 @@ class Space:
         self.numbering[self.origins] = np.arange(len(self.origins))
         self.shared_modes = int(counts[shared].sum()) // form.traced
         self.trace_start = len(self.cells) * len(form.fields) * self.modes
+        self.boundary_start = self.trace_start + self.shared_modes * form.traced
         self.number_start = self.trace_start + len(self.origins) * form.traced
         self.size = self.number_start + len(form.sums)
         self.batches = self._batches()

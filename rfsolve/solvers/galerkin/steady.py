@@ -40,7 +40,7 @@ from rfsolve.results.answer import Answer
 from rfsolve.solvers.galerkin.wavelengths import hiding_places
 from rfsolve.symbolic.nodes import Node, Symbol
 
-# Newton's method stops at this share of the tolerance, or of the error that is expected if greater.
+# Newton's method stops at this share of the tolerance.
 _NEWTON_SHARE = 0.02
 # Spaces on which pseudo-time may fail to settle, and the error that each refines towards.
 _MOST_UNSETTLED, _UNSETTLED_AIM = 6, 1e-2
