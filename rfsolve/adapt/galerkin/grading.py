@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from rfsolve.adapt.galerkin.planning import algebraic_ratio
 from rfsolve.arrays import UNDERFLOW, Host
 from rfsolve.discrete.galerkin.mesh import SHARP, SINGULAR, Features, Mesh
 from rfsolve.discrete.galerkin.space import Space
@@ -15,6 +16,10 @@ from rfsolve.ragged import ranks
 _TOWARDS_CORNER, _TOWARDS_WALL = 0.35, 0.7
 # In an answer with a greater error, that centre lies towards a corner only by chance.
 _SHAPELESS = 0.3
+# A corner that only its roughness shows makes errors fall no faster than this power of the degree.
+_MILDEST = 9.0
+# A cell with a ratio ρ below this is smooth, even at a singular corner.
+_SMOOTH = 0.12
 # A corner's share of a cell's error grows at this rate as that centre leans towards it.
 _FOCUS = 3.0
 
@@ -35,7 +40,7 @@ def shape_of(space: Space, roughness: Host) -> tuple[Host, Host]:
 class Corners:
     """The corners and edges at which the roughness of some cells gathers."""
 
-    def __init__(self, space: Space, centers: Host, is_rough: Host, error: float) -> None:
+    def __init__(self, space: Space, centers: Host, ratios: Host, error: float) -> None:
         mesh, boxes, features = space.cells.mesh, space.cells.boxes, space.cells.mesh.features
         contacts = mesh.contacts[np.argsort(mesh.contacts[:, 0])]
         first, last = (np.searchsorted(contacts[:, 0], boxes, side) for side in ("left", "right"))
@@ -50,8 +55,9 @@ class Corners:
         spans = np.minimum(upper, mesh.upper[boxes]) - np.maximum(lower, mesh.lower[boxes])
         is_own = (pinned | (spans > mesh.solid.slack)).all(axis=1)
         is_shown = (strengths == SHARP) & (leanings > _TOWARDS_CORNER) & (error < _SHAPELESS)
+        is_shown &= ratios[cells] >= algebraic_ratio(space.degree) ** _MILDEST
         chosen = (strengths == SINGULAR) | is_shown
-        chosen &= is_own & is_rough[cells]
+        chosen &= is_own & (ratios[cells] >= _SMOOTH)
         is_edge = is_own & (strengths >= SHARP) & ~pinned.all(axis=1)
         self.is_on_edge = np.bincount(cells, is_edge, len(centers)) > 0
         """Which cells lie along an edge, whether or not their roughness gathers there."""

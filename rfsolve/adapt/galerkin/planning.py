@@ -121,6 +121,11 @@ def first_degree(dimension: int, tol: float) -> int:
     return int(np.clip(round(spare - math.log10(tol)), _LEAST_DEGREE, most))
 
 
+def algebraic_ratio(degree: int) -> float:
+    """The ratio ρ of errors that fall as one over the degree."""
+    return (degree + 1 - DEGREE_STEP) / (degree + 1)
+
+
 class Planner:
     """Plans for the sources of an error on a space."""
 
@@ -200,7 +205,7 @@ class Planner:
         now, ratios = self._space.degree, self._sources.ratios.clip(EPSILON, 1.0)[:, None]
         levels = np.arange(_HORIZON + 1)
         # At a singularity, errors fall as a power of the degree and half that power of the width.
-        powers = np.log(ratios) / math.log((now + 1 - DEGREE_STEP) / (now + 1))
+        powers = np.log(ratios) / math.log(algebraic_ratio(now))
         gradings = np.where(self._is_graded[:, None], levels, levels / 2)
         singular = (now / degree) ** powers * np.minimum(2**-powers, 1 / _LEAST_GAIN) ** gradings
         # Elsewhere they fall as by Bernstein's ellipse, whose reach past a cell halving doubles.

@@ -15,8 +15,6 @@ from rfsolve.discrete.galerkin.mesh import Mesh
 from rfsolve.discrete.galerkin.meshing import GRADING, graded
 from rfsolve.discrete.galerkin.space import Space
 
-# A cell with a ratio ρ below this is smooth, even at a corner.
-_SMOOTH = 0.12
 # An axis is cut if it has this much of the roughest one's share.
 _ANISOTROPY = 0.2
 # All cells of an even mesh are halved if this share are to be, so that they still share their work.
@@ -28,7 +26,7 @@ _STRIPS = 0, 1, 2, 4
 def refined(space: Space, found: Estimate, tol: float) -> tuple[Mesh, int]:
     """A mesh and a degree that should come nearer a tolerance; the same ones if there are none."""
     shares, centers = shape_of(space, found.roughness)
-    corners = Corners(space, centers, found.ratios >= _SMOOTH, found.error)
+    corners = Corners(space, centers, found.ratios, found.error)
     is_cut = ~(shares < _ANISOTROPY * shares.max(axis=1, keepdims=True)) & ~corners.held[:, None]
     layers = Layers(space, centers, is_cut & (found.ratios > UNRESOLVED)[:, None])
     is_layered, is_cut, count = layers.held.any(axis=1), is_cut & ~layers.held, len(space.cells)

@@ -25,6 +25,8 @@ _ASYMMETRY = 1e-11
 _SWAMPED = 1e-9
 # With fewer pivots than this in every front, float32 saves less than its corrections cost.
 _LEAST_SINGLE = 400
+# Equal cells get a product of their own if that saves reading so many entries.
+_LEAST_SAVED = 5e4
 # The relative error of a solve that a rough factorisation may have.
 _ROUGHNESS = 1e-2
 
@@ -98,9 +100,11 @@ class Factorization:
             is_symmetric = is_symmetric and (
                 is_own_symmetric or _is_symmetric(complements, backend)
             )
-            self._condensed.append(_repeated(condensed, kinds, backend))
-            self._private.append(own[:, ~is_shared])
-            self._shared.append(shared := turns[own[:, is_shared]])
+            shared = turns[own[:, is_shared]]
+            for members in _groups(kinds, own.shape[1] ** 2):
+                self._condensed.append(_taken(condensed, kinds[members[:, 0]], backend))
+                self._private.append(own[:, ~is_shared][members].mT)
+                self._shared.append(shared[members].mT)
             units[shared] = self.at.units[fields[is_shared]]
             used = (shared >= 0).sum(axis=1).tolist()
             for cell, kind, row, size in zip(
@@ -157,7 +161,8 @@ class Factorization:
         columns = xp.concat([backend.asarray(np.ascontiguousarray(loads.T)), zero], axis=0)
 
         def gathered(values: Array, index: Array) -> Array:
-            return xp.reshape(backend.rows(values, xp.reshape(index, (-1,))), (*index.shape, count))
+            shape = *index.shape[:2], index.shape[2] * count
+            return xp.reshape(backend.rows(values, xp.reshape(index, (-1,))), shape)
 
         def joined(parts: list[Array]) -> Array:
             return xp.concat([xp.reshape(part, (-1, count)) for part in parts], axis=0)
@@ -253,9 +258,20 @@ def _condensed(
     return found, matrices[:, count:, count:] - left @ right, is_symmetric
 
 
-def _repeated(found: Elimination, kinds: Host, backend: Backend) -> Elimination:
-    """One for each cell, from one for each kind of cell; or the one for all."""
-    if not len(kinds) > found.inverse.shape[0] > 1:
+def _groups(kinds: Host, entries: int) -> list[Host]:
+    """Tables of cells with a row for each matrix, of so many entries, that they are to keep.
+
+    Many equal cells share one, which then takes all their loads in one product.
+    """
+    counts = np.bincount(kinds)
+    is_common = (counts > 1) & ((counts - 1) * entries > _LEAST_SAVED) | (len(counts) == 1)
+    groups = [np.flatnonzero(kinds == kind)[None] for kind in np.flatnonzero(is_common)]
+    return [own for own in [*groups, np.flatnonzero(~is_common[kinds])[:, None]] if own.size]
+
+
+def _taken(found: Elimination, kinds: Host, backend: Backend) -> Elimination:
+    """Those of some kinds of cell."""
+    if np.array_equal(kinds, np.arange(found.inverse.shape[0])):
         return found
     index = backend.asarray(kinds)
     return type(found)(*(a if a is None else backend.rows(a, index) for a in found))

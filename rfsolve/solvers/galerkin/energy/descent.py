@@ -149,7 +149,7 @@ def descend(landscape: Landscape, state: Host, context: Context) -> Host:
         elif is_safe:
             break
         if found and not found[1]:
-            multiple *= (multiple > _LEAST_MULTIPLE) / _EASING
+            multiple *= (multiple > _LEAST_MULTIPLE and length > _NEAR) / _EASING
         elif not found or found[1] > 1:
             multiple = min(max(_EASING * multiple, _LEAST_MULTIPLE), MODULUS)
     return state
