@@ -22,7 +22,7 @@ Derivatives: TypeAlias = tuple[tuple[int, ...], ...]
 class Table(Protocol):
     """Features evaluated at some points."""
 
-    def matrix(self, derivatives: Derivatives, factors: Host, points: slice = slice(None)) -> Array:
+    def matrix(self, derivatives: Derivatives, factors: Host) -> Array:
         """``sum_t factors[t] * ∂^t φ`` as features by points; ``factors`` is terms by points."""
 
     def values(self, derivatives: Derivatives, coefficients: Array) -> Array:
@@ -66,11 +66,9 @@ class Features:
         """The derivatives' inner products over the features, if the same at all points."""
         return None
 
-    def fill(
-        self, out: Array, table: Table, derivatives: Derivatives, factors: Host, points: slice
-    ) -> None:
+    def fill(self, out: Array, table: Table, derivatives: Derivatives, factors: Host) -> None:
         """Write a table's ``matrix`` into a part of a larger one."""
-        out[...] = table.matrix(derivatives, factors, points)
+        out[...] = table.matrix(derivatives, factors)
 
     def _powers(self, derivatives: Derivatives) -> Host:
         return self.gain * _powers(self.weights, derivatives)
@@ -105,12 +103,12 @@ class _RidgeTable:
             self._profiles[order] = self._profile(order)
         return self._profiles[order]
 
-    def matrix(self, derivatives: Derivatives, factors: Host, points: slice = slice(None)) -> Array:
+    def matrix(self, derivatives: Derivatives, factors: Host) -> Array:
         backend, total = self._features.backend, None
         for order, terms in _by_order(derivatives).items():
             monomials = self._features.monomials(tuple(derivatives[t] for t in terms))
             part = backend.matmul(monomials, backend.asarray(factors[terms]))
-            part *= self._derivative(order)[:, points]
+            part *= self._derivative(order)
             if total is not None:
                 part += total
             total = part
@@ -169,11 +167,9 @@ class LatticeFeatures(Features):
             self._grams[derivatives] = np.einsum("wi,wj->ij", powers.conj(), powers).real
         return self._grams[derivatives]
 
-    def fill(
-        self, out: Array, table: Table, derivatives: Derivatives, factors: Host, points: slice
-    ) -> None:
+    def fill(self, out: Array, table: Table, derivatives: Derivatives, factors: Host) -> None:
         assert isinstance(table, _LatticeTable)
-        table.fill(out, derivatives, factors, points)
+        table.fill(out, derivatives, factors)
 
 
 class _LatticeTable:
@@ -195,16 +191,16 @@ class _LatticeTable:
                 xp.take(waves, backend.asarray(positions.searchsorted(column)), axis=1)
             )
 
-    def matrix(self, derivatives: Derivatives, factors: Host, points: slice = slice(None)) -> Array:
+    def matrix(self, derivatives: Derivatives, factors: Host) -> Array:
         matrix = self._features.backend.empty(self._features.size, factors.shape[1])
-        self.fill(matrix, derivatives, factors, points)
+        self.fill(matrix, derivatives, factors)
         return matrix
 
-    def fill(self, out: Array, derivatives: Derivatives, factors: Host, points: slice) -> None:
+    def fill(self, out: Array, derivatives: Derivatives, factors: Host) -> None:
         """Write the matrix a few features at a time, so that all else stays in the cache."""
         features, backend, xp = self._features, self._features.backend, self._features.backend.xp
         monomials, weights = features.monomials(derivatives), backend.asarray(factors + 0j)
-        axes, count = [factor[:, points] for factor in self._factors], features.size // 2
+        axes, count = self._factors, features.size // 2
         step = max(4, backend.cache_entries // max(2 * factors.shape[1], 1))
         for start in range(0, count, step):
             stop = min(start + step, count)

@@ -86,10 +86,10 @@ class _PolynomialTable:
         mapped = features.weights @ points.T + features.biases[:, None]
         self._modes = legendre(mapped, features.degree)
 
-    def matrix(self, derivatives: Derivatives, factors: Host, points: slice = slice(None)) -> Array:
+    def matrix(self, derivatives: Derivatives, factors: Host) -> Array:
         each = np.eye(self._features.size)
         terms = (self._features.differentiated(each, along).T for along in derivatives)
-        return sum(t @ self._modes[:, points] * f for t, f in zip(terms, factors, strict=True))
+        return sum(t @ self._modes * f for t, f in zip(terms, factors, strict=True))
 
     def values(self, derivatives: Derivatives, coefficients: Array) -> Array:
         terms = [self._features.differentiated(coefficients, along) for along in derivatives]

@@ -72,9 +72,9 @@ class _WaveTable:
             self._rows, self._waves = polynomials[:, index], _waves(features.harmonics, points)
             self._waves[moving] *= carriers.take(index, axis=1)
 
-    def matrix(self, derivatives: Derivatives, factors: Host, points: slice = slice(None)) -> Array:
+    def matrix(self, derivatives: Derivatives, factors: Host) -> Array:
         columns = (self.values(derivatives, unit) for unit in np.eye(self._features.size))
-        return np.array([(factors * column[:, points]).sum(axis=0) for column in columns])
+        return np.array([(factors * column).sum(axis=0) for column in columns])
 
     def values(self, derivatives: Derivatives, coefficients: Array) -> Array:
         weights, rows = self._features.weights, []

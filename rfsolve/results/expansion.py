@@ -45,7 +45,11 @@ class Basis:
 
     def at(self, points: Host) -> Table:
         """The features at points of the domain."""
-        return self.features.at((points[:, self._columns] - self._center) / self._half)
+        return self.features.at(self.mapped(points))
+
+    def mapped(self, points: Host) -> Host:
+        """Points of the domain in the features' own coordinates."""
+        return np.asarray((points[:, self._columns] - self._center) / self._half)
 
     def terms(self, derivatives: tuple[Axes, ...]) -> tuple[Derivatives, Host]:
         """Derivatives in the features' own columns, and the chain rule's factor for each."""
@@ -60,23 +64,10 @@ class Basis:
         own, stretch = self.terms(derivatives)
         return np.asarray(self.features.magnitudes(own) * stretch[:, 0])
 
-    def matrix(
-        self,
-        table: Table,
-        derivatives: tuple[Axes, ...],
-        factors: Host,
-        points: slice = slice(None),
-    ) -> Array:
+    def matrix(self, table: Table, derivatives: tuple[Axes, ...], factors: Host) -> Array:
         """A differential operator applied to the features, as features by points."""
         own, stretch = self.terms(derivatives)
-        return table.matrix(own, factors * stretch, points)
-
-    def fill(
-        self, out: Array, table: Table, derivatives: tuple[Axes, ...], factors: Host, points: slice
-    ) -> None:
-        """The same, written into a part of a larger matrix."""
-        own, stretch = self.terms(derivatives)
-        self.features.fill(out, table, own, factors * stretch, points)
+        return table.matrix(own, factors * stretch)
 
     def squared_norms(self, derivatives: tuple[Axes, ...], factors: Host) -> Host | None:
         """Those of the matrix's columns, if the features tell them without forming it."""

@@ -10,6 +10,7 @@ from functools import cached_property
 import numpy as np
 
 from rfsolve.arrays import Array, Host
+from rfsolve.discrete.collocation.assembly import Request, assembled
 from rfsolve.discrete.collocation.continuity import Contact, face_sample
 from rfsolve.discrete.collocation.element import Element
 from rfsolve.discrete.collocation.space import FeatureSpace
@@ -69,9 +70,15 @@ class ConstraintRows:
         weighted = coefficients * measures * np.tile(self.weights, len(measures) // len(norms))
         self.couplings: dict[Element, Array] = {}
         """Each element's part of them, as unknowns by rows."""
-        for term, own in zip(constraint.terms, constraint.by_term(weighted), strict=True):
-            part = term.element.summed_rows(own, term.tables, constraint.size)
-            self.couplings[term.element] = self.couplings.get(term.element, 0.0) + part
+        blocks = [
+            block
+            for t, own in zip(constraint.terms, constraint.by_term(weighted), strict=True)
+            for block in Request(t.element, t.element.plan, t.sample.points, own).blocks(len(norms))
+        ]
+        for (element, *_), matrix in zip(blocks, assembled(blocks), strict=True):
+            xp = element.space.family.backend.xp
+            part = xp.sum(xp.reshape(matrix, (element.size, -1, constraint.size)), axis=1)
+            self.couplings[element] = self.couplings.get(element, 0.0) + part
 
     def drift(self, coefficients: Host) -> float:
         """The greatest change of a unit row at other coefficients."""

@@ -5,23 +5,21 @@ Every step is anchored at zero, which keeps coefficients small.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property, partial
-from typing import Any, NamedTuple, TypeVar
+from functools import cached_property
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from rfsolve.arrays import Array, Host
-from rfsolve.discrete.collocation.blocks import PROBES, CellFactors, coupling_of
+from rfsolve.discrete.collocation.blocks import PROBES, CellFactors, couplings, factorised
 from rfsolve.discrete.collocation.constraints import ConstraintRows
 from rfsolve.discrete.collocation.element import Element
 from rfsolve.discrete.collocation.system import CollocationSystem, RowValues, spans_of
 from rfsolve.linalg.tree import Block, Elimination, Front, Link, Merge, Motion, intact
 from rfsolve.results.expansion import Expansion
 from rfsolve.symbolic.nodes import Symbol
-
-Part = TypeVar("Part")
 
 # A cell keeps its factors until its unit rows have changed by this much.
 STALENESS = 0.02
@@ -72,10 +70,10 @@ class QRFactorization:
         own = {owner: coefficients[:, span] for owner, span in zip(owners, spans, strict=True)}
         self.is_stale = self._prune(own, staleness)
         """Whether some of its rows are those of other coefficients."""
-        rows, equal = self._kept.rows, dict[Hashable, CellFactors]()
+        rows = self._kept.rows
         new = [element for element in system.elements if element not in rows]
         self._context.budget.require(sum(element.entries for element in new))
-        rows |= {e: CellFactors.of(e, own[e], self._context, equal) for e in new}
+        rows |= factorised({element: own[element] for element in new}, self._context)
         rows |= {c: ConstraintRows(c, own[c]) for c in system.constraints if c not in rows}
         self.cells: list[CellFactors] = [rows[element] for element in system.elements]
         self.weights: Host = np.concatenate([rows[owner].weights for owner in owners])
@@ -100,30 +98,28 @@ class QRFactorization:
         self._kept = _Reusable(rows, derived, intact(merges, blocks), probe)
         return any(drifts[owner] for owner in rows)
 
-    def _derived(self, key: tuple[Hashable, ...], make: Callable[[], Part]) -> Part:
-        if key not in self._kept.derived:
-            self._kept.derived[key] = make()
-        part: Part = self._kept.derived[key]
-        return part
-
     def _coupled(self, constraints: Sequence[ConstraintRows]) -> Iterator[Block]:
-        system, rng = self.system, self._context.rng
+        system, derived = self.system, self._kept.derived
+        pairs = zip(system.elements, system.faces_of, strict=True)
+        new = {element: faces for element, faces in pairs if (element, *faces) not in derived}
+        derived |= {(e, *new[e]): own for e, own in couplings(new, self._context.rng).items()}
         sharing: dict[Element, list[ConstraintRows]] = {element: [] for element in system.elements}
         for rows in constraints:
             for element in rows.couplings:
                 sharing[element].append(rows)
         for element, cell, faces in zip(system.elements, self.cells, system.faces_of, strict=True):
-            coupling = self._derived((element, *faces), partial(coupling_of, element, faces, rng))
-            links = [*faces, self._kept.probe, *(rows.constraint for rows in sharing[element])]
-            couplings = [coupling, *(rows.couplings[element] for rows in sharing[element])]
-            key = cell, *faces, *sharing[element]
-            yield self._derived(key, partial(self._block, cell, links, couplings))
+            if (key := (cell, *faces, *sharing[element])) not in derived:
+                links = [*faces, self._kept.probe, *(rows.constraint for rows in sharing[element])]
+                parts = [
+                    derived[element, *faces],
+                    *(r.couplings[element] for r in sharing[element]),
+                ]
+                derived[key] = self._block(cell, links, parts)
+            yield derived[key]
 
-    def _block(self, cell: CellFactors, links: Sequence[Link], couplings: list[Array]) -> Block:
+    def _block(self, cell: CellFactors, links: Sequence[Link], parts: list[Array]) -> Block:
         xp = self._context.backend.xp
-        block = Block(
-            cell.qr, links, xp.concat(couplings, axis=1) if couplings[1:] else couplings[0]
-        )
+        block = Block(cell.qr, links, xp.concat(parts, axis=1) if parts[1:] else parts[0])
         return self._context.budget.hold(block, 2 * cell.qr.size * block.reach.shape[0])
 
     def _merge(self, fronts: Sequence[Front]) -> Merge:

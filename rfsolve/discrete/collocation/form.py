@@ -19,7 +19,8 @@ from rfsolve.geometry.sweep import MOST_SWEPT_DIMENSIONS, Section
 from rfsolve.geometry.switches import has_switch
 from rfsolve.problem.problem import Problem
 from rfsolve.problem.rows import Relation
-from rfsolve.symbolic.nodes import Symbol
+from rfsolve.results.expansion import JetPlan
+from rfsolve.symbolic.nodes import Jet, Symbol
 
 # A slab shorter than this fraction of the span is not judged as a problem of its own.
 _BRIEF = 1e-3
@@ -71,6 +72,13 @@ class StrongForm:
         """For each unknown, the positions of its symbols."""
         places = {symbol: i for i, symbol in enumerate(self.symbols)}
         return [[places[s] for s in unknown.symbols] for unknown in self.problem.unknowns]
+
+    @cached_property
+    def joined_jets(self) -> JetPlan:
+        """The values, and the derivatives along each axis that are continuous between cells."""
+        orders = self.orders.items()
+        slopes = (Jet(s, (axis,) * k) for (s, axis), order in orders for k in range(1, order))
+        return JetPlan([*(Jet(symbol, ()) for symbol in self.symbols), *slopes])
 
     @cached_property
     def varies(self) -> Host:

@@ -262,7 +262,7 @@ class CollocationSystem:
         return np.sqrt([squares[members].sum() for members in self.form.fields])
 
     def weighted_values(self, jets: Host, symbols: Sequence[int]) -> Host:
-        """Some symbols' values as ``Element.sampler`` lays them out."""
+        """Some symbols' values as ``assembly.sampling`` lays them out."""
         values = jets[list(symbols)] * np.sqrt(self.shares)
         return np.concatenate([values[:, span].ravel() for span in self._point_spans])
 

@@ -168,10 +168,10 @@ class _ProductTable:
             product *= xp.take(table, rows, axis=0)
         return product
 
-    def matrix(self, derivatives: Derivatives, factors: Host, points: slice = slice(None)) -> Array:
+    def matrix(self, derivatives: Derivatives, factors: Host) -> Array:
         features, backend = self._features, self._features.backend
         plan, xp = features.plan(derivatives), backend.xp
-        table = xp.asarray(self._table(plan.order)[:, points], copy=True)
+        table = self._table(plan.order)
         chained = backend.matmul(backend.asarray(plan.chain), backend.asarray(factors))
         matrix = backend.zeros(features.size, factors.shape[1])
         for batch, layers in plan.batches:

@@ -57,13 +57,13 @@ class _TangentTable:
         whole, rest = np.split(slopes, [len(derivatives)], axis=1)
         return whole, rest, np.array(terms, int), np.array(columns, int)
 
-    def matrix(self, derivatives: Derivatives, factors: Host, points: slice = slice(None)) -> Array:
+    def matrix(self, derivatives: Derivatives, factors: Host) -> Array:
         backend, across = self._backend, self._features.weights
         whole, rest, terms, columns = self._leibniz(derivatives)
         turns = backend.asarray(np.hstack([across, across[:, columns]]))
-        blocks = [self._products.matrix(derivatives, factors, points)]
-        for own, lowered in zip(whole[..., points], rest[..., points], strict=True):
-            parts = self._points[points].T * (factors * own).sum(axis=0), factors[terms] * lowered
+        blocks = [self._products.matrix(derivatives, factors)]
+        for own, lowered in zip(whole, rest, strict=True):
+            parts = self._points.T * (factors * own).sum(axis=0), factors[terms] * lowered
             blocks.append(backend.matmul(turns, backend.asarray(np.vstack(parts))))
         return backend.xp.concat(blocks)
 

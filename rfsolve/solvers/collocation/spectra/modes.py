@@ -15,6 +15,7 @@ import scipy.linalg
 
 from rfsolve.arrays import UNDERFLOW, Array, Host
 from rfsolve.backend import NUMPY
+from rfsolve.discrete.collocation.assembly import assembled, sampling
 from rfsolve.discrete.collocation.factorization import QRFactorization
 from rfsolve.results.expansion import Expansion
 
@@ -59,8 +60,8 @@ class Resolvent:
         self.system = system = factors.system
         self._backend = system.context.backend
         pairs = zip(factors.cells, system.row_spans, strict=True)
-        self._sources = [cell.rows_like(mass[:, span]) for cell, span in pairs]
-        self._samplers = [element.sampler(weighed) for element in system.elements]
+        self._sources = list(assembled(cell.rows_like(mass[:, span]) for cell, span in pairs))
+        self._samplers = list(assembled(sampling(element, weighed) for element in system.elements))
         self._ends = np.cumsum([element.size for element in system.elements])[:-1]
         self._constraints = len(factors.weights) - len(system.row_cells)
         system.context.budget.hold(self, 2 * sum(element.entries for element in system.elements))
