@@ -9,8 +9,15 @@ from dataclasses import replace
 
 import numpy as np
 
+from rfsolve.adapt.galerkin.constitutive import with_constitutive_error
 from rfsolve.adapt.galerkin.crosswind import with_crosswind_error
-from rfsolve.adapt.galerkin.estimate import DEGREE_STEP, TAIL_MARGIN, Estimate, last_modes
+from rfsolve.adapt.galerkin.estimate import (
+    DEGREE_STEP,
+    TAIL_MARGIN,
+    Estimate,
+    last_modes,
+    shares_of,
+)
 from rfsolve.adapt.galerkin.norms import norms
 from rfsolve.adapt.galerkin.quadrature import add_quadrature, add_uniform, are_singular
 from rfsolve.arrays import UNDERFLOW, Host
@@ -22,13 +29,22 @@ from rfsolve.models.polynomials import mode_count
 _THIN = 2.0
 
 
-def with_shared_errors(
-    found: Estimate, factors: Factorization, state: Host, sizes: Host
+def completed(
+    found: Estimate, factors: Factorization, state: Host, sizes: Host, near: float = np.inf
 ) -> Estimate:
-    """An estimate that includes them."""
-    system, space = factors.system, factors.system.space
+    """An estimate with what jumps do not show. One above ``near`` gets only the greatest term."""
+    channels = factors.system.space.lifted(state[None])[0]
+    found = with_constitutive_error(found, factors, state, channels, sizes)
+    if found.error > near:
+        return found
     found = with_crosswind_error(found, factors, state, sizes)
-    channels = space.lifted(state[None])[0]
+    return _with_inconsistency(found, factors, state, channels, sizes)
+
+
+def _with_inconsistency(
+    found: Estimate, factors: Factorization, state: Host, channels: Host, sizes: Host
+) -> Estimate:
+    system, space = factors.system, factors.system.space
     rows, summed = np.zeros(space.size), _truncations(system, state, channels, found)
     _add_obliquities(rows, system, factors.at, channels)
     if not space.form.is_polynomial or any(faces.is_curved for faces in space.cells.faces):
@@ -47,7 +63,7 @@ def with_shared_errors(
         np.add.at(
             causes, rim.site.cells, (traces[rim.modes].sum(axis=2) * (rim.modes >= 0)).sum(axis=1)
         )
-    shares = _shares(np.column_stack([causes, lost, summed[:, doubted]]))
+    shares = shares_of(np.column_stack([causes, lost, summed[:, doubted]]))
     effects = shares @ (norms(space, responses) / sizes)
     is_most = effects.max(axis=1) > found.indicators
     roughness = _with_singular_data(found.roughness, system, state, channels, is_most)
@@ -67,10 +83,6 @@ def _with_singular_data(
             sizes = np.linalg.norm(sources, axis=(1, 2), keepdims=True) + UNDERFLOW
             roughness[cells] = sources / sizes
     return roughness
-
-
-def _shares(columns: Host) -> Host:
-    return np.asarray(columns / (columns.sum(axis=0) + UNDERFLOW))
 
 
 def _truncations(system: System, state: Host, channels: Host, found: Estimate) -> Host:
@@ -133,4 +145,4 @@ def _add_stiffening(
     inner = slice(space.boundary_start)
     rows[inner] += space.tested(moments)[0, inner]
     works = np.abs((moments * slopes).reshape(len(lost), len(form.fields), -1).sum(axis=2))
-    return np.asarray(_shares(works).sum(axis=1))
+    return np.asarray(shares_of(works).sum(axis=1))

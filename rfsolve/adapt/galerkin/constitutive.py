@@ -10,7 +10,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from rfsolve.adapt.galerkin.estimate import DEGREE_STEP, Estimate
+from rfsolve.adapt.galerkin.estimate import DEGREE_STEP, Estimate, shares_of
 from rfsolve.adapt.galerkin.norms import norms
 from rfsolve.adapt.galerkin.quadrature import radicands
 from rfsolve.arrays import UNDERFLOW, Host
@@ -31,7 +31,7 @@ _HIDDEN_MARGIN = 1.3
 
 
 def with_constitutive_error(
-    found: Estimate, factors: Factorization, state: Host, sizes: Host
+    found: Estimate, factors: Factorization, state: Host, channels: Host, sizes: Host
 ) -> Estimate:
     """An estimate that includes it. The resolved part of δ acts as an eigenstrain."""
     space, form = factors.system.space, factors.system.form
@@ -40,26 +40,26 @@ def with_constitutive_error(
     tensors = (slopes[pair] for slopes in factors.at.interior for pair in pairs)
     if not any(np.ndim(slope) == 3 and np.ptp(slope, axis=2).any() for slope in tensors):
         return found
-    load, strains, rest, decays = _strains(factors.system, factors.at, state, gradients)
-    causes = (strains / (strains.sum(axis=0) + UNDERFLOW)).sum(axis=1)
+    load, strains, rest, decays = _strains(factors.system, factors.at, state, channels, gradients)
+    causes = shares_of(shares_of(strains).sum(axis=1))
     spread = norms(space, factors.solve(load[None])[0]) / sizes
     owners, volumes = np.eye(len(sizes))[form.unknown_of[: form.traced]], space.cells.volumes
     squares = rest @ owners / sizes**2 * (volumes / volumes.sum())[:, None]
-    whole = found.plus(np.outer(causes / (causes.sum() + UNDERFLOW), spread), squares)
+    whole = found.plus(np.outer(causes, spread), squares)
     # There the jumps come from the flux's own truncation, and show no layer.
     is_mild = np.isfinite(decays) & (squares.sum(axis=1) > found.squares.sum(axis=1))
     return replace(whole, ratios=np.where(is_mild, decays, whole.ratios))
 
 
 def _strains(
-    system: System, at: Linearisation, state: Host, gradients: Host
+    system: System, at: Linearisation, state: Host, channels: Host, gradients: Host
 ) -> tuple[Host, Host, Host, Host]:
     """δ's load; by cell and field, its integral and the mean square that its rest adds to u.
 
     Last is the ratio ρ of each cell's flux, or NaN if κ is too steep for that to count.
     """
     space, form, d = system.space, system.form, system.form.dimension
-    channels, numbers = space.lifted(state[None])[0], space.parts(state[None])[2]
+    numbers = space.parts(state[None])[2]
     moments, decays = np.zeros_like(channels), np.empty(len(space.cells))
     sizes, squares = np.zeros((2, len(space.cells), form.traced))
     widths = space.cells.mesh.widths[space.cells.boxes, None]

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from rfsolve.adapt.galerkin.estimate import Estimate
+from rfsolve.adapt.galerkin.estimate import Estimate, shares_of
 from rfsolve.adapt.galerkin.norms import norms
 from rfsolve.arrays import EPSILON, UNDERFLOW, Host
 from rfsolve.discrete.galerkin.factorization import Factorization
@@ -34,9 +34,7 @@ def with_crosswind_error(
     gains = 1 + upwind / (physical + EPSILON * upwind + UNDERFLOW)
     gains = np.minimum(gains, _laps(factors, response))
     space.parts(response)[0][:, : space.form.traced] *= gains[:, None]
-    works = np.sqrt(own * caused)
-    causes = (works / (works.sum(axis=0) + UNDERFLOW)).sum(axis=1)
-    shares = causes / (causes.sum() + UNDERFLOW)
+    shares = shares_of(shares_of(np.sqrt(own * caused)).sum(axis=1))
     return found.plus(np.outer(shares, norms(space, response) / sizes))
 
 

@@ -59,11 +59,6 @@ class Estimate:
     roughness: Host
     """For each cell and field, the relative coefficients of what its polynomials resolve worst."""
 
-    def accumulated(self, order: Host) -> Host:
-        """The error of the first so many cells in an order."""
-        pollution, squares = (np.cumsum(a[order], axis=0) for a in (self.pollution, self.squares))
-        return np.asarray(np.sqrt(pollution**2 + squares).max(axis=1))
-
     def plus(self, pollution: Host, squares: Host | float = 0.0) -> Estimate:
         """The same with errors of another kind. A cell in which they are the most is to be cut."""
         is_other = (pollution + squares / (self.error or 1.0)).max(axis=1) > self.indicators
@@ -75,9 +70,14 @@ class Estimate:
         )
 
     @cached_property
+    def errors(self) -> Host:
+        """Each unknown's."""
+        return np.asarray(np.sqrt(self.pollution.sum(axis=0) ** 2 + self.squares.sum(axis=0)))
+
+    @property
     def error(self) -> float:
         """That of the worst unknown."""
-        return float(self.accumulated(np.arange(len(self.ratios)))[-1])
+        return float(self.errors.max())
 
     @property
     def pointwise(self) -> Host:
@@ -164,6 +164,11 @@ def combined(estimates: list[Estimate], weights: list[float]) -> Estimate:
         ratios=np.average([own.ratios for own in estimates], axis=0, weights=shares),
         roughness=np.hstack([weight * own.roughness for own, weight in pairs]),
     )
+
+
+def shares_of(columns: Host) -> Host:
+    """Each cell's share of each column."""
+    return np.asarray(columns / (columns.sum(axis=0) + UNDERFLOW))
 
 
 def last_modes(space: Space, channels: Host) -> Host:

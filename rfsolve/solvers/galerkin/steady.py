@@ -9,8 +9,7 @@ from functools import partial
 import numpy as np
 
 from rfsolve.adapt.galerkin.audit import missed_by
-from rfsolve.adapt.galerkin.consistency import with_shared_errors
-from rfsolve.adapt.galerkin.constitutive import with_constitutive_error
+from rfsolve.adapt.galerkin.consistency import completed
 from rfsolve.adapt.galerkin.estimate import Estimate, estimate
 from rfsolve.adapt.galerkin.newton import converge, factorise
 from rfsolve.adapt.galerkin.norms import norms, sizes_of
@@ -105,10 +104,8 @@ class SteadySolver:
         return Round(space, _conserving(factors, state, checked, sizes, tol), checked)
 
     def _estimate(self, factors: Factorization, state: Host, sizes: Host) -> Estimate:
-        checked = with_constitutive_error(estimate(factors, state, sizes), factors, state, sizes)
-        if checked.error <= _NEAR * self._context.tol:
-            checked = with_shared_errors(checked, factors, state, sizes)
-        return checked
+        found = estimate(factors, state, sizes)
+        return completed(found, factors, state, sizes, _NEAR * self._context.tol)
 
     def _admissible(self, system: System, state: Host) -> Host:
         return admissible(system, state, partial(self._first, system))
@@ -145,8 +142,7 @@ class SteadySolver:
 def _taken_for_zero(space: Space, state: Host, sizes: Host, found: Estimate) -> set[int]:
     """The unknowns that count as zero, though they stand clear of their errors and of round-off."""
     own = measured_against(norms(space, state, about_means=True), norms(space, state)) / sizes
-    errors = np.sqrt(found.pollution.sum(axis=0) ** 2 + found.squares.sum(axis=0))
-    is_slight = (own <= ZERO_FIELD) & (own > np.maximum(errors, _NOISE))
+    is_slight = (own <= ZERO_FIELD) & (own > np.maximum(found.errors, _NOISE))
     unknowns = space.form.problem.unknowns
     return {i for i in np.flatnonzero(is_slight).tolist() if not unknowns[i].is_auxiliary}
 

@@ -6,8 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from rfsolve.adapt.galerkin.consistency import with_shared_errors
-from rfsolve.adapt.galerkin.constitutive import with_constitutive_error
+from rfsolve.adapt.galerkin.consistency import completed
 from rfsolve.adapt.galerkin.estimate import Estimate, estimate, penalty_response
 from rfsolve.adapt.galerkin.norms import norms
 from rfsolve.arrays import Host
@@ -49,8 +48,7 @@ def fit_estimate(found: Minimum[Trial]) -> Estimate:
         response -= (trial.misfits @ change) * move
     checked = estimate(refitted, trial.state, trial.sizes, response)
     checked = replace(checked, squares=checked.squares + _at_sensors(trial, refitted, checked))
-    checked = with_constitutive_error(checked, refitted, trial.state, trial.sizes)
-    return with_shared_errors(checked, refitted, trial.state, trial.sizes)
+    return completed(checked, refitted, trial.state, trial.sizes)
 
 
 def _at_sensors(trial: Trial, refitted: _Refitted, found: Estimate) -> Host:

@@ -11,8 +11,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from rfsolve.adapt.galerkin.consistency import with_shared_errors
-from rfsolve.adapt.galerkin.constitutive import with_constitutive_error
+from rfsolve.adapt.galerkin.consistency import completed
 from rfsolve.adapt.galerkin.estimate import Estimate, estimate
 from rfsolve.adapt.galerkin.norms import by_unknown, norms
 from rfsolve.arrays import Host
@@ -178,9 +177,7 @@ class Pairs:
     def completed(self, j: int, found: Estimate) -> Estimate:
         """The same, with the errors that jumps do not show."""
         factors = _Perturbed(self, j, self._resolvent.factors)
-        state, sizes = self.state(j), self.scales(j)
-        found = with_constitutive_error(found, factors, state, sizes)
-        return with_shared_errors(found, factors, state, sizes)
+        return completed(found, factors, self.state(j), self.scales(j))
 
 
 class _Perturbed(Factorization):
