@@ -125,3 +125,16 @@ def test_a_body_slides_along_a_wall():
         rf.on(walls, dot(v, cube.normal) == 0),
     )
     assert error(solution, v, lambda x, y, z: (0.4 * x, -0.1 * y, -0.1 * z)) <= 1e-6
+
+
+def test_it_does_not_leap_a_low_pass():
+    solution = minimum(minimize(u.diff(x) ** 2 / 2 - 3.5 * exp(u)), rf.on(LINE.boundary, u == 0))
+    theta = brentq(lambda theta: theta - 7**0.5 * np.cosh(theta / 4), 0, 4.79)
+    assert solution(0.5) == pytest.approx(2 * np.log(np.cosh(theta / 4)), rel=1e-5)
+
+
+def test_it_leaves_a_saddle_that_has_a_free_mode():
+    load = 4 * pi**2
+    solution = minimum(minimize(u.diff(x) ** 2 / 2 + load * cos(u)), rf.on(LINE.boundary, u == 0))
+    modulus = brentq(lambda m: 4 * ellipk(m) ** 2 - load, 0, 1 - 1e-12, xtol=1e-15)
+    assert abs(solution(0.5)) == pytest.approx(2 * np.arcsin(np.sqrt(modulus)), rel=1e-6)

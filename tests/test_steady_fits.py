@@ -233,3 +233,20 @@ def test_a_load_that_the_sensors_miss_by_symmetry_is_named():
     observed = rf.observe(w, [(0.5, 0.2), (0.5, 0.5), (0.5, 0.7)], [1, 1.5, 1.2])
     with pytest.raises(rf.ProblemError, match="cannot determine b"):
         rf.solve(rf.Problem(items, observed), tol=1e-3, max_time=20)
+
+
+def test_a_number_does_not_absorb_the_error_of_coarse_cells():
+    rng = np.random.default_rng(2)
+    points, noise = rng.random(20), 0.002
+
+    def model(b):
+        return np.log1p(b * points) / np.log1p(b)
+
+    values = model(1000) + noise * rng.normal(size=20)
+    problem = rf.Problem(
+        ((1 + b * x) * u.diff(x)).diff(x) == 0,
+        rf.on(LINE.boundary, u == x),
+        rf.observe(u, points, values, noise=noise),
+    )
+    best, _ = classical(lambda p: model(*p) - values, [1000.0])
+    assert rf.solve(problem, tol=1e-2)[b] == pytest.approx(best[0], rel=1e-2)

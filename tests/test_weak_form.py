@@ -576,3 +576,21 @@ def test_gravity_does_not_change_a_slow_flow_of_water(tol):
 
     weightless = flow(0, tol / 3)
     assert np.linalg.norm(flow(9810, tol) - weightless) < tol * np.linalg.norm(weightless)
+
+
+def test_a_diffusivity_vanishes_by_a_root_of_a_parameter():
+    c, grid = rf.Parameter("c"), np.linspace(0, 1, 20001)[1:] ** 4
+    items = ((c * s) ** 0.75 * w.diff(s)).diff(s) == 0, rf.on(LINE.boundary, w == s), c == 2
+    errors = rf.solve(rf.Problem(*items), tol=1e-2)[w](grid) - grid**0.25
+    assert np.sqrt(np.trapezoid(errors**2, grid) / (2 / 75)) <= 1e-2
+
+
+@pytest.mark.parametrize("peclet", [23, 25, 25.125])
+def test_a_slope_at_an_inlet_grows_along_the_flow(peclet):
+    weakly(
+        w.diff(s, 2) == peclet * w.diff(s),
+        rf.on(LINE.face(x=0), w.diff(s) == 1),
+        rf.on(LINE.face(x=1), w == 0),
+        formulas={"w": lambda s: (exp(peclet * s) - exp(peclet)) / peclet},
+        tol=1e-2,
+    )

@@ -74,10 +74,10 @@ def _with_singular_data(
     roughness: Host, system: System, state: Host, channels: Host, is_most: Host
 ) -> Host:
     """Where singular sources cause most of the error, their last modes say how to cut a cell."""
-    space, roughness = system.space, roughness.copy()
+    space, roughness, numbers = system.space, roughness.copy(), system.space.parts(state[None])[2]
     for part in system.interior:
-        if (own := is_most[part.site.cells] & are_singular(part, space)).any():
-            values = system.outputs(part, channels, space.parts(state[None])[2])
+        if (own := is_most[part.site.cells] & are_singular(part, space, numbers)).any():
+            values = system.outputs(part, channels, numbers)
             moments = last_modes(space, part.site.moments(values, space.modes)[own])
             sources, cells = moments[:, :: system.form.dimension + 1], part.site.cells[own]
             sizes = np.linalg.norm(sources, axis=(1, 2), keepdims=True) + UNDERFLOW

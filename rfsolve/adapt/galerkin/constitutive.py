@@ -81,7 +81,7 @@ def _strains(
         strains = _MARGIN * _carrying(
             excess, slopes, least[cells] * at.stabilisation.signs[:, None]
         )
-        powers = _vanishing_powers(part, space, own[:, :, 0])[..., None, None]
+        powers = _vanishing_powers(part, space, numbers, own[:, :, 0])[..., None, None]
         strains *= 1 + _HIDDEN_MARGIN * powers / (1 - powers)
         own, resolved = site.moments(strains, space.gradient_modes), np.zeros_like(channels)
         resolved[cells[:, None], gradients, :, : space.gradient_modes] = own
@@ -98,12 +98,12 @@ def _strains(
     return load, sizes, squares, decays
 
 
-def _vanishing_powers(part: Sampled, space: Space, diffusivities: Host) -> Host:
+def _vanishing_powers(part: Sampled, space: Space, numbers: Host, diffusivities: Host) -> Host:
     """By cell and gradient, the power a of the distance with which κ vanishes, if by a root.
 
     The resistance ∫ 1 / κ is then 1 / (1 - a) times what the nodes nearest the zero suggest.
     """
-    values, may_vanish = radicands(part, space)
+    values, may_vanish = radicands(part, space, numbers)
     cells, roots = np.nonzero(may_vanish)
     distances = np.abs(values[cells, roots, None]) + UNDERFLOW
     # A fit of log κ, in which the nearest nodes count the most.

@@ -37,7 +37,10 @@ def add_quadrature(rows: Host, summed: Host, system: System, state: Host, channe
     space, traced = system.space, system.form.traced
     (_, traces, numbers), moments = space.parts(state[None]), np.zeros_like(channels)
     for part in system.interior:
-        values, is_singular = system.outputs(part, channels, numbers), are_singular(part, space)
+        values, is_singular = (
+            system.outputs(part, channels, numbers),
+            are_singular(part, space, numbers),
+        )
         doubts = _doubts(part.site, values, is_singular, space.traces.flaws)
         if part.site.cells[0] < space.cells.whole_count:
             gaps, own = (
@@ -59,16 +62,16 @@ def add_quadrature(rows: Host, summed: Host, system: System, state: Host, channe
         add_uniform(
             space.parts(rows)[1],
             rim,
-            _doubts(rim.site._replace(table=rim.traces), values, are_singular(sampled, space))[
-                ..., 0
-            ],
+            _doubts(
+                rim.site._replace(table=rim.traces), values, are_singular(sampled, space, numbers)
+            )[..., 0],
         )
     for row, parts in enumerate(system.sums):
         for part in (part for part in parts if part.site.weights.shape[1] > 1):
             tables = (rim.traces for rim in space.rims if rim.site.points is part.site.points)
             site = part.site._replace(table=next(tables, part.site.table))
             doubts = _doubts(
-                site, system.outputs(part, channels, numbers), are_singular(part, space)
+                site, system.outputs(part, channels, numbers), are_singular(part, space, numbers)
             )
             np.add.at(summed[:, row], site.cells, doubts[:, 0, 0])
 
@@ -114,18 +117,21 @@ def add_uniform(rows: Host, rim: Rim, errors: Host) -> None:
     rows[rim.modes[rim.modes >= 0]] += (means * errors[:, None])[rim.modes >= 0]
 
 
-def are_singular(sampled: Sampled, space: Space) -> Host:
+def are_singular(sampled: Sampled, space: Space, numbers: Host) -> Host:
     """In which of a site's cells or faces the data may be, as 1 / √x is at a wall."""
-    return np.asarray(radicands(sampled, space)[1].any(axis=1))
+    return np.asarray(radicands(sampled, space, numbers)[1].any(axis=1))
 
 
-def radicands(sampled: Sampled, space: Space) -> tuple[Host, Host]:
+def radicands(sampled: Sampled, space: Space, numbers: Host) -> tuple[Host, Host]:
     """By cell, the data under each root at the nodes, and whether they may vanish there."""
     site, kernel = sampled.site, sampled.kernel.radicands
     values = np.zeros((len(site.cells), 0, site.weights.shape[1]))
     if kernel.outputs:
         own = Sampled(kernel, site)
-        values = own.stacked(own.values([]), 1)[:, :, 0]
+        values = own.stacked(
+            own.values(space.form.at_rest(dict(zip(space.form.numbers, numbers[0], strict=False)))),
+            1,
+        )[:, :, 0]
     low, high = values.min(axis=2), values.max(axis=2)
     return values, np.maximum(low, -high) < _FIRST_NODE / space.degree**2 * (high - low)
 

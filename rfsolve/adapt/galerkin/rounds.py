@@ -128,7 +128,9 @@ def space_on(form: Form, mesh: Mesh, degree: int, tol: float) -> Space:
 def first_space(form: Form, tol: float, guess: Solution | None = None) -> Space | None:
     """The space to start from, unless the conditions do not close the form."""
     form = with_axes(form)
-    mesh, degree = first_mesh(form), first_degree(form.dimension, tol)
+    if not (mesh := first_mesh(form)):
+        return None
+    degree = first_degree(form.dimension, tol)
     match getattr(guess and guess.functions, "plan", None):
         case (Mesh() as earlier, int(reached)) if earlier.solid.dimension == form.dimension:
             mesh, degree = like(mesh, earlier), max(degree, reached)

@@ -11,7 +11,7 @@ import numpy as np
 from rfsolve.arrays import Host
 from rfsolve.symbolic import nodes
 from rfsolve.symbolic.derivatives import is_linear, partial
-from rfsolve.symbolic.nodes import COMPLEX, UNKNOWN, ZERO, Node
+from rfsolve.symbolic.nodes import COMPLEX, ZERO, Node
 from rfsolve.symbolic.program import StagedProgram
 
 Slopes: TypeAlias = dict[tuple[int, int], Any]
@@ -27,7 +27,7 @@ class Kernel:
             list(outputs),
             [k for k, jet in enumerate(inputs) if jet in present],
         )
-        jets = [inputs[k] for k in self.used]
+        self._inputs, jets = inputs, [inputs[k] for k in self.used]
         self.slopes = {
             (row, k): slope
             for k in self.used
@@ -41,7 +41,7 @@ class Kernel:
 
     @cached_property
     def radicands(self) -> Kernel:
-        """The data whose zeros are singular: those under a root, a logarithm or a division."""
+        """What has singular zeros and no field: under a root, a logarithm or a division."""
         found: list[Node] = []
         for node in nodes.walk(self.outputs):
             if node.op is np.power:
@@ -49,9 +49,16 @@ class Kernel:
                 found += node.args[:1] * bool(exponent.real < 0 or exponent.real % 1)
             elif node.op in (np.sqrt, np.cbrt, np.log, np.log2, np.log10, np.divide):
                 found.append(node.args[-1])
-        data = (n for n in dict.fromkeys(found) if n.axes and not n.traits & UNKNOWN)
+            elif node.op in (np.arcsin, np.arccos, np.arccosh, np.arctanh):
+                found.append(1 - node.args[0] ** 2)
+        data = (
+            node
+            for node in dict.fromkeys(found)
+            if node.axes and not any(jet.axes for jet in nodes.unknown_jets([node]))
+        )
         return Kernel(
-            [nodes.call(np.absolute, n) ** 2 if n.traits & COMPLEX else n for n in data], []
+            [nodes.call(np.absolute, n) ** 2 if n.traits & COMPLEX else n for n in data],
+            self._inputs,
         )
 
 

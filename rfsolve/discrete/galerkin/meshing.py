@@ -8,7 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from rfsolve.arrays import EPSILON, Host
-from rfsolve.discrete.galerkin.cells import Cells
+from rfsolve.discrete.galerkin.cells import SIDE_BITS, Cells
 from rfsolve.discrete.galerkin.form import Form
 from rfsolve.discrete.galerkin.mesh import SHARP, Features, Mesh
 from rfsolve.discrete.galerkin.singularities import are_singular
@@ -39,13 +39,15 @@ _QUADRATURE_SHARE = 0.03
 # A poor rule gets between so many times the nodes, which costs less than more cells do.
 _OVERSAMPLING, _MOST_OVERSAMPLING = 1.45, 2.2
 _MOST_PASSES = 20
+# Parting the surfaces may take so many boxes for each, as the apex of an octagonal pyramid does.
+_MOST_BOXES = 300
 # Gauss nodes a panel beyond the degree, by the dimension: one makes a linear form exact, and the
 # rest are for its data.
 _SPARE_NODES = 0, 8, 2, 2
 
 
-def first_mesh(form: Form) -> Mesh:
-    """The coarsest mesh that overlooks nothing in the problem's statement."""
+def first_mesh(form: Form) -> Mesh | None:
+    """The coarsest mesh that overlooks nothing in the statement; None if too many faces meet."""
     solid, periods = form.problem.domain.extent.solid, form.problem.periods
     assert solid is not None
     switches = _switches(form, solid)
@@ -63,7 +65,7 @@ def first_mesh(form: Form) -> Mesh:
     for axis in periods:
         # No cell may be its own neighbour.
         mesh = mesh.split_near(mesh.leaves, np.full(len(mesh.leaves), axis), 0.5)
-    return graded(_uncrowded(_along_walls(mesh)))
+    return (parted := _uncrowded(_along_walls(mesh))) and graded(parted)
 
 
 def _switches(form: Form, solid: Solid) -> list[Surface]:
@@ -117,13 +119,15 @@ def _along_walls(mesh: Mesh) -> Mesh:
     return mesh
 
 
-def _uncrowded(mesh: Mesh) -> Mesh:
-    while True:
-        is_crowded = (mesh.cutters[:-1] >= 0).sum(axis=1) > MOST_CUTTERS
-        boxes = np.flatnonzero(is_crowded & (_relative_sizes(mesh) > CROWDED))
+def _uncrowded(mesh: Mesh) -> Mesh | None:
+    most = len(mesh.leaves) + _MOST_BOXES * mesh.arrangement.count
+    while len(mesh.leaves) <= most:
+        counts = (mesh.cutters[:-1] >= 0).sum(axis=1)
+        boxes = np.flatnonzero((counts > MOST_CUTTERS) & (_relative_sizes(mesh) > CROWDED))
         if not len(boxes):
-            return mesh
+            return mesh if counts.max() <= SIDE_BITS else None
         mesh = _bisected(mesh, boxes)
+    return None
 
 
 def _relative_sizes(mesh: Mesh) -> Host:

@@ -24,7 +24,7 @@ from rfsolve.adapt.galerkin.rounds import Round
 from rfsolve.adapt.galerkin.start import admissible, first_state, on_first_branch
 from rfsolve.adapt.loop import adapt
 from rfsolve.adapt.newton import Iterate
-from rfsolve.arrays import EPSILON, Host, measured_against
+from rfsolve.arrays import EPSILON, UNDERFLOW, Host, measured_against
 from rfsolve.budget import ROUND_OFF, Stuck
 from rfsolve.context import Context
 from rfsolve.discrete.galerkin.factorization import Factorization
@@ -47,6 +47,8 @@ _MOST_UNSETTLED, _UNSETTLED_AIM = 6, 1e-2
 _NEAR = 30.0
 # An imbalance that a finer space changes by less than this fraction is the problem's own.
 _PERSISTENT = 0.05
+# An e-folding needs as many modes as so many radians do.
+_GROWTH_MARGIN = 2.0
 # Round-off leaves a field that is zero up to this large, beside those that drive it.
 _NOISE = 1e-11
 
@@ -92,7 +94,7 @@ class SteadySolver:
             return self(Space(form, space.traces), Round(space, state, checked))
         if not probe.is_resolved:
             return Round(space, state, *probe.estimate())
-        if missed := _hidden_waves(factors) or missed_by(system, self._context.rng):
+        if missed := _hidden_waves(factors, probe) or missed_by(system, self._context.rng):
             return Round(space, state, checked, missed=missed)
         # Quadrature leaves an imbalance too, but refinement changes that.
         earlier, self._imbalance = self._imbalance, probe.imbalance(state, sizes)
@@ -147,13 +149,21 @@ def _taken_for_zero(space: Space, state: Host, sizes: Host, found: Estimate) -> 
     return {i for i in np.flatnonzero(is_slight).tolist() if not unknowns[i].is_auxiliary}
 
 
-def _hidden_waves(factors: Factorization) -> Features | None:
-    """Cells too wide for a resonant mode, which the probe's smooth load would barely excite."""
-    space, wavenumbers = factors.system.space, factors.at.stabilisation.wavenumbers
-    is_wide = wavenumbers * space.cells.mesh.widths[space.cells.boxes].max(axis=1) > space.degree
-    if not space.form.is_linear or space.form.is_advective or not is_wide.any():
-        return None
-    return hiding_places(space, (wavenumbers * is_wide)[:, None])
+def _hidden_waves(factors: Factorization, probe: Probe) -> Features | None:
+    """Cells too wide for a resonant mode, which the probe's smooth load would barely excite.
+
+    Or for one that grows along a flow, and so scales the whole answer by its error.
+    """
+    space, stabilisation = factors.system.space, factors.at.stabilisation
+    widths = space.cells.mesh.widths[space.cells.boxes]
+    if space.form.is_advective:
+        peclet = (stabilisation.speeds / (stabilisation.diffusivities + UNDERFLOW)).max(axis=1)
+        growth = np.log(max(probe.amplification, 1.0)) / space.cells.mesh.widths[0]
+        rates = np.minimum(peclet, growth) * _GROWTH_MARGIN
+    else:
+        rates = stabilisation.wavenumbers[:, None] * space.form.is_linear
+    is_wide = (rates * widths > space.degree).any(axis=1, keepdims=True)
+    return hiding_places(space, rates * is_wide) if is_wide.any() else None
 
 
 def _conserving(

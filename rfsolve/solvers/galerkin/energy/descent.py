@@ -85,12 +85,14 @@ class Slope:
             return np.inf, self.state
         return self._landscape.energy(state, self.factors.at)[0], state
 
-    def shortened(self, step: Host, halvings: int) -> tuple[Host, int] | None:
+    def shortened(self, step: Host, halvings: int, is_convex: bool) -> tuple[Host, int] | None:
         """The state after the first halving of a step that lowers the energy, and their count."""
         for count in range(halvings + 1):
             energy, state = self.tried(step / 2**count)
             if not count and energy < self.energy:
-                return self._lowest(step, 2.0, (energy, state))[1], count
+                # Where the energy curves up, a stretched step might leap a low pass.
+                is_free = is_convex or self.tried(2 * step)[0] <= 2 * energy - self.energy
+                return (self._lowest(step, 2.0, (energy, state))[1] if is_free else state), count
             if not energy < self.energy + self._rounding and energy < np.inf:
                 # A front moves along a curved valley, from which a straight step climbs out.
                 energy, state = self.tried(state - self.state + self.steps(state)[1])
@@ -144,7 +146,8 @@ def descend(landscape: Landscape, state: Host, context: Context) -> Host:
         if size > _RUNAWAY:
             raise ProblemError(UNBOUNDED)
         is_safe = multiple == MODULUS or concavity.is_nil
-        if found := slope.shortened(normal + step, _MOST_HALVINGS if is_safe else _FEW_HALVINGS):
+        halvings = _MOST_HALVINGS if is_safe else _FEW_HALVINGS
+        if found := slope.shortened(normal + step, halvings, concavity.is_nil):
             state = found[0]
         elif is_safe:
             break

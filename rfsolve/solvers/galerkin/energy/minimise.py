@@ -99,7 +99,17 @@ class _Minimiser(SteadySolver):
         context, self._escaped = self._context, None
         self._is_near = bool(last and last.aim is None and last.estimate.error < _NEAR)
         for _ in range(_MOST_DESCENTS):
-            found = super().__call__(space, last)
+            try:
+                found = super().__call__(space, last)
+            except ProblemError:
+                # A saddle may have a free mode as well as a way down.
+                least = (
+                    None if space.form.is_linear else softest(self._landscape, self._start, context)
+                )
+                if not least or least.value > -LEVEL:
+                    raise
+                self._escaped, self._is_near = least.slope.escape(least.mode), False
+                continue
             is_last = not found.missed and found.estimate.error <= context.tol
             if found.aim is not None or (self._is_near and not is_last):
                 return found

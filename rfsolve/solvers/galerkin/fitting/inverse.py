@@ -12,6 +12,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from rfsolve.adapt.galerkin.consistency import completed
 from rfsolve.adapt.galerkin.estimate import Estimate, estimate
 from rfsolve.adapt.galerkin.newton import converge, correction, factorise
 from rfsolve.adapt.galerkin.norms import by_unknown, norms
@@ -94,6 +95,9 @@ class _Fitter(SteadySolver):
             found = self._descend(
                 system, readings, self._admissible(system, start), self._found.second
             )
+        if found and last and not found.point.signs <= self._found.point.signs:
+            # Finer cells show that the last fit lay past a diffusivity of zero.
+            found, self._is_searching = None, True
         found = found or self._descend(system, readings, self._first(system))
         if self._is_searching:
             found = self._search(system, readings, found)
@@ -168,11 +172,11 @@ class _Fitter(SteadySolver):
     def _estimate(self, factors: Factorization, state: Host, sizes: Host) -> Estimate:
         found, trial = self._found, self._found.point
         is_sound = _is_sound(found)
-        if self._is_searching or not is_sound:
-            forward = estimate(factors, state, trial.sizes)
-            self._is_searching &= forward.error > _RESOLVED or self._missed is not None
+        forward = completed(estimate(factors, state, trial.sizes), factors, state, trial.sizes, 0.0)
+        self._is_searching &= forward.error > _RESOLVED or self._missed is not None
         if is_sound:
-            return fit_estimate(found)
+            # Numbers can absorb the error of cells that are too coarse for their true values.
+            return forward if forward.error > _RESOLVED else fit_estimate(found)
         self._failures += 1
         is_resolved = forward.error < _RESOLVED / 10 and self._missed is None
         if is_resolved or self._failures > _MOST_FAILURES:
@@ -233,7 +237,7 @@ def _moved_features(trial: Trial) -> Features | None:
         return None
     pairs = zip(problem.relations, fixed, strict=True)
     problem.relations = [Relation(r.region, residual, r.label) for r, residual in pairs]
-    features = first_mesh(replace(form, problem=problem)).features
+    features = (first_mesh(replace(form, problem=problem)) or mesh).features
     return features if len(graded(mesh.with_features(features)).lower) > len(mesh.lower) else None
 
 

@@ -15,7 +15,6 @@ from rfsolve.context import Context
 from rfsolve.discrete.galerkin.factorization import Factorization
 from rfsolve.discrete.galerkin.kernel import Slopes
 from rfsolve.discrete.galerkin.space import Space
-from rfsolve.discrete.galerkin.system import Linearisation
 from rfsolve.problem.norms import TINY, ZERO_FIELD
 from rfsolve.problem.observations import Measurement
 from rfsolve.solvers.galerkin.fitting.marquardt import Quadratic
@@ -151,8 +150,21 @@ class Trial:
         if not found or not found.is_settled:
             return None
         # Past a diffusivity of zero lie fits that mean nothing.
-        was, now = (_signs(self.space, own.at) for own in (self.factors, found.factors))
-        return self._at(found.state, found.factors) if now <= was else None
+        trial = self._at(found.state, found.factors)
+        return trial if trial and trial.signs <= self.signs else None
+
+    @cached_property
+    def signs(self) -> set[tuple[int, bool]]:
+        """Each field, with each sign that its diffusivity has somewhere."""
+        width = self.space.form.dimension + 1
+        return {
+            (row // width, is_positive)
+            for slopes in self.factors.at.interior
+            for (row, k), slope in slopes.items()
+            if row == k and row % width
+            for is_positive in (False, True)
+            if np.any(slope > 0 if is_positive else slope < 0)
+        }
 
     def _at(self, state: Host, factors: Factorization, drift: float = 0.0) -> Self | None:
         trial = replace(self, state=state, factors=factors, drift=drift)
@@ -193,16 +205,3 @@ class Trial:
         return bool(
             near and np.linalg.norm(near.jacobian[:, j] - column) < np.linalg.norm(column) / 2
         )
-
-
-def _signs(space: Space, at: Linearisation) -> set[tuple[int, bool]]:
-    """Each field, with each sign that its diffusivity has somewhere."""
-    width = space.form.dimension + 1
-    return {
-        (row // width, is_positive)
-        for slopes in at.interior
-        for (row, k), slope in slopes.items()
-        if row == k and row % width
-        for is_positive in (False, True)
-        if np.any(slope > 0 if is_positive else slope < 0)
-    }
