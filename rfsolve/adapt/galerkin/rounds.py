@@ -19,7 +19,7 @@ from rfsolve.discrete.galerkin.axes import with_axes
 from rfsolve.discrete.galerkin.bases import CellBasis
 from rfsolve.discrete.galerkin.form import Form
 from rfsolve.discrete.galerkin.functions import Stored
-from rfsolve.discrete.galerkin.mesh import Features, Mesh
+from rfsolve.discrete.galerkin.mesh import SINGULAR, Features, Mesh
 from rfsolve.discrete.galerkin.meshing import first_mesh, graded, integrable, like
 from rfsolve.discrete.galerkin.space import Space
 from rfsolve.discrete.galerkin.traces import Traces
@@ -38,6 +38,8 @@ _LOOSEST = 0.03
 _STORAGE_SHARE = 0.1
 # It loses about so many roundings of its coefficients.
 _ROUNDINGS = 4.0
+# The share of the tolerance that a smooth solid is planned for: peak stresses lose 2 or 3 digits.
+_STRESS_SHARE = 0.2
 
 
 @dataclass(frozen=True)
@@ -87,7 +89,7 @@ class Round:
         if missed:
             mesh, degree = graded(space.cells.mesh.with_features(missed)), space.degree
         else:
-            mesh, degree = refined(space, self.estimate, self.aim or tol)
+            mesh, degree = refined(space, self.estimate, self.aim or _aim_for(space, tol))
         if len(mesh.lower) == len(space.cells.mesh.lower) and degree == space.degree:
             raise Stalled(TOO_FINE)
         # The tables of a space take several times what its cells' matrices will.
@@ -116,6 +118,13 @@ class Round:
 
     def _unchecked(self) -> Answer:
         return Answer(self.stored.expansion(self.state), self.bound, formulation=WEAK_FORM)
+
+
+def _aim_for(space: Space, tol: float) -> float:
+    """The error to plan for. A solid's stresses are wanted too, unless some are infinite."""
+    form, strengths = space.form, space.cells.mesh.features.strengths
+    is_solid = form.dimension == form.traced == len(form.fields) > 1 == len(set(form.unknown_of))
+    return tol * (_STRESS_SHARE if is_solid and not (strengths == SINGULAR).any() else 1.0)
 
 
 def space_on(form: Form, mesh: Mesh, degree: int, tol: float) -> Space:
