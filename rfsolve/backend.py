@@ -4,6 +4,7 @@ Matrices live on the backend's device and are handled through ``Backend.xp``. Wh
 standard lacks (transfers, triangular solves, Householder QR) is a method here.
 """
 
+from functools import cached_property
 from itertools import pairwise
 from typing import Any, Protocol
 
@@ -44,7 +45,14 @@ class Backend:
     """The same in float32, where that is much faster. It rounds what it is given."""
 
     def __init__(self, name: str, xp: Any, device: Any = None) -> None:
-        self.name, self.xp, self.device = name, xp, device
+        self.name, self.xp, self.device, self.dtype = name, xp, device, xp.float64
+
+    @cached_property
+    def in_complex(self) -> "Backend":
+        """The same, whose new arrays are complex."""
+        twin = object.__new__(type(self))
+        vars(twin).update(vars(self), dtype=self.xp.complex128, single=None)
+        return twin
 
     def __repr__(self) -> str:
         return f"<backend {self.name}>"
@@ -58,16 +66,16 @@ class Backend:
         return np.asarray(to_host(array))
 
     def zeros(self, *shape: int) -> Array:
-        """A float64 array of zeros on the device."""
-        return self.xp.zeros(shape, dtype=self.xp.float64, device=self.device)
+        """An array of zeros on the device."""
+        return self.xp.zeros(shape, dtype=self.dtype, device=self.device)
 
     def empty(self, *shape: int) -> Array:
-        """A float64 array on the device, to be filled."""
-        return self.xp.empty(shape, dtype=self.xp.float64, device=self.device)
+        """An array on the device, to be filled."""
+        return self.xp.empty(shape, dtype=self.dtype, device=self.device)
 
     def eye(self, size: int, value: float = 1.0) -> Array:
         """A multiple of the identity matrix on the device."""
-        return value * self.xp.eye(size, dtype=self.xp.float64, device=self.device)
+        return value * self.xp.eye(size, dtype=self.dtype, device=self.device)
 
     def rows(self, matrix: Array, index: Array) -> Array:
         """Some rows of a matrix."""
@@ -182,10 +190,10 @@ class _NumPyBackend(Backend):
         return np.asarray(array)
 
     def zeros(self, *shape: int) -> Array:
-        return np.zeros(shape)
+        return np.zeros(shape, self.dtype)
 
     def empty(self, *shape: int) -> Array:
-        return np.empty(shape)
+        return np.empty(shape, self.dtype)
 
     def eye(self, size: int, value: float = 1.0) -> Array:
         matrix = self.zeros(size, size)
@@ -246,15 +254,13 @@ class _NumPyBackend(Backend):
 
 
 class _SingleBackend(_NumPyBackend):
+    def __init__(self) -> None:
+        super().__init__()
+        self.dtype = np.float32
+
     def asarray(self, values: Any) -> Array:
         values = np.asarray(values)
         return values.astype(np.float32, copy=False) if values.dtype.kind == "f" else values
-
-    def zeros(self, *shape: int) -> Array:
-        return np.zeros(shape, np.float32)
-
-    def empty(self, *shape: int) -> Array:
-        return np.empty(shape, np.float32)
 
 
 def _panel(columns: int) -> int:

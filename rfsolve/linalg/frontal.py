@@ -76,7 +76,7 @@ def eliminate(
     Of a symmetric matrix only the lower triangle is read.
     """
     # A GPU waits on calls more than on arithmetic, and pivoting takes fewer.
-    if is_symmetric and not backend.is_accelerator:
+    if is_symmetric and not backend.is_accelerator and matrix.dtype != backend.xp.complex128:
         with suppress(np.linalg.LinAlgError):
             inverse = _inverse_root(matrix[..., :count, :count], backend)
             reaction = matrix[..., count:, :count] @ inverse.mT

@@ -72,6 +72,10 @@ class PolynomialFeatures(Features):
     def at(self, points: Host) -> Table:
         return _PolynomialTable(self, points)
 
+    def modes(self, points: Host) -> Host:
+        """Their values, as modes by points."""
+        return legendre(self.weights @ points.T + self.biases[:, None], self.degree)
+
     def differentiated(self, coefficients: Host, along: tuple[int, ...]) -> Host:
         """The coefficients of a derivative."""
         for axis in along:
@@ -82,9 +86,7 @@ class PolynomialFeatures(Features):
 
 class _PolynomialTable:
     def __init__(self, features: PolynomialFeatures, points: Host) -> None:
-        self._features = features
-        mapped = features.weights @ points.T + features.biases[:, None]
-        self._modes = legendre(mapped, features.degree)
+        self._features, self._modes = features, features.modes(points)
 
     def matrix(self, derivatives: Derivatives, factors: Host) -> Array:
         each = np.eye(self._features.size)

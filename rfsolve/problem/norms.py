@@ -13,6 +13,15 @@ ZERO_FIELD = 1e-7
 TINY = 1e-100
 
 
+def balanced_units(weights: Host) -> Host:
+    """Sizes at which unknowns weigh alike, from each one's weight in each equation."""
+    equations, unknowns = np.nonzero(weights > 0)
+    # Least squares in the logarithms, with one more unknown for the size of each equation.
+    design = np.hstack([np.eye(weights.shape[1])[unknowns], np.eye(len(weights))[equations]])
+    logarithms = np.linalg.lstsq(design, -np.log(weights[equations, unknowns]))[0]
+    return np.asarray(np.exp(logarithms[: weights.shape[1]]))
+
+
 def balanced_sizes(sizes: Host, units: Host | float) -> Host:
     """The size at which each unknown would weigh as much as the greatest does."""
     return np.asarray(units * (sizes / units).max() * np.ones_like(sizes))

@@ -117,9 +117,8 @@ class Problem(Typeset):
         # It needs scipy.sparse, which is slow to import.
         from rfsolve.problem.dependence import dependences
 
-        return dependences(
-            self.unknowns, [*self.relations, *self.totals, *self.measurements, *self.penalties]
-        )
+        relations = [*self.relations, *self.totals, *self.measurements, *self.penalties]
+        return dependences(self.unknowns, relations)
 
     def order(self, symbol: Symbol, axis: int) -> int:
         """The highest derivative of a symbol along an axis in the interior equations."""

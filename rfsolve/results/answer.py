@@ -9,6 +9,7 @@ from rfsolve.problem.problem import Problem
 from rfsolve.problem.unknowns import Unknown
 from rfsolve.results.expansion import Expansion
 from rfsolve.results.solution import Solution, Stats
+from rfsolve.results.trajectory import Trajectory
 
 WEAK_FORM = "weak form"
 
@@ -16,9 +17,9 @@ WEAK_FORM = "weak form"
 class Answer(NamedTuple):
     """Functions, their relative error, and functions whose sum stands for that."""
 
-    expansion: Expansion
+    expansion: Expansion | Trajectory
     error: float
-    error_terms: Sequence[Expansion] = ()
+    error_terms: Sequence[Expansion | Trajectory] = ()
     standard_errors: Mapping[str, float] | None = None
     formulation: str = "least squares"
 
@@ -26,7 +27,7 @@ class Answer(NamedTuple):
         self, problem: Problem, steps: int, seconds: float, unknowns: Sequence[Unknown] = ()
     ) -> Solution:
         """As the user gets it, for the problem's unknowns and maybe some more."""
-        cells, count = len(self.expansion.windows()), self.expansion.unknowns
+        cells, count = self.expansion.cells, self.expansion.unknowns
         return Solution(
             problem.domain,
             [*problem.stated_unknowns, *unknowns],

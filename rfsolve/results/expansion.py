@@ -17,7 +17,7 @@ from rfsolve.symbolic.nodes import Axes, Jet, Symbol
 
 # Features times points that are evaluated at once: large enough to hide Python, small enough for
 # the cache.
-_BLOCK_ENTRIES = 1 << 19
+BLOCK_ENTRIES = 1 << 19
 
 
 class Functions(Protocol):
@@ -145,7 +145,7 @@ class Expansion:
         plan, values = JetPlan(wanted), np.empty((len(wanted), len(points)))
         blocks: list[tuple[Piece, Host]] = []
         for piece, index in locate(self.tree, points if inner is None else inner):
-            step = max(256, _BLOCK_ENTRIES // max(b.features.size for b in piece.bases.values()))
+            step = max(256, BLOCK_ENTRIES // max(b.features.size for b in piece.bases.values()))
             blocks += ((piece, index[start : start + step]) for start in range(0, len(index), step))
         if blocks and wanted:
             parts = ((piece, piece.tables(points[block])) for piece, block in blocks)
@@ -167,6 +167,11 @@ class Expansion:
     def windows(self) -> list[Window]:
         """The cells."""
         return [piece.window for piece in leaves(self.tree)]
+
+    @property
+    def cells(self) -> int:
+        """Their number."""
+        return sum(1 for _ in leaves(self.tree))
 
     @property
     def unknowns(self) -> int:

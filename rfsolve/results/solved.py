@@ -177,7 +177,7 @@ class Known:
             for axis, default in zip(extent.axes, anywhere, strict=True)
         ]
         spread = np.broadcast_arrays(*columns)
-        points = np.column_stack(spread)
+        points = np.column_stack([np.ravel(column) for column in spread])
         values, inside = np.full(len(points), np.nan), extent.contains(points)
         held = points[inside]
         (values[inside],) = self.functions.jets([Jet(self.symbol, axes)], held, extent.inward(held))

@@ -91,6 +91,10 @@ def _by_weak_form(
     context: Context,
 ) -> Answer | None:
     """None if the problem has no weak form."""
+    if equations.domain.extent.has_time:
+        from rfsolve.solvers.transient import by_steps
+
+        return None if energy else by_steps(equations, context)
     if equations.measurements:
         # It needs scipy.sparse, which is slow to import.
         from rfsolve.solvers.galerkin.fitting.inverse import fit

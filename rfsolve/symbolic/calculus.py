@@ -98,7 +98,8 @@ class HostFunction:
 
     def __call__(self, *args: Any) -> Any:
         # Copies, because the callable may write to its arguments.
-        columns = [np.array(a, dtype=float, ndmin=1) for a in np.broadcast_arrays(*args)]
+        spread = np.broadcast_arrays(*args)
+        columns = [np.array(a, dtype=float).ravel() for a in spread]
         values = np.asarray(self._f(*columns))
         if values.dtype.kind == "c":
             raise ProblemError(
@@ -109,7 +110,7 @@ class HostFunction:
                 f"{self.__name__} must return one number for each point: for "
                 f"{columns[0].size} points it gave {values.dtype} values of shape {values.shape}"
             )
-        return values.astype(float).reshape(columns[0].shape if values.size > 1 else ())
+        return values.astype(float).reshape(spread[0].shape if values.size > 1 else ())
 
 
 def function(f: Callable[..., Any], *coordinates: Any, breaks: Any = None) -> Expr:

@@ -35,8 +35,10 @@ def _marked(derivative: Node, root: Node, axis: int) -> Node:
     """A derivative that remembers what it is of, where expanding it would lose that."""
     if _may_jump(root, axis):
         return call(nodes.across, derivative, root, axis)
-    is_flux = root.traits & nodes.GRADIENT and root.args and axis != TIME and derivative is not ZERO
-    return call(nodes.of_flux, derivative, root, axis) if is_flux else derivative
+    # A flux in space, or what is stored in time.
+    is_conserved = root.traits & (UNKNOWN if axis == TIME else nodes.GRADIENT) and root.args
+    is_marked = is_conserved and derivative is not ZERO
+    return call(nodes.of_flux, derivative, root, axis) if is_marked else derivative
 
 
 def _may_jump(node: Node, axis: int) -> bool:

@@ -199,7 +199,7 @@ def across(derivative: Any, quantity: Any, axis: Any) -> Any:
 
 
 def of_flux(derivative: Any, quantity: Any, axis: Any) -> Any:
-    """Marks the derivative, along an axis, of a smooth quantity with an unknown's gradient."""
+    """Marks the derivative of a smooth flux along an axis, or of a store along time."""
     return derivative
 
 

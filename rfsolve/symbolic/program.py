@@ -99,7 +99,7 @@ class StagedProgram:
     def __init__(self, outputs: Sequence[Node], jets: Sequence[Node]) -> None:
         consumed = [a for n in nodes.walk(outputs) if n.traits & UNKNOWN for a in n.args]
         data = [n for n in dict.fromkeys([*consumed, *outputs]) if not n.traits & UNKNOWN]
-        self.data = Program(data)
+        self.data, self.has_time = Program(data), any(TIME in node.axes for node in data)
         self._rest = Program(outputs, [*data, *jets])
 
     def __call__(self, data: Sequence[Any], jets: Sequence[Any] | Host) -> list[Any]:

@@ -11,6 +11,7 @@ import numpy as np
 from rfsolve.arrays import Host
 from rfsolve.discrete.collocation.space import FeatureSpace
 from rfsolve.discrete.collocation.system import CollocationSystem
+from rfsolve.problem.norms import balanced_units
 from rfsolve.results.expansion import Functions
 from rfsolve.symbolic.nodes import TIME
 
@@ -29,12 +30,7 @@ def balanced(system: CollocationSystem, start: Functions) -> FeatureSpace:
 
 
 def _units(system: CollocationSystem, coefficients: Host) -> Host:
-    weights = _weights(system, coefficients)
-    relations, fields = np.nonzero(weights > 0)
-    # Least squares in the logarithms, with one more unknown for the size of each relation.
-    design = np.hstack([np.eye(weights.shape[1])[fields], np.eye(len(weights))[relations]])
-    logarithms = np.linalg.lstsq(design, -np.log(weights[relations, fields]))[0]
-    return np.asarray(np.exp(logarithms[: weights.shape[1]]))
+    return balanced_units(_weights(system, coefficients))
 
 
 def rescaled(system: CollocationSystem, jets: Host) -> FeatureSpace:

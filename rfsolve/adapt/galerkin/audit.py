@@ -21,7 +21,7 @@ from rfsolve.ragged import heaviest
 from rfsolve.symbolic import nodes
 from rfsolve.symbolic.calculus import HostFunction
 from rfsolve.symbolic.nodes import Node
-from rfsolve.symbolic.program import Program, by_axis, stack
+from rfsolve.symbolic.program import Program, stack
 
 AUDIT_POINTS = 40_000
 # A value so many times further from a cell's fit than any at its nodes marks something missed.
@@ -89,7 +89,7 @@ def _surprises(system: System, program: Program, audit: Nodes, sites: list[Site]
     def values_at(points: Host) -> Host:
         flat = points.swapaxes(1, 2).reshape(-1, points.shape[1])
         return np.asarray(
-            stack(program(by_axis(flat, False)), len(flat)).reshape(len(points), 1, -1)
+            stack(program(system.form.coordinates(flat)), len(flat)).reshape(len(points), 1, -1)
         )
 
     if not np.isfinite(given := values_at(audit.points[..., None])[:, 0, 0]).all():

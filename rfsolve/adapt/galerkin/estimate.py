@@ -23,7 +23,7 @@ DEGREE_STEP = 2
 
 # These are fitted to true errors on the random suites, with singular exponents down to 1/4.
 # The error that spreads is at most this times the derivative by log τ.
-_SPREAD_MARGIN = 3.5
+SPREAD_MARGIN = 3.5
 # Fibres stiffen a cell's own polynomials, with no jump: by up to this power of their anisotropy.
 _FIBRE_POWER = 0.25
 # A cell's squared error is this times its volume and the mean of its squared jumps.
@@ -112,7 +112,6 @@ def estimate(
     """
     space, form, fields = factors.system.space, factors.system.form, len(factors.system.form.fields)
     shares, scales = space.cells.volumes / space.cells.volumes.sum(), sizes[form.unknown_of]
-    members = np.eye(len(sizes))[form.unknown_of[:fields]]
     response = penalty_response(factors, state) if response is None else response
     if adjoint is None:
         goal = np.zeros_like(response)
@@ -120,16 +119,39 @@ def estimate(
         cells[...] = given[0] * shares[:, None, None] / scales[:fields, None] ** 2
         numbers[: len(form.numbers)] = given[2][: len(form.numbers)] / scales[fields:] ** 2
         adjoint = factors.system.test_function(factors.solve_adjoint(goal[None])[0], factors.at)
-    jumps = space.jumps(state[None])
-    causes = _works(factors, jumps, adjoint)
+    difference = SPREAD_MARGIN * response
+    spread = norms(space, difference) / sizes
+    found, (roughness,) = estimate_over(factors, state[None], np.ones(1), sizes, spread, adjoint)
+    difference += roughness
+    distance = float((norms(space, difference) / sizes).max())
+    return replace(found, difference=difference, distance=distance)
+
+
+def estimate_over(
+    factors: Factorization,
+    states: Host,
+    weights: Host,
+    sizes: Host,
+    spread: Host,
+    adjoint: Host | None = None,
+) -> tuple[Estimate, Host]:
+    """That of a weighted mean over some states, given the relative error that spreads.
+
+    With it come states that stand for what stays in the cells.
+    """
+    space, form, fields = factors.system.space, factors.system.form, len(factors.system.form.fields)
+    shares = space.cells.volumes / space.cells.volumes.sum()
+    scales, jumps = sizes[form.unknown_of[:fields], None], space.jumps(states)
+    own = _energies(factors, jumps, weights)
+    other = own if adjoint is None else _energies(factors, space.jumps(adjoint[None]), weights)
+    causes = np.sqrt(own * other)
+    causes = (causes if adjoint is not None else shares_of(causes)).sum(axis=1)
     causes = causes / causes.sum() if causes.any() else shares
     causes = causes * factors.at.stabilisation.anisotropies**_FIBRE_POWER
-
-    relative, is_last = space.parts(state)[0] / scales[:fields, None], _above(space, DEGREE_STEP)
-    last, both = (
-        (relative**2 * own).sum(axis=2) for own in (is_last, _above(space, 2 * DEGREE_STEP))
-    )
-    layers, lifts = _layers(space, jumps, scales[:fields, None])
+    relative, is_last = space.parts(states)[0] / scales, _above(space, DEGREE_STEP)
+    squares = np.tensordot(weights, relative**2, 1)
+    last, both = ((squares * own).sum(axis=2) for own in (is_last, _above(space, 2 * DEGREE_STEP)))
+    layers, lifts = _layers(space, jumps, weights, scales)
     ratios = np.maximum(
         np.sqrt(last.sum(axis=1) / (both.sum(axis=1) + UNDERFLOW)),
         np.sqrt(layers.sum(axis=1) / (last.sum(axis=1) + UNDERFLOW)) / _JUMPS_PER_TAIL,
@@ -139,18 +161,19 @@ def estimate(
         tails[cells] = (
             _AXIS_MARGIN * space.degree * np.maximum(ratios[cells, None], _LEAST_AT_POINTS)
         )
-    roughness = relative * is_last * tails[..., None] + lifts
-    difference = _SPREAD_MARGIN * response
-    pollution = causes[:, None] * norms(space, difference) / sizes
-    space.parts(difference)[0][...] += roughness * scales[:fields, None]
-    return Estimate(
-        pollution,
+    roughness, rough = relative * is_last * tails[..., None] + lifts, np.zeros_like(states)
+    space.parts(rough)[0][...] = roughness * scales
+    worst = (weights[:, None] * (roughness**2).sum(axis=(2, 3))).argmax(axis=0)
+    members = np.eye(len(sizes))[form.unknown_of[:fields]]
+    found = Estimate(
+        causes[:, None] * spread,
         (last * tails**2 + _JUMP_MARGIN * layers) @ members * shares[:, None],
         ratios,
-        difference,
-        float((norms(space, difference) / sizes).max()),
-        roughness,
+        rough[-1],
+        0.0,
+        roughness[worst, np.arange(len(worst))],
     )
+    return found, rough
 
 
 def combined(estimates: list[Estimate], weights: list[float]) -> Estimate:
@@ -189,31 +212,27 @@ def _above(space: Space, steps: int) -> Host:
     return np.asarray(np.arange(space.modes) >= np.array(firsts)[:, None])
 
 
-def _works(factors: Factorization, jumps: list[Host], adjoint: Host) -> Host:
-    """For each cell, the product of the norms of a state's and an adjoint's jumps, weighed by τ."""
+def _energies(factors: Factorization, jumps: list[Host], weights: Host) -> Host:
+    """By cell and field, the squares of some states' jumps, weighed by τ."""
     space, stabilisation = factors.system.space, factors.at.stabilisation
-    works = np.empty(len(space.cells))
-    for batch, penalty, *both in zip(
-        space.batches, stabilisation.penalties, jumps, space.jumps(adjoint[None]), strict=True
-    ):
-        weights = np.abs(penalty).sum(axis=2)
-        first, second = (np.sqrt((own[:, :, 0] ** 2 * weights).sum(axis=2)) for own in both)
-        works[batch.cells] = (first * second).sum(axis=1)
-    return works
+    found = np.empty((len(space.cells), space.form.traced))
+    for batch, penalty, own in zip(space.batches, stabilisation.penalties, jumps, strict=True):
+        found[batch.cells] = (weights @ own**2 * np.abs(penalty).sum(axis=2)).sum(axis=2)
+    return found
 
 
-def _layers(space: Space, jumps: list[Host], scales: Host) -> tuple[Host, Host]:
-    """By cell and field, the mean squares of the jumps; and the modes of layers that hold them.
+def _layers(space: Space, jumps: list[Host], weights: Host, scales: Host) -> tuple[Host, Host]:
+    """By cell and field, the mean squares of the jumps; and by state, layers that hold them.
 
     Such a layer is no wider than the space between nodes at a wall.
     """
     traced, volumes = space.form.traced, space.cells.volumes
-    lifts = np.zeros((len(volumes), len(scales), space.modes))
+    lifts = np.zeros((len(volumes), len(scales), len(weights), space.modes))
     squares = np.zeros(lifts.shape[:2])
     for batch, values in zip(space.batches, jumps, strict=True):
         widths = 1 / space.traces.sides.inverse_widths[batch.sides]
-        shares = batch.areas * widths / volumes[batch.cells, None]
-        relative = values[:, :, 0] / scales[:traced]
-        squares[batch.cells, :traced] = np.einsum("cfm,cfm,cm->cf", relative, relative, shares)
-        lifts[batch.cells, :traced] = (relative * shares[:, None]) @ batch.values
-    return squares, lifts / space.degree**2
+        shares = (batch.areas * widths / volumes[batch.cells, None])[:, None]
+        relative = values / scales[:traced, None]
+        squares[batch.cells, :traced] = (weights @ relative**2 * shares).sum(axis=2)
+        lifts[batch.cells, :traced] = (relative * shares[:, None]) @ batch.values[:, None]
+    return squares, np.moveaxis(lifts, 2, 0) / space.degree**2

@@ -88,7 +88,7 @@ def _beside_lobatto(
     boxes, mesh = space.cells.boxes[cells], space.cells.mesh
     points = mesh.lower[boxes, :, None] + mesh.widths[boxes, :, None] * unit
     other, modes = (
-        Sampled(part.kernel, Site(cells, points, weights, table)),
+        Sampled(part.kernel, Site(cells, points, weights, table), part.times),
         mode_count(d, _COMPARED_DEGREE),
     )
     gaps = other.site.moments(system.outputs(other, channels, numbers), modes) - part.site.moments(
@@ -127,7 +127,7 @@ def radicands(sampled: Sampled, space: Space, numbers: Host) -> tuple[Host, Host
     site, kernel = sampled.site, sampled.kernel.radicands
     values = np.zeros((len(site.cells), 0, site.weights.shape[1]))
     if kernel.outputs:
-        own = Sampled(kernel, site)
+        own = Sampled(kernel, site, sampled.times)
         values = own.stacked(
             own.values(space.form.at_rest(dict(zip(space.form.numbers, numbers[0], strict=False)))),
             1,

@@ -14,7 +14,7 @@ import numpy as np
 from rfsolve.arrays import Array, Host
 from rfsolve.backend import Backend
 from rfsolve.discrete.galerkin.space import Batch
-from rfsolve.discrete.galerkin.system import Linearisation, System
+from rfsolve.discrete.galerkin.system import Linearisation, Pencil, System
 from rfsolve.ragged import distinct
 
 # Coefficients, and cells, that agree to about this many bits are the same.
@@ -47,7 +47,14 @@ class Assembler:
     All rows are multiplied by a ``scale``, with which diffusion is positive and has no units.
     """
 
-    def __init__(self, system: System, at: Linearisation, inertia: Host, backend: Backend) -> None:
+    def __init__(
+        self,
+        system: System,
+        at: Linearisation,
+        inertia: Host,
+        backend: Backend,
+        pencil: Pencil | None = None,
+    ) -> None:
         self._space, self._form, self._at, self._backend = system.space, system.form, at, backend
         self._width = system.form.dimension + 1
         length = system.space.cells.mesh.widths[0].max()
@@ -72,6 +79,8 @@ class Assembler:
             (part.rim, list(part.blocks(tangent)))
             for part, tangent in zip(system.boundaries, at.boundary, strict=True)
         ]
+        self._pencil, terms = pencil, pencil.terms if pencil else ()
+        self._terms = [Assembler(system, term, 0 * inertia, backend) for term in terms]
 
     def _add_coefficient(self, pair: tuple[int, int], slopes: list[Host]) -> None:
         space, backend, xp = self._space, self._backend, self._backend.xp
@@ -115,12 +124,15 @@ class Assembler:
         """Those of one batch."""
         space, backend = self._space, self._backend
         batch, penalty = space.batches[number], self._at.stabilisation.penalties[number]
-        conditions = self._conditions(number, batch)
+        terms = [self, *self._terms]
+        blocks = [term._conditions(number, batch) for term in terms]
         first = kinds = np.arange(len(batch.cells))
-        if not self._varying and len(first) > 1:
-            uniform = (values[batch.cells] for values in self._uniform.values())
+        if not any(term._varying for term in terms) and len(first) > 1:
+            uniform = (values[batch.cells] for term in terms for values in term._uniform.values())
             shapes = np.where(batch.modes < 0, -1, space.traces.sides.rows[batch.sides])
-            prints = _fingerprints([batch.slants, penalty, *uniform, *conditions.values()])
+            prints = _fingerprints(
+                [batch.slants, penalty, *uniform, *(b for own in blocks for b in own.values())]
+            )
             first, kinds = distinct(np.hstack([shapes, prints]))
         values, gradient = self._tables(batch, first)
         n, local = space.modes, space.modes + batch.modes.shape[1]
@@ -135,9 +147,26 @@ class Assembler:
             matrices[:, inner, traces] -= weighted.mT
             matrices[:, outer, own] -= weighted
             matrices[:, outer, traces] += weights * backend.eye(local - n)
-        shifts = self._regularise(matrices)
-        conditions = {key: blocks[first, :-1] for key, blocks in conditions.items()}
+        conditions = {key: own[first, :-1] for key, own in blocks[0].items()}
         is_unused = batch.modes[first, : batch.outer] < 0
+        if pencil := self._pencil:
+            # The cells follow each other once for each shift.
+            copies, xp = len(pencil.shifts), backend.xp
+            conditions = {key: np.tile(own, (copies, 1, 1)) for key, own in conditions.items()}
+            for order, (term, its) in enumerate(zip(self._terms, blocks[1:], strict=True), 1):
+                powers = pencil.shifts[:, None, None, None] ** order
+                masses = term._interior(batch.cells[first], gradient)
+                matrices = matrices + backend.asarray(powers) * masses
+                for key in (key for key in its if key[1] >= 0):
+                    more = np.concatenate(powers * its[key][first, :-1])
+                    conditions[key] = conditions.get(key, 0.0) + more
+            matrices = xp.reshape(matrices, (-1, *matrices.shape[2:]))
+            gradient, is_unused = (
+                xp.tile(gradient, (copies, 1, 1, 1)),
+                np.tile(is_unused, (copies, 1)),
+            )
+            kinds = (kinds + len(first) * np.arange(copies)[:, None]).ravel()
+        shifts = self._regularise(matrices)
         sources, gains = self._impose(matrices, is_unused, conditions, gradient)
         return Jacobians(matrices, kinds, shifts[kinds] / self.scale, sources[kinds], gains[kinds])
 
@@ -186,10 +215,15 @@ class Assembler:
                 fluxes[:, order - 1, : block.shape[1], law, columns] += block
             else:
                 sources.append((self.places(law, 0, block.shape[1]), columns, block))
-        tests, trials = (xp.reshape(a, (count, d * modes, -1)) for a in (gradient, fluxes))
-        matrices = xp.reshape(tests.mT @ trials, (count, -1, span.stop))
-        if span.start:
-            matrices = xp.concat([backend.zeros(count, span.start, span.stop), matrices], axis=1)
+        if any(row % self._width for row, _ in [*self._uniform, *self._varying]):
+            tests, trials = (xp.reshape(a, (count, d * modes, -1)) for a in (gradient, fluxes))
+            matrices = xp.reshape(tests.mT @ trials, (count, -1, span.stop))
+            if span.start:
+                matrices = xp.concat(
+                    [backend.zeros(count, span.start, span.stop), matrices], axis=1
+                )
+        else:
+            matrices = backend.zeros(count, span.stop, span.stop)
         for rows, columns, block in sources:
             matrices[:, rows, columns] += block
         return matrices
@@ -203,7 +237,7 @@ class Assembler:
         backend, xp, traced = self._backend, self._backend.xp, self._form.traced
         first, size = self.places(0, 0, 1).start, matrices.shape[1]
         diagonal = backend.to_host(xp.linalg.diagonal(matrices))
-        shifts = np.zeros((len(diagonal), len(self._form.fields), self._width))
+        shifts = np.zeros((len(diagonal), len(self._form.fields), self._width), diagonal.dtype)
         shifts[:, :traced] = (
             _SHIFT
             * diagonal[:, first : first + traced * self._width].reshape(-1, self._width, traced).mT
@@ -258,8 +292,9 @@ class Assembler:
             return np.empty((count, 0), int), np.empty((count, 0))
         start = self.places(0, n, n).start
         rows, others = slice(start, start + size), dict[int, Host]()
-        on_fluxes = np.zeros((count, size, size))
-        on_traces = is_unused.repeat(traced, axis=1)[..., None] * np.eye(size)
+        dtype = self._pencil.shifts.dtype if self._pencil else float
+        on_fluxes = np.zeros((count, size, size), dtype)
+        on_traces = is_unused.repeat(traced, axis=1)[..., None] * np.eye(size, dtype=dtype)
         for (condition, k), blocks in conditions.items():
             field, order = divmod(k, self._width)
             if k < 0:
@@ -267,7 +302,7 @@ class Assembler:
             elif field < traced and not order:
                 on_traces[:, condition::traced, field::traced] += blocks[..., :-1]
             else:
-                own = others.setdefault(k, np.zeros((count, size, self._modes(k))))
+                own = others.setdefault(k, np.zeros((count, size, self._modes(k)), dtype))
                 own[:, condition::traced] = blocks[..., : own.shape[2]]
         stiffness = np.abs(backend.to_host(backend.xp.linalg.diagonal(matrices))).max(axis=1)
         on_fluxes += on_traces * (_SLIGHT / stiffness[:, None] * ~on_fluxes.any(axis=2))[..., None]

@@ -17,7 +17,7 @@ from rfsolve.geometry.regions import Patch, Region, face_mask
 from rfsolve.problem.fluxes import Law
 from rfsolve.problem.rows import Relation
 from rfsolve.symbolic import nodes
-from rfsolve.symbolic.nodes import UNKNOWN
+from rfsolve.symbolic.nodes import TIME, UNKNOWN
 
 # The distances from a face at which the laws are compared, relative to the coordinates, and the
 # points at each. They are as small as round-off allows, since a thin wire is no axis.
@@ -34,7 +34,7 @@ def with_axes(form: Form) -> Form:
     assert extent.solid is not None
     leaves = (node for node in nodes.walk(form.interior.slopes.values()) if not node.args)
     varying = {axis for node in leaves if not node.traits & UNKNOWN for axis in node.axes}
-    for axis in sorted(varying - set(form.problem.periods)):
+    for axis in sorted(varying - {TIME, *form.problem.periods}):
         for position, inward in (extent.box.lower[axis], 1), (extent.box.upper[axis], -1):
             if (power := _lacking_power(form, axis, float(position), inward)) is not None:
                 masks.append(face_mask(extent.solid, axis, float(position)))

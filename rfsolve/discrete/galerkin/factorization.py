@@ -16,7 +16,7 @@ from rfsolve.backend import Backend
 from rfsolve.budget import Budget
 from rfsolve.discrete.galerkin.assembly import Assembler
 from rfsolve.discrete.galerkin.space import twins
-from rfsolve.discrete.galerkin.system import Linearisation, System
+from rfsolve.discrete.galerkin.system import Linearisation, Pencil, System
 from rfsolve.linalg.frontal import Elements, Elimination, Multifrontal, eliminate
 
 # Less than this is round-off.
@@ -45,21 +45,30 @@ class Factorization:
         backend: Backend,
         budget: Budget,
         may_be_rough: bool = False,
+        pencil: Pencil | None = None,
     ) -> None:
-        self.system, self.at, self._inertia, self._backend = system, at, inertia, backend
+        self.system, self.at, self._inertia, self._pencil = system, at, inertia, pencil
         space, form = system.space, system.form
-        pivots = np.concatenate(space.pivots)
-        turns = np.full(space.size + 1, -1)
+        assembler = Assembler(system, at, inertia, backend, pencil)
+        self._dtype = pencil.shifts.dtype if pencil else np.dtype(float)
+        self._backend = backend = backend.in_complex if self._dtype.kind == "c" else backend
+        # Each shift has a copy of the unknowns, and the copies follow each other.
+        self._starts = space.number_start * np.arange(len(pencil.shifts) if pencil else 1)[:, None]
+        pivots = (self._starts + np.concatenate(space.pivots)).ravel()
+        turns = np.full(self._starts.size * space.number_start + 1, -1)
         turns[pivots] = np.arange(len(pivots))
-        entries, traces = self._condense(turns, budget)
+        entries, traces = self._condense(assembler, turns, budget)
         self._index(pivots)
         # Constraints and pressures may leave the fields' own matrix singular.
         is_regular = not form.sums and form.traced == len(form.fields)
         is_large = max(map(len, space.pivots)) >= _LEAST_SINGLE
         single = backend.single if may_be_rough and is_regular and is_large else None
 
-        def fronts_on(backend: Backend) -> Multifrontal:
-            return Multifrontal(traces, backend, lambda more: budget.require(entries + more))
+        def fronts_on(backend: Backend) -> list[Multifrontal]:
+            def reserve(more: float) -> None:
+                budget.require(self._weight * (entries + len(traces) * more))
+
+            return [Multifrontal(own, backend, reserve) for own in traces]
 
         self.needs_double = bool(single)
         """Whether float32 was tried in vain."""
@@ -69,27 +78,36 @@ class Factorization:
                 self.needs_double = not self._is_accurate()
         if self.needs_double or not single:
             self._fronts = fronts_on(backend)
-        budget.hold(self, entries + self._fronts.entries)
+        budget.hold(self, self._weight * (entries + sum(own.entries for own in self._fronts)))
 
-    def _condense(self, turns: Host, budget: Budget) -> tuple[int, Elements]:
+    @property
+    def _weight(self) -> float:
+        """How many float64 numbers an entry takes."""
+        return self._dtype.itemsize / 8
+
+    def _condense(
+        self, assembler: Assembler, turns: Host, budget: Budget
+    ) -> tuple[int, list[Elements]]:
         """Eliminate what cells do not share. ``turns`` number the rest, in the order of fronts."""
         space, form, backend = self.system.space, self.system.form, self._backend
-        assembler = Assembler(self.system, self.at, self._inertia, backend)
+        copies, counts = len(self._starts), [len(own) for own in space.pivots]
         self._shifts = np.zeros((len(space.cells), len(form.fields), form.dimension + 1))
-        self._sources = np.arange(space.number_start + 1)
+        self._sources = np.arange(len(turns))
         """Which row of the system each of the matrices' is; the last is for padding."""
-        self._scales = np.full(space.number_start + 1, assembler.scale)
+        self._scales = np.full(len(turns), assembler.scale, self._dtype)
         """What it was multiplied by."""
         self._condensed: list[Elimination] = []
         self._private: list[Array] = []
         self._shared: list[Array] = []
-        blocks: dict[int, tuple[Host, Array]] = {}
-        units, entries, is_symmetric = np.empty(turns.max() + 2), 0, True
+        blocks: list[dict[int, tuple[Host, Array]]] = [{} for _ in range(copies)]
+        units, entries, is_symmetric = np.empty(sum(counts) + 1), 0, True
         for number, batch in enumerate(space.batches):
-            own, fields = self._unknowns(number)
+            (own, fields), cells = self._unknowns(number), batch.cells.tolist()
+            own = np.concatenate(np.where(own < 0, -1, own + self._starts[..., None]))
             entries += len(own) * own.shape[1] ** 2
-            budget.require(entries + 2 * len(own) * own.shape[1] ** 2)
-            matrices, kinds, self._shifts[batch.cells], sources, gains = assembler.jacobians(number)
+            budget.require(self._weight * (entries + 2 * len(own) * own.shape[1] ** 2))
+            matrices, kinds, shifts, sources, gains = assembler.jacobians(number)
+            self._shifts[cells] = shifts[: len(cells)].real
             outer = own[:, assembler.places(0, space.modes, 0).start :][:, : gains.shape[1]]
             self._sources[outer] = np.take_along_axis(outer, sources, axis=1)
             self._scales[outer] /= gains
@@ -105,14 +123,12 @@ class Factorization:
                 self._condensed.append(_taken(condensed, kinds[members[:, 0]], backend))
                 self._private.append(own[:, ~is_shared][members].mT)
                 self._shared.append(shared[members].mT)
-            units[shared] = self.at.units[fields[is_shared]]
-            used = (shared >= 0).sum(axis=1).tolist()
-            for cell, kind, row, size in zip(
-                batch.cells.tolist(), kinds.tolist(), shared, used, strict=True
-            ):
-                blocks[cell] = row[:size], complements[kind, :size, :size]
-        counts = [len(own) for own in space.pivots]
-        return entries, Elements(space.fronts, counts, blocks, units, is_symmetric)
+            units[first := shared[: len(cells)]] = self.at.units[fields[is_shared]]
+            rows = [row[:size] for row, size in zip(first, (first >= 0).sum(axis=1), strict=True)]
+            for found, its in zip(blocks, kinds.reshape(copies, -1).tolist(), strict=True):
+                for cell, kind, row in zip(cells, its, rows, strict=True):
+                    found[cell] = row, complements[kind, : len(row), : len(row)]
+        return entries, [Elements(space.fronts, counts, own, units, is_symmetric) for own in blocks]
 
     def _is_accurate(self) -> bool:
         """Whether a random state is recovered from its rows, in even the least of the cells.
@@ -143,7 +159,7 @@ class Factorization:
 
     def _index(self, pivots: Host) -> None:
         """Index arrays for the device, on which the last row of each source is zero."""
-        backend, size = self._backend, self.system.space.number_start
+        backend, size = self._backend, len(self._sources) - 1
         private, shared, self._pivots = self._private, self._shared, backend.asarray(pivots)
         self._private = [backend.asarray(own % (size + 1)) for own in private]
         self._shared = [backend.asarray(own % (len(pivots) + 1)) for own in shared]
@@ -155,7 +171,9 @@ class Factorization:
         self._order = backend.asarray(order[:-1])
 
     def _solve_fields(self, loads: Host, transposed: bool) -> Host:
-        backend, xp, count = self._backend, self._backend.xp, len(loads)
+        backend, xp, shape = self._backend, self._backend.xp, loads.shape
+        count = shape[-2]
+        loads = loads.swapaxes(0, -2).reshape(count, -1).astype(self._dtype, copy=False)
         zero, sources, scales = backend.zeros(1, count), self._sources[:-1], self._scales[:-1]
         loads = loads if transposed else loads[:, sources] * scales
         columns = xp.concat([backend.asarray(np.ascontiguousarray(loads.T)), zero], axis=0)
@@ -175,7 +193,12 @@ class Factorization:
         traces = backend.rows(columns, self._pivots) - sum(
             backend.rows(taken, own) for own in self._twins
         )
-        traces = xp.concat([self._fronts.solve(traces, transposed), zero], axis=0)
+        size = traces.shape[0] // len(self._fronts)
+        solved = (
+            fronts.solve(traces[i * size : (i + 1) * size, :], transposed)
+            for i, fronts in enumerate(self._fronts)
+        )
+        traces = xp.concat([*solved, zero], axis=0)
         cells = [
             elimination.backward(kept, gathered(traces, index), transposed)
             for elimination, index, (kept, _) in zip(
@@ -185,48 +208,51 @@ class Factorization:
         found = backend.to_host(backend.rows(joined([*cells, traces]), self._order)).T
         if transposed:
             found[:, sources] = found * scales
-        return found
+        return found.reshape(count, *shape[:-2], -1).swapaxes(0, -2)
 
     @cached_property
-    def _border(self) -> tuple[Host, Host, Host]:
-        """Mixtures of the numbers, the responses to those, and the inverse Schur complement."""
+    def _border(self) -> tuple[Host, Host, Host, Host]:
+        """Mixtures of the numbers, their responses, the inverse Schur complement, and its rows."""
         form, space = self.system.form, self.system.space
         start, size = space.number_start, space.size
-        columns = self.system.change(np.eye(size - start, size, start), self.at)
+        moves, rows = np.eye(size - start, size, start), self.at.constraints[:, :start]
+        columns = self.system.change(moves, self.at)
+        for order, term in enumerate(self._pencil.terms if self._pencil else (), 1):
+            powers = self._pencil.shifts[:, None, None] ** order if self._pencil else 0.0
+            columns = columns + powers * self.system.change(moves, term)
+            rows = rows + powers * term.constraints[:, :start]
         mixtures = np.diag(np.append(self.at.units[len(form.fields) :], np.ones(form.spare)))
         for _ in range(2):
             mixed = mixtures @ columns
-            responses = self._solve_fields(mixed[:, :start], False)
-            complement = mixed[:, start:].T - self.at.constraints[:, :start] @ responses.T
-            scales = 1 / np.abs(complement).max(axis=1)
-            found = mixtures, responses, np.linalg.inv(scales[:, None] * complement) * scales
+            responses = self._solve_fields(mixed[..., :start], False)
+            complement = mixed[..., start:].mT - rows @ responses.mT
+            scales = 1 / np.abs(complement).max(axis=-1, keepdims=True)
+            found = mixtures, responses, np.linalg.inv(scales * complement) * scales.mT, rows
             # A mode that only constraints fix swamps each response that excites it, so few may.
-            _, values, turn = np.linalg.svd(scales[:, None] * complement)
-            if values[-1] > _SWAMPED * values[0]:
+            _, values, turn = np.linalg.svd(scales * complement)
+            if (values[..., -1] > _SWAMPED * values[..., 0]).all():
                 break
-            mixtures = turn @ mixtures
+            mixtures = turn.conj() @ mixtures
         return found
 
     def solve(self, loads: Host) -> Host:
-        """The states that the Jacobian takes to some rows."""
+        """The states that the Jacobian takes to some rows. A pencil's shifts are a first axis."""
         start = self.system.space.number_start
-        fields = self._solve_fields(loads[:, :start], False)
-        if start == loads.shape[1]:
+        fields = self._solve_fields(loads[..., :start], False)
+        if start == loads.shape[-1]:
             return np.ascontiguousarray(fields)
-        mixtures, responses, inverse = self._border
-        amounts = (loads[:, start:] - fields @ self.at.constraints[:, :start].T) @ inverse.T
-        return np.hstack([fields - amounts @ responses, amounts @ mixtures])
+        mixtures, responses, inverse, rows = self._border
+        amounts = (loads[..., start:] - fields @ rows.mT) @ inverse.mT
+        return np.concatenate([fields - amounts @ responses, amounts @ mixtures], axis=-1)
 
     def solve_adjoint(self, goals: Host) -> Host:
         """The weights of the rows that make up some linear functions of the state."""
         start = self.system.space.number_start
         if start == goals.shape[1]:
             return np.ascontiguousarray(self._solve_fields(goals, True))
-        mixtures, responses, inverse = self._border
+        mixtures, responses, inverse, rows = self._border
         numbers = (goals[:, start:] @ mixtures.T - goals[:, :start] @ responses.T) @ inverse
-        fields = self._solve_fields(
-            goals[:, :start] - numbers @ self.at.constraints[:, :start], True
-        )
+        fields = self._solve_fields(goals[:, :start] - numbers @ rows, True)
         return np.hstack([fields, numbers])
 
     def shifted(self, states: Host) -> Host:

@@ -6,6 +6,7 @@ import operator
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -15,12 +16,13 @@ from rfsolve.geometry.placement import Quadrature
 from rfsolve.geometry.regions import Patch, Region, face_mask
 from rfsolve.geometry.sweep import MOST_SWEPT_DIMENSIONS
 from rfsolve.geometry.switches import is_opaque, switch_levels
+from rfsolve.problem.evolution import STEADY, Timing
 from rfsolve.problem.fluxes import Law, balance_law, eliminated, is_first_order
 from rfsolve.problem.jumps import from_inside
 from rfsolve.problem.problem import Problem
 from rfsolve.problem.rows import Relation
 from rfsolve.symbolic import nodes
-from rfsolve.symbolic.nodes import COMPLEX, GRADIENT, NORMAL, ONE, UNKNOWN, ZERO, Node, Symbol
+from rfsolve.symbolic.nodes import COMPLEX, GRADIENT, NORMAL, ONE, TIME, UNKNOWN, ZERO, Node, Symbol
 from rfsolve.symbolic.program import Program, StagedProgram, by_axis, stack
 
 # Random points of the domain's box at which the laws must be elliptic.
@@ -34,8 +36,8 @@ _MOST_SPARE = 4
 class _Hold(Kernel):
     """A row that is always met, yet has a slope by one number: Newton leaves that as it is."""
 
-    def __init__(self, number: Node, inputs: Sequence[Node]) -> None:
-        super().__init__([number], inputs)
+    def __init__(self, number: Node, inputs: Sequence[Node], timing: Timing) -> None:
+        super().__init__([number], inputs, timing)
         self.programs = StagedProgram([ZERO], [number]), self.programs[1]
 
 
@@ -63,6 +65,9 @@ class Form:
     """Whether the last conditions are those of an axis, where the others must follow from them."""
     nonzero: frozenset[int] = frozenset()
     """Unknowns that are slight beside the others, but have proved not to be zero."""
+    timing: Timing = STEADY
+    initial: Sequence[Node] = ()
+    """An evolution's first values."""
     _on_boundary: dict[tuple[int, ...], Kernel] = field(default_factory=dict, init=False)
 
     @property
@@ -76,6 +81,14 @@ class Form:
         orders = [(), *((axis,) for axis in range(self.dimension))]
         channels = (nodes.jet(symbol, axes) for symbol in self.fields for axes in orders)
         return [*channels, *map(nodes.jet, self.numbers)]
+
+    def kernel(self, outputs: Sequence[Node]) -> Kernel:
+        """Some functions of the inputs."""
+        return Kernel(outputs, self.inputs, self.timing)
+
+    def coordinates(self, points: Host) -> dict[int, Any]:
+        """Those of some points, by axis, at the instant of a snapshot."""
+        return {**by_axis(points, False), TIME: np.full(len(points), self.timing.instant)}
 
     def at_rest(self, numbers: Mapping[Symbol, float] | None = None) -> list[Host]:
         """Inputs that are zero, but for some numbers."""
@@ -91,7 +104,7 @@ class Form:
     @cached_property
     def interior(self) -> Kernel:
         """The laws."""
-        return Kernel([part for law in self.laws for part in (law.source, *law.flux)], self.inputs)
+        return self.kernel([part for law in self.laws for part in (law.source, *law.flux)])
 
     def on_boundary(self, active: tuple[int, ...]) -> Kernel:
         """Some conditions; unless those give only traces, then each law's normal flux or source."""
@@ -101,10 +114,15 @@ class Form:
                 self.inputs[: self.traced * (d + 1) : d + 1]
                 + self.inputs[len(self.laws) * (d + 1) :]
             )
-            if not set(nodes.unknown_jets(outputs)) <= set(traces):
+            rates = self.timing.rates
+            jets = nodes.unknown_jets(
+                self.timing.rate_of(jet).stored if jet.payload.symbol in rates else jet
+                for jet in nodes.unknown_jets(outputs)
+            )
+            if not set(jets) <= set(traces):
                 outputs += self._normal_fluxes
                 outputs += (law.source for law in self.laws[self.traced :])
-            self._on_boundary[active] = Kernel([*map(self._from_inside, outputs)], self.inputs)
+            self._on_boundary[active] = self.kernel([*map(self._from_inside, outputs)])
         return self._on_boundary[active]
 
     @cached_property
@@ -115,7 +133,7 @@ class Form:
     @cached_property
     def normal_fluxes(self) -> Kernel:
         """What each law passes out through the boundary."""
-        return Kernel([*map(self._from_inside, self._normal_fluxes)], self.inputs)
+        return self.kernel([*map(self._from_inside, self._normal_fluxes)])
 
     @cached_property
     def sums(self) -> list[tuple[Kernel, Region]]:
@@ -125,7 +143,7 @@ class Form:
             region, patches = relation.region, relation.region.patches
             is_rim = all(patch.kind == "boundary" for patch in patches)
             residual = self._from_inside(relation.residual) if is_rim else relation.residual
-            kernel = Kernel([residual], self.inputs)
+            kernel = self.kernel([residual])
             points = [p for patch in patches if patch.points is not None for p in patch.points]
             pins = (Patch(region.extent, "points", points=point[None]) for point in points)
             regions = [Region(region.extent, [pin], str(region)) for pin in pins] or [region]
@@ -133,7 +151,10 @@ class Form:
         domain = self.problem.domain
         for symbol in self.held:
             rows.append(
-                (_Hold(nodes.jet(symbol), self.inputs), domain.at(domain.extent.somewhere[None]))
+                (
+                    _Hold(nodes.jet(symbol), self.inputs, self.timing),
+                    domain.at(domain.extent.somewhere[None]),
+                )
             )
         return rows
 
@@ -159,9 +180,8 @@ class Form:
             )
             if is_pole or node.op is np.divide:
                 found.append(node.args[not is_pole])
-        return Kernel(
-            [n for n in dict.fromkeys(found) if n.traits & (UNKNOWN | COMPLEX) == UNKNOWN],
-            self.inputs,
+        return self.kernel(
+            [n for n in dict.fromkeys(found) if n.traits & (UNKNOWN | COMPLEX) == UNKNOWN]
         )
 
     def on_branch(self, signs: Host) -> Form:
@@ -179,17 +199,46 @@ class Form:
         return len(self.sums) - len(self.numbers)
 
     @cached_property
+    def rate_slopes(self) -> list[Node]:
+        """The slopes of all rows by the rates of what is not held."""
+        if not self.timing.rates:
+            return []
+        others = self.kernel([r.residual for r in self.conditions + self.constraints])
+        kernels = self.interior.by_rates + others.by_rates
+        return [
+            slope
+            for kernel in kernels
+            for (_, k), slope in kernel.slopes.items()
+            if self.inputs[k].payload.symbol not in self.held
+        ]
+
+    @cached_property
     def is_linear(self) -> bool:
         """Whether everything is affine in the unknowns that are not held."""
-        relations = self.conditions + self.constraints
+        relations, held = self.conditions + self.constraints, {*map(nodes.jet, self.held)}
         slopes = [(self.inputs[k], slope) for (_, k), slope in self.interior.slopes.items()]
         slopes += (pair for r in relations for pair in zip(r.jets, r.factors, strict=True))
+        slopes += ((ZERO, slope) for slope in self.rate_slopes)
         graphs = nodes.walk([*self.interior.outputs, *(r.residual for r in relations)])
         jets = nodes.unknown_jets(
-            [slope for jet, slope in slopes if jet.payload.symbol not in self.held]
+            [slope for jet, slope in slopes if jet not in held]
             + [node for node in graphs if node.op in nodes.COMPARISONS]
         )
-        return all(jet.payload.symbol in self.held for jet in jets)
+        return held.issuperset(jets)
+
+    @cached_property
+    def is_constant(self) -> bool:
+        """Whether its Jacobians are the same at all states and times."""
+        slopes = [*self.interior.slopes.values(), *self.rate_slopes]
+        slopes += (slope for r in self.conditions + self.constraints for slope in r.factors)
+        return self.is_linear and not any(TIME in slope.axes for slope in slopes)
+
+    @cached_property
+    def has_sloped_rates(self) -> bool:
+        """Whether a gradient has a rate, as in a viscoelastic solid."""
+        residuals = [r.residual for r in self.conditions + self.constraints]
+        kernels = self.interior, self.kernel(residuals)
+        return any(r.stored.traits & GRADIENT for own in kernels for r in own.rates.values())
 
     @cached_property
     def is_polynomial(self) -> bool:
@@ -197,7 +246,7 @@ class Form:
         graphs = [*self.interior.outputs, *(r.residual for r in self.conditions + self.constraints)]
         leaves = (n for n in nodes.walk(graphs, set(nodes.fixed_tests(graphs))) if not n.args)
         return self.is_linear and not any(
-            n.axes and not n.traits & (UNKNOWN | NORMAL) for n in leaves
+            n.axes - {TIME} and not n.traits & (UNKNOWN | NORMAL) for n in leaves
         )
 
     @cached_property
@@ -214,7 +263,8 @@ class Form:
     @property
     def inner_graphs(self) -> list[Node]:
         """Those that may matter away from the boundary."""
-        return [*self.interior.outputs, *_data_of(self.constraints)]
+        stores = (rate.stored for rate in self.timing.rates.values())
+        return [*self.interior.outputs, *_data_of(self.constraints), *stores, *self.initial]
 
     def active(self, points: Host, normals: Host) -> Host:
         """Which conditions are imposed at each of some points of the boundary."""
@@ -225,7 +275,7 @@ class Form:
 
     def stated(self, points: Host, normals: Host) -> Host:
         """Which are to hold there."""
-        return stack(self._masks(by_axis(points, False), normals), len(points)).T > 0
+        return stack(self._masks(self.coordinates(points), normals), len(points)).T > 0
 
     @cached_property
     def _masks(self) -> Program:
@@ -245,27 +295,31 @@ def _data_of(relations: Sequence[Relation]) -> list[Node]:
     return [*(relation.residual for relation in relations), *masks]
 
 
-def weak_form(problem: Problem, held: Sequence[Symbol] = ()) -> Form | None:
+def weak_form(
+    problem: Problem, held: Sequence[Symbol] = (), timing: Timing = STEADY
+) -> Form | None:
     """The form of a steady, elliptic system of second order; None for any other equations."""
     extent = problem.domain.extent
     d = len(extent.axes)
     if extent.has_time or d > MOST_SWEPT_DIMENSIONS:
         return None
     relations = eliminated(problem.relations)
-    equations = [r for r in relations if r.is_interior and r.residual.axes]
+    equations = [r for r in relations if r.is_interior and r.residual.axes - {TIME}]
     symbols = [symbol for symbol in problem.symbols if symbol.axes]
     second = {j.payload.symbol for r in equations for j in r.jets if len(j.payload.axes) > 1}
     traced = [symbol for symbol in symbols if symbol in second]
+    values = {*map(nodes.jet, traced)}
+    sloped = {*traced, *(symbol for symbol, rate in timing.rates.items() if rate.stored in values)}
     balances = [r for r in equations if any(len(jet.payload.axes) > 1 for jet in r.jets)]
     pointwise = [r for r in equations if r not in balances]
     if not traced or len(balances) != len(traced) or len(equations) != len(symbols):
         return None
-    laws = [law for r in balances if (law := balance_law(r.written, second, d, held))]
-    if len(laws) < len(balances) or not (order := _pairing(problem, laws, traced)):
+    laws = [law for r in balances if (law := balance_law(r.written, sloped, d, held))]
+    if len(laws) < len(balances) or not (order := _pairing(problem, laws, traced, timing.instant)):
         return None
     conditions, constraints = _sorted_out([r for r in relations if r not in equations])
     if d == 1:
-        conditions, surplus = _without_surplus(conditions, len(traced))
+        conditions, surplus = _without_surplus(conditions, len(traced), timing.instant)
         constraints += surplus
     constraints = [*problem.totals, *constraints]
     form = Form(
@@ -278,6 +332,7 @@ def weak_form(problem: Problem, held: Sequence[Symbol] = ()) -> Form | None:
         conditions,
         constraints,
         held,
+        timing=timing,
     )
     masks = [p.mask for r in [*conditions, *constraints] for p in r.region.patches]
     is_plain = (
@@ -285,7 +340,8 @@ def weak_form(problem: Problem, held: Sequence[Symbol] = ()) -> Form | None:
         and all(p.kind == "boundary" for r in conditions for p in r.region.patches)
         and all(p.mask is ONE for r in constraints for p in r.region.patches if p.kind == "points")
         and not any(map(is_opaque, switch_levels(masks)))
-        and is_first_order([r.residual for r in pointwise + conditions + constraints], second)
+        and is_first_order([r.residual for r in pointwise + conditions + constraints], sloped)
+        and is_first_order([rate.stored for rate in timing.rates.values()], sloped)
     )
     is_few = len(form.sums) - len(held) <= _MOST_CONSTRAINTS
     return (
@@ -309,7 +365,7 @@ def _sorted_out(relations: list[Relation]) -> tuple[list[Relation], list[Relatio
 
 
 def _without_surplus(
-    conditions: list[Relation], count: int
+    conditions: list[Relation], count: int, instant: float
 ) -> tuple[list[Relation], list[Relation]]:
     """In one dimension, conditions past so many at an end are constraints at that point.
 
@@ -322,7 +378,12 @@ def _without_surplus(
     ends = Patch(extent, "boundary").nodes(Quadrature(1), extent.box)
     assert ends.normals is not None
     masks = Program([mask_of(condition.region, "boundary") for condition in conditions])
-    holds = stack(masks(by_axis(ends.points, False), ends.normals), len(ends.points)) > 0
+    holds = (
+        stack(
+            masks({0: ends.points[:, 0], TIME: np.array(instant)}, ends.normals), len(ends.points)
+        )
+        > 0
+    )
     order = np.argsort([bool(r.residual.traits & GRADIENT) for r in conditions], kind="stable")
     for point, normal, own in zip(ends.points, ends.normals[:, 0], holds.T, strict=True):
         for number in order[own[order]][count:].tolist():
@@ -339,7 +400,7 @@ def _without_surplus(
     return kept, surplus
 
 
-def _pairing(problem: Problem, laws: list[Law], traced: list[Symbol]) -> list[int]:
+def _pairing(problem: Problem, laws: list[Law], traced: list[Symbol], instant: float) -> list[int]:
     """For each symbol, a law that diffuses it in every direction; nothing if there is none."""
     extent, d, count = problem.domain.extent, len(laws[0].flux), len(traced)
     assert extent.solid is not None
@@ -353,7 +414,8 @@ def _pairing(problem: Problem, laws: list[Law], traced: list[Symbol]) -> list[in
     inputs = list(dict.fromkeys(gradients + nodes.unknown_jets(fluxes)))
     kernel = Kernel(fluxes, inputs)
     trials = rng.uniform(0.01, 0.1, (len(kernel.used), len(points)))
-    slopes = kernel.programs[1](kernel.programs[1].data(by_axis(points, False)), trials)
+    coordinates = {**by_axis(points, False), TIME: np.full(len(points), instant)}
+    slopes = kernel.programs[1](kernel.programs[1].data(coordinates), trials)
     tensors = np.zeros((count, count, len(points), d, d))
     for (row, k), slope in zip(kernel.slopes, slopes, strict=True):
         if k < len(gradients):

@@ -14,7 +14,11 @@ from rfsolve.discrete.galerkin.space import Space
 from rfsolve.geometry.partition import Split, Tree, Wall, Window, map_leaves
 from rfsolve.models.polynomials import PolynomialFeatures, legendre
 from rfsolve.results.expansion import Basis, Expansion, Piece
+from rfsolve.results.trajectory import Layout
 from rfsolve.symbolic.nodes import Symbol
+
+# Volumes that are this close are those of one cell.
+_SAME = 1e-9
 
 
 def projected(space: Space, values_at: Callable[[Site], Host], numbers: Host) -> Host:
@@ -26,17 +30,31 @@ def projected(space: Space, values_at: Callable[[Site], Host], numbers: Host) ->
 
 
 def transferred(space: Space, old: Space, states: Host) -> Host:
-    """States of a space whose cells have since been cut, or given another degree."""
+    """States of a space whose cells have since been cut or merged, or given another degree."""
     parents, (coefficients, _, numbers) = old.cells.locate(space.cells.inner), old.parts(states)
-
-    def values_at(site: Site) -> Host:
+    found = np.zeros((len(space.cells), len(states), len(space.form.fields), space.modes))
+    heirs = space.cells.locate(old.cells.inner)
+    is_merged = (heirs >= 0) & (space.cells.volumes[heirs] > (1 + _SAME) * old.cells.volumes)
+    is_merged &= (heirs < space.cells.whole_count) & (np.arange(len(heirs)) < old.cells.whole_count)
+    is_kept = (np.arange(len(parents)) < space.cells.whole_count) & (parents < old.cells.whole_count)
+    is_kept &= (parents >= 0) & np.isclose(space.cells.volumes, old.cells.volumes[parents], _SAME, 0)
+    modes = min(space.modes, old.modes)
+    found[is_kept, ..., :modes] = coefficients[:, parents[is_kept], :, :modes].swapaxes(0, 1)
+    is_kept[heirs[is_merged]] = True
+    for site in (s.take(~is_kept[s.cells]) for s in space.sites if not is_kept[s.cells].all()):
         # A speck that the old rule missed has no parent, and starts from any cell's mean.
         own = parents[site.cells]
         kept = coefficients[:, own] * ((own >= 0)[:, None, None] | (np.arange(old.modes) == 0))
         table = old.basis.at(np.maximum(own, 0), site.points)
-        return site._replace(table=table).values(kept.swapaxes(0, 1))
-
-    return projected(space, values_at, numbers)
+        values = site._replace(table=table).values(kept.swapaxes(0, 1))
+        found[site.cells] = site.moments(values, space.modes)
+    if is_merged.any():
+        site = old.sites[0].take(np.flatnonzero(is_merged))
+        own, values = heirs[site.cells], site.values(coefficients[:, site.cells].swapaxes(0, 1))
+        moments = site._replace(table=space.basis.at(own, site.points)).moments(values, space.modes)
+        shares = old.cells.volumes[site.cells] / space.cells.volumes[own]
+        np.add.at(found, own, shares[:, None, None, None] * moments)
+    return space.with_traces(found.swapaxes(0, 1), numbers)
 
 
 class Stored:
@@ -63,12 +81,21 @@ class Stored:
             for cell, *affine in zip(site.cells.tolist(), weights, biases, strict=True):
                 self._features[cell] = PolynomialFeatures(space.degree, *affine)
 
-    def coefficients(self, state: Host) -> Host:
+    def coefficients(self, states: Host) -> Host:
         """By cell and field. Their rounding is what the change of basis loses."""
-        found = self._space.parts(state)[0].copy()
+        found = self._space.parts(states)[0].copy()
         for cells, change in self._changes:
-            found[cells] = np.linalg.solve(change, found[cells].mT).mT
+            own = np.moveaxis(found, -3, 0)[cells]
+            solved = np.linalg.solve(change, own.reshape(len(cells), -1, own.shape[-1]).mT)
+            np.moveaxis(found, -3, 0)[cells] = solved.mT.reshape(own.shape)
         return found
+
+    @cached_property
+    def layout(self) -> Layout:
+        """The cells and their features."""
+        (tree, windows), axes = self._partition, tuple(range(self._space.form.dimension))
+        pairs = zip(self._features, windows, strict=True)
+        return Layout(tree, [Basis(*pair, axes, axes) for pair in pairs])
 
     def expansion(self, state: Host) -> Expansion:
         """A state as functions."""
@@ -90,8 +117,7 @@ class Stored:
             PolynomialFeatures(0, np.empty((0, 0)), np.empty(0)),
         )
         numbers = dict.fromkeys(form.numbers, Basis(constant, windows[0], (), axes))
-        pairs = zip(self._features, windows, strict=True)
-        return [dict.fromkeys(form.fields, Basis(*pair, axes, axes)) | numbers for pair in pairs]
+        return [dict.fromkeys(form.fields, basis) | numbers for basis in self.layout.bases]
 
     @cached_property
     def _partition(self) -> tuple[Tree[int], list[Window]]:

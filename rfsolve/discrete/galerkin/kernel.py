@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Sequence
 from functools import cached_property
 from typing import Any, NamedTuple, TypeAlias
@@ -9,9 +10,10 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from rfsolve.arrays import Host
+from rfsolve.problem.evolution import STEADY, Timing
 from rfsolve.symbolic import nodes
 from rfsolve.symbolic.derivatives import is_linear, partial
-from rfsolve.symbolic.nodes import COMPLEX, ZERO, Node
+from rfsolve.symbolic.nodes import COMPLEX, TIME, ZERO, Node
 from rfsolve.symbolic.program import StagedProgram
 
 Slopes: TypeAlias = dict[tuple[int, int], Any]
@@ -21,23 +23,60 @@ Slopes: TypeAlias = dict[tuple[int, int], Any]
 class Kernel:
     """Some outputs, as functions of the position and of a form's inputs."""
 
-    def __init__(self, outputs: Sequence[Node], inputs: Sequence[Node]) -> None:
-        present = set(nodes.unknown_jets(outputs))
-        self.outputs, self.used = (
-            list(outputs),
-            [k for k, jet in enumerate(inputs) if jet in present],
-        )
-        self._inputs, jets = inputs, [inputs[k] for k in self.used]
-        self.slopes = {
-            (row, k): slope
-            for k in self.used
-            for row, slope in enumerate(partial(outputs, inputs[k]))
-            if slope is not ZERO
-        }
+    def __init__(
+        self, outputs: Sequence[Node], inputs: Sequence[Node], timing: Timing = STEADY
+    ) -> None:
+        present, self.timing = nodes.unknown_jets(outputs), timing
+        self.rates = {j: timing.rate_of(j) for j in present if j.payload.symbol in timing.rates}
+        """The stand-ins that it has besides. They are zero unless they are given."""
+        wanted = {*present, *nodes.unknown_jets(rate.stored for rate in self.rates.values())}
+        self.outputs, self.inputs = list(outputs), inputs
+        self.used = [k for k, jet in enumerate(inputs) if jet in wanted]
+        self.slopes = self._slopes_of(outputs)
         self.is_linear = all(is_linear(output, ()) for output in outputs) and is_linear(
             ZERO, self.slopes.values()
         )
-        self.programs = StagedProgram(outputs, jets), StagedProgram([*self.slopes.values()], jets)
+        self.programs = self._program(outputs), self._program([*self.slopes.values()])
+
+    def _slopes_of(self, graphs: Sequence[Node]) -> dict[tuple[int, int], Node]:
+        return {
+            (row, k): slope
+            for k in self.used
+            for row, slope in enumerate(partial(graphs, self.inputs[k]))
+            if slope is not ZERO
+        }
+
+    def _program(self, graphs: Sequence[Node]) -> StagedProgram:
+        return StagedProgram(graphs, [*(self.inputs[k] for k in self.used), *self.rates])
+
+    @cached_property
+    def by_rates(self) -> list[Kernel]:
+        """For each order in time, the same with its slopes by the inputs' rates of that order."""
+        found = [copy.copy(self) for _ in range(max(r.order for r in self.timing.rates.values()))]
+        for order, kernel in enumerate(found, 1):
+            kernel.slopes = {}
+            for jet, rate in (item for item in self.rates.items() if item[1].order == order):
+                inner = self._slopes_of([rate.stored])
+                for row, outer in enumerate(partial(self.outputs, jet)):
+                    for (_, k), slope in inner.items() if outer is not ZERO else ():
+                        kernel.slopes[row, k] = kernel.slopes.get((row, k), ZERO) + outer * slope
+            kernel.programs = self.programs[0], self._program([*kernel.slopes.values()])
+        return found
+
+    @cached_property
+    def rate_inputs(self) -> dict[int, dict[Node, int]]:
+        """By order, the stand-ins for the rates of inputs, and those inputs' numbers."""
+        found: dict[int, dict[Node, int]] = {}
+        for jet, rate in self.rates.items():
+            if not rate.is_store:
+                found.setdefault(rate.order, {})[jet] = self.inputs.index(rate.stored)
+        return found
+
+    @cached_property
+    def stores(self) -> Kernel:
+        """Those whose rates it has."""
+        stored = [rate.stored for rate in self.rates.values() if rate.is_store]
+        return Kernel(stored, self.inputs, self.timing)
 
     @cached_property
     def radicands(self) -> Kernel:
@@ -54,11 +93,12 @@ class Kernel:
         data = (
             node
             for node in dict.fromkeys(found)
-            if node.axes and not any(jet.axes for jet in nodes.unknown_jets([node]))
+            if node.axes - {TIME} and not any(jet.axes for jet in nodes.unknown_jets([node]))
         )
         return Kernel(
             [nodes.call(np.absolute, n) ** 2 if n.traits & COMPLEX else n for n in data],
-            self._inputs,
+            self.inputs,
+            self.timing,
         )
 
 
@@ -105,28 +145,74 @@ def _times(rows: Host, matrices: Host) -> Host:
     return np.asarray(product.reshape(*rows.shape[:-1], matrices.shape[-1]))
 
 
+def _by_cell(values: Any, cells: int, points: int) -> Any:
+    """Data by times and by all points, or by either, as cells by times by points."""
+    if not np.ndim(values):
+        return values
+    if values.shape[-1] < cells * points:
+        return values.reshape(1, -1, 1)
+    return values.reshape(-1, cells, points).swapaxes(0, 1)
+
+
 class Sampled:
     """A kernel at a site, with its data evaluated once. Arrays are cells by states by points."""
 
-    def __init__(self, kernel: Kernel, site: Site) -> None:
-        self.kernel, self.site = kernel, site
-        count, d, _ = site.points.shape
-        coordinates = {axis: site.points[:, axis].ravel() for axis in range(d)}
-        normals = None if site.normals is None else site.normals.swapaxes(1, 2).reshape(-1, d)
-        self._data = [
-            [np.reshape(v, (count, 1, -1)) if np.ndim(v) else v for v in data]
-            for data in (program.data(coordinates, normals) for program in kernel.programs)
-        ]
+    def __init__(self, kernel: Kernel, site: Site, times: Host | None = None) -> None:
+        """``times`` are those of the states."""
+        self.kernel, self.site, self.times = kernel, site, times
+        self._rates: Sequence[Any] = [0.0] * len(kernel.rates)
+        self._known: dict[StagedProgram, list[Any]] = {}
+        self._lasting: dict[StagedProgram, list[Any]] = {}
+        """The data that do not change in time, which its copies share."""
+
+    def at(self, times: Host) -> Sampled:
+        """The same at other times."""
+        return self._with(times=times, _known={})
+
+    def with_rates(self, rates: Sequence[Any]) -> Sampled:
+        """The same with values for the kernel's rates."""
+        return self._with(_rates=rates)
+
+    def with_kernel(self, kernel: Kernel) -> Sampled:
+        """The same for another kernel, which has the same rates or none."""
+        return self._with(kernel=kernel, _rates=self._rates[: len(kernel.rates)])
+
+    def _with(self, **changes: Any) -> Sampled:
+        twin = object.__new__(Sampled)
+        vars(twin).update(vars(self), **changes)
+        return twin
+
+    def _data(self, program: StagedProgram) -> list[Any]:
+        known = self._known if program.has_time else self._lasting
+        if program not in known:
+            site, (count, d, size) = self.site, self.site.points.shape
+            coordinates: dict[int, Any] = {a: site.points[:, a].ravel() for a in range(d)}
+            instant = np.array([self.kernel.timing.instant])
+            coordinates[TIME] = (instant if self.times is None else self.times)[:, None]
+            normals = None if site.normals is None else site.normals.swapaxes(1, 2).reshape(-1, d)
+            known[program] = [
+                _by_cell(values, count, size) for values in program.data(coordinates, normals)
+            ]
+        return known[program]
+
+    def _run(self, program: StagedProgram, inputs: Sequence[Any]) -> list[Any]:
+        jets = [*(inputs[k] for k in self.kernel.used), *self._rates]
+        data = self._data(program)
+        # Several sets of states may share the times.
+        copies = jets[0].shape[1] // len(self.times) if jets and self.times is not None else 1
+        if program.has_time and copies > 1:
+            data = [np.tile(v, (copies, 1)) if np.shape(v)[1:2] > (1,) else v for v in data]
+        return program(data, jets)
 
     @property
     def has_finite_data(self) -> bool:
         """Whether all that does not depend on the inputs is finite."""
-        return all(np.isfinite(values).all() for values in self._data[0])
+        return all(np.isfinite(values).all() for values in self._data(self.kernel.programs[0]))
 
     def values(self, inputs: Sequence[Any], slopes: Slopes | None = None) -> list[Any]:
         """The outputs; or, given their slopes somewhere, their change for a change of inputs."""
         if slopes is None:
-            return self.kernel.programs[0](self._data[0], [inputs[k] for k in self.kernel.used])
+            return self._run(self.kernel.programs[0], inputs)
         changes: list[Any] = [0.0] * len(self.kernel.outputs)
         for (row, k), slope in slopes.items():
             changes[row] = changes[row] + slope * inputs[k]
@@ -134,7 +220,7 @@ class Sampled:
 
     def slopes(self, inputs: Sequence[Any]) -> Slopes:
         """The outputs' derivatives."""
-        found = self.kernel.programs[1](self._data[1], [inputs[k] for k in self.kernel.used])
+        found = self._run(self.kernel.programs[1], inputs)
         return dict(zip(self.kernel.slopes, found, strict=True))
 
     def stacked(self, values: Sequence[Any], states: int) -> Host:

@@ -184,6 +184,28 @@ class Mesh:
         mesh = replace(self, features=self.features.joined(more))
         return replace(mesh, nearby=np.vstack([self.nearby, mesh._near(pairs)]))
 
+    def with_only(self, first: Features) -> Mesh:
+        """The same boxes with only their first features, as those were."""
+        return replace(self, features=first, nearby=self.nearby[self.nearby[:, 1] < len(first.lower)])
+
+    def merged(self, boxes: Host) -> Mesh:
+        """Without the halves of some uncut boxes. Each half is a leaf, or is among them."""
+        halves, heirs = self.children[boxes, None] + [0, 1], np.arange(len(self.lower))
+        heirs[halves] = boxes[:, None]
+        is_kept = heirs == np.arange(len(heirs))
+        while not is_kept[heirs].all():
+            heirs = heirs[heirs]
+        numbers = (np.cumsum(is_kept) - 1)[heirs]
+        children, axes = np.where(self.children < 0, -1, numbers[self.children]), self.axes.copy()
+        children[boxes] = axes[boxes] = -1
+        cuts, nearby = (
+            np.unique(np.column_stack([numbers[own[:, 0]], own[:, 1]]), axis=0)
+            for own in (self.cuts, self.nearby)
+        )
+        arrays = self.lower, self.upper, self.middles, children, axes, self.least_nodes
+        kept = (own[is_kept] for own in arrays)
+        return Mesh(self.solid, self.arrangement, self.features, *kept, cuts, nearby)
+
     def locate(self, points: Host) -> Host:
         """The leaf that holds each point."""
         boxes = np.zeros(len(points), int)

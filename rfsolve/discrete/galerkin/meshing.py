@@ -21,7 +21,7 @@ from rfsolve.geometry.surfaces import Plane, Surface, Surfaces
 from rfsolve.geometry.switches import switch_surfaces
 from rfsolve.problem.bumps import box_of, bump_depths, may_be_narrow, peaks_of, scan
 from rfsolve.ragged import heaviest
-from rfsolve.symbolic.nodes import NORMAL
+from rfsolve.symbolic.nodes import NORMAL, TIME
 
 GRADING = 0.25
 """The ratio of geometric grading."""
@@ -95,7 +95,11 @@ def _bumps(form: Form) -> Iterator[Features]:
     for region in dict.fromkeys(relation.region for relation in relations):
         depths = bump_depths(r.residual for r in relations if r.region is region)
         first: Sample | None = None
-        for depth in (d for d in depths if not d.traits & NORMAL and may_be_narrow(d, box)):
+        for depth in (
+            d
+            for d in depths
+            if not d.traits & NORMAL and TIME not in d.axes and may_be_narrow(d, box)
+        ):
             first = first or scan(region, box)
             for peak in peaks_of(region, box, first, depth):
                 bump = box_of(region, box, peak.points[0], depth)

@@ -5,7 +5,7 @@ import numpy as np
 from rfsolve.arrays import Host
 from rfsolve.discrete.galerkin.form import Form
 from rfsolve.geometry.solids import Solid
-from rfsolve.symbolic.program import Program, by_axis, stack
+from rfsolve.symbolic.program import Program, stack
 
 # The ring's radius, as a fraction of the corner's distance from all else, and its points.
 _RADIUS, _ANGLES = 1e-2, 2 * np.pi * (np.arange(24) + 0.37) / 24
@@ -28,7 +28,7 @@ def are_singular(form: Form, lower: Host, upper: Host, sizes: Host) -> Host:
     inside = solid.inside(rings).reshape(len(centers), -1)
     counts, half = inside.sum(axis=1), len(_ANGLES) // 2
     found = (counts > half) & (counts < len(_ANGLES))
-    for labels in stack(Program(form.material_tests)(by_axis(rings, False)), len(rings)):
+    for labels in stack(Program(form.material_tests)(form.coordinates(rings)), len(rings)):
         own = (labels.reshape(inside.shape) * inside).sum(axis=1)
         found |= (own > 0) & (own < counts) & (own != half)
     if len(form.conditions) > form.traced:

@@ -172,6 +172,13 @@ class Space:
         channels[:, :traced, 1:] = gradients.reshape(count, traced, size, d, n).swapaxes(2, 3)
         return channels.reshape(count, -1, size, n), jumps
 
+    def plain(self, states: Host) -> Host:
+        """The channels of the values alone, with zeros for the gradients."""
+        cells = self.parts(states)[0].transpose(1, 2, 0, 3)
+        channels = np.zeros((*cells.shape[:2], 1 + self.form.dimension, *cells.shape[2:]))
+        channels[:, :, 0] = cells
+        return channels.reshape(len(cells), -1, *cells.shape[2:])
+
     def tested(self, moments: Host, penalties: Sequence[Host] = ()) -> Host:
         """The transpose of ``lifted``: rows from what multiplies the channels and the jumps."""
         (count, _, size, n), traced, d = moments.shape, self.form.traced, self.form.dimension

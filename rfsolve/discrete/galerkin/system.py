@@ -8,9 +8,9 @@ the constraints.
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -23,7 +23,7 @@ from rfsolve.discrete.galerkin.stabilisation import Stabilisation
 from rfsolve.discrete.galerkin.units import Weights
 from rfsolve.geometry.regions import Region
 from rfsolve.symbolic.nodes import ONE, ZERO
-from rfsolve.symbolic.program import Program, by_axis
+from rfsolve.symbolic.program import Program
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,6 +39,13 @@ class Linearisation:
     """For each field and number, a size at which it weighs as much as the others."""
     loads: Host
     """Smooth random sources, which would move the fields by about their units."""
+
+
+class Pencil(NamedTuple):
+    """The Jacobians J + σ J₁ + σ² J₂ + ... at some shifts σ, given J's terms for the rates."""
+
+    terms: Sequence[Linearisation]
+    shifts: Host
 
 
 class System:
@@ -73,12 +80,12 @@ class System:
             for site, measures in sites * (mask is not ZERO):
                 if mask is not ONE:
                     points, normals = site.middles
-                    measures = measures * Program([mask])(by_axis(points, False), normals)[0]
+                    measures = measures * Program([mask])(self.form.coordinates(points), normals)[0]
                 yield site._replace(weights=site.weights * measures[:, None])
 
-    def inputs(self, sampled: Sampled, channels: Host, numbers: Host) -> list[Any]:
-        """A kernel's inputs at its site."""
-        used = [k for k in sampled.kernel.used if k < channels.shape[1]]
+    def inputs(self, sampled: Sampled, channels: Host, numbers: Host, wanted: list[int] | None = None) -> list[Any]:
+        """A kernel's inputs at its site: those that it uses, or some others."""
+        used = [k for k in wanted or sampled.kernel.used if k < channels.shape[1]]
         inputs: list[Any] = [None] * channels.shape[1] + list(numbers.T[..., None])
         if used:
             values = sampled.site.values(channels[sampled.site.cells[:, None], used])
@@ -187,6 +194,37 @@ class System:
         constraints = self._constraint_rows(channels.shape[1], sums)
         return Linearisation(interior, boundary, constraints, stabilisation, units, loads)
 
+    def rate_terms(self, state: Host, at: Linearisation) -> list[Linearisation]:
+        """The Jacobian coefficients of the rates at one state, by their order."""
+        channels, (_, traces, numbers) = (
+            self.space.lifted(state[None])[0],
+            self.space.parts(state[None]),
+        )
+
+        def slopes(part: Sampled, order: int, inputs: list[Any] | None = None) -> Slopes:
+            kernel = part.kernel.by_rates[order]
+            if not kernel.slopes:
+                return {}
+            return part.with_kernel(kernel).slopes(inputs or self.inputs(part, channels, numbers))
+
+        return [
+            replace(
+                at,
+                interior=[slopes(part, order) for part in self.interior],
+                boundary=[
+                    Tangent(
+                        slopes(part.sampled, order, part.inputs(channels, traces, numbers)), gain
+                    )
+                    for part, (_, gain) in zip(self.boundaries, at.boundary, strict=True)
+                ],
+                constraints=self._constraint_rows(
+                    channels.shape[1], [[slopes(p, order) for p in parts] for parts in self.sums]
+                ),
+                loads=0 * at.loads,
+            )
+            for order in range(len(self.form.interior.by_rates))
+        ]
+
     def _constraint_rows(self, channels: int, sums: list[list[Slopes]]) -> Host:
         space = self.space
         if not sums:
@@ -194,7 +232,7 @@ class System:
         moments = np.zeros((len(space.cells), channels, len(sums), space.modes))
         by_numbers = np.zeros((len(sums), len(sums)))
         for row, (parts, slopes) in enumerate(zip(self.sums, sums, strict=True)):
-            for part, own in zip(parts, slopes, strict=True):
+            for part, own in (pair for pair in zip(parts, slopes, strict=True) if pair[1]):
                 found = part.site.moments(part.stacked([*own.values()], 1), space.modes)[:, :, 0]
                 for column, (_, k) in enumerate(own):
                     if k < channels:

@@ -1,0 +1,83 @@
+"""An evolution with no space: ordinary differential equations, and algebraic ones beside them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from rfsolve.arrays import Host
+from rfsolve.discrete.radau import Stencil
+from rfsolve.problem.evolution import Evolution
+from rfsolve.symbolic import nodes
+from rfsolve.symbolic.derivatives import is_linear, partial
+from rfsolve.symbolic.nodes import TIME, UNKNOWN, ZERO, Node
+from rfsolve.symbolic.program import Program, StagedProgram, stack
+
+
+class Jacobians(NamedTuple):
+    """By the order of the rates, rows by symbols."""
+
+    terms: Host
+
+    def at(self, shifts: Host) -> Host:
+        """Their sum with each shift's powers."""
+        return np.tensordot(shifts[:, None] ** np.arange(len(self.terms)), self.terms, 1)
+
+
+class Ordinary:
+    """The equations' rows, and their Jacobians."""
+
+    def __init__(self, evolution: Evolution) -> None:
+        problem, rates = evolution.spatial, evolution.timing.rates
+        self._places = {nodes.jet(symbol): i for i, symbol in enumerate(problem.symbols)}
+        self._shape = evolution.order + 1, len(problem.relations), len(self._places)
+        plain = {nodes.jet(s): rate for s, rate in rates.items() if not rate.is_store}
+        stores = {nodes.jet(s): rate.stored for s, rate in rates.items() if rate.is_store}
+        self._orders = [0] * len(self._places) + [rate.order for rate in plain.values()]
+        self._columns = [*self._places.values(), *(self._places[r.stored] for r in plain.values())]
+        jets, slopes = [*self._places, *plain, *stores], dict[tuple[int, int, int], Node]()
+        for row, relation in enumerate(problem.relations):
+            for jet, outer in zip(relation.jets, relation.factors, strict=True):
+                stored, order = rates.get(jet.payload.symbol, (jet, 0))
+                for inner in nodes.unknown_jets([stored]):
+                    key = order, row, self._places[inner]
+                    slopes[key] = slopes.get(key, ZERO) + outer * partial([stored], inner)[0]
+        residuals = [relation.residual for relation in problem.relations]
+        self._rows, self._slopes = (StagedProgram(own, jets) for own in (residuals, [*slopes.values()]))
+        self._stores = Program([*stores.values()], [*self._places])
+        self._entries = tuple(np.array([*slopes]).T)
+        self.is_linear = all(is_linear(own, ()) for own in residuals) and not any(
+            slope.traits & UNKNOWN for slope in slopes.values()
+        )
+        self.is_constant = self.is_linear and not any(TIME in own.axes for own in slopes.values())
+        """Whether the Jacobians are."""
+
+    def rows(self, stencil: Stencil) -> Callable[[Host], Host]:
+        """What takes some stacks to their rows, by stack and time."""
+        data = self._rows.data({TIME: stencil.times})
+
+        def rows(stacks: Host) -> Host:
+            found = np.empty((len(stacks), len(stencil.times), self._shape[1]))
+            for row, values in enumerate(self._rows(data, self._inputs(stacks, stencil))):
+                found[..., row] = values
+            return found
+
+        return rows
+
+    def jacobians(self, stack_: Host, stencil: Stencil) -> Jacobians:
+        """Those at a stencil of one time."""
+        data = self._slopes.data({TIME: stencil.times})
+        slopes = self._slopes(data, [own[0] for own in self._inputs(stack_[None], stencil)])
+        terms = np.zeros(self._shape)
+        terms[self._entries] = stack(slopes, 1)[:, 0]
+        return Jacobians(terms)
+
+    def _inputs(self, stacks: Host, stencil: Stencil) -> list[Any]:
+        inputs = list((stencil.derivatives[:, None] @ stacks)[self._orders, :, :, self._columns])
+        if self._stores.outputs:
+            values = list(np.moveaxis(stencil.nodes @ stacks, 2, 0))
+            stored = self._stores({TIME: stencil.node_times}, None, values)
+            inputs += ((own - own[:, :1]) @ stencil.differences.T for own in stored)
+        return inputs

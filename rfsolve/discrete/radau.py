@@ -1,0 +1,116 @@
+"""Radau IIA collocation, for equations of any order in time.
+
+A step's unknowns are a *stack*: the state and its lower derivatives at the start, and then the
+state's increment at each node. Increments keep a short step's rates free of cancellation.
+"""
+
+from __future__ import annotations
+
+from functools import cache
+from typing import NamedTuple
+
+import numpy as np
+from numpy.polynomial.legendre import Legendre, leggauss
+
+from rfsolve.arrays import Host
+from rfsolve.models.polynomials import derivative_matrices, legendre
+
+
+class Stencil(NamedTuple):
+    """What takes a step's stack to its values at some times."""
+
+    times: Host
+    derivatives: Host
+    """By order, times and rows of the stack."""
+    node_times: Host
+    nodes: Host
+    """The state at the start and at each node."""
+    differences: Host
+    """From anything at those to its rate at the times."""
+
+
+def right_nodes(count: int) -> Host:
+    """Radau's, on [0, 1]. Collocation there damps what it cannot resolve."""
+    polynomial = Legendre([0] * (count - 1) + [-1, 1])
+    roots = polynomial.roots().real
+    return np.asarray((roots - polynomial(roots) / polynomial.deriv()(roots) + 1) / 2)
+
+
+def modes_at(fractions: Host, degree: int) -> Host:
+    """Legendre's polynomials with a mean square of 1 over a step, as fractions by degrees."""
+    return legendre(2 * fractions[None] - 1, degree).T
+
+
+class Radau:
+    """The rule of an even count of stages, for equations of some order."""
+
+    def __init__(self, stages: int, order: int) -> None:
+        self.stages, self.order, self.nodes = stages, order, right_nodes(stages)
+        self._to_modes = np.linalg.inv(modes_at(np.append(0.0, self.nodes), stages))
+        self._slopes = 2 * derivative_matrices(1, stages)[0] @ self._to_modes
+        rates, each = modes_at(self.nodes, stages) @ self._slopes, np.eye(order + stages)
+        self._values = [np.vstack([each[0], each[0] + each[order:]])]
+        """For each lower derivative, its values at the start and the nodes of a unit step."""
+        for lower in range(1, order):
+            self._values.append(np.vstack([each[lower], self._exact(rates @ self._values[-1])]))
+        self.modes = self._to_modes @ self._values[0]
+        """From a stack to the coefficients of its polynomial."""
+        self.modes[:, 0] = np.eye(stages + 1)[0]
+        to_lower = np.linalg.inv(modes_at(self.nodes, stages - 1))
+        self.weights, self.backwards = to_lower[0], modes_at(np.zeros(1), stages - 1)[0] @ to_lower
+        """From values at the nodes to their mean, and to their polynomial's value at the start."""
+        shifts, vectors = np.linalg.eig(rates[:, 1:])
+        is_upper = shifts.imag > 0
+        self.shifts = shifts[is_upper]
+        """The eigenvalues of differentiation. Their conjugates need no solve of their own."""
+        self.to_shifts, self.from_shifts = np.linalg.inv(vectors)[is_upper], 2 * vectors[:, is_upper]
+        points, weights = leggauss(stages + 1)
+        self.checks = (points + 1) / 2
+        """Gauss's nodes, at which the defect is measured."""
+        lower_modes = modes_at(self.checks, stages - 1).T * weights / 2
+        self.projection = modes_at(self.nodes, stages - 1) @ lower_modes
+        """From a defect there to the part of it that the stages can answer, at the nodes."""
+        self._units = [self._unit(own) for own in (self.nodes, self.checks)]
+        mean = np.full(1, 0.5), *(np.tensordot(self.weights, a, (0, -2)) for a in self._units[0][1:])
+        self._units.append((mean[0], mean[1][:, None], mean[2][None]))
+
+    @staticmethod
+    def _exact(rates: Host) -> Host:
+        """A constant has no rate, not even by round-off."""
+        rates[:, 0] = 0.0
+        return rates
+
+    def _unit(self, fractions: Host) -> tuple[Host, Host, Host]:
+        table = modes_at(fractions, self.stages)
+        differences = table @ self._slopes
+        rates = (self._exact(differences @ values) for values in self._values)
+        return fractions, np.array([table @ self.modes, *rates]), differences
+
+    def stencils(self, start: float, stop: float) -> list[Stencil]:
+        """Those of a step's nodes, of its checks, and of its mean."""
+        length, inset = stop - start, 4 * np.spacing(max(abs(start), abs(stop)))
+        # The data may jump at either end.
+        own = np.clip(start + length * np.append(0.0, self.nodes), start + inset, stop - inset)
+        scales = self._scales(length)
+        return [
+            Stencil(
+                own[1:] if fractions is self.nodes else start + length * fractions,
+                derivatives * scales,
+                own,
+                self._values[0],
+                differences / length,
+            )
+            for fractions, derivatives, differences in self._units
+        ]
+
+    def _scales(self, length: float) -> Host:
+        powers = np.append(np.arange(self.order), np.zeros(self.stages))
+        return np.asarray(length ** (powers - np.arange(self.order + 1)[:, None, None]))
+
+    def ends(self, stacks: Host, length: float) -> Host:
+        """The state and its lower derivatives at the end of a step."""
+        last = np.array([values[-1] for values in self._values])
+        return np.asarray(last * self._scales(length)[:-1, 0] @ stacks)
+
+
+radau = cache(Radau)

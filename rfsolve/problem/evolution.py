@@ -1,0 +1,233 @@
+"""An initial-value problem as a problem in space, with time as data and stand-ins for rates."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from rfsolve.arrays import Host
+from rfsolve.geometry.domains import Domain
+from rfsolve.geometry.regions import Region
+from rfsolve.geometry.switches import switch_levels, switch_times
+from rfsolve.problem.problem import Problem
+from rfsolve.problem.rows import Relation
+from rfsolve.problem.unknowns import Unknown
+from rfsolve.symbolic import nodes
+from rfsolve.symbolic.derivatives import partial
+from rfsolve.symbolic.nodes import COMPLEX, ONE, TIME, UNKNOWN, ZERO, Node, Symbol
+
+
+class Rate(NamedTuple):
+    """A derivative in time of a symbol, or of a nonlinear store such as an enthalpy."""
+
+    stored: Node
+    order: int
+
+    @property
+    def is_store(self) -> bool:
+        """Whether it is the latter. Differences of a store's values conserve it exactly."""
+        return bool(self.stored.args)
+
+
+class Timing(NamedTuple):
+    """The rates that some symbols stand for, and the time at which a snapshot is taken."""
+
+    rates: Mapping[Symbol, Rate]
+    instant: float
+
+    def rate_of(self, jet: Node) -> Rate:
+        """That of a stand-in, or of its gradient."""
+        rate, axes = self.rates[jet.payload.symbol], jet.payload.axes
+        return Rate(nodes.jet(rate.stored.payload.symbol, axes), rate.order) if axes else rate
+
+
+STEADY = Timing({}, 0.0)
+
+
+@dataclass(frozen=True, eq=False)
+class Evolution:
+    """The ``spatial`` problem has a twin for each of the ``stated`` one's symbols, in order."""
+
+    stated: Problem
+    spatial: Problem
+    timing: Timing
+    orders: Mapping[Symbol, int]
+    """The highest derivative in time of each twin."""
+    initial: Mapping[tuple[Symbol, int], Node]
+    """The first values of twins, and of their derivatives by order."""
+
+    @property
+    def span(self) -> tuple[float, float]:
+        """The first and the last instant."""
+        assert self.stated.domain.extent.span is not None
+        return self.stated.domain.extent.span
+
+    @cached_property
+    def order(self) -> int:
+        """The highest derivative in time."""
+        return max(self.orders.values())
+
+    def indices(self, symbols: Sequence[Symbol]) -> Host:
+        """0 for one with a rate; 2 for a multiplier, which only equations with rates have; else 1."""
+        bare = {
+            jet.payload.symbol
+            for relation in self.spatial.relations
+            if relation.is_interior
+            and not any(own.payload.symbol in self.timing.rates for own in relation.jets)
+            for jet in relation.jets
+        }
+        plain = [s in bare or (s.owner.is_auxiliary and not s.axes) for s in symbols]
+        return np.where([bool(self.orders[s]) for s in symbols], 0, np.where(plain, 1, 2))
+
+    @cached_property
+    def graphs(self) -> list[Node]:
+        """All that may switch in time."""
+        relations = [*self.spatial.relations, *self.spatial.totals]
+        masks = (patch.mask for relation in relations for patch in relation.region.patches)
+        stores = (rate.stored for rate in self.timing.rates.values())
+        return [*(relation.residual for relation in relations), *masks, *stores]
+
+    @cached_property
+    def breaks(self) -> Host:
+        """The instants at which the data jump or kink."""
+        return switch_times(self.graphs, *self.span)
+
+
+def evolution_of(problem: Problem, held: Sequence[Symbol] = ()) -> Evolution | None:
+    """None unless each rate has its initial values, and nothing else is given at an instant.
+
+    ``held`` numbers need none, since they do not change.
+    """
+    span = problem.domain.extent.span
+    if span is None or TIME in problem.periods:
+        return None
+    if any(TIME not in symbol.axes and symbol not in held for symbol in problem.symbols):
+        return None
+    twins = _Twins(problem)
+    lasting, first = list[Relation](), list[Relation]()
+    for relation in problem.relations:
+        instants = [set(patch.instants()) for patch in relation.region.patches]
+        if any(own - {span[0]} for own in instants):
+            return None
+        for group, is_first in (lasting, False), (first, True):
+            pairs = zip(relation.region.patches, instants, strict=True)
+            if patches := [patch for patch, own in pairs if bool(own) == is_first]:
+                region = Region(relation.region.extent, patches, str(relation.region))
+                group.append(Relation(region, relation.written, relation.label))
+    masks = [patch.mask for relation in lasting for patch in relation.region.patches]
+    if any(TIME in level.axes and len(level.axes) > 1 for level in switch_levels(masks)):
+        return None
+    spatial = copy.copy(problem)
+    spatial.unknowns, spatial.domain = twins.unknowns, twins.domain
+    spatial.relations = [twins.relation(relation) for relation in lasting]
+    spatial.totals = [twins.relation(total) for total in problem.totals]
+    orders = dict.fromkeys(spatial.symbols, 0)
+    for rate in twins.rates.values():
+        for symbol in (jet.payload.symbol for jet in nodes.unknown_jets([rate.stored])):
+            orders[symbol] = max(orders[symbol], rate.order)
+    orders |= {twins.symbols[symbol]: 0 for symbol in held}
+    initial = _initial_values(first, twins.symbols)
+    needed = {
+        (s, k) for s, order in orders.items() for k in range(order) if not s.owner.is_auxiliary
+    }
+    if initial is None or not needed or needed != {(s, k) for s, k in initial if orders[s] or k}:
+        return None
+    return Evolution(problem, spatial, Timing(twins.rates, span[0]), orders, initial)
+
+
+class _Twins:
+    """Symbols and regions that lack time, and the stand-ins that have been made for rates."""
+
+    def __init__(self, problem: Problem) -> None:
+        self.symbols: dict[Symbol, Symbol] = {}
+        self.unknowns = [self._unknown(unknown) for unknown in problem.unknowns]
+        self.domain = Domain(replace(problem.domain.extent, span=None), str(problem.domain))
+        self.rates: dict[Symbol, Rate] = {}
+        self._stand_ins: dict[Rate, Symbol] = {}
+
+    def _unknown(self, stated: Unknown) -> Unknown:
+        twin = copy.copy(stated)
+        twin.symbols = [Symbol(s.name, _in_space(s.axes), twin) for s in stated.symbols]
+        self.symbols.update(zip(stated.symbols, twin.symbols, strict=True))
+        return twin
+
+    def relation(self, stated: Relation) -> Relation:
+        extent = self.domain.extent
+        patches = (replace(patch, extent=extent) for patch in stated.region.patches)
+        region = Region(extent, patches, str(stated.region))
+        return Relation(region, self._graph(stated.written), stated.label)
+
+    def _graph(self, written: Node) -> Node:
+        new: dict[Node, Node] = {}
+        for node in nodes.walk([written], nodes.Lacking(UNKNOWN)):
+            args = [new.get(arg, arg) for arg in node.args]
+            if node.op == "jet":
+                symbol, axes = node.payload
+                twin = self.symbols[symbol]
+                if order := axes.count(TIME):
+                    twin = self._stand_in(Rate(nodes.jet(twin), order))
+                new[node] = nodes.jet(twin, _in_space(axes))
+            elif node.op not in nodes.MARKS or args[2].payload != TIME:
+                new[node] = nodes.call(node.op, *args)
+            elif self._is_store(stored := nodes.expanded(args[1])):
+                new[node] = nodes.jet(self._stand_in(Rate(stored, 1)))
+            else:
+                new[node] = args[0]
+        return new.get(written, written)
+
+    def _stand_in(self, rate: Rate) -> Symbol:
+        if rate not in self._stand_ins:
+            symbol = self._stand_ins[rate] = Symbol("a rate", _in_space(sorted(rate.stored.axes)))
+            self.rates[symbol] = rate
+        return self._stand_ins[rate]
+
+    def _is_store(self, stored: Node) -> bool:
+        jets = nodes.unknown_jets([stored])
+        slopes = (partial([stored], jet)[0] for jet in jets)
+        return (
+            not stored.traits & COMPLEX
+            and not any(j.payload.symbol in self.rates or len(j.payload.axes) > 1 for j in jets)
+            and (TIME in stored.axes or any(slope.traits & UNKNOWN for slope in slopes))
+        )
+
+
+def _in_space(axes: Sequence[int]) -> tuple[int, ...]:
+    return tuple(axis for axis in axes if axis != TIME)
+
+
+def _initial_values(
+    relations: Sequence[Relation], twins: Mapping[Symbol, Symbol]
+) -> dict[tuple[Symbol, int], Node] | None:
+    """None unless each relation gives one value or rate, and those cover the domain."""
+    found: dict[tuple[Symbol, int], Node] = {}
+    regions: dict[tuple[Symbol, int], list[Region]] = {}
+    for relation in relations:
+        pairs = zip(relation.jets, relation.factors, strict=True)
+        terms, extent = [pair for pair in pairs if pair[1] is not ZERO], relation.region.extent
+        if len(terms) > 1 or not relation.is_linear or _in_space(terms[0][0].payload.axes):
+            return None
+        (symbol, axes), factor = terms[0][0].payload, terms[0][1]
+        (rest,) = nodes.substitute([relation.residual], dict.fromkeys(relation.jets, ZERO))
+        key = twins[symbol], len(axes)
+        for patch in relation.region.patches:
+            if extent.solid and patch.kind != "interior":
+                return None
+            found[key] = nodes.call(np.where, patch.mask, -rest / factor, found.get(key, ZERO))
+        regions.setdefault(key, []).append(relation.region)
+    return found if all(map(_cover, regions.values())) else None
+
+
+def _cover(regions: Sequence[Region]) -> bool:
+    """Whether some parts of an instant make up all of it."""
+    patches = [patch for region in regions for patch in region.patches]
+    if any(patch.mask is ONE for patch in patches):
+        return True
+    rest = replace(patches[0], mask=ONE)
+    for patch in patches:
+        rest = rest.without(patch)
+    return rest.is_empty()
