@@ -30,7 +30,7 @@ class Ordinary:
     """The equations' rows, and their Jacobians."""
 
     def __init__(self, evolution: Evolution) -> None:
-        problem, rates = evolution.spatial, evolution.timing.rates
+        problem, rates = evolution.spatial, evolution.rates
         self._places = {nodes.jet(symbol): i for i, symbol in enumerate(problem.symbols)}
         self._shape = evolution.order + 1, len(problem.relations), len(self._places)
         plain = {nodes.jet(s): rate for s, rate in rates.items() if not rate.is_store}

@@ -42,28 +42,33 @@ def modes_at(fractions: Host, degree: int) -> Host:
 
 
 class Radau:
-    """The rule of an even count of stages, for equations of some order."""
+    """The rule of so many stages, for equations of some order."""
 
     def __init__(self, stages: int, order: int) -> None:
         self.stages, self.order, self.nodes = stages, order, right_nodes(stages)
-        self._to_modes = np.linalg.inv(modes_at(np.append(0.0, self.nodes), stages))
-        self._slopes = 2 * derivative_matrices(1, stages)[0] @ self._to_modes
+        self.to_modes = np.linalg.inv(modes_at(np.append(0.0, self.nodes), stages))
+        self._slopes = 2 * derivative_matrices(1, stages)[0] @ self.to_modes
         rates, each = modes_at(self.nodes, stages) @ self._slopes, np.eye(order + stages)
         self._values = [np.vstack([each[0], each[0] + each[order:]])]
         """For each lower derivative, its values at the start and the nodes of a unit step."""
         for lower in range(1, order):
             self._values.append(np.vstack([each[lower], self._exact(rates @ self._values[-1])]))
-        self.modes = self._to_modes @ self._values[0]
+        self.modes = self.to_modes @ self._values[0]
         """From a stack to the coefficients of its polynomial."""
         self.modes[:, 0] = np.eye(stages + 1)[0]
-        to_lower = np.linalg.inv(modes_at(self.nodes, stages - 1))
-        self.weights, self.backwards = to_lower[0], modes_at(np.zeros(1), stages - 1)[0] @ to_lower
-        """From values at the nodes to their mean, and to their polynomial's value at the start."""
+        self.to_lower = np.linalg.inv(modes_at(self.nodes, stages - 1))
+        """From values at the nodes alone to the coefficients of their polynomial."""
+        self.weights, self.leading = self.to_lower[0], self.to_lower[-1]
+        self.backwards = modes_at(np.zeros(1), stages - 1)[0] @ self.to_lower
+        """From those values to that polynomial's at the start."""
+        impulse = self.backwards / self.weights
+        self.impulse = impulse / (self.leading @ impulse)
+        """What the stages make of one at the start, with a leading coefficient of 1."""
         shifts, vectors = np.linalg.eig(rates[:, 1:])
-        is_upper = shifts.imag > 0
+        is_upper, copies = shifts.imag >= 0, 1 + (shifts.imag > 0)
         self.shifts = shifts[is_upper]
         """The eigenvalues of differentiation. Their conjugates need no solve of their own."""
-        self.to_shifts, self.from_shifts = np.linalg.inv(vectors)[is_upper], 2 * vectors[:, is_upper]
+        self.to_shifts, self.from_shifts = np.linalg.inv(vectors)[is_upper], (copies * vectors)[:, is_upper]
         points, weights = leggauss(stages + 1)
         self.checks = (points + 1) / 2
         """Gauss's nodes, at which the defect is measured."""

@@ -306,7 +306,9 @@ class Membership:
         return self.solid.surfaces
 
     def __call__(self, *coordinates: Host) -> Host:
-        points = np.column_stack(np.broadcast_arrays(*coordinates))
+        spread = np.broadcast_arrays(*map(np.atleast_1d, coordinates))
+        points = np.column_stack([column.ravel() for column in spread])
+        distances = self.solid.distance(points).reshape(spread[0].shape)
         if self._slack is None:
-            return self.solid.distance(points) <= self.solid.gap
-        return np.asarray(np.abs(self.solid.distance(points)) <= self._slack)
+            return distances <= self.solid.gap
+        return np.asarray(np.abs(distances) <= self._slack)

@@ -93,6 +93,11 @@ def _pivoted(
         block = xp.tril(block) + xp.tril(block, k=-1).mT
     # Partial pivoting is sound only among rows of like size.
     scales = 1 / xp.max(xp.abs(block) * units, axis=-1, keepdims=True)
+    if matrix.dtype == xp.complex128:
+        # It only preconditions, and products are several times as fast as LAPACK's complex solves.
+        inverse = xp.linalg.inv(scales * block) * scales.mT
+        coupling = inverse @ (reaction.mT if is_symmetric else matrix[..., :count, count:])
+        return Pivoted(inverse, coupling, None if is_symmetric else xp.asarray(reaction, copy=True))
     columns = backend.empty(*block.shape[:-1], matrix.shape[-1])
     columns[..., :count] = backend.eye(count)
     columns[..., count:] = reaction.mT if is_symmetric else matrix[..., :count, count:]

@@ -18,6 +18,13 @@ from rfsolve.symbolic import nodes
 from rfsolve.symbolic.nodes import NORMAL, UNKNOWN, Node
 from rfsolve.symbolic.program import Program, by_axis, stack
 
+AUDIT_POINTS = 40_000
+"""Those at which data with no formula are sampled."""
+SURPRISE = 30.0
+"""A sample so many times further from a fit than any of its nodes are marks something missed."""
+NOISE = 1e-7
+"""Below this fraction of the data's size, that is only the fit's own noise."""
+
 _SCAN_POINTS, _ZOOM_POINTS, _MOST_ZOOMS = 1500, 600, 14
 # A bump's argument changes by about this much over its width.
 _BUMP_RANGE = 3.0
@@ -58,11 +65,11 @@ def bump_depths(graphs: Iterable[Node]) -> list[Node]:
     return list(dict.fromkeys(depths))
 
 
-def may_be_narrow(depth: Node, window: Window) -> bool:
-    """Whether a depth varies enough in a box of space for a scan, which is slow on level sets."""
+def may_be_narrow(depth: Node, window: Window, has_time: bool = False) -> bool:
+    """Whether a depth varies enough in a box for a scan, which is slow on level sets."""
     shape = _SCAN_POINTS, len(window.lower)
     points = np.random.default_rng(0).uniform(window.lower, window.upper, shape)
-    return not np.ptp(Program([depth])(by_axis(points, False))[0]) < _BUMP_RANGE
+    return not np.ptp(Program([depth])(by_axis(points, has_time))[0]) < _BUMP_RANGE
 
 
 def peaks_of(region: Region, whole: Window, first: Sample, depth: Node) -> Iterator[Sample]:

@@ -55,7 +55,7 @@ class Evolution:
 
     stated: Problem
     spatial: Problem
-    timing: Timing
+    rates: Mapping[Symbol, Rate]
     orders: Mapping[Symbol, int]
     """The highest derivative in time of each twin."""
     initial: Mapping[tuple[Symbol, int], Node]
@@ -72,13 +72,22 @@ class Evolution:
         """The highest derivative in time."""
         return max(self.orders.values())
 
+    def first_value(self, twin: Symbol, order: int, guesses: Mapping[Symbol, Node]) -> Node:
+        """That of a derivative; or for what has none, where Newton's method starts."""
+        stated = self.stated.symbols[self.spatial.symbols.index(twin)]
+        return self.initial.get((twin, order), ZERO if order else guesses.get(stated, ZERO))
+
+    def timing(self, start: float, stop: float) -> Timing:
+        """With a snapshot between two breaks, at no instant that is likely to be special."""
+        return Timing(self.rates, start + (stop - start) / np.e)
+
     def indices(self, symbols: Sequence[Symbol]) -> Host:
         """0 for one with a rate; 2 for a multiplier, which only equations with rates have; else 1."""
         bare = {
             jet.payload.symbol
             for relation in self.spatial.relations
             if relation.is_interior
-            and not any(own.payload.symbol in self.timing.rates for own in relation.jets)
+            and not any(own.payload.symbol in self.rates for own in relation.jets)
             for jet in relation.jets
         }
         plain = [s in bare or (s.owner.is_auxiliary and not s.axes) for s in symbols]
@@ -89,7 +98,7 @@ class Evolution:
         """All that may switch in time."""
         relations = [*self.spatial.relations, *self.spatial.totals]
         masks = (patch.mask for relation in relations for patch in relation.region.patches)
-        stores = (rate.stored for rate in self.timing.rates.values())
+        stores = (rate.stored for rate in self.rates.values())
         return [*(relation.residual for relation in relations), *masks, *stores]
 
     @cached_property
@@ -137,7 +146,9 @@ def evolution_of(problem: Problem, held: Sequence[Symbol] = ()) -> Evolution | N
     }
     if initial is None or not needed or needed != {(s, k) for s, k in initial if orders[s] or k}:
         return None
-    return Evolution(problem, spatial, Timing(twins.rates, span[0]), orders, initial)
+    at_first = {nodes.coordinate(TIME): nodes.constant(span[0])}
+    initial = dict(zip(initial, nodes.substitute(initial.values(), at_first), strict=True))
+    return Evolution(problem, spatial, twins.rates, orders, initial)
 
 
 class _Twins:

@@ -9,8 +9,19 @@ from rfsolve.problem.problem import Problem
 
 # A field that is this small beside those that drive it is zero, but for their error.
 ZERO_FIELD = 1e-7
+# Round-off leaves a field that is zero up to this large, beside those that drive it.
+_NOISE = 1e-11
 # The size of a solution that is exactly zero; its square must not underflow.
 TINY = 1e-100
+
+
+def slight_unknowns(problem: Problem, shares: Host, errors: Host) -> set[int]:
+    """Those that count as zero, though they stand clear of their errors and of round-off.
+
+    ``shares`` are their own sizes over those that the errors are relative to.
+    """
+    is_slight = (shares <= ZERO_FIELD) & (shares > np.maximum(errors, _NOISE))
+    return {i for i in np.flatnonzero(is_slight).tolist() if not problem.unknowns[i].is_auxiliary}
 
 
 def balanced_units(weights: Host) -> Host:

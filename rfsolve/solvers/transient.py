@@ -2,29 +2,64 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import replace
 
-from rfsolve.adapt.galerkin.lines import WeakLines
+from rfsolve.adapt.galerkin.audit import missed_by
+from rfsolve.adapt.galerkin.lines import Setting, WeakLines
 from rfsolve.adapt.galerkin.posedness import random_waves
-from rfsolve.adapt.galerkin.rounds import first_space
+from rfsolve.adapt.galerkin.rounds import first_space, space_on
 from rfsolve.adapt.ordinary import OrdinaryLines
 from rfsolve.adapt.stepping.march import march
 from rfsolve.context import Context
 from rfsolve.discrete.galerkin.form import weak_form
-from rfsolve.problem.evolution import evolution_of
+from rfsolve.discrete.galerkin.meshing import graded
+from rfsolve.discrete.galerkin.system import System
+from rfsolve.problem.evolution import Evolution, evolution_of
 from rfsolve.problem.problem import Problem
 from rfsolve.results.answer import WEAK_FORM, Answer
+from rfsolve.symbolic.nodes import Node, Symbol
+
+# By the dimension, the first degree beyond a steady problem's: layers want more than corners do.
+_SPARE_DEGREES = (0, 0, 1, 1), (0, 2, 6, 3)
+# Times that the first mesh is refined towards what its nodes miss of an ``rf.function``.
+_MOST_AUDITS = 8
 
 
-def by_steps(problem: Problem, context: Context) -> Answer | None:
+def by_steps(problem: Problem, guesses: Mapping[Symbol, Node], context: Context) -> Answer | None:
     """None if it is no initial-value problem, or has no weak form."""
     if problem.measurements or not (evolution := evolution_of(problem)):
         return None
-    if problem.domain.extent.solid is None:
-        return march(evolution, OrdinaryLines(evolution), evolution.breaks, WEAK_FORM, context)
-    if not (form := weak_form(evolution.spatial, timing=evolution.timing)):
+    if problem.periods and (answer := _in_waves(problem, context)):
+        return answer
+    if problem.domain.extent.solid:
+        lines = _weak_lines(evolution, guesses, context)
+        return lines and march(evolution, lines, WEAK_FORM, context)
+    relations = evolution.spatial.relations
+    if len(relations) != len(problem.symbols) or not all(r.is_interior for r in relations):
         return None
-    if not (space := first_space(replace(form, initial=[*evolution.initial.values()]), context.tol)):
+    return march(evolution, OrdinaryLines(evolution, guesses), WEAK_FORM, context)
+
+
+def _weak_lines(evolution: Evolution, guesses: Mapping[Symbol, Node], context: Context) -> WeakLines | None:
+    timing = evolution.timing(evolution.span[0], [*evolution.breaks, evolution.span[1]][0])
+    if not (form := weak_form(evolution.spatial, timing=timing)):
         return None
-    lines = WeakLines(evolution, space, space.cells.mesh, random_waves(form, context.rng), context)
-    return march(evolution, lines, evolution.breaks, WEAK_FORM, context)
+    form, spare = replace(form, initial=[*evolution.initial.values()]), _SPARE_DEGREES[evolution.order > 1][form.dimension]
+    if not (space := first_space(form, context.tol, spare=spare)):
+        return None
+    waves = random_waves(form, context.rng)
+    for _ in range(_MOST_AUDITS):
+        lines = WeakLines(Setting(evolution, guesses, space.cells.mesh, space.degree, waves, context), space)
+        if not (missed := missed_by(lines.system, context.rng)):
+            break
+        space = space_on(space.form, graded(space.cells.mesh.with_features(missed)), space.degree, context.tol)
+    return lines
+
+
+def _in_waves(problem: Problem, context: Context) -> Answer | None:
+    from rfsolve.discrete.collocation.form import strong_form
+    from rfsolve.solvers.collocation.periodic.march import march_in_waves
+
+    form = strong_form(problem)
+    return march_in_waves(form, context) if form.is_swept else None

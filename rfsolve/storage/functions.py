@@ -5,16 +5,19 @@ from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
+import numpy as np
+
 from rfsolve import limits
 from rfsolve.arrays import Host
 from rfsolve.backend import Backend
-from rfsolve.geometry.partition import Split, Tree, Window, in_prefix_order
+from rfsolve.geometry.partition import Split, Tree, Window, in_prefix_order, leaves
 from rfsolve.models.activations import get_activation
 from rfsolve.models.ansatz import FixedLayers, Layer
 from rfsolve.models.features import Features, LatticeFeatures
 from rfsolve.models.polynomials import MOST_DEGREES, PolynomialFeatures
 from rfsolve.models.waves import WaveFeatures
 from rfsolve.results.expansion import Basis, Expansion, Piece
+from rfsolve.results.trajectory import Layout, Stretch, Trajectory
 from rfsolve.storage.records import Kind, attributes
 from rfsolve.symbolic.nodes import TIME, Axes, Symbol
 from rfsolve.training.parameters import Trained
@@ -36,6 +39,8 @@ def function_kinds(backend: Backend) -> list[Kind]:
         ),
         Kind("cell", Piece, _describe_cell, _cell),
         Kind("cells", Expansion, _describe_cells, _cells),
+        Kind("stretch", Stretch, _describe_stretch, _stretch),
+        Kind("steps", Trajectory, _describe_steps, _steps),
         Kind("networks", Trained, _describe_networks, partial(_networks, backend)),
     ]
 
@@ -108,20 +113,57 @@ def _cell(window: Window, terms: list[Any]) -> Piece:
 
 
 def _describe_cells(expansion: Expansion) -> dict[str, Any]:
-    return {"tree": list(_dividers_and_pieces(expansion.tree)), "until": expansion.until}
+    return {"tree": _flattened(expansion.tree), "until": expansion.until}
 
 
-def _dividers_and_pieces(tree: Tree[Piece]) -> Iterator[Any]:
-    for node in in_prefix_order(tree):
-        yield node.divider if isinstance(node, Split) else node
+def _flattened(tree: Tree[Any]) -> list[Any]:
+    return [node.divider if isinstance(node, Split) else node for node in in_prefix_order(tree)]
+
+
+def _grown(items: list[Any], leaf: type) -> Any:
+    stack: list[Any] = []
+    for item in reversed(items):
+        stack.append(item if isinstance(item, leaf) else Split(item, stack.pop(), stack.pop()))
+    (root,) = stack
+    return root
 
 
 def _cells(tree: list[Any], until: float | None) -> Expansion:
-    stack: list[Tree[Piece]] = []
-    for item in reversed(tree):
-        stack.append(item if isinstance(item, Piece) else Split(item, stack.pop(), stack.pop()))
-    (root,) = stack
-    return Expansion(root, until)
+    return Expansion(_grown(tree, Piece), until)
+
+
+def _describe_stretch(stretch: Stretch) -> dict[str, Any]:
+    tree, bases = stretch.layout
+    cells = [(basis.window, basis.features) for basis in bases]
+    return {**attributes("times", "fields", "numbers")(stretch), "tree": _flattened(tree), "cells": cells}
+
+
+def _stretch(times: Host, fields: Host, numbers: Host, tree: list[Any], cells: list[Any]) -> Stretch:
+    bases, steps, terms = [], len(times) - 1, numbers.shape[2]
+    _require_shape(numbers, len(numbers), steps, terms)
+    limits.ORDER.require(terms)
+    for window, (features, _) in cells:
+        axes = tuple(range(len(window.lower)))
+        _require_shape(fields, len(fields), len(cells), steps, terms, features.size)
+        _require_shape(features.weights, len(axes), len(axes))
+        bases.append(Basis(features, window, axes, axes))
+    if sorted(leaves(root := _grown(tree, int))) != [*range(len(cells) or 1)] or not (np.diff(times) > 0).all():
+        raise ValueError("a stretch needs each cell once in its tree, and ascending times")
+    return Stretch(times, Layout(root, bases), fields, numbers)
+
+
+def _describe_steps(trajectory: Trajectory) -> dict[str, Any]:
+    fields, numbers = (
+        [None if symbol.owner.is_auxiliary else symbol for symbol in own]
+        for own in (trajectory.fields, trajectory.numbers)
+    )
+    return {"fields": fields, "numbers": numbers, **attributes("stretches", "until")(trajectory)}
+
+
+def _steps(fields: list[Any], numbers: list[Any], stretches: list[Stretch], until: float | None) -> Trajectory:
+    if {(len(own.fields), len(own.numbers)) for own in stretches} != {(len(fields), len(numbers))}:
+        raise ValueError("each stretch needs coefficients for all components")
+    return Trajectory(fields, numbers, stretches, until)
 
 
 def _describe_networks(trained: Trained) -> dict[str, Any]:

@@ -16,18 +16,17 @@ from rfsolve.errors import ProblemError
 from rfsolve.geometry.cubature import Nodes
 from rfsolve.geometry.placement import Random
 from rfsolve.geometry.regions import Region
+from rfsolve.problem.bumps import AUDIT_POINTS, NOISE, SURPRISE
 from rfsolve.problem.rows import describe_point
-from rfsolve.ragged import heaviest
+from rfsolve.ragged import chunks, heaviest
 from rfsolve.symbolic import nodes
 from rfsolve.symbolic.calculus import HostFunction
 from rfsolve.symbolic.nodes import Node
 from rfsolve.symbolic.program import Program, stack
 
-AUDIT_POINTS = 40_000
-# A value so many times further from a cell's fit than any at its nodes marks something missed.
-SURPRISE = 30.0
-# Below this fraction of the data's size, that is only the fit's own noise.
-_NOISE = 1e-7
+
+# A sample is missed if it is outside the range at the nodes by so many times that range.
+_BEYOND = 2.0
 
 
 def missed_by(system: System, rng: np.random.Generator) -> Features | None:
@@ -47,6 +46,26 @@ def missed_by(system: System, rng: np.random.Generator) -> Features | None:
         return None
     points, widths = map(np.array, zip(*found, strict=True))
     return Features.smooth(points - widths / 100, points + widths / 100, widths)
+
+
+def missed_in_time(system: System, program: Program, points: Host, values: Host, noise: float, is_interior: bool) -> Features | None:
+    """Where samples of data at many times are far from the range that their cells' nodes see then."""
+    space, mesh = system.space, system.space.cells.mesh
+    owners = space.cells.locate(system.form.problem.domain.extent.inward(points[:, 1:]))
+    gaps = np.full(len(points), np.inf)
+    for site in space.sites if is_interior else [rim.site for rim in space.rims]:
+        rows, samples = np.nonzero(site.cells[:, None] == owners)
+        for part in chunks(len(rows), site.points.shape[2]):
+            own, places = samples[part], dict(enumerate(site.points[rows[part]].swapaxes(0, 1)))
+            (seen,) = program({**places, nodes.TIME: points[own, :1]})
+            low, high = seen.min(axis=1), seen.max(axis=1)
+            outside = np.maximum(low - values[own], values[own] - high)
+            np.minimum.at(gaps, own, outside - _BEYOND * (high - low) - SURPRISE * noise)
+    if not (missed := np.flatnonzero(np.isfinite(gaps) & (gaps > 0))).size:
+        return None
+    worst = missed[heaviest(np.unique(owners[missed], return_inverse=True)[1], gaps[missed])]
+    widths = mesh.widths[space.cells.boxes[owners[worst]]] / 4
+    return Features.smooth(points[worst, 1:] - widths / 100, points[worst, 1:] + widths / 100, widths)
 
 
 def _scattered(space: Space, region: Region, rng: np.random.Generator) -> tuple[Host, Host]:
@@ -69,7 +88,7 @@ def between_nodes(system: System, rng: np.random.Generator) -> Site | None:
 
 def _opaque(system: System) -> Iterator[tuple[Node, Region, list[Site]]]:
     form, space = system.form, system.space
-    places = [(form.interior.outputs, form.problem.domain.interior, space.sites)]
+    places = [([*form.interior.outputs, *form.initial], form.problem.domain.interior, space.sites)]
     for number, condition in enumerate(form.conditions):
         sites = [part.rim.site for part in system.boundaries if number in part.active]
         places.append(([condition.residual], condition.region, sites))
@@ -79,7 +98,7 @@ def _opaque(system: System) -> Iterator[tuple[Node, Region, list[Site]]]:
     )
     for graphs, region, sites in places:
         for node in nodes.walk(graphs):
-            if isinstance(node.op, HostFunction) and not node.traits & nodes.NORMAL:
+            if isinstance(node.op, HostFunction) and not node.traits & nodes.NORMAL and nodes.TIME not in node.axes:
                 yield node, region, sites
 
 
@@ -99,7 +118,7 @@ def _surprises(system: System, program: Program, audit: Nodes, sites: list[Site]
         raise ProblemError(
             f"the data of {program.outputs[0].op.__name__} are NaN or infinite at {place}"
         )
-    least, noise = np.full(len(given), np.inf), _NOISE * np.abs(given).max(initial=0.0) + UNDERFLOW
+    least, noise = np.full(len(given), np.inf), NOISE * np.abs(given).max(initial=0.0) + UNDERFLOW
     for site in sites:
         values = values_at(site.points)
         fits = values @ np.linalg.pinv(site.table, rcond=1e-10)

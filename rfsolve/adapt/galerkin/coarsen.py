@@ -11,8 +11,8 @@ from rfsolve.geometry.cubature import tensor_rule
 from rfsolve.models.polynomials import exponents, legendre, mode_count
 
 
-def mergers(space: Space, coefficients: Host, is_free: Host, least: int, allowed: float) -> Host:
-    """The boxes, past the first so many, whose free cells one polynomial could replace.
+def mergers(space: Space, coefficients: Host, is_free: Host, least: int, allowed: float) -> tuple[Host, Host]:
+    """The boxes, past the first so many, whose free cells one polynomial could replace, and the losses.
 
     ``coefficients`` are relative ones, by cell, function and mode. What each box leaves out of
     them may add ``allowed`` to their mean square over the domain.
@@ -38,7 +38,8 @@ def mergers(space: Space, coefficients: Host, is_free: Host, least: int, allowed
         kept = rows[boxes[is_merged]] = rows[halves[is_merged, 0]]
         coefficients[kept], lost[kept] = merged[is_merged], losses[is_merged]
         found.append(boxes[is_merged])
-    return np.concatenate(found)
+    boxes = np.concatenate(found)
+    return boxes, lost[rows[boxes]]
 
 
 def _restrictions(shares: Host, axes: Host, dimension: int, degree: int) -> Host:

@@ -57,12 +57,7 @@ def _with_inconsistency(
     if not loads.any():
         return found
     responses = factors.solve(loads)
-    works, traces, _ = space.parts(np.abs(loads[0] * responses[0]))
-    causes = works.sum(axis=(1, 2))
-    for rim in space.rims:
-        np.add.at(
-            causes, rim.site.cells, (traces[rim.modes].sum(axis=2) * (rim.modes >= 0)).sum(axis=1)
-        )
+    causes = space.by_cell(np.abs(loads[0] * responses[0]))
     shares = shares_of(np.column_stack([causes, lost, summed[:, doubted]]))
     effects = shares @ (norms(space, responses) / sizes)
     is_most = effects.max(axis=1) > found.indicators

@@ -129,7 +129,8 @@ def algebraic_ratio(degree: int) -> float:
 class Planner:
     """Plans for the sources of an error on a space."""
 
-    def __init__(self, space: Space, sources: Sources, error: float, tol: float) -> None:
+    def __init__(self, space: Space, sources: Sources, error: float, tol: float, most: int | None) -> None:
+        self._most = most
         self._space, self._sources, self._error, self._tol = space, sources, error, tol
         self._is_graded = sources.strips > 0
         halved = np.diff(2.0 ** np.outer(np.maximum(sources.axes, 1), np.arange(_HORIZON + 1)))
@@ -162,6 +163,7 @@ class Planner:
         space, d = self._space, self._space.form.dimension
         is_cut = space.cells.whole_count < len(space.cells)
         most = max(_MOST_CUT_DEGREES[d] if is_cut else MOST_DEGREES[d], space.degree)
+        most = max(min(most, self._most or most), space.degree)
         rise = 0 if self._is_unresolved else min(_MOST_RISES[d], most - space.degree)
         plans = [self._forecast(space.degree + more) for more in range(rise + 1)]
         errors = np.array([plan.errors for plan in plans]) / self._tol
@@ -169,6 +171,7 @@ class Planner:
         is_enough = errors <= max(1.0, errors.min())
         is_enough &= costs >= min(_LEAST_GROWTH * costs[0, 0], costs.max())
         chances = 1 - 1 / (1 + (_OPTIMISM * np.minimum(errors, 1.0)) ** _SHARPNESS)
+        chances *= self._most is None
         retry = (costs * (1 + chances))[is_enough].min(initial=np.inf)
         expected = np.where(is_enough, costs + chances * np.maximum(costs, retry), np.inf)
         more, count = divmod(int(expected.argmin()), costs.shape[1])

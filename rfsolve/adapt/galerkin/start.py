@@ -49,15 +49,8 @@ def first_state(system: System, guesses: Mapping[Symbol, Node], context: Context
     anywhere = dict(enumerate(space.cells.inner[:1].T))
     numbers = stack(Program([guesses.get(s, ZERO) for s in form.numbers])(anywhere), 1)[:, 0]
     state: Host = projected(space, values_at, numbers[None])[0]
+    with_true_means(system, state)
     numbers = space.parts(state[None])[2]
-    for row, total in enumerate(form.problem.totals):
-        # The mean behind an integral starts at its true value.
-        excess = system.totals(space.lifted(state[None])[0], numbers)[0, row]
-        measure = sum(
-            np.broadcast_to(p.site.weights, p.site.points[:, 0].shape).sum()
-            for p in system.sums[row]
-        )
-        numbers[0, form.numbers.index(total.jets[-1].payload.symbol)] += excess / measure
     if any(guesses[s].axes for s in form.fields[: form.traced] if s in guesses):
         return state
     # Without the round-off of a projection, which would hide a diffusivity that vanishes.
@@ -76,6 +69,16 @@ def first_state(system: System, guesses: Mapping[Symbol, Node], context: Context
             if after <= _OVERSHOOT * norms(space, values + fluxes + rest).max():
                 return np.asarray(state + extension)
     return state
+
+
+def with_true_means(system: System, state: Host) -> None:
+    """Give the mean behind each integral in a state its true value."""
+    space, form, numbers = system.space, system.form, system.space.parts(state[None])[2]
+    for row, total in enumerate(form.problem.totals):
+        excess = system.totals(space.lifted(state[None])[0], numbers)[0, row]
+        sites = (part.site for part in system.sums[row])
+        measure = sum(np.broadcast_to(s.weights, s.points[:, 0].shape).sum() for s in sites)
+        numbers[0, form.numbers.index(total.jets[-1].payload.symbol)] += excess / measure
 
 
 def on_first_branch(system: System, state: Host) -> Space:
@@ -103,6 +106,24 @@ def admissible(system: System, state: Host, anchor: Callable[[], Host]) -> Host:
         ).all():
             break
     return np.asarray(trial)
+
+
+def limited(system: System, state: Host) -> Host:
+    """A state, drawn towards its mean in each cell whose laws are not finite."""
+    space, state = system.space, state.copy()
+    cells, numbers = space.parts(state)[0], space.parts(state[None])[2]
+    mean = np.zeros_like(cells[0])
+    mean[:, 0] = np.average(cells[..., 0], axis=0, weights=space.cells.volumes)
+    for share in _RETREATS:
+        channels, is_finite = space.lifted(state[None])[0], np.empty(len(cells), bool)
+        for part in system.interior:
+            stores = part.with_kernel(part.kernel.stores)
+            values = (system.outputs(own, channels, numbers) for own in (part, stores))
+            is_finite[part.site.cells] = np.isfinite(np.hstack([*values])).all(axis=(1, 2, 3))
+        if is_finite.all():
+            break
+        cells[~is_finite] += share * (mean - cells[~is_finite])
+    return state
 
 
 def _steps(

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -12,6 +12,10 @@ from rfsolve.arrays import Host
 from rfsolve.discrete.radau import Stencil
 from rfsolve.results.trajectory import Stretch
 from rfsolve.symbolic.nodes import Symbol
+
+if TYPE_CHECKING:
+    from rfsolve.adapt.stepping.audit import Watch
+    from rfsolve.adapt.stepping.step import Step
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,30 +26,40 @@ class Norm:
     """Entries of a state by unknowns."""
     levels: Host
     """For each symbol, the state in which it alone is 1."""
+    averages: Host
+    """Entries by symbols."""
+    members: Host
+    """Symbols by unknowns."""
+
+    @classmethod
+    def of(cls, weights: Host, levels: Host) -> Norm:
+        """With what follows from those."""
+        return cls(weights, levels, (levels * weights.sum(axis=1)).T, levels @ weights)
 
     def squares(self, states: Host) -> Host:
         """Along the last axis."""
-        return np.asarray(states**2 @ self.weights)
-
-    def moments(self, states: Host) -> tuple[Host, Host]:
-        """Each symbol's mean, and each unknown's variance about those."""
-        means = states @ (self.levels * self.weights.sum(axis=1)).T
-        return means, self.squares(states - means @ self.levels)
+        return np.asarray((states * states) @ self.weights)
 
 
 class Resolvents(Protocol):
-    """The Jacobians at some shifts, factorised."""
+    """A step's Jacobians, factorised."""
 
     @property
-    def growth(self) -> float:
-        """The greatest rate at which a disturbance may grow."""
+    def is_direct(self) -> bool:
+        """Whether they are those of some shifts, and no preconditioner for any."""
 
-    @property
-    def units(self) -> Host:
-        """For each unknown, a size at which it weighs as much as the others."""
+    def solve(self, loads: Host, shifts: Host, weights: Host, share: float, least: float) -> Host:
+        """By shift, the states for some rows: to a share of themselves, or to the least that matters."""
 
-    def solve(self, loads: Host) -> Host:
-        """By shift, the states that its Jacobian takes to some rows."""
+
+class Linearised(NamedTuple):
+    """Those, and what their coefficients show."""
+
+    resolvents: Resolvents
+    growth: float
+    """The greatest rate at which a disturbance may grow."""
+    units: Host
+    """For each unknown, a size at which it weighs as much as the others."""
 
 
 class Review(NamedTuple):
@@ -53,17 +67,18 @@ class Review(NamedTuple):
 
     squares: Host
     """For each unknown, the relative mean square of what stays where it is made."""
-    roughness: Host
+    roughness: Host | float = 0.0
     """States that stand for that, at the nodes."""
     details: Any = None
     """What refinement goes by."""
 
 
 class Remeshed(NamedTuple):
-    """Another discretisation, and what takes states to it."""
+    """Another discretisation, what takes states to it, and a state for what that loses."""
 
     lines: Lines
     transfer: Callable[[Host], Host]
+    loss: Host | float = 0.0
 
 
 class Lines(Protocol):
@@ -93,26 +108,38 @@ class Lines(Protocol):
     def is_dissipative(self) -> bool:
         """Whether what a step cannot resolve would have died away within it."""
 
-    def start(self) -> Host:
-        """The state and its lower derivatives at the first instant."""
+    def start(self) -> tuple[Host, Host]:
+        """The state and its lower derivatives at the first instant, and their errors."""
+
+    def admissible(self, state: Host, time: float) -> Host:
+        """A state from another mesh, changed as little as it takes for the rows to be finite."""
 
     def rows(self, stencil: Stencil) -> Callable[[Host, Any], Host]:
         """What takes stacks, and the resolvents in use, to their rows by stack and time."""
 
-    def factorised(self, stack: Host, stencil: Stencil, shifts: Host) -> Resolvents:
+    def linearised(self, stack: Host, stencil: Stencil, shifts: Host) -> Linearised:
         """At a stencil of one time. It may raise ``LinAlgError``."""
 
-    def loads(self, stack: Host, stencil: Stencil, resolvents: Any) -> Host | None:
-        """Rows at each time, whose response stands for the error in space that spreads."""
+    def loads(self, stack: Host, stencils: Sequence[Stencil], resolvents: Any) -> Host | float:
+        """Rows at each node, whose response stands for the error in space that spreads."""
 
-    def review(self, step: Any, sizes: Host, is_first: bool) -> Review:
+    def review(self, step: Step, sizes: Host) -> Review:
         """That of a step, relative to some sizes."""
 
-    def remeshed(self, step: Any, review: Review, aim: float, allowed: float) -> Remeshed | None:
-        """Refined until the error is below an aim, and coarsened where it is far below ``allowed``."""
+    def require_sound(self, step: Step, sizes: Host) -> None:
+        """Raise if a step that meets its tolerance shows the problem to be wrongly posed."""
 
-    def after(self, start: float, stop: float) -> Lines:
-        """The same for the time between two breaks."""
+    def remeshed(self, step: Step, review: Review, excess: float, allowed: float | None) -> Remeshed | None:
+        """Finer where the error is so many times too great, and coarser where it is far below."""
+
+    def seeing(self, watch: Watch, samples: slice) -> Remeshed | None:
+        """Finer where its nodes miss a feature that some samples of data show."""
+
+    def between(self, start: float, stop: float) -> Lines:
+        """The same, with the conditions that hold between two breaks."""
 
     def stretch(self, times: Host, coefficients: Host) -> Stretch:
         """From states by step and degree."""
+
+    def place(self, review: Review) -> str:
+        """Where the error is greatest, for a message."""

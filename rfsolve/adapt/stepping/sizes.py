@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
 from rfsolve.adapt.stepping.lines import Norm
-from rfsolve.arrays import Host
+from rfsolve.arrays import Host, measured_against
 from rfsolve.problem.norms import error_scales
 from rfsolve.problem.problem import Problem
 
@@ -25,39 +25,39 @@ class Moments(NamedTuple):
     @classmethod
     def of(cls, norm: Norm, states: Host, weights: Host, share: float) -> Moments:
         """From states at some nodes."""
-        (means, variances), members = norm.moments(states), norm.levels @ norm.weights
-        mean = weights @ means
-        return cls(share, mean, weights @ (variances + (means - mean) ** 2 @ members), members)
+        means = weights @ states @ norm.averages
+        return cls(share, means, weights @ norm.squares(states - means @ norm.levels), norm.members)
 
     def after(self, earlier: Moments | None) -> Moments:
         """Those of both times together."""
         if earlier is None:
             return self
-        part, gap = self.share / (self.share + earlier.share), self.means - earlier.means
+        share, gap = self.share + earlier.share, self.means - earlier.means
+        part = self.share / share
         within = (1 - part) * earlier.variances + part * self.variances
         variances = within + part * (1 - part) * gap**2 @ self.members
-        return Moments(self.share + earlier.share, earlier.means + part * gap, variances, self.members)
+        return Moments(share, earlier.means + part * gap, variances, self.members)
+
+    def spreads(self) -> tuple[Host, Host]:
+        """Each unknown's deviation, and its norm."""
+        return np.sqrt(self.variances), np.sqrt(self.variances + self.means**2 @ self.members)
+
+    @property
+    def own_sizes(self) -> Host:
+        """What errors are relative to, unless an unknown counts as zero."""
+        return measured_against(*self.spreads())
 
 
 @dataclass(frozen=True)
 class Outlook:
-    """The moments so far, and those of an earlier pass or of one long step over all the span."""
+    """What is known of the whole span, from an earlier pass or from one long step."""
 
     problem: Problem
-    past: Moments | None = None
     whole: Moments | None = None
     nonzero: frozenset[int] = frozenset()
 
-    def sizes(self, present: Moments | None, units: Host) -> Host:
-        """Without the whole, the time so far is taken to be typical."""
-        known = present.after(self.past) if present else self.past
-        assert known is not None
-        variances, means = known.variances, known.means
-        if self.whole:
-            variances, means = np.maximum(self.whole.variances, known.share * variances), self.whole.means
-        norms = np.sqrt(variances + means**2 @ known.members)
-        return error_scales(self.problem, np.sqrt(variances), norms, units, self.nonzero)
-
-    def then(self, present: Moments) -> Outlook:
-        """After one more step."""
-        return replace(self, past=present.after(self.past))
+    def sizes(self, known: Moments, units: Host) -> Host:
+        """Given the moments so far. Without the whole, those are taken to be typical."""
+        if whole := self.whole:
+            known = whole._replace(variances=np.maximum(whole.variances, known.share * known.variances))
+        return error_scales(self.problem, *known.spreads(), units, self.nonzero)

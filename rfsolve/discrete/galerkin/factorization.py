@@ -140,8 +140,20 @@ class Factorization:
         cells, traces, _ = space.parts(state)
         cells *= units[:, None]
         traces *= units
-        errors = space.parts(self.solve(self.system.change(state, self.at)) - state)[0]
+        errors = space.parts(self.solve(self._change(state)) - state)[0]
         return bool((np.abs(errors) < _ROUGHNESS * units[:, None]).all())
+
+    def _change(self, moves: Host) -> Host:
+        """The matrix times some moves."""
+        rows = self.system.change(moves, self.at)
+        return sum((power * self.system.change(moves, term) for power, term in self._terms), rows)
+
+    @property
+    def _terms(self) -> list[tuple[Host, Linearisation]]:
+        """A pencil's, with the powers of its shifts. Those are a first axis, unless there is one."""
+        terms, shifts = self._pencil or ((), np.ones(0))
+        shifts = shifts[:, None, None] if len(shifts) > 1 else shifts
+        return [(shifts**order, term) for order, term in enumerate(terms, 1)]
 
     def _unknowns(self, number: int) -> tuple[Host, Host]:
         """Each of a batch's local unknowns' place in a state, or -1; and its field."""
@@ -216,11 +228,8 @@ class Factorization:
         form, space = self.system.form, self.system.space
         start, size = space.number_start, space.size
         moves, rows = np.eye(size - start, size, start), self.at.constraints[:, :start]
-        columns = self.system.change(moves, self.at)
-        for order, term in enumerate(self._pencil.terms if self._pencil else (), 1):
-            powers = self._pencil.shifts[:, None, None] ** order if self._pencil else 0.0
-            columns = columns + powers * self.system.change(moves, term)
-            rows = rows + powers * term.constraints[:, :start]
+        rows = sum((power * term.constraints[:, :start] for power, term in self._terms), rows)
+        columns = self._change(moves)
         mixtures = np.diag(np.append(self.at.units[len(form.fields) :], np.ones(form.spare)))
         for _ in range(2):
             mixed = mixtures @ columns

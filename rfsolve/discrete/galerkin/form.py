@@ -234,6 +234,31 @@ class Form:
         return self.is_linear and not any(TIME in slope.axes for slope in slopes)
 
     @cached_property
+    def is_diffusive(self) -> bool:
+        """Whether the law that diffuses a field has no other field's rate in place of its own."""
+        width, pairs = self.dimension + 1, self.interior.by_rates[0].slopes
+        own = {(row // width, k // width) for row, k in pairs if row < self.traced * width}
+        return all((law, law) in own for law, _ in own)
+
+    @cached_property
+    def has_spatial_data(self) -> bool:
+        """Whether some data vary within a material."""
+        graphs = [*self.interior.outputs, *(r.residual for r in self.conditions + self.constraints)]
+        return _vary_in_space(graphs)
+
+    @cached_property
+    def has_spatial_diffusivity(self) -> bool:
+        """Whether those of the fluxes' slopes do."""
+        slopes, width = self.interior.slopes.items(), self.dimension + 1
+        return _vary_in_space([slope for (row, k), slope in slopes if row % width and k % width])
+
+    @cached_property
+    def has_timed_regions(self) -> bool:
+        """Whether a condition holds for only part of the time."""
+        regions = (r.region for r in self.conditions + self.constraints)
+        return any(TIME in patch.mask.axes for region in regions for patch in region.patches)
+
+    @cached_property
     def has_sloped_rates(self) -> bool:
         """Whether a gradient has a rate, as in a viscoelastic solid."""
         residuals = [r.residual for r in self.conditions + self.constraints]
@@ -243,11 +268,7 @@ class Form:
     @cached_property
     def is_polynomial(self) -> bool:
         """Whether it is linear with uniform data, which Gauss rules integrate exactly."""
-        graphs = [*self.interior.outputs, *(r.residual for r in self.conditions + self.constraints)]
-        leaves = (n for n in nodes.walk(graphs, set(nodes.fixed_tests(graphs))) if not n.args)
-        return self.is_linear and not any(
-            n.axes - {TIME} and not n.traits & (UNKNOWN | NORMAL) for n in leaves
-        )
+        return self.is_linear and not self.has_spatial_data
 
     @cached_property
     def is_advective(self) -> bool:
@@ -280,6 +301,11 @@ class Form:
     @cached_property
     def _masks(self) -> Program:
         return Program([mask_of(condition.region, "boundary") for condition in self.conditions])
+
+
+def _vary_in_space(graphs: Sequence[Node]) -> bool:
+    leaves = (n for n in nodes.walk(graphs, set(nodes.fixed_tests(graphs))) if not n.args)
+    return any(n.axes - {TIME} and not n.traits & (UNKNOWN | NORMAL) for n in leaves)
 
 
 def mask_of(region: Region, kind: str) -> Node:

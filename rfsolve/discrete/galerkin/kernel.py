@@ -199,7 +199,7 @@ class Sampled:
         jets = [*(inputs[k] for k in self.kernel.used), *self._rates]
         data = self._data(program)
         # Several sets of states may share the times.
-        copies = jets[0].shape[1] // len(self.times) if jets and self.times is not None else 1
+        copies = jets[0].shape[-2] // len(self.times) if jets and self.times is not None else 1
         if program.has_time and copies > 1:
             data = [np.tile(v, (copies, 1)) if np.shape(v)[1:2] > (1,) else v for v in data]
         return program(data, jets)

@@ -20,6 +20,7 @@ from rfsolve.geometry.solids import Solid
 from rfsolve.geometry.surfaces import Plane, Surface, Surfaces
 from rfsolve.geometry.switches import switch_surfaces
 from rfsolve.problem.bumps import box_of, bump_depths, may_be_narrow, peaks_of, scan
+from rfsolve.problem.rows import Relation
 from rfsolve.ragged import heaviest
 from rfsolve.symbolic.nodes import NORMAL, TIME
 
@@ -92,6 +93,7 @@ def _widths(places: Places) -> tuple[Host, Host, Host]:
 def _bumps(form: Form) -> Iterator[Features]:
     problem, box = form.problem, form.problem.domain.extent.box
     relations = [r for r in [*problem.relations, *problem.totals] if r.residual.axes]
+    relations += (Relation(problem.domain.interior, graph, "") for graph in form.initial)
     for region in dict.fromkeys(relation.region for relation in relations):
         depths = bump_depths(r.residual for r in relations if r.region is region)
         first: Sample | None = None

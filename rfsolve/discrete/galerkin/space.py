@@ -143,6 +143,14 @@ class Space:
         traces = states[..., self.trace_start : self.number_start].reshape(*lead, -1, form.traced)
         return cells, traces, states[..., self.number_start :]
 
+    def by_cell(self, values: Host) -> Host:
+        """The sums of a state's entries over each cell and its part of the boundary."""
+        cells, traces, _ = self.parts(values)
+        sums = cells.sum(axis=(1, 2))
+        for site, _, modes, _ in self.rims:
+            np.add.at(sums, site.cells, (traces[modes].sum(axis=2) * (modes >= 0)).sum(axis=1))
+        return np.asarray(sums)
+
     def jumps(self, states: Host) -> list[Host]:
         """Each batch's û - u, as cells by fields by states by trace modes."""
         (cells, traces, _), traced, found = self.parts(states), self.form.traced, []

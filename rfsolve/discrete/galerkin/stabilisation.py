@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import copy
+
 import numpy as np
 
 from rfsolve.arrays import UNDERFLOW, Host
@@ -102,6 +104,12 @@ class Stabilisation:
                     (self.signs[:, None] * outflow * batch.areas[:, None])[:, :, None]
                 )
             self.penalties.append(penalty * batch.areas[:, None, None])
+
+    def without_penalty(self) -> Stabilisation:
+        """The same with τ = 0."""
+        twin = copy.copy(self)
+        twin.penalties = [0 * own for own in self.penalties]
+        return twin
 
     def penalised(self, jumps: list[Host]) -> list[Host]:
         """τ times each batch's jumps."""

@@ -14,21 +14,15 @@ from rfsolve.discrete.galerkin.boundary import Boundary
 from rfsolve.discrete.galerkin.kernel import Sampled
 from rfsolve.discrete.galerkin.system import Linearisation, System
 from rfsolve.discrete.radau import Stencil
+from rfsolve.symbolic.nodes import Node
 
 
 class Stages:
     """A system at a stencil's times, whose data are evaluated once for any number of stacks."""
 
     def __init__(self, system: System, stencil: Stencil) -> None:
-        self._system, self._stencil = system, stencil
-        parts = [*system.interior, *(part.sampled for part in system.boundaries)]
-        parts += (part for own in system.sums for part in own)
-        self._timed = {part: part.at(stencil.times) for part in parts}
-        self._stores = {
-            part: part.with_kernel(part.kernel.stores).at(stencil.node_times)
-            for part in parts
-            if any(rate.is_store for rate in part.kernel.rates.values())
-        }
+        self._system, self._stencil = system.at(stencil.times), stencil
+        self._stores: dict[Sampled, Sampled] = {}
 
     def rows(self, stacks: Host, at: Linearisation) -> Host:
         """By stack and time."""
@@ -37,7 +31,7 @@ class Stages:
 
     def bound(self, stacks: Host) -> tuple[System, Host]:
         """The system with the times and rates of some stacks, and their states."""
-        system, stencil, space = copy.copy(self._system), self._stencil, self._system.space
+        system, stencil, space = self._system, self._stencil, self._system.space
 
         @cache
         def derived(order: int) -> tuple[Host, Host, Host]:
@@ -47,35 +41,31 @@ class Stages:
             channels = space.lifted(states)[0] if space.form.has_sloped_rates else space.plain(states)
             return channels, *space.parts(states)[1:]
 
-        def inside(part: Sampled) -> Sampled:
+        def with_rates(part: Sampled, boundary: Boundary | None) -> Sampled:
             def inputs(order: int, used: list[int]) -> list[Any]:
-                return system.inputs(part, derived(order)[0], derived(order)[2], used)
+                channels, traces, numbers = derived(order)
+                if boundary:
+                    return boundary.inputs(channels, traces, numbers)
+                return system.inputs(part, channels, numbers, used)
 
-            return self._with_rates(part, inputs, len(stacks))
+            return self._with_rates(part, inputs, len(stacks)) if part.kernel.rates else part
 
-        def around(part: Boundary) -> Boundary:
-            twin = copy.copy(part)
-            twin.sampled = self._with_rates(
-                part.sampled, lambda order, _: part.inputs(*derived(order)), len(stacks)
-            )
-            return twin
-
-        system.interior = [*map(inside, system.interior)]
-        system.boundaries = [*map(around, system.boundaries)]
-        system.sums = [[*map(inside, parts)] for parts in system.sums]
-        return system, (stencil.derivatives[0] @ stacks).reshape(-1, space.size)
+        states = (stencil.derivatives[0] @ stacks).reshape(-1, space.size)
+        return system.with_parts(with_rates), states
 
     def _with_rates(
         self, part: Sampled, inputs: Callable[[int, list[int]], list[Any]], count: int
     ) -> Sampled:
-        kernel, values = part.kernel, {}
+        kernel, stencil, values = part.kernel, self._stencil, dict[Node, Host]()
         for order, places in kernel.rate_inputs.items():
             own = inputs(order, [*places.values()])
             values.update((jet, own[k]) for jet, k in places.items())
-        if stores := self._stores.get(part):
-            jets = (jet for jet, rate in kernel.rates.items() if rate.is_store)
-            for jet, stored in zip(jets, stores.values(inputs(0, stores.kernel.used)), strict=True):
-                by_node = stored.reshape(-1, count, len(self._stencil.nodes), stored.shape[-1])
-                rates = self._stencil.differences @ (by_node - by_node[:, :, :1])
+        if jets := [jet for jet, rate in kernel.rates.items() if rate.is_store]:
+            if part not in self._stores:
+                self._stores[part] = part.with_kernel(kernel.stores).at(stencil.node_times)
+            found = self._stores[part].values(inputs(0, kernel.stores.used))
+            for jet, stored in zip(jets, found, strict=True):
+                by_node = stored.reshape(-1, count, len(stencil.nodes), stored.shape[-1])
+                rates = stencil.differences @ (by_node - by_node[:, :, :1])
                 values[jet] = rates.reshape(len(rates), -1, rates.shape[-1])
-        return self._timed[part].with_rates([values[jet] for jet in kernel.rates])
+        return part.with_rates([values[jet] for jet in kernel.rates])

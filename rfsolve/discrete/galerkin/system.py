@@ -8,14 +8,15 @@ the constraints.
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+import copy
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from rfsolve.arrays import Host
-from rfsolve.discrete.galerkin.boundary import Tangent, boundaries
+from rfsolve.discrete.galerkin.boundary import Boundary, Tangent, boundaries
 from rfsolve.discrete.galerkin.form import mask_of
 from rfsolve.discrete.galerkin.kernel import Kernel, Sampled, Site, Slopes
 from rfsolve.discrete.galerkin.space import Space
@@ -64,6 +65,20 @@ class System:
         for site in space.sites:
             phases = np.einsum("lfd,cdq->cflq", waves[..., 1:], site.points) + waves.T[0, ..., None]
             self._waves[site.cells] = site.moments(np.cos(phases), space.modes)
+
+    def with_parts(self, change: Callable[[Sampled, Boundary | None], Sampled]) -> System:
+        """The same with each sampled kernel changed. That is told the boundary which it is on."""
+        twin = copy.copy(self)
+        twin.interior = [change(part, None) for part in self.interior]
+        twin.sums = [[change(part, None) for part in parts] for parts in self.sums]
+        twin.boundaries = [copy.copy(part) for part in self.boundaries]
+        for part in twin.boundaries:
+            part.sampled = change(part.sampled, part)
+        return twin
+
+    def at(self, times: Host) -> System:
+        """The same for states at some times."""
+        return self.with_parts(lambda part, _: part.at(times))
 
     def _sites(self, region: Region) -> Iterator[Site]:
         """Weighted points of a constraint's region."""
@@ -220,6 +235,7 @@ class System:
                 constraints=self._constraint_rows(
                     channels.shape[1], [[slopes(p, order) for p in parts] for parts in self.sums]
                 ),
+                stabilisation=at.stabilisation.without_penalty(),
                 loads=0 * at.loads,
             )
             for order in range(len(self.form.interior.by_rates))

@@ -30,11 +30,6 @@ def by_least_squares(
     """Solve some equations, which may be those that make an energy stationary."""
     space = first_space(equations, activation, context)
     try:
-        if activation is None and equations.periods and can_march(space.form):
-            from rfsolve.solvers.collocation.periodic.march import march_in_waves
-
-            if in_waves := march_in_waves(space.form, context):
-                return in_waves
         return _answer(space, energy, guesses, guess, context)
     except Stuck as stuck:
         if missing := missing_condition(space.form):

@@ -34,7 +34,7 @@ from rfsolve.discrete.galerkin.reactions import conserving_change
 from rfsolve.discrete.galerkin.space import Space
 from rfsolve.discrete.galerkin.system import System
 from rfsolve.errors import ProblemError
-from rfsolve.problem.norms import ZERO_FIELD
+from rfsolve.problem.norms import slight_unknowns
 from rfsolve.results.answer import Answer
 from rfsolve.solvers.galerkin.wavelengths import hiding_places
 from rfsolve.symbolic.nodes import Node, Symbol
@@ -49,8 +49,6 @@ _NEAR = 30.0
 _PERSISTENT = 0.05
 # An e-folding needs as many modes as so many radians do.
 _GROWTH_MARGIN = 2.0
-# Round-off leaves a field that is zero up to this large, beside those that drive it.
-_NOISE = 1e-11
 
 
 class SteadySolver:
@@ -89,7 +87,8 @@ class SteadySolver:
             raise Stuck(ROUND_OFF)
         if checked.error > tol:
             return Round(space, state, checked)
-        if slight := _taken_for_zero(space, state, sizes, checked):
+        own = measured_against(norms(space, state, about_means=True), norms(space, state))
+        if slight := slight_unknowns(space.form.problem, own / sizes, checked.errors):
             form = replace(space.form, nonzero=space.form.nonzero | slight)
             return self(Space(form, space.traces), Round(space, state, checked))
         if not probe.is_resolved:
@@ -139,14 +138,6 @@ class SteadySolver:
                 "solution; if there is one, give the field a guess near it"
             )
         return found
-
-
-def _taken_for_zero(space: Space, state: Host, sizes: Host, found: Estimate) -> set[int]:
-    """The unknowns that count as zero, though they stand clear of their errors and of round-off."""
-    own = measured_against(norms(space, state, about_means=True), norms(space, state)) / sizes
-    is_slight = (own <= ZERO_FIELD) & (own > np.maximum(found.errors, _NOISE))
-    unknowns = space.form.problem.unknowns
-    return {i for i in np.flatnonzero(is_slight).tolist() if not unknowns[i].is_auxiliary}
 
 
 def _hidden_waves(factors: Factorization, probe: Probe) -> Features | None:

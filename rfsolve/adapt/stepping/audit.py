@@ -1,0 +1,107 @@
+"""Looking between the nodes for pulses in the data, which no defect would show."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from rfsolve.arrays import UNDERFLOW, Host
+from rfsolve.discrete.radau import Radau, Stencil, modes_at
+from rfsolve.errors import ProblemError
+from rfsolve.geometry.domains import Domain
+from rfsolve.geometry.placement import Random
+from rfsolve.geometry.regions import Region
+from rfsolve.geometry.switches import is_opaque, switch_levels
+from rfsolve.problem.bumps import AUDIT_POINTS, NOISE, SURPRISE, bump_depths, may_be_narrow, peaks_of, scan
+from rfsolve.problem.problem import Problem
+from rfsolve.problem.rows import describe_point
+from rfsolve.symbolic import nodes
+from rfsolve.symbolic.calculus import HostFunction
+from rfsolve.symbolic.nodes import COMPLEX, NORMAL, TIME, UNKNOWN, Node
+from rfsolve.symbolic.program import Program, by_axis, stack
+
+_SUMS = np.add, np.subtract, np.negative
+
+
+@dataclass(frozen=True, eq=False)
+class Watch:
+    """A term of the data at many points, in order of time."""
+
+    program: Program
+    is_interior: bool
+    points: Host
+    values: Host
+    noise: float
+
+    def samples(self, start: float, stop: float) -> slice:
+        """Those within a step."""
+        return slice(*np.searchsorted(self.points[:, 0], [start, stop]))
+
+    def pulse(self, samples: slice, rule: Radau, stencils: list[Stencil], start: float, stop: float) -> float | None:
+        """The time of the sample that is farthest from what a step's nodes see, if any is too far."""
+        points, times = self.points[samples], np.append(stencils[0].node_times, stencils[1].times)
+        places = {axis: column[:, None] for axis, column in by_axis(points, True).items()}
+        (seen,) = self.program(places | {TIME: times[None]})
+        modes = seen[:, : rule.stages + 1] @ rule.to_modes.T
+        usual = np.abs(seen[:, rule.stages + 1 :] - modes @ modes_at(rule.checks, rule.stages).T)
+        fits = (modes * modes_at((points[:, 0] - start) / (stop - start), rule.stages)).sum(axis=1)
+        gaps = np.abs(self.values[samples] - fits) - SURPRISE * (usual.max(axis=1) + self.noise)
+        return float(points[gaps.argmax(), 0]) if gaps.max() > 0 else None
+
+
+def watches(problem: Problem, rng: np.random.Generator) -> Iterator[Watch]:
+    """One for each term that changes in time, and may be narrow or may jump where no break is."""
+    extent, seen = problem.domain.extent, set[tuple[Node, Region]]()
+    for relation in [*problem.relations, *problem.totals]:
+        if not (lasting := [patch for patch in relation.region.patches if not patch.instants()]):
+            continue
+        for term in _terms(relation.residual):
+            depths = [d for d in bump_depths([term]) if may_be_narrow(d, extent.box, True)]
+            if (depths or any(map(_may_jump, nodes.walk([term])))) and (term, relation.region) not in seen:
+                seen.add((term, relation.region))
+                in_time = Domain(replace(extent, solid=None), "").interior
+                region = in_time if term.axes == {TIME} else Region(extent, lasting, "")
+                yield _watch(term, depths, region, rng)
+
+
+def _terms(residual: Node) -> Iterator[Node]:
+    """The parts of its data that change in time, one by one so that none can hide another."""
+    pending, seen = [residual], set[Node]()
+    while pending:
+        if (node := pending.pop()) in seen or TIME not in node.axes:
+            continue
+        seen.add(node)
+        is_product = node.op is np.multiply and any(TIME not in arg.axes or len(arg.axes) == 1 for arg in node.args)
+        if node.traits & (UNKNOWN | NORMAL | COMPLEX) or node.op in _SUMS or is_product:
+            pending += node.args
+        elif node.args and not any(own.op == "jet" for own in nodes.walk([node])):
+            yield node
+
+
+def _may_jump(term: Node) -> bool:
+    if isinstance(term.op, HostFunction) or term.op in (np.remainder, np.fmod, np.floor, np.ceil, np.sign):
+        return True
+    levels = switch_levels([term]) if term.op in nodes.COMPARISONS else []
+    return any(TIME in level.axes and (len(level.axes) > 1 or is_opaque(level) or _is_curved(level)) for level in levels)
+
+
+def _is_curved(level: Node) -> bool:
+    """Whether it may cross zero more often than a search for breaks can see."""
+    return any(node.op not in (*_SUMS, np.multiply) for node in nodes.walk([level]) if node.args)
+
+
+def _watch(term: Node, depths: list[Node], region: Region, rng: np.random.Generator) -> Watch:
+    box, program = region.extent.box, Program([term])
+    parts = [region.nodes(Random(AUDIT_POINTS, rng)).points]
+    parts += (peak.points for d in depths for peak in peaks_of(region, box, scan(region, box), d))
+    points = np.vstack(parts)
+    points = points[np.argsort(points[:, 0])]
+    values = stack(program(by_axis(points, True)), len(points))[0]
+    if isinstance(term.op, HostFunction) and not np.isfinite(values).all():
+        place = describe_point(region.extent, points[np.isfinite(values).argmin()])
+        raise ProblemError(f"the data of {term.op.__name__} are NaN or infinite at {place}")
+    is_finite = np.isfinite(values)
+    noise = NOISE * np.abs(values[is_finite]).max(initial=0.0) + UNDERFLOW
+    return Watch(program, region.patches[0].kind == "interior", points[is_finite], values[is_finite], noise)

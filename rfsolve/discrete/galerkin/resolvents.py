@@ -1,0 +1,91 @@
+"""A step's Jacobians J + σ J₁ + σ² J₂ at its complex shifts σ, factorised.
+
+Small systems have factors for each shift. Those take ten times the work of one real matrix, so a
+large system has that alone, as a preconditioner for all shifts and for steps of other lengths.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from rfsolve.arrays import Host
+from rfsolve.context import Context
+from rfsolve.discrete.galerkin.factorization import Factorization
+from rfsolve.discrete.galerkin.system import Linearisation, Pencil, System
+from rfsolve.linalg.gmres import gmres
+
+# A system is large if its cells' matrices have so many entries.
+_LARGE = 3e5
+
+
+class Resolvents:
+    """Those of a system at a linearisation, whose terms for the rates are given."""
+
+    def __init__(
+        self,
+        system: System,
+        at: Linearisation,
+        terms: Sequence[Linearisation],
+        shifts: Host,
+        context: Context,
+        will_last: bool,
+    ) -> None:
+        """Factors that ``will_last`` for many steps are worth making for each shift."""
+        self.system, self.at, self._terms, space = system, at, terms, system.space
+        entries = sum(len(b.cells) * (space.form.traced * (space.modes + b.modes.shape[1])) ** 2 for b in space.batches)
+        self.is_direct = entries < _LARGE or will_last or not shifts.imag.any()
+        self._context = context
+        self._shift = float(np.abs(shifts).mean())
+        pencil = Pencil(terms, shifts if self.is_direct else np.array([self._shift]))
+        inertia, may_be_rough = np.zeros(space.form.traced), not (self.is_direct or context.needs_double)
+        self.factors = Factorization(system, at, inertia, context.backend, context.budget, may_be_rough, pencil)
+        context.needs_double |= self.factors.needs_double
+        self._diagonals = [] if self.is_direct else [_diagonal(system, term) for term in terms]
+
+    def solve(self, loads: Host, shifts: Host, weights: Host, share: float, least: float) -> Host:
+        """By shift, the states for some rows: to a share of themselves, or to the least that matters.
+
+        Both are in the norm with some weights.
+        """
+        if self.is_direct:
+            return self.factors.solve(loads)
+        gaps = [shifts[:, None, None] ** k - self._shift**k for k in range(1, len(self._terms) + 1)]
+
+        def perturbation(states: Host) -> Host:
+            return self._real(sum(gap * self._masses(states, k) for k, gap in enumerate(gaps)))
+
+        first = self._real(loads)
+        goals = np.maximum(share * np.sqrt(np.abs(first) ** 2 @ weights).max(axis=0), least)
+        return gmres(perturbation, first, weights, goals)
+
+    def real_factors(self) -> Factorization:
+        """Those of one real shift, as large as the others, in float64."""
+        if not self.is_direct and self.system.form.traced < len(self.system.form.fields):
+            return self.factors
+        context, pencil = self._context, Pencil(self._terms, np.array([self._shift]))
+        inertia = np.zeros(self.system.form.traced)
+        return Factorization(self.system, self.at, inertia, context.backend, context.budget, pencil=pencil)
+
+    def _real(self, loads: Host) -> Host:
+        parts = np.concatenate([loads.real, loads.imag]).reshape(1, -1, loads.shape[-1])
+        real, imaginary = self.factors.solve(parts).reshape(2, *loads.shape)
+        return np.asarray(real + 1j * imaginary)
+
+    def _masses(self, states: Host, order: int) -> Host:
+        if (diagonal := self._diagonals[order]) is not None:
+            return np.asarray(diagonal * states)
+        parts = np.concatenate([states.real, states.imag]).reshape(-1, states.shape[-1])
+        real, imaginary = self.system.change(parts, self._terms[order]).reshape(2, *states.shape)
+        return np.asarray(real + 1j * imaginary)
+
+
+def _diagonal(system: System, term: Linearisation) -> Host | None:
+    """A term's matrix, if it is no more than each field's own mass, uniform in each cell."""
+    width = system.form.dimension + 1
+    pairs = [(*pair, slope) for slopes in term.interior for pair, slope in slopes.items()]
+    is_plain = all(row == k and not row % width and not np.ptp(np.atleast_3d(slope), axis=2).any() for row, k, slope in pairs)
+    if not is_plain or any(own.slopes for own in term.boundary) or term.constraints.any():
+        return None
+    return np.asarray(system.change(np.ones((1, system.space.size)), term)[0])
