@@ -154,7 +154,9 @@ def melting(count=1000):
 
 def particle(knots, fluxes, radius=5e-6, diffusivity=1e-14, modes=3000):
     """What a piecewise linear outward flux adds to a ball's concentration, by Duhamel's sum."""
-    roots = np.array([brentq(lambda a: a * cos(a) - sin(a), k * pi, (k + 0.5) * pi) for k in range(1, modes)])
+    roots = np.array(
+        [brentq(lambda a: a * cos(a) - sin(a), k * pi, (k + 0.5) * pi) for k in range(1, modes)]
+    )
     rates, positions = diffusivity * (roots / radius) ** 2, instants(radius, 200)
     shapes = 2 * np.sinc(np.outer(roots, positions) / radius / pi) * (roots / sin(roots))[:, None]
     times = knots[:-1] + np.diff(knots) * np.random.default_rng(0).random(len(knots) - 1)

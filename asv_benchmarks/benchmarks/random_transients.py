@@ -72,14 +72,21 @@ def wall(rng):
     """Layers of materials, with a load at each end and a source that are switched."""
     length, power, count = decades(rng, -3, 1), rng.choice([0, 0, 1, 2]), rng.integers(1, 4)
     start = length * rng.choice([0, rng.uniform(0.05, 0.5)]) * bool(power)
-    ends = np.array([start, *np.sort(rng.uniform(start + 0.1 * length, 0.95 * length, count - 1)), length])
-    k, c = decades(rng, -1, 2) * decades(rng, -1.5, 1.5, count), decades(rng, 0, 6) * decades(rng, -0.5, 0.5, count)
+    ends = np.array(
+        [start, *np.sort(rng.uniform(start + 0.1 * length, 0.95 * length, count - 1)), length]
+    )
+    k, c = (
+        decades(rng, -1, 2) * decades(rng, -1.5, 1.5, count),
+        decades(rng, 0, 6) * decades(rng, -0.5, 0.5, count),
+    )
     span, offset = length**2 * c.mean() / k.mean() * decades(rng, -2, 1.5), rng.choice([0, 293.15])
     firsts = rng.normal(size=count) if rng.random() < 0.3 else np.zeros(count)
     breaks = np.array([0, *np.sort(rng.uniform(0, span, rng.choice([0, 0, 1, 3]))), span])
     sides = [End.drawn(rng, own / length) for own in k[[0, -1]]]
     sides[0] = End(0, False) if power and not start else sides[0]
-    levels = rng.normal(size=(len(breaks) - 1, 2)) * [1 if s.transfer else k.mean() / length for s in sides]
+    levels = rng.normal(size=(len(breaks) - 1, 2)) * [
+        1 if s.transfer else k.mean() / length for s in sides
+    ]
     levels[:, 0] *= bool(start or not power)
     heats = rng.normal(size=len(breaks) - 1) * c.mean() / span * (rng.random() < 0.4)
     is_heated, speed = np.arange(count) == rng.integers(count), 0.0
@@ -87,9 +94,13 @@ def wall(rng):
         speed = k[0] / length * rng.uniform(0, 15)
     domain = rf.Time(0, span) * rf.Interval(start, length)
     (t, x), field = domain.coords, rf.Field("T", domain)
-    flux, source = layered(x, ends, k) * field.diff(x), layered(t, breaks, heats) * layered(x, ends, 1.0 * is_heated)
+    flux, source = (
+        layered(x, ends, k) * field.diff(x),
+        layered(t, breaks, heats) * layered(x, ends, 1.0 * is_heated),
+    )
     items = [
-        layered(x, ends, c) * field.diff(t) + speed * field.diff(x) == (x**power * flux).diff(x) / x**power + source,
+        layered(x, ends, c) * field.diff(t) + speed * field.diff(x)
+        == (x**power * flux).diff(x) / x**power + source,
         rf.on(domain.initial, field == offset + layered(x, ends, firsts)),
     ]
     for side, at, sign, own in zip(sides, ends[[0, -1]], (-1, 1), levels.T, strict=True):
@@ -101,7 +112,9 @@ def wall(rng):
         own = partial(layered, rod.x, ends, where=np.where)
         solve = rod.diffusing(own(c), own(k), speed, 0.0, [side.transfer for side in sides])
         values = np.full((len(times), len(rod.x)), offset)
-        changes = zip(breaks, np.diff(levels, axis=0, prepend=0), np.diff(heats, prepend=0), strict=False)
+        changes = zip(
+            breaks, np.diff(levels, axis=0, prepend=0), np.diff(heats, prepend=0), strict=False
+        )
         for at, level, heat in changes:
             loads = [side.load(own) for side, own in zip(sides, level, strict=True)]
             values += solve(times - at, own(firsts) * (at == 0), heat * own(1.0 * is_heated), loads)
@@ -114,10 +127,18 @@ def wall(rng):
 def block(rng):
     """A box that cools through each side in its own way, from a level or from a hot core."""
     d = rng.choice([2, 2, 2, 3])
-    sizes, k = decades(rng, -2, 1) * decades(rng, -0.4, 0.4, d), decades(rng, -6, 0) * decades(rng, -0.5, 0.5, d)
+    sizes, k = (
+        decades(rng, -2, 1) * decades(rng, -0.4, 0.4, d),
+        decades(rng, -6, 0) * decades(rng, -0.5, 0.5, d),
+    )
     span, has_core = np.mean(sizes**2 / k) * decades(rng, -1.7, 0), rng.random() < 0.3
-    ends = [size * np.array([0, *np.sort(rng.uniform(0.1, 0.9, 2 * has_core)), 1]) for size in sizes]
-    firsts, sides = [0, 1, 0] if has_core else [1], [[End.drawn(rng, r) for _ in "ab"] for r in k / sizes]
+    ends = [
+        size * np.array([0, *np.sort(rng.uniform(0.1, 0.9, 2 * has_core)), 1]) for size in sizes
+    ]
+    firsts, sides = (
+        [0, 1, 0] if has_core else [1],
+        [[End.drawn(rng, r) for _ in "ab"] for r in k / sizes],
+    )
     sides[0][0] = End(10 * k[0] / sizes[0], False)
     domain = rf.Time(0, span) * rf.Box(0 * sizes, sizes)
     (t, *xs), field = domain.coords, rf.Field("T", domain)
@@ -125,7 +146,9 @@ def block(rng):
     items = [field.diff(t) == sum(own * field.diff(x, 2) for own, x in zip(k, xs, strict=True))]
     for x, size, own, pair in zip(xs, sizes, k, sides, strict=True):
         for at, side in zip((0, size), pair, strict=True):
-            items.append(rf.on(domain.face(**{str(x): at}), side.condition(field, own * rf.dn(field), 0)))
+            items.append(
+                rf.on(domain.face(**{str(x): at}), side.condition(field, own * rf.dn(field), 0))
+            )
 
     def truth():
         times, weights = after_breaks(np.array([0, span]))
@@ -135,21 +158,32 @@ def block(rng):
             rod = Rod(graded(own, 7))
             solve = rod.diffusing(1.0, conductivity, 0.0, 0.0, [side.transfer for side in pair])
             picks = rng.choice(len(rod.x), POINTS, p=rod.weights**0.7 / np.sum(rod.weights**0.7))
-            values = values * solve(times, layered(rod.x, own, firsts, np.where), 0.0, [0, 0])[rows, picks]
+            values = (
+                values
+                * solve(times, layered(rod.x, own, firsts, np.where), 0.0, [0, 0])[rows, picks]
+            )
             columns, shares = [*columns, rod.x[picks]], shares * rod.weights[picks] ** 0.3
         return np.column_stack(columns), shares, {"T": values}
 
     tol = decades(rng, -4, -2) if d == 2 else decades(rng, -2.7, -1.7)
-    return Draw(f"block in {d}D", rf.Problem(items, rf.on(domain.initial, field == first)), tol, truth)
+    return Draw(
+        f"block in {d}D", rf.Problem(items, rf.on(domain.initial, field == first)), tol, truth
+    )
 
 
 def ball(rng):
     """A disk or a ball, maybe with a core of another material, stated in Cartesian coordinates."""
     d, radius, count = rng.choice([2, 2, 2, 3]), decades(rng, -2, 1), rng.integers(1, 3)
-    ends, k = radius * np.array([0, *rng.uniform(0.3, 0.7, count - 1), 1]), decades(rng, -1, 1, count)
+    ends, k = (
+        radius * np.array([0, *rng.uniform(0.3, 0.7, count - 1), 1]),
+        decades(rng, -1, 1, count),
+    )
     span, side = radius**2 / k.mean() * decades(rng, -1.3, 0), End.drawn(rng, k[-1] / radius)
     center, heat = radius * rng.normal(size=d), rng.choice([0, 1]) / span
-    domain, level = rf.Time(0, span) * rf.Ball(center, radius), 1.0 if side.transfer else k[-1] / radius
+    domain, level = (
+        rf.Time(0, span) * rf.Ball(center, radius),
+        1.0 if side.transfer else k[-1] / radius,
+    )
     (t, *xs), field = domain.coords, rf.Field("T", domain)
     square = sum((x - own) ** 2 for x, own in zip(xs, center, strict=True))
     conductivity = layered(square, ends**2, k) if count > 1 else k[0]
@@ -178,26 +212,52 @@ def string(rng):
     ends = length * np.array([0, *rng.uniform(0.55, 0.9, count - 1), 1])
     density, tension = (decades(rng, -2, 3) * decades(rng, -0.3, 0.3, count) for _ in "ab")
     crossing = length * np.sqrt(density.mean() / tension.mean())
-    span, damping = crossing * decades(rng, -0.3, 0.8), rng.choice([0, rng.uniform(0, 2)]) / crossing
+    span, damping = (
+        crossing * decades(rng, -0.3, 0.8),
+        rng.choice([0, rng.uniform(0, 2)]) / crossing,
+    )
     peak, width = length * rng.uniform(0.25, 0.3), length * rng.uniform(0.02, 0.06)
     is_fixed, is_struck = [is_plucked or rng.random() < 0.5 for _ in "ab"], rng.random() < 0.3
 
     def shape(x):
-        return np.minimum(x / peak, (length - x) / (length - peak)) if is_plucked else exp(-(((x - peak) / width) ** 2))
+        return (
+            np.minimum(x / peak, (length - x) / (length - peak))
+            if is_plucked
+            else exp(-(((x - peak) / width) ** 2))
+        )
 
     domain = rf.Time(0, span) * rf.Interval(0, length)
     (t, x), u = domain.coords, rf.Field("u", domain)
     problem = rf.Problem(
-        layered(x, ends, density) * (u.diff(t, 2) + damping * u.diff(t)) == (layered(x, ends, tension) * u.diff(x)).diff(x),
-        rf.on(domain.initial, u == shape(x) * (not is_struck), u.diff(t) == shape(x) * is_struck / crossing),
-        [rf.on(domain.face(x=at), (u if own else u.diff(x)) == 0) for at, own in zip((0, length), is_fixed, strict=True)],
+        layered(x, ends, density) * (u.diff(t, 2) + damping * u.diff(t))
+        == (layered(x, ends, tension) * u.diff(x)).diff(x),
+        rf.on(
+            domain.initial,
+            u == shape(x) * (not is_struck),
+            u.diff(t) == shape(x) * is_struck / crossing,
+        ),
+        [
+            rf.on(domain.face(x=at), (u if own else u.diff(x)) == 0)
+            for at, own in zip((0, length), is_fixed, strict=True)
+        ],
     )
 
     def truth():
         panels = np.unique([*np.linspace(0, length, 161), *ends, peak])
-        rod, times = Rod(panels[np.diff(panels, prepend=-length) > 1e-4 * length]), span * rng.random(200)
+        rod, times = (
+            Rod(panels[np.diff(panels, prepend=-length) > 1e-4 * length]),
+            span * rng.random(200),
+        )
         own, first = partial(layered, rod.x, ends, where=np.where), shape(rod.x)
-        values = rod.ringing(times, own(density), own(tension), damping, first * (not is_struck), first * is_struck / crossing, is_fixed)
+        values = rod.ringing(
+            times,
+            own(density),
+            own(tension),
+            damping,
+            first * (not is_struck),
+            first * is_struck / crossing,
+            is_fixed,
+        )
         return on_grid(times, rod.x, (np.ones(len(times)), rod.weights), {"u": values})
 
     tol = decades(rng, -3, -2) if is_plucked else decades(rng, -5, -2)
@@ -212,15 +272,28 @@ def drum(rng):
     (t, x, y), u = domain.coords, rf.Field("u", domain)
     problem = rf.Problem(
         u.diff(t, 2) == rf.laplacian(u),
-        rf.on(domain.initial, u == exp(-((x - center[0]) ** 2 + (y - center[1]) ** 2) / width**2), u.diff(t) == 0),
+        rf.on(
+            domain.initial,
+            u == exp(-((x - center[0]) ** 2 + (y - center[1]) ** 2) / width**2),
+            u.diff(t) == 0,
+        ),
         rf.on(domain.boundary, u == 0),
     )
 
     def truth():
-        times, grids = histories.instants(span, 40), [histories.instants(size, 50) for size in sizes]
+        times, grids = (
+            histories.instants(span, 40),
+            [histories.instants(size, 50) for size in sizes],
+        )
         k = [pi * np.arange(1, 60) / size for size in sizes]
         a, b = (
-            2 * np.sqrt(pi) * width / size * exp(-((own * width) ** 2) / 4) * sin(own * at) * sin(np.outer(grid, own))
+            2
+            * np.sqrt(pi)
+            * width
+            / size
+            * exp(-((own * width) ** 2) / 4)
+            * sin(own * at)
+            * sin(np.outer(grid, own))
             for own, size, at, grid in zip(k, sizes, center, grids, strict=True)
         )
         values = a @ cos(times[:, None, None] * np.hypot(k[0][:, None], k[1])) @ b.T
@@ -232,9 +305,14 @@ def drum(rng):
 
 def front(rng):
     """A nonlinear store, flux and reaction along a line, after a step at its end."""
-    kind, steep = rng.choice(["Fisher", "bistable", "Burgers", "conductivity", "melting", "radiation"]), rng.random()
+    kind, steep = (
+        rng.choice(["Fisher", "bistable", "Burgers", "conductivity", "melting", "radiation"]),
+        rng.random(),
+    )
     rate, latent = 30 * 50**steep, 0.1 * 0.3**steep
-    span = {"Fisher": 0.4 / rate**0.5, "bistable": 2 / rate**0.5, "Burgers": 10 / rate}.get(kind, decades(rng, -1.5, -0.3))
+    span = {"Fisher": 0.4 / rate**0.5, "bistable": 2 / rate**0.5, "Burgers": 10 / rate}.get(
+        kind, decades(rng, -1.5, -0.3)
+    )
 
     def stored(u):
         return u + (kind == "melting") * np.tanh((u - 0.3) / latent) / 2
@@ -275,7 +353,9 @@ def front(rng):
             change = np.diff(fluxes, append=-carried(own[-1])) / np.diff(faces) + made(own[1:])
             return change / (stored(own[1:] + 1e-30j).imag * 1e30)
 
-        (values,) = histories.finite_volumes(rates, np.zeros(count), faces, times, rtol=1e-7, atol=1e-14)
+        (values,) = histories.finite_volumes(
+            rates, np.zeros(count), faces, times, rtol=1e-7, atol=1e-14
+        )
         return CubicSpline(centers, values, axis=1)(positions)
 
     def truth():
@@ -298,7 +378,11 @@ def channel(rng):
     (t, x, _), v, p = domain.coords, rf.Field("v", domain, shape=2), rf.Field("p", domain)
     push, top = layered(t, breaks, pushes), domain.face(y=height)
     momentum = v.diff(t) + rf.grad(v) @ v + rf.grad(p) - viscosity * rf.laplacian(v)
-    items = [rf.div(v) == 0, rf.on(domain.initial | domain.face(y=0), v == 0), rf.on(top, v == (speed * is_periodic, 0))]
+    items = [
+        rf.div(v) == 0,
+        rf.on(domain.initial | domain.face(y=0), v == 0),
+        rf.on(top, v == (speed * is_periodic, 0)),
+    ]
     if is_periodic:
         items += momentum == (push, 0), rf.periodic(x), rf.integral(p) == 0
     else:
@@ -310,7 +394,10 @@ def channel(rng):
         rigid = RIGID * viscosity / height
         solve = rod.diffusing(1.0, viscosity, 0.0, 0.0, [rigid, rigid])
         changes = zip(breaks, np.diff(pushes, prepend=0), strict=False)
-        values = sum(solve(times - at, 0.0, own, [0, rigid * speed * is_periodic * (at == 0)]) for at, own in changes)
+        values = sum(
+            solve(times - at, 0.0, own, [0, rigid * speed * is_periodic * (at == 0)])
+            for at, own in changes
+        )
         points, shares, fields = on_grid(times, rod.x, (weights, rod.weights), {"v": values})
         along = length * rng.random(len(points))
         fields = {"v": np.outer(fields["v"], [1, 0])}
@@ -318,12 +405,17 @@ def channel(rng):
             fields["p"] = layered(points[:, 0], breaks, pushes, np.where) * (length - along)
         return np.insert(points, 1, along, axis=1), shares, fields
 
-    return Draw("periodic " * is_periodic + "channel", rf.Problem(items), decades(rng, -4, -2), truth)
+    return Draw(
+        "periodic " * is_periodic + "channel", rf.Problem(items), decades(rng, -4, -2), truth
+    )
 
 
 def kinetics(rng):
     """Ordinary equations, under a force that is switched."""
-    kind, strength = rng.choice(["van der Pol", "predators", "pendulum", "stiff chain"]), rng.random()
+    kind, strength = (
+        rng.choice(["van der Pol", "predators", "pendulum", "stiff chain"]),
+        rng.random(),
+    )
     mu, end = 100**strength, rng.uniform(5, 30)
     end *= mu / 3 if kind == "van der Pol" and mu > 3 else 1
     breaks = np.array([0, *np.sort(rng.uniform(0, end, rng.integers(4))), end])
@@ -345,7 +437,16 @@ def kinetics(rng):
     def truth():
         state, parts = first, []
         for start, stop, force in zip(breaks, breaks[1:], forces, strict=False):
-            found = solve_ivp(lambda t, y, f: rates(*y, f), (start, stop), state, "LSODA", dense_output=True, args=[force], rtol=1e-13, atol=1e-14)
+            found = solve_ivp(
+                lambda t, y, f: rates(*y, f),
+                (start, stop),
+                state,
+                "LSODA",
+                dense_output=True,
+                args=[force],
+                rtol=1e-13,
+                atol=1e-14,
+            )
             times, weights = (own.ravel() for own in gauss(found.t, 1))
             state = found.y[:, -1]
             parts.append([times, weights, *found.sol(times)])
@@ -368,7 +469,9 @@ def true_error(solution, points, weights, fields):
     def relative(name, values):
         found, values = (own.reshape(len(points), -1) for own in (solution[name](points), values))
         mean = np.average(values, axis=0, weights=weights)
-        return np.sqrt(np.sum(weights @ (found - values) ** 2) / np.sum(weights @ (values - mean) ** 2))
+        return np.sqrt(
+            np.sum(weights @ (found - values) ** 2) / np.sum(weights @ (values - mean) ** 2)
+        )
 
     return max(relative(*item) for item in fields.items())
 
@@ -388,7 +491,12 @@ def attempt(seed, max_time=30):
     except (rf.ConvergenceError, rf.ProblemError) as failure:
         return Outcome(np.nan, time.perf_counter() - started, remark + str(failure))
     seconds, error = time.perf_counter() - started, true_error(solution, *truth()) / tol
-    return Outcome(error, seconds, remark + f"error {error:.2f}, estimate {solution.error_estimate / tol:.2f}, {seconds:.2f} s")
+    return Outcome(
+        error,
+        seconds,
+        remark
+        + f"error {error:.2f}, estimate {solution.error_estimate / tol:.2f}, {seconds:.2f} s",
+    )
 
 
 if __name__ == "__main__":
@@ -399,5 +507,8 @@ if __name__ == "__main__":
             print(outcome.remark, flush=True)
             outcomes.append(outcome)
     errors, seconds = np.array([outcome[:2] for outcome in outcomes]).T
-    print(f"answered {np.isfinite(errors).sum()} of {count}; worst error {np.nanmax(errors):.2f} tol;", end=" ")
+    print(
+        f"answered {np.isfinite(errors).sum()} of {count}; worst error {np.nanmax(errors):.2f} tol;",
+        end=" ",
+    )
     print(f"geometric mean time {np.exp(np.log(seconds).mean()):.2f} s")

@@ -30,6 +30,12 @@ def after_breaks(breaks, levels=9, parts=3):
     return tuple(part.ravel() for part in gauss(panels, 3))
 
 
+def _solved(matrix, load):
+    """With rows of like size, so that a rigid end does not mislead the pivoting."""
+    scales = 1 / np.abs(matrix.diagonal())
+    return spsolve((sparse.diags_array(scales) @ matrix).tocsc(), scales * load)
+
+
 class Rod:
     """Continuous elements on some panels, weighted by a power of x for a cylinder or a ball."""
 
@@ -38,7 +44,10 @@ class Rod:
         self.x, self.weights = points.ravel(), (weights * points**power).ravel()
         self.areas = panels[[0, -1]] ** power
         knots = -np.cos(np.linspace(0, np.pi, DEGREE + 1))
-        shapes, nodes = np.linalg.inv(legendre.legvander(knots, DEGREE)), legendre.leggauss(DEGREE + 3)[0]
+        shapes, nodes = (
+            np.linalg.inv(legendre.legvander(knots, DEGREE)),
+            legendre.leggauss(DEGREE + 3)[0],
+        )
         values, slopes = (legendre.legval(nodes, legendre.legder(shapes, k)).T for k in (0, 1))
         places = (DEGREE * np.arange(len(points))[:, None] + np.arange(DEGREE + 1)).ravel()
         joined = sparse.csr_array((np.ones(len(places)), (np.arange(len(places)), places)))
@@ -61,7 +70,9 @@ class Rod:
         """
         mass = self.matrix(self.values, capacity, self.values)
         stiffness = self.matrix(self.slopes, conductivity, self.slopes)
-        stiffness += self.matrix(self.values, speed, self.slopes) + self.matrix(self.values, decay, self.values)
+        stiffness += self.matrix(self.values, speed, self.slopes) + self.matrix(
+            self.values, decay, self.values
+        )
         stiffness += sparse.diags_array(self.at_ends(transfers))
 
         def values(times, first, source, loads):
@@ -74,8 +85,10 @@ class Rod:
                 angles = 0.1 * (np.arange(40) + 0.5) * 1j - 1.0
                 size, own = 0.8 / 10**decade, decades == decade
                 shifts, steps = size * (1 + np.sin(angles)), 0.1j * size * np.cos(angles)
-                transforms = [spsolve((s * mass + stiffness).tocsc(), stored + forcing / s) for s in shifts]
-                found[own] = (np.exp(np.outer(times[own], shifts)) * steps @ transforms).imag / np.pi
+                transforms = [_solved(s * mass + stiffness, stored + forcing / s) for s in shifts]
+                found[own] = (
+                    np.exp(np.outer(times[own], shifts)) * steps @ transforms
+                ).imag / np.pi
             return found @ self.values.T
 
         return values

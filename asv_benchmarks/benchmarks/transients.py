@@ -33,7 +33,8 @@ def quench(dimension, biot):
         rf.on(domain.boundary, loss),
     )
     return Case(
-        problem, lambda t, *xs: reduce(np.multiply, (histories.quenched_slab(biot, t, x) for x in xs))
+        problem,
+        lambda t, *xs: reduce(np.multiply, (histories.quenched_slab(biot, t, x) for x in xs)),
     )
 
 
@@ -217,7 +218,9 @@ def ethier_steinman():
     def velocity(t, *xs):
         turns = ((xs[i], xs[(i + 1) % 3], xs[(i + 2) % 3]) for i in range(3))
         return [
-            -a * (exp(a * x) * sin(a * y + d * z) + exp(a * z) * cos(a * x + d * y)) * exp(-d * d * t)
+            -a
+            * (exp(a * x) * sin(a * y + d * z) + exp(a * z) * cos(a * x + d * y))
+            * exp(-d * d * t)
             for x, y, z in turns
         ]
 
@@ -248,7 +251,7 @@ def warming_heat_sink():
         rf.on(base, 0.2 * rf.dn(temperature) == 20 / 1600),
         rf.on(domain.boundary - base, -0.2 * rf.dn(temperature) == 5e-5 * (temperature - 25)),
     )
-    return History(problem, table=None)
+    return History(problem, table=lambda: warmed("D1", 2.4e-3, 25, 600))
 
 
 @dataclass

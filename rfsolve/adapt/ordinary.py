@@ -7,12 +7,11 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from scipy.linalg import eigvals
 
 from rfsolve.adapt.stepping.lines import Linearised, Norm, Review
-from rfsolve.arrays import UNDERFLOW, Host
-from rfsolve.discrete.ordinary import Ordinary
-from rfsolve.discrete.radau import Stencil
+from rfsolve.arrays import Host
+from rfsolve.discrete.ordinary import Jacobians, Ordinary
+from rfsolve.discrete.radau import Stencil, radau
 from rfsolve.linalg.pencils import growth_rates
 from rfsolve.problem.evolution import Evolution
 from rfsolve.problem.norms import balanced_units
@@ -44,14 +43,29 @@ class OrdinaryLines:
         self.norm = Norm.of(np.eye(len(counts)).repeat(counts, axis=0), np.eye(sum(counts)))
         self.indices = evolution.indices(problem.symbols)
         self.is_linear, self.is_constant = self._equations.is_linear, self._equations.is_constant
-        self._units: Host | None = None
+        self._units = np.ones(len(counts))
         self._growth: float | None = None
 
     def start(self) -> tuple[Host, Host]:
         evolution, symbols = self._evolution, self.symbols[1]
-        graphs = [evolution.first_value(s, k, self._guesses) for k in range(evolution.order) for s in symbols]
+        graphs = [
+            evolution.first_value(s, k, self._guesses)
+            for k in range(evolution.order)
+            for s in symbols
+        ]
         values = stack(Program(graphs)({TIME: np.array(evolution.span[:1])}), 1)
         return values.reshape(evolution.order, -1), np.zeros((evolution.order, len(symbols)))
+
+    def units(self, state: Host, rate: float) -> Host:
+        rule = radau(1, self._evolution.order)
+        stack = np.zeros((rule.order + 1, len(state)))
+        stack[0] = state
+        terms = self._equations.jacobians(stack, rule.stencils(*self._evolution.span)[2]).terms
+        weights = Jacobians(np.abs(np.nan_to_num(terms, posinf=0.0, neginf=0.0))).at(
+            np.array([rate])
+        )[0]
+        self._units = balanced_units(weights @ self.norm.weights)
+        return self._units
 
     def admissible(self, state: Host, time: float) -> Host:
         return state
@@ -61,19 +75,16 @@ class OrdinaryLines:
         return lambda stacks, _: rows(stacks)
 
     def linearised(self, stack: Host, stencil: Stencil, shifts: Host) -> Linearised:
-        jacobians, (first, last) = self._equations.jacobians(stack, stencil), self._evolution.span
-        if self._units is None:
-            sizes = np.tensordot((3 / (last - first)) ** np.arange(len(jacobians.terms)), np.abs(jacobians.terms), 1)
-            self._units = balanced_units(np.nan_to_num(sizes) @ self.norm.weights)
+        jacobians = self._equations.jacobians(stack, stencil)
         matrices = jacobians.at(shifts)
         scales = 1 / (np.abs(matrices) @ (self.norm.weights @ self._units))[..., None]
         inverses = np.linalg.inv(scales * matrices) * scales.mT
         if self._growth is None or not self.is_constant:
             self._growth = float(growth_rates(jacobians.terms[:, None], abs(shifts[0]))[0])
-        return Linearised(_Inverses(inverses), self._growth, self._units)
+        return Linearised(_Inverses(inverses), self._growth)
 
-    def loads(self, *_: Any) -> float:
-        return 0.0
+    def loads(self, *_: Any) -> list[Host]:
+        return []
 
     def review(self, step: Any, sizes: Host) -> Review:
         return Review(0 * sizes)

@@ -45,7 +45,9 @@ class Ordinary:
                     key = order, row, self._places[inner]
                     slopes[key] = slopes.get(key, ZERO) + outer * partial([stored], inner)[0]
         residuals = [relation.residual for relation in problem.relations]
-        self._rows, self._slopes = (StagedProgram(own, jets) for own in (residuals, [*slopes.values()]))
+        self._rows, self._slopes = (
+            StagedProgram(own, jets) for own in (residuals, [*slopes.values()])
+        )
         self._stores = Program([*stores.values()], [*self._places])
         self._entries = tuple(np.array([*slopes]).T)
         self.is_linear = all(is_linear(own, ()) for own in residuals) and not any(

@@ -68,7 +68,10 @@ class Radau:
         is_upper, copies = shifts.imag >= 0, 1 + (shifts.imag > 0)
         self.shifts = shifts[is_upper]
         """The eigenvalues of differentiation. Their conjugates need no solve of their own."""
-        self.to_shifts, self.from_shifts = np.linalg.inv(vectors)[is_upper], (copies * vectors)[:, is_upper]
+        self.to_shifts, self.from_shifts = (
+            np.linalg.inv(vectors)[is_upper],
+            (copies * vectors)[:, is_upper],
+        )
         points, weights = leggauss(stages + 1)
         self.checks = (points + 1) / 2
         """Gauss's nodes, at which the defect is measured."""
@@ -76,7 +79,10 @@ class Radau:
         self.projection = modes_at(self.nodes, stages - 1) @ lower_modes
         """From a defect there to the part of it that the stages can answer, at the nodes."""
         self._units = [self._unit(own) for own in (self.nodes, self.checks)]
-        mean = np.full(1, 0.5), *(np.tensordot(self.weights, a, (0, -2)) for a in self._units[0][1:])
+        mean = (
+            np.full(1, 0.5),
+            *(np.tensordot(self.weights, a, (0, -2)) for a in self._units[0][1:]),
+        )
         self._units.append((mean[0], mean[1][:, None], mean[2][None]))
 
     @staticmethod

@@ -26,10 +26,14 @@ def gmres(apply: Callable[[Host], Host], targets: Host, weights: Host, goals: Ho
         image -= (overlaps.mT @ known)[..., 0, :]
         hessenberg[..., :count, count - 1] = overlaps[..., 0]
         hessenberg[..., count, count - 1] = _normalised(image, weights, basis[..., count, :])
-        q, r = np.linalg.qr(hessenberg[..., : count + 1, :count] + np.eye(count + 1, count), "complete")
+        q, r = np.linalg.qr(
+            hessenberg[..., : count + 1, :count] + np.eye(count + 1, count), "complete"
+        )
         if not (sizes * np.abs(q[..., 0, count]) > goals).any():
             break
-    amounts = np.linalg.solve(r[..., :count, :], (sizes[..., None] * q[..., 0, :count].conj())[..., None])
+    amounts = np.linalg.solve(
+        r[..., :count, :], (sizes[..., None] * q[..., 0, :count].conj())[..., None]
+    )
     # A last step of the plain iteration is free, and settles what has no weight in the norm.
     images = hessenberg[..., : count + 1, :count] @ amounts
     return np.asarray(targets - (images.mT @ basis[..., : count + 1, :])[..., 0, :])

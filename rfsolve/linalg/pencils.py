@@ -22,6 +22,8 @@ def growth_rates(terms: Host, shift: float) -> Host:
     masses[:, -size:, -size:], forces[:, -size:] = scaled[-1], -np.concatenate(scaled[:-1], axis=2)
     # An irrational point, and a faint mass for what has no terms at all, keep it regular.
     point = np.pi / 3
-    inverted = np.linalg.eigvals(np.linalg.solve(point * masses - forces + 1e-14 * np.eye(order * size), masses))
+    inverted = np.linalg.eigvals(
+        np.linalg.solve(point * masses - forces + 1e-14 * np.eye(order * size), masses)
+    )
     roots = point - 1 / np.where(np.abs(inverted) * _INFINITE > 1, inverted, 1 / point)
     return np.asarray(shift * roots.real.max(axis=1).clip(0))

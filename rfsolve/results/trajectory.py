@@ -50,7 +50,10 @@ class Stretch:
 
     def values(self, field: int, cell: int, axes: tuple[int, ...], points: Host) -> Host:
         """A derivative of a field at points of one cell."""
-        basis, (times, index) = self.layout.bases[cell], np.unique(points[:, 0], return_inverse=True)
+        basis, (times, index) = (
+            self.layout.bases[cell],
+            np.unique(points[:, 0], return_inverse=True),
+        )
         steps, table = self.in_time(times, axes.count(TIME))
         coefficients = (table[:, None] @ self.fields[field, cell, steps])[:, 0]
         ((along,), stretch), features = basis.terms((axes[axes.count(TIME) :],)), basis.features
@@ -76,7 +79,9 @@ class Trajectory:
     def jets(self, wanted: Sequence[Jet], points: Host, inner: Host | None = None) -> Host:
         """Derivatives at ``(n, d)`` points, as ``(jets, n)``."""
         values, inner = np.empty((len(wanted), len(points))), points if inner is None else inner
-        owners = np.searchsorted([own.times[0] for own in self.stretches[1:]], points[:, 0], "right")
+        owners = np.searchsorted(
+            [own.times[0] for own in self.stretches[1:]], points[:, 0], "right"
+        )
         order = np.argsort(owners, kind="stable")
         for index in np.split(order, np.flatnonzero(np.diff(owners[order])) + 1) * bool(len(order)):
             stretch = self.stretches[owners[index[0]]]

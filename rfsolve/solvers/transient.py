@@ -14,7 +14,6 @@ from rfsolve.adapt.stepping.march import march
 from rfsolve.context import Context
 from rfsolve.discrete.galerkin.form import weak_form
 from rfsolve.discrete.galerkin.meshing import graded
-from rfsolve.discrete.galerkin.system import System
 from rfsolve.problem.evolution import Evolution, evolution_of
 from rfsolve.problem.problem import Problem
 from rfsolve.results.answer import WEAK_FORM, Answer
@@ -41,19 +40,28 @@ def by_steps(problem: Problem, guesses: Mapping[Symbol, Node], context: Context)
     return march(evolution, OrdinaryLines(evolution, guesses), WEAK_FORM, context)
 
 
-def _weak_lines(evolution: Evolution, guesses: Mapping[Symbol, Node], context: Context) -> WeakLines | None:
+def _weak_lines(
+    evolution: Evolution, guesses: Mapping[Symbol, Node], context: Context
+) -> WeakLines | None:
     timing = evolution.timing(evolution.span[0], [*evolution.breaks, evolution.span[1]][0])
     if not (form := weak_form(evolution.spatial, timing=timing)):
         return None
-    form, spare = replace(form, initial=[*evolution.initial.values()]), _SPARE_DEGREES[evolution.order > 1][form.dimension]
+    form, spare = (
+        replace(form, initial=[*evolution.initial.values()]),
+        _SPARE_DEGREES[evolution.order > 1][form.dimension],
+    )
     if not (space := first_space(form, context.tol, spare=spare)):
         return None
     waves = random_waves(form, context.rng)
     for _ in range(_MOST_AUDITS):
-        lines = WeakLines(Setting(evolution, guesses, space.cells.mesh, space.degree, waves, context), space)
+        lines = WeakLines(
+            Setting(evolution, guesses, space.cells.mesh, space.degree, waves, context), space
+        )
         if not (missed := missed_by(lines.system, context.rng)):
             break
-        space = space_on(space.form, graded(space.cells.mesh.with_features(missed)), space.degree, context.tol)
+        space = space_on(
+            space.form, graded(space.cells.mesh.with_features(missed)), space.degree, context.tol
+        )
     return lines
 
 

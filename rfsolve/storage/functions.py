@@ -1,7 +1,6 @@
 """How the functions of a solution are stored: by their formulas' numbers, not as objects."""
 
 import math
-from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
@@ -135,10 +134,16 @@ def _cells(tree: list[Any], until: float | None) -> Expansion:
 def _describe_stretch(stretch: Stretch) -> dict[str, Any]:
     tree, bases = stretch.layout
     cells = [(basis.window, basis.features) for basis in bases]
-    return {**attributes("times", "fields", "numbers")(stretch), "tree": _flattened(tree), "cells": cells}
+    return {
+        **attributes("times", "fields", "numbers")(stretch),
+        "tree": _flattened(tree),
+        "cells": cells,
+    }
 
 
-def _stretch(times: Host, fields: Host, numbers: Host, tree: list[Any], cells: list[Any]) -> Stretch:
+def _stretch(
+    times: Host, fields: Host, numbers: Host, tree: list[Any], cells: list[Any]
+) -> Stretch:
     bases, steps, terms = [], len(times) - 1, numbers.shape[2]
     _require_shape(numbers, len(numbers), steps, terms)
     limits.ORDER.require(terms)
@@ -147,7 +152,10 @@ def _stretch(times: Host, fields: Host, numbers: Host, tree: list[Any], cells: l
         _require_shape(fields, len(fields), len(cells), steps, terms, features.size)
         _require_shape(features.weights, len(axes), len(axes))
         bases.append(Basis(features, window, axes, axes))
-    if sorted(leaves(root := _grown(tree, int))) != [*range(len(cells) or 1)] or not (np.diff(times) > 0).all():
+    if (
+        sorted(leaves(root := _grown(tree, int))) != [*range(len(cells) or 1)]
+        or not (np.diff(times) > 0).all()
+    ):
         raise ValueError("a stretch needs each cell once in its tree, and ascending times")
     return Stretch(times, Layout(root, bases), fields, numbers)
 
@@ -160,7 +168,9 @@ def _describe_steps(trajectory: Trajectory) -> dict[str, Any]:
     return {"fields": fields, "numbers": numbers, **attributes("stretches", "until")(trajectory)}
 
 
-def _steps(fields: list[Any], numbers: list[Any], stretches: list[Stretch], until: float | None) -> Trajectory:
+def _steps(
+    fields: list[Any], numbers: list[Any], stretches: list[Stretch], until: float | None
+) -> Trajectory:
     if {(len(own.fields), len(own.numbers)) for own in stretches} != {(len(fields), len(numbers))}:
         raise ValueError("each stretch needs coefficients for all components")
     return Trajectory(fields, numbers, stretches, until)

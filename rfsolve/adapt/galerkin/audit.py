@@ -24,7 +24,6 @@ from rfsolve.symbolic.calculus import HostFunction
 from rfsolve.symbolic.nodes import Node
 from rfsolve.symbolic.program import Program, stack
 
-
 # A sample is missed if it is outside the range at the nodes by so many times that range.
 _BEYOND = 2.0
 
@@ -48,7 +47,9 @@ def missed_by(system: System, rng: np.random.Generator) -> Features | None:
     return Features.smooth(points - widths / 100, points + widths / 100, widths)
 
 
-def missed_in_time(system: System, program: Program, points: Host, values: Host, noise: float, is_interior: bool) -> Features | None:
+def missed_in_time(
+    system: System, program: Program, points: Host, values: Host, noise: float, is_interior: bool
+) -> Features | None:
     """Where samples of data at many times are far from the range that their cells' nodes see then."""
     space, mesh = system.space, system.space.cells.mesh
     owners = space.cells.locate(system.form.problem.domain.extent.inward(points[:, 1:]))
@@ -65,7 +66,9 @@ def missed_in_time(system: System, program: Program, points: Host, values: Host,
         return None
     worst = missed[heaviest(np.unique(owners[missed], return_inverse=True)[1], gaps[missed])]
     widths = mesh.widths[space.cells.boxes[owners[worst]]] / 4
-    return Features.smooth(points[worst, 1:] - widths / 100, points[worst, 1:] + widths / 100, widths)
+    return Features.smooth(
+        points[worst, 1:] - widths / 100, points[worst, 1:] + widths / 100, widths
+    )
 
 
 def _scattered(space: Space, region: Region, rng: np.random.Generator) -> tuple[Host, Host]:
@@ -98,7 +101,11 @@ def _opaque(system: System) -> Iterator[tuple[Node, Region, list[Site]]]:
     )
     for graphs, region, sites in places:
         for node in nodes.walk(graphs):
-            if isinstance(node.op, HostFunction) and not node.traits & nodes.NORMAL and nodes.TIME not in node.axes:
+            if (
+                isinstance(node.op, HostFunction)
+                and not node.traits & nodes.NORMAL
+                and nodes.TIME not in node.axes
+            ):
                 yield node, region, sites
 
 

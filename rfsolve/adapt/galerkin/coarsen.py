@@ -10,8 +10,13 @@ from rfsolve.discrete.galerkin.space import Space
 from rfsolve.geometry.cubature import tensor_rule
 from rfsolve.models.polynomials import exponents, legendre, mode_count
 
+# What a cell leaves out measured about this much of its last modes.
+_TAIL = 0.3
 
-def mergers(space: Space, coefficients: Host, is_free: Host, least: int, allowed: float) -> tuple[Host, Host]:
+
+def mergers(
+    space: Space, coefficients: Host, is_free: Host, least: int, allowed: float
+) -> tuple[Host, Host]:
     """The boxes, past the first so many, whose free cells one polynomial could replace, and the losses.
 
     ``coefficients`` are relative ones, by cell, function and mode. What each box leaves out of
@@ -22,7 +27,10 @@ def mergers(space: Space, coefficients: Host, is_free: Host, least: int, allowed
     rows = np.full(len(mesh.lower), -1)
     rows[cells.boxes[whole]] = whole
     lost, found = np.zeros(len(cells)), [whole[:0]]
-    coefficients, is_last = coefficients.copy(), np.arange(space.modes) >= mode_count(d, space.degree - DEGREE_STEP)
+    coefficients, is_last = (
+        coefficients.copy(),
+        np.arange(space.modes) >= mode_count(d, space.degree - DEGREE_STEP),
+    )
     waiting = np.flatnonzero(mesh.children >= least)
     while (is_ready := (rows[mesh.children[waiting, None] + [0, 1]] >= 0).all(axis=1)).any():
         boxes, waiting = waiting[is_ready], waiting[~is_ready]
@@ -33,7 +41,7 @@ def mergers(space: Space, coefficients: Host, is_free: Host, least: int, allowed
         misfits = ((own - merged[:, None] @ restrictions.mT) ** 2).sum(axis=3).max(axis=2)
         volumes = mesh.widths[boxes].prod(axis=1) / cells.volumes.sum()
         losses = volumes * (shares * misfits).sum(axis=1) + lost[rows[halves]].sum(axis=1)
-        tails = volumes * (merged[..., is_last] ** 2).sum(axis=2).max(axis=1)
+        tails = _TAIL**2 * volumes * (merged[..., is_last] ** 2).sum(axis=2).max(axis=1)
         is_merged = losses + tails < allowed
         kept = rows[boxes[is_merged]] = rows[halves[is_merged, 0]]
         coefficients[kept], lost[kept] = merged[is_merged], losses[is_merged]
@@ -53,4 +61,6 @@ def _restrictions(shares: Host, axes: Host, dimension: int, degree: int) -> Host
     is_alike = differs.sum(axis=0) == differs
     along = powers[axes]
     index = np.arange(len(axes))[:, None, None, None], np.arange(2)[:, None, None]
-    return np.asarray(lines[*index, along[:, None, :, None], along[:, None, None]] * is_alike[axes, None])
+    return np.asarray(
+        lines[*index, along[:, None, :, None], along[:, None, None]] * is_alike[axes, None]
+    )

@@ -27,6 +27,8 @@ from rfsolve.models.polynomials import mode_count
 
 # A cut cell is thin if it is so many times as long as it is wide.
 _THIN = 2.0
+# The modes that a cell lacks are at most about this much of its last.
+_LACKING = 0.5
 
 
 def completed(
@@ -63,6 +65,32 @@ def _with_inconsistency(
     is_most = effects.max(axis=1) > found.indicators
     roughness = _with_singular_data(found.roughness, system, state, channels, is_most)
     return replace(found.plus(effects), roughness=roughness)
+
+
+def coupling_rows(system: System, at: Linearisation, states: Host) -> Host:
+    """What a varying reaction makes, in the lower modes, of those that the cells lack.
+
+    The last modes stand for those. Where reactions outweigh diffusion, no jump shows this.
+    """
+    space, width, rows = system.space, system.form.dimension + 1, np.zeros_like(states)
+    first, fields = mode_count(width - 1, space.degree - DEGREE_STEP), len(system.form.fields)
+    modes, is_last = space.parts(states)[0].transpose(1, 2, 0, 3), np.arange(space.modes) >= first
+    for site, slopes in zip(space.sites, at.interior, strict=True):
+        pairs = [
+            p
+            for p, s in slopes.items()
+            if np.ndim(s) == 3 and not p[0] % width and not p[1] % width and p[1] < fields * width
+        ]
+        if pairs:
+            values = site.values(_LACKING * modes[site.cells] * is_last)
+            sources = np.zeros_like(values)
+            for row, k in pairs:
+                sources[:, row // width] += slopes[row, k] * values[:, k // width]
+            moments = (
+                site.moments(sources, first) * space.cells.volumes[site.cells, None, None, None]
+            )
+            space.parts(rows)[0][:, site.cells, :, :first] = moments.transpose(2, 0, 1, 3)
+    return rows
 
 
 def _with_singular_data(

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from rfsolve.arrays import UNDERFLOW, Host
+from rfsolve.arrays import UNDERFLOW
 from rfsolve.discrete.galerkin.space import Space
 from rfsolve.discrete.galerkin.system import Linearisation
 from rfsolve.errors import ProblemError
@@ -30,7 +30,9 @@ class FrozenSymbol:
                 for (row, k), slope in slopes.items():
                     if row % width == k % width and k < count * width:
                         values = np.atleast_3d(slope)[:, 0] * site.weights
-                        self._means[k % width, order, site.cells, row // width, k // width] = values.sum(axis=1)
+                        self._means[k % width, order, site.cells, row // width, k // width] = (
+                            values.sum(axis=1)
+                        )
 
     def growth(self, shift: float) -> float:
         """The greatest rate: of the reactions alone, or of a Turing band between their lengths."""
@@ -39,8 +41,12 @@ class FrozenSymbol:
             return 0.0
         form, squares = self._space.form, [0.0]
         if len(form.problem.unknowns) > 1:
-            own = np.einsum("cii->ic", np.abs(reactions[0])) / (np.einsum("cii->ic", np.abs(diffusion[0])) + UNDERFLOW)
-            squares.append(np.exp(np.log(own[: form.traced] + UNDERFLOW).mean(axis=0))[:, None, None])
+            own = np.einsum("cii->ic", np.abs(reactions[0])) / (
+                np.einsum("cii->ic", np.abs(diffusion[0])) + UNDERFLOW
+            )
+            squares.append(
+                np.exp(np.log(own[: form.traced] + UNDERFLOW).mean(axis=0))[:, None, None]
+            )
         terms = np.concatenate([reactions + square * diffusion for square in squares], axis=1)
         return float(growth_rates(terms, shift).max())
 

@@ -56,6 +56,8 @@ _SHARPNESS = 3.0
 _GROWTH = 10.0
 # It costs at least so many times that, since a few cells more may be the wrong ones.
 _LEAST_GROWTH = 1.1
+# Steps whose priorities differ by less than this share are tied.
+_TIED = 0.02
 # A round on the way divides the error by at most this: small errors are great ones' pollution.
 _TRUSTED = 40.0
 
@@ -113,6 +115,7 @@ class _Forecast(NamedTuple):
     levels: Host
     errors: Host
     costs: Host
+    priorities: Host
 
 
 def first_degree(dimension: int, tol: float) -> int:
@@ -129,7 +132,10 @@ def algebraic_ratio(degree: int) -> float:
 class Planner:
     """Plans for the sources of an error on a space."""
 
-    def __init__(self, space: Space, sources: Sources, error: float, tol: float, most: int | None) -> None:
+    def __init__(
+        self, space: Space, sources: Sources, error: float, tol: float, most: int | None
+    ) -> None:
+        """A mesh for steps in time has a ``most`` degree, and is planned with nothing to spare."""
         self._most = most
         self._space, self._sources, self._error, self._tol = space, sources, error, tol
         self._is_graded = sources.strips > 0
@@ -145,17 +151,20 @@ class Planner:
         rounds = math.ceil(math.log(plan.costs[count] / now, _GROWTH))
         allowed = np.inf
         if rounds > 1:
-            if not self._is_unresolved:
+            if self._most or not self._is_unresolved:
                 allowed = now * (plan.costs[count] / now) ** (1 / rounds)
             count = min(count, int(np.sum(plan.errors > plan.errors[0] / _TRUSTED)))
             degree = space.degree + math.ceil((degree - space.degree) / rounds)
-        sources, levels = plan.sources[:count], plan.levels[:count]
         halvings = 1 if self._is_unresolved else _MOST_HALVINGS[d]
-        is_taken = levels < np.where(self._is_graded[sources], _MOST_LEVELS[d], halvings)
-        sources, added = sources[is_taken], self._added[sources, levels][is_taken]
+        is_open = plan.levels < np.where(self._is_graded[plan.sources], _MOST_LEVELS[d], halvings)
+        sources, priorities = plan.sources[is_open], plan.priorities[is_open]
+        added = self._added[plan.sources, plan.levels][is_open][: is_open[:count].sum()]
         count = int(np.sum(self._cost(space.degree, added)[:-1] <= allowed))
         while degree > space.degree + (not count) and self._cost(degree, added)[count] > allowed:
             degree -= 1
+        if self._most and count:
+            # Cells that are alike stay so: a lost symmetry would seed modes that are then amplified.
+            count = int(np.sum(priorities >= (1 - _TIED) * priorities[count - 1]))
         return degree, np.bincount(sources[:count], minlength=len(self._added))
 
     def _best(self) -> tuple[int, _Forecast, int]:
@@ -201,7 +210,9 @@ class Planner:
         squares = remaining(found.pollution, falls, left[:, -1]) ** 2
         squares += remaining(found.squares, square_falls, left[:, -1] ** 2)
         errors = np.sqrt(squares.max(axis=1))
-        return _Forecast(*steps, errors, self._cost(degree, self._added[steps]))
+        return _Forecast(
+            *steps, errors, self._cost(degree, self._added[steps]), -(gains / self._added)[steps]
+        )
 
     def _left(self, degree: int) -> Host:
         """The share of each source's error that a degree should leave, at each level."""

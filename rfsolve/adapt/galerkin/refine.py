@@ -50,7 +50,11 @@ def refined(space: Space, found: Estimate, tol: float, most: int | None = None) 
     halvings = is_cut * np.where(is_layered, levels.clip(max=1), levels)[:, None]
     widths = mesh.widths[space.cells.boxes]
     is_even = np.allclose(widths, widths[0], atol=0)
-    if is_even and most is None and np.mean((levels > 0) & ~is_layered & ~corners.held) >= _NEARLY_ALL:
+    if (
+        is_even
+        and most is None
+        and np.mean((levels > 0) & ~is_layered & ~corners.held) >= _NEARLY_ALL
+    ):
         # What looks like a layer among so many rough cells is chance.
         halvings[...] = halvings.any(axis=0) * int(np.median(levels))
     else:
@@ -65,7 +69,9 @@ def spread_out(old: Mesh, mesh: Mesh) -> Mesh:
     lower, upper = mesh.lower[boxes] - reach, mesh.upper[boxes] + reach
     while True:
         leaves, count = mesh.leaves, len(mesh.lower)
-        is_near = ((mesh.lower[leaves, None] < upper) & (lower < mesh.upper[leaves, None])).all(axis=2)
+        is_near = ((mesh.lower[leaves, None] < upper) & (lower < mesh.upper[leaves, None])).all(
+            axis=2
+        )
         near, own = np.nonzero(is_near)
         is_wide = mesh.widths[leaves[near]] > _WIDER * widths[own].max(axis=1, keepdims=True)
         if len((mesh := mesh.halved(leaves[near], is_wide.astype(int))).lower) == count:

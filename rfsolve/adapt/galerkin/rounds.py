@@ -134,7 +134,9 @@ def space_on(form: Form, mesh: Mesh, degree: int, tol: float) -> Space:
     return Space(form, Traces(CellBasis(cells, degree), lag=int(not form.is_advective)))
 
 
-def first_space(form: Form, tol: float, guess: Solution | None = None, spare: int = 0) -> Space | None:
+def first_space(
+    form: Form, tol: float, guess: Solution | None = None, spare: int = 0
+) -> Space | None:
     """The space to start from, unless the conditions do not close the form."""
     form = with_axes(form)
     if not (mesh := first_mesh(form)):

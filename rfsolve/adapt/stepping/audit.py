@@ -14,7 +14,15 @@ from rfsolve.geometry.domains import Domain
 from rfsolve.geometry.placement import Random
 from rfsolve.geometry.regions import Region
 from rfsolve.geometry.switches import is_opaque, switch_levels
-from rfsolve.problem.bumps import AUDIT_POINTS, NOISE, SURPRISE, bump_depths, may_be_narrow, peaks_of, scan
+from rfsolve.problem.bumps import (
+    AUDIT_POINTS,
+    NOISE,
+    SURPRISE,
+    bump_depths,
+    may_be_narrow,
+    peaks_of,
+    scan,
+)
 from rfsolve.problem.problem import Problem
 from rfsolve.problem.rows import describe_point
 from rfsolve.symbolic import nodes
@@ -39,7 +47,9 @@ class Watch:
         """Those within a step."""
         return slice(*np.searchsorted(self.points[:, 0], [start, stop]))
 
-    def pulse(self, samples: slice, rule: Radau, stencils: list[Stencil], start: float, stop: float) -> float | None:
+    def pulse(
+        self, samples: slice, rule: Radau, stencils: list[Stencil], start: float, stop: float
+    ) -> float | None:
         """The time of the sample that is farthest from what a step's nodes see, if any is too far."""
         points, times = self.points[samples], np.append(stencils[0].node_times, stencils[1].times)
         places = {axis: column[:, None] for axis, column in by_axis(points, True).items()}
@@ -59,7 +69,10 @@ def watches(problem: Problem, rng: np.random.Generator) -> Iterator[Watch]:
             continue
         for term in _terms(relation.residual):
             depths = [d for d in bump_depths([term]) if may_be_narrow(d, extent.box, True)]
-            if (depths or any(map(_may_jump, nodes.walk([term])))) and (term, relation.region) not in seen:
+            if (depths or any(map(_may_jump, nodes.walk([term])))) and (
+                term,
+                relation.region,
+            ) not in seen:
                 seen.add((term, relation.region))
                 in_time = Domain(replace(extent, solid=None), "").interior
                 region = in_time if term.axes == {TIME} else Region(extent, lasting, "")
@@ -73,7 +86,9 @@ def _terms(residual: Node) -> Iterator[Node]:
         if (node := pending.pop()) in seen or TIME not in node.axes:
             continue
         seen.add(node)
-        is_product = node.op is np.multiply and any(TIME not in arg.axes or len(arg.axes) == 1 for arg in node.args)
+        is_product = node.op is np.multiply and any(
+            TIME not in arg.axes or len(arg.axes) == 1 for arg in node.args
+        )
         if node.traits & (UNKNOWN | NORMAL | COMPLEX) or node.op in _SUMS or is_product:
             pending += node.args
         elif node.args and not any(own.op == "jet" for own in nodes.walk([node])):
@@ -81,10 +96,19 @@ def _terms(residual: Node) -> Iterator[Node]:
 
 
 def _may_jump(term: Node) -> bool:
-    if isinstance(term.op, HostFunction) or term.op in (np.remainder, np.fmod, np.floor, np.ceil, np.sign):
+    if isinstance(term.op, HostFunction) or term.op in (
+        np.remainder,
+        np.fmod,
+        np.floor,
+        np.ceil,
+        np.sign,
+    ):
         return True
     levels = switch_levels([term]) if term.op in nodes.COMPARISONS else []
-    return any(TIME in level.axes and (len(level.axes) > 1 or is_opaque(level) or _is_curved(level)) for level in levels)
+    return any(
+        TIME in level.axes and (len(level.axes) > 1 or is_opaque(level) or _is_curved(level))
+        for level in levels
+    )
 
 
 def _is_curved(level: Node) -> bool:
@@ -104,4 +128,6 @@ def _watch(term: Node, depths: list[Node], region: Region, rng: np.random.Genera
         raise ProblemError(f"the data of {term.op.__name__} are NaN or infinite at {place}")
     is_finite = np.isfinite(values)
     noise = NOISE * np.abs(values[is_finite]).max(initial=0.0) + UNDERFLOW
-    return Watch(program, region.patches[0].kind == "interior", points[is_finite], values[is_finite], noise)
+    return Watch(
+        program, region.patches[0].kind == "interior", points[is_finite], values[is_finite], noise
+    )

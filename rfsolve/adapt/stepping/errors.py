@@ -95,21 +95,37 @@ class Tally:
         # An error that dies with its step counts only for as long as that lasts.
         allowed = _SHARE * tol * (math.sqrt(portion / share) if lines.is_dissipative else _LASTING)
         tails, order = _tails(norm.squares(step.modes[1:][-4:]) / sizes**2, rule.stages)
-        stacks = np.concatenate([step.carried[None, 0, None] + step.carried[None, rule.order :], step.made * (lines.indices < 2)])
+        stacks = np.concatenate(
+            [
+                step.carried[None, 0, None] + step.carried[None, rule.order :],
+                step.made * (lines.indices < 2),
+            ]
+        )
         squares = norm.squares(stacks) / (allowed * sizes) ** 2
         carried, in_time, in_space = np.sqrt((rule.weights @ squares).max(axis=1))
         carried = math.hypot(carried, np.sqrt(self.lost / sizes**2).max() / allowed)
-        kicks = np.sqrt((norm.squares(step.made[:, -1] * (lines.indices == 0)) / sizes**2).max(axis=1)) / allowed
+        kicks = (
+            np.sqrt((norm.squares(step.made[:, -1] * (lines.indices == 0)) / sizes**2).max(axis=1))
+            / allowed
+        )
         urgencies = np.zeros(2)
         if lines.is_dissipative:
             urgencies = np.minimum(carried, kicks / max(portion, _LEAST_PORTIONS[0]))
         elif not lines.symbols[0]:
             # Not for waves: theirs are mostly ripples that long steps damp, and short ones keep.
-            urgencies = np.minimum(carried / (_ADVANCE + progress), kicks / max(portion, _LEAST_PORTIONS[1]))
+            urgencies = np.minimum(
+                carried / (_ADVANCE + progress), kicks / max(portion, _LEAST_PORTIONS[1])
+            )
         review = lines.review(step, sizes)
         local = np.sqrt(review.squares.max()) / allowed
-        in_time = max(math.hypot(tails.max() / allowed, in_time) / strict.local, urgencies[0], kicks[0] / strict.in_time)
-        in_space = max(local / strict.local, in_space / strict.local, urgencies[1], kicks[1] / strict.in_space)
+        in_time = max(
+            math.hypot(tails.max() / allowed, in_time) / strict.local,
+            urgencies[0],
+            kicks[0] / strict.in_time,
+        )
+        in_space = max(
+            local / strict.local, in_space / strict.local, urgencies[1], kicks[1] / strict.in_space
+        )
         return Verdict(in_time, in_space, order, tails, kicks, review)
 
     def add(self, lines: Lines, step: Step, sizes: Host, verdict: Verdict, share: float) -> None:
@@ -120,7 +136,9 @@ class Tally:
             jump = rule.backwards @ step.carried[rule.order :] * (lines.indices == 0)
             self.lost = self.lost + 2 * squares(jump)
         self.local = self.local + share * (verdict.tails**2 + verdict.review.squares) * sizes**2
-        self.carried = self.carried + share * (squares(rule.modes @ step.carried).sum(axis=0) + self.lost)
+        self.carried = self.carried + share * (
+            squares(rule.modes @ step.carried).sum(axis=0) + self.lost
+        )
         self.kicks, self.share = self.kicks + share * verdict.kicks**2, self.share + share
 
     def errors(self, sizes: Host) -> Host:
@@ -129,7 +147,10 @@ class Tally:
 
     def tightened(self, strictness: Strictness, sizes: Host, tol: float) -> Strictness:
         """That of a pass which should meet the tolerance."""
-        local, carried = (np.max(np.sqrt(own / self.share) / sizes) / (_AIM * tol) for own in (self.local, self.carried))
+        local, carried = (
+            np.max(np.sqrt(own / self.share) / sizes) / (_AIM * tol)
+            for own in (self.local, self.carried)
+        )
         kicks = np.sqrt(np.asarray(self.kicks) / self.share)
         passed = np.minimum(strictness[1:], kicks.max() / carried if carried > 1 else 1.0)
         return Strictness(strictness.local / max(local, 1.0), *passed.tolist())

@@ -79,7 +79,9 @@ class Store:
         """At a stack's mean."""
         self.forget()
         self.context.steps += 1
-        self._kept.append(Factors(self.lines.linearised(stack, mean, rule.shifts / length), rule, length))
+        self._kept.append(
+            Factors(self.lines.linearised(stack, mean, rule.shifts / length), rule, length)
+        )
         return self._kept[-1]
 
     def forget(self) -> None:
@@ -101,10 +103,10 @@ class Iteration:
         rule: Radau,
         stencils: list[Stencil],
         length: float,
-        sizes: Callable[[Host, Host], Host],
+        sizes: Callable[[Host], Host],
         accuracy: float,
     ) -> None:
-        """``sizes`` takes the states at the nodes, and the units, to what errors are relative to."""
+        """``sizes`` takes the states at the nodes to what errors are relative to."""
         self._store, self._lines, self.rule, self.length = store, store.lines, rule, length
         (self._nodes, _, self._mean), self._sizes, self.accuracy = stencils, sizes, accuracy
         self._rows, self.corrections = store.lines.rows(self._nodes), 0
@@ -133,7 +135,7 @@ class Iteration:
         return False
 
     def _weigh(self, stack: Host, moves: Host | float = 0.0) -> None:
-        sizes = self._sizes(self._nodes.derivatives[0] @ stack + moves, self.factors.linearised.units)
+        sizes = self._sizes(self._nodes.derivatives[0] @ stack + moves)
         self.weights = self._lines.norm.weights @ sizes**-2
         self._roots = np.sqrt(self.rule.weights[:, None] * self.weights)
 
@@ -145,7 +147,9 @@ class Iteration:
         """With the present factors. If it diverges, it goes back towards ``safe`` increments."""
         lines, factors, order = self._lines, self.factors, self.rule.order
         is_direct = factors.linearised.resolvents.is_direct
-        is_exact = lines.is_constant and is_direct and factors.mismatch(self.rule, self.length) < 1e-8
+        is_exact = (
+            lines.is_constant and is_direct and factors.mismatch(self.rule, self.length) < 1e-8
+        )
         mixers, changes, left = (Anderson(), Anderson()), list[float](), np.inf
         has_error = bool(stacks[1, :order].any())
         self._weigh(stacks[0])
@@ -171,9 +175,13 @@ class Iteration:
             left = change * min(1.0, _REMAINDER * rate)
             if rate > _SLOW and change < _NOISE * self._norm(stacks[0, 0]):
                 left = 0.0
-            if left <= self.accuracy and (not has_error or (is_joined and self._is_known(stacks[1], moves[1], is_exact))):
+            if left <= self.accuracy and (
+                not has_error or (is_joined and self._is_known(stacks[1], moves[1], is_exact))
+            ):
                 factors.fresh = factors.fresh or len(changes)
-                factors.waste += (len(changes) - factors.fresh) * (is_direct or not lines.is_constant)
+                factors.waste += (len(changes) - factors.fresh) * (
+                    is_direct or not lines.is_constant
+                )
                 return True
             if len(changes) > 3 and rate > _SLOW and left > self.accuracy:
                 break
@@ -190,7 +198,9 @@ class Iteration:
         if len(stacks) == 1:
             return -self.response(self._rows(stacks, resolvents), _INNER_SHARES[is_linear])
         error, order = stacks[1], self.rule.order
-        size = self._norm(error[0] + error[order:]) + sum(self._norm(error[k]) * self.length**k for k in range(1, order))
+        size = self._norm(error[0] + error[order:]) + sum(
+            self._norm(error[k]) * self.length**k for k in range(1, order)
+        )
         step = (1.0 if is_linear else _INCREMENT) / size if size > UNDERFLOW else 1.0
         rows = self._rows(np.array([stacks[0], stacks[0] + step * error]), resolvents)
         rows[1] = (rows[1] - rows[0]) / step
@@ -214,7 +224,7 @@ class Iteration:
             return np.asarray(np.sqrt(self._lines.norm.squares(increments[0])))
 
         def sizes(increments: Host) -> Host:
-            return self._sizes(stack[0] + increments, self.factors.linearised.units)
+            return self._sizes(stack[0] + increments)
 
         found = iterate(linearise, stack[order:].copy(), _DAMPED)
         stack[order:] = found.state if found else 0.0

@@ -58,8 +58,6 @@ class Linearised(NamedTuple):
     resolvents: Resolvents
     growth: float
     """The greatest rate at which a disturbance may grow."""
-    units: Host
-    """For each unknown, a size at which it weighs as much as the others."""
 
 
 class Review(NamedTuple):
@@ -111,6 +109,9 @@ class Lines(Protocol):
     def start(self) -> tuple[Host, Host]:
         """The state and its lower derivatives at the first instant, and their errors."""
 
+    def units(self, state: Host, rate: float) -> Host:
+        """For each unknown, a size at which it weighs as much as the others, changing at a rate."""
+
     def admissible(self, state: Host, time: float) -> Host:
         """A state from another mesh, changed as little as it takes for the rows to be finite."""
 
@@ -120,8 +121,8 @@ class Lines(Protocol):
     def linearised(self, stack: Host, stencil: Stencil, shifts: Host) -> Linearised:
         """At a stencil of one time. It may raise ``LinAlgError``."""
 
-    def loads(self, stack: Host, stencils: Sequence[Stencil], resolvents: Any) -> Host | float:
-        """Rows at each node, whose response stands for the error in space that spreads."""
+    def loads(self, stack: Host, stencils: Sequence[Stencil], resolvents: Any) -> list[Host]:
+        """Rows at each node, whose responses stand for the errors in space that spread."""
 
     def review(self, step: Step, sizes: Host) -> Review:
         """That of a step, relative to some sizes."""
@@ -129,7 +130,9 @@ class Lines(Protocol):
     def require_sound(self, step: Step, sizes: Host) -> None:
         """Raise if a step that meets its tolerance shows the problem to be wrongly posed."""
 
-    def remeshed(self, step: Step, review: Review, excess: float, allowed: float | None) -> Remeshed | None:
+    def remeshed(
+        self, step: Step, review: Review, excess: float, allowed: float | None
+    ) -> Remeshed | None:
         """Finer where the error is so many times too great, and coarser where it is far below."""
 
     def seeing(self, watch: Watch, samples: slice) -> Remeshed | None:

@@ -22,13 +22,14 @@ from rfsolve.budget import ROUND_OFF, TOO_FINE, Stuck
 from rfsolve.context import Best, Context
 from rfsolve.discrete.radau import Radau, radau
 from rfsolve.problem.evolution import Evolution
-from rfsolve.problem.norms import slight_unknowns
 from rfsolve.progress import report
 from rfsolve.results.answer import Answer
 
 logger = logging.getLogger("rfsolve")
 
 _MOST_PASSES = 6
+# A typical field turns by so many radians over the span.
+_TYPICAL_TURNS = 3.0
 # A step has this many stages for each digit of the tolerance, and some more: with dissipation, and without.
 _STAGES_PER_DIGIT, _SPARE_STAGES, _STAGES = 0.8, (1.8, 4.0), (4, 12)
 # After so many failures at one time, a step of one stage is tried, whose Newton iteration is damped.
@@ -62,22 +63,29 @@ def march(evolution: Evolution, lines: Lines, formulation: str, context: Context
     stages = int(np.clip(2 * round((spare - _STAGES_PER_DIGIT * math.log10(tol)) / 2), *_STAGES))
     watched = list(watches(evolution.stated, context.rng))
     course = Course(evolution, radau(stages, evolution.order), watched, formulation, context)
-    outlook, strictness = Outlook(evolution.stated), Strictness()
+    multipliers = np.flatnonzero((lines.indices == 2) @ lines.norm.weights).tolist()
+    units = lines.units(
+        lines.start()[0][0], _TYPICAL_TURNS / (evolution.span[1] - evolution.span[0])
+    )
+    outlook = Outlook(evolution.stated, units, multipliers=frozenset(multipliers))
+    strictness = Strictness()
     for _ in range(_MOST_PASSES):
         current = Pass(course, lines, outlook, strictness)
         try:
             current.run()
         finally:
             current.note()
-        (past, tally, sizes), nonzero = (current.past, current.tally, current.sizes()), outlook.nonzero
+        past, tally, sizes = current.past, current.tally, current.sizes()
         assert past is not None
-        slight = slight_unknowns(evolution.stated, past.own_sizes / sizes, errors := tally.errors(sizes))
+        nonzero = outlook.nonzero | outlook.clear_of_zero(past, sizes, tally.errors(sizes))
+        current.outlook = outlook = replace(outlook, nonzero=nonzero)
+        errors = tally.errors(sizes := current.sizes())
         logger.debug("the pass has error %.1e", errors.max())
         if EPSILON * (past.spreads()[1] / sizes).max() > tol / 3:
             raise Stuck(ROUND_OFF)
-        if current.is_finished and errors.max() <= tol and not slight:
+        if current.is_finished and errors.max() <= tol:
             return current.answer()
-        outlook = Outlook(evolution.stated, past if current.is_finished else None, nonzero | slight)
+        outlook = replace(outlook, whole=past if current.is_finished else None)
         strictness = tally.tightened(strictness, sizes, tol)
         if tol * min(strictness) < EPSILON**1.25:
             break
@@ -87,9 +95,11 @@ def march(evolution: Evolution, lines: Lines, formulation: str, context: Context
 class Pass:
     """One pass through time."""
 
-    def __init__(self, course: Course, lines: Lines, outlook: Outlook, strictness: Strictness) -> None:
+    def __init__(
+        self, course: Course, lines: Lines, outlook: Outlook, strictness: Strictness
+    ) -> None:
         evolution, self._course, self._context = course.evolution, course, course.context
-        self._outlook, self._strictness, self._may_foresee = outlook, strictness, not outlook.whole
+        self.outlook, self._strictness, self._may_foresee = outlook, strictness, not outlook.whole
         self._first, self._last = evolution.span
         self._pace, self.tally = Pace(evolution.span, evolution.breaks), Tally()
         self._record = Record(evolution, course.rule.stages, course.context.budget)
@@ -97,7 +107,7 @@ class Pass:
         self._start = Start(self._first, *lines.start(), True)
         self._guide: Guide | None = None
         self._credit = 1.0
-        self._units, self._is_direct = np.ones(0), True
+        self._is_direct = True
         self.past: Moments | None = None
 
     @property
@@ -108,7 +118,7 @@ class Pass:
     def sizes(self) -> Host:
         """What errors are relative to, over the time so far."""
         assert self.past is not None
-        return replace(self._outlook, whole=None).sizes(self.past, self._units)
+        return replace(self.outlook, whole=None).sizes(self.past)
 
     def answer(self) -> Answer:
         """The solution so far."""
@@ -128,15 +138,26 @@ class Pass:
             time, stop = self._start.time, self._audited(self._pace.stop(self._start.time))
             if stop - time < _SHORTEST * (self._last - self._first) + 64 * np.spacing(abs(stop)):
                 raise self._dead_end()
-            share, progress = ((stop - own) / (self._last - self._first) for own in (time, self._first))
-            allowance = Allowance(self._context.tol, self._strictness, share, self._pace.portion(stop - time), progress)
+            share, progress = (
+                (stop - own) / (self._last - self._first) for own in (time, self._first)
+            )
+            allowance = Allowance(
+                self._context.tol,
+                self._strictness,
+                share,
+                self._pace.portion(stop - time),
+                progress,
+            )
             if step := self._attempt(stop, allowance):
                 self._judge(step, allowance)
             else:
                 logger.debug("t = %g: a step of %.2e failed", time, stop - time)
                 self._pace.failed(stop - time)
                 self._guide = None
-            if self.past and not self.tally.errors(self.past.spreads()[1] + UNDERFLOW).min() < _HOPELESS:
+            if (
+                self.past
+                and not self.tally.errors(self.past.spreads()[1] + UNDERFLOW).min() < _HOPELESS
+            ):
                 break
 
     def _audited(self, stop: float) -> float:
@@ -144,9 +165,13 @@ class Pass:
         time, rule = self._start.time, self._course.rule
         for watch in self._course.watches:
             while (samples := watch.samples(time, stop)).stop > samples.start:
-                if (pulse := watch.pulse(samples, rule, rule.stencils(time, stop), time, stop)) and time < pulse < stop:
+                if (
+                    pulse := watch.pulse(samples, rule, rule.stencils(time, stop), time, stop)
+                ) and time < pulse < stop:
                     stop = pulse
-                elif watch.points.shape[1] > 1 and (new := self._store.lines.seeing(watch, samples)):
+                elif watch.points.shape[1] > 1 and (
+                    new := self._store.lines.seeing(watch, samples)
+                ):
                     self._move(new)
                 else:
                     break
@@ -155,31 +180,42 @@ class Pass:
     def _attempt(self, stop: float, allowance: Allowance) -> Step | None:
         start, lines, rule = self._start, self._store.lines, self._course.rule
 
-        def sizes(rule: Radau, states: Host, units: Host) -> Host:
+        def sizes(rule: Radau, states: Host) -> Host:
             present = Moments.of(lines.norm, states, rule.weights, allowance.share)
-            return self._outlook.sizes(present.after(self.past), units)
+            return self.outlook.sizes(present.after(self.past))
 
         def tried(rule: Radau) -> Step | None:
             guide = None if lines.is_constant and self._is_direct else self._guide
-            guess = guide.increments(rule, start, stop, lines.norm) if guide and rule.stages > 1 else 0.0
-            return take_step(self._store, rule, start, stop, guess, partial(sizes, rule), allowance.accuracy)
+            guess = (
+                guide.increments(rule, start, stop, lines.norm)
+                if guide and rule.stages > 1
+                else 0.0
+            )
+            return take_step(
+                self._store, rule, start, stop, guess, partial(sizes, rule), allowance.accuracy
+            )
 
         is_cautious = self._pace.failures >= _CAUTION and not lines.is_linear
         return tried(rule) or (tried(radau(1, rule.order)) if is_cautious else None)
 
     def _judge(self, step: Step, allowance: Allowance) -> None:
         """Accept a step, or shorten it, or refine; and change the mesh for the next."""
-        lines, pace, (resolvents, growth, self._units) = self._store.lines, self._pace, step.linearised
-        self._is_direct, self._guide = resolvents.is_direct, Guide(step.start, step.length, step.modes)
+        lines, pace, (resolvents, growth) = self._store.lines, self._pace, step.linearised
+        self._is_direct, self._guide = (
+            resolvents.is_direct,
+            Guide(step.start, step.length, step.modes),
+        )
         tol = self._context.tol * self._strictness.in_time
         longest = growth_limit(self._course.rule, max(tol, EPSILON)) / (growth + UNDERFLOW)
         if step.length > _OVERGROWN * longest:
             pace.length, self._guide = longest, None
             return
-        known = Moments.of(lines.norm, step.states, step.rule.weights, allowance.share).after(self.past)
+        known = Moments.of(lines.norm, step.states, step.rule.weights, allowance.share).after(
+            self.past
+        )
         if self._may_foresee and allowance.share > 0.5 and lines.is_dissipative:
-            self._outlook = replace(self._outlook, whole=known)
-        sizes = self._outlook.sizes(known, self._units)
+            self.outlook = replace(self.outlook, whole=known)
+        sizes = self.outlook.sizes(known)
         verdict = self.tally.judged(lines, step, sizes, allowance)
         in_time, in_space = verdict.in_time, verdict.in_space
         logger.debug(
@@ -192,7 +228,11 @@ class Pass:
         if is_accepted := max(in_time, in_space) <= self._credit:
             self._credit = _CREDIT if max(in_time, in_space) <= 1 and lines.is_dissipative else 1.0
             self._accept(step, sizes, verdict, allowance.share, known)
-            pace.passed(step.stop, step.length, min(factor, 1.0) if step.iteration.corrections > _LABORIOUS else factor)
+            pace.passed(
+                step.stop,
+                step.length,
+                min(factor, 1.0) if step.iteration.corrections > _LABORIOUS else factor,
+            )
         elif in_time > in_space:
             pace.missed(step.length, factor)
         else:
@@ -202,16 +242,22 @@ class Pass:
             pace.snap(step.length, lines.is_constant)
         if not self.is_finished and (is_accepted or in_time <= in_space):
             self._context.place = "" if is_accepted else lines.place(verdict.review)
-            if new := lines.remeshed(step, verdict.review, in_space, allowance.lasting if is_accepted else None):
+            if new := lines.remeshed(
+                step, verdict.review, in_space, allowance.lasting if is_accepted else None
+            ):
                 self._move(new)
             elif not is_accepted:
                 raise Stuck(TOO_FINE)
         if is_accepted and not self.is_finished and not pace.since:
             self._start, self._guide = self._start._replace(is_fresh=True), None
-            if (later := self._store.lines.between(step.stop, pace.barrier(step.stop))) is not self._store.lines:
+            if (
+                later := self._store.lines.between(step.stop, pace.barrier(step.stop))
+            ) is not self._store.lines:
                 self._store = Store(later, self._context)
 
-    def _accept(self, step: Step, sizes: Host, verdict: Verdict, share: float, known: Moments) -> None:
+    def _accept(
+        self, step: Step, sizes: Host, verdict: Verdict, share: float, known: Moments
+    ) -> None:
         lines = self._store.lines
         lines.require_sound(step, sizes)
         self.tally.add(lines, step, sizes, verdict, share)
@@ -232,8 +278,15 @@ class Pass:
 
     def _dead_end(self) -> Stuck:
         time, norm = self._start.time, self._store.lines.norm
-        if self.past and (np.sqrt(norm.squares(self._start.values[0])) > _EXPLOSIVE * self.past.spreads()[1]).any():
+        if (
+            self.past
+            and (
+                np.sqrt(norm.squares(self._start.values[0])) > _EXPLOSIVE * self.past.spreads()[1]
+            ).any()
+        ):
             return Stuck(f"the solution blows up at t = {time:.6g}")
         if self._pace.failures:
-            return Stuck(f"no step can be taken from t = {time:.6g}: the equations are NaN or singular there, or the solution blows up")
+            return Stuck(
+                f"no step can be taken from t = {time:.6g}: the equations are NaN or singular there, or the solution blows up"
+            )
         return Stuck(f"the solution blows up or is singular at t = {time:.6g}")

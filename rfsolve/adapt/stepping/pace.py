@@ -68,14 +68,18 @@ class Pace:
         self.length, self._may_grow = _AFTER_FAILURE * length, False
         self.failures, self._ceiling = self.failures + 1, _BELOW_FAILURE * length
 
-    def factor(self, start: float, length: float, excess: float, order: float, is_dissipative: bool) -> float:
+    def factor(
+        self, start: float, length: float, excess: float, order: float, is_dissipative: bool
+    ) -> float:
         """By what to multiply the length of a step whose error is so many times too great."""
         last, trend, excess = self._last, 1.0, excess + UNDERFLOW
         if last and last.start == start and last.length > _STRETCH * length:
             measured = math.log(last.excess / excess) / math.log(last.length / length)
             order = min(order, max(measured, _LEAST_ORDER))
         elif last and last.start < start and self.since > 1:
-            trend = float(np.clip(length / last.length * (last.excess / excess) ** (1 / order), *_TRENDS))
+            trend = float(
+                np.clip(length / last.length * (last.excess / excess) ** (1 / order), *_TRENDS)
+            )
         elif is_dissipative and not self.since and excess > 1:
             order = min(order, _ORDER_AT_BREAKS)
         self._last = _Trial(start, length, excess)
@@ -89,15 +93,22 @@ class Pace:
         """After one that will do."""
         wanted = min(length * (factor if self._may_grow else min(factor, 1.0)), self._ceiling)
         self._ceiling *= _RECOVERY
-        self.length = max(wanted, self.length) if length < self.length / _SHARED and factor > 1 else wanted
+        self.length = (
+            max(wanted, self.length) if length < self.length / _SHARED and factor > 1 else wanted
+        )
         self.since = 0 if stop in self._ends else self.since + 1
         self._may_grow, self.failures = True, 0
 
     def snap(self, length: float, is_constant: bool) -> None:
         """Take a length whose factors are kept: the last one, or a rung of a ladder of halves."""
         if is_constant:
-            self.length = self._span / 2 ** math.ceil(math.log2(_STEADY[0] * self._span / self.length))
-        elif _STEADY[0] <= self.length / length < _STEADY[1] and self.length != length * _MOST_AFTER_MISS:
+            self.length = self._span / 2 ** math.ceil(
+                math.log2(_STEADY[0] * self._span / self.length)
+            )
+        elif (
+            _STEADY[0] <= self.length / length < _STEADY[1]
+            and self.length != length * _MOST_AFTER_MISS
+        ):
             self.length = length
 
 

@@ -30,7 +30,9 @@ class Guide(NamedTuple):
         times = start.time + (stop - start.time) * np.append(0.0, rule.nodes)
         table = modes_at((times - self.start) / self.length, len(self.modes) - 1)
         if start.time == self.start:
-            return np.asarray(table[1:] @ self.modes - start.values[0]) * (stop <= self.start + 1.01 * self.length)
+            return np.asarray(table[1:] @ self.modes - start.values[0]) * (
+                stop <= self.start + 1.01 * self.length
+            )
         terms = np.sqrt(norm.squares(self.modes[1:]))
         terms = (terms / (terms.max(axis=0) + UNDERFLOW)).max(axis=1) * np.abs(table[-1, 1:])
         table[:, 1 + terms.argmin() :] = 0.0
@@ -74,4 +76,6 @@ class Record:
         stated = dict(zip(evolution.spatial.symbols, evolution.stated.symbols, strict=True))
         fields, numbers = ([stated[symbol] for symbol in own] for own in self._lines.symbols)
         until = reached if reached < evolution.span[1] else None
-        return [Trajectory(fields, numbers, own, until) for own in zip(*self._stretches, strict=True)]
+        return [
+            Trajectory(fields, numbers, own, until) for own in zip(*self._stretches, strict=True)
+        ]

@@ -8,9 +8,13 @@ from typing import NamedTuple
 import numpy as np
 
 from rfsolve.adapt.stepping.lines import Norm
-from rfsolve.arrays import Host, measured_against
-from rfsolve.problem.norms import error_scales
+from rfsolve.arrays import EPSILON, Host, measured_against
+from rfsolve.problem.norms import balanced_sizes, error_scales, slight_unknowns
 from rfsolve.problem.problem import Problem
+
+# A multiplier is presumed to have this share of the size at which it would weigh as much as the
+# others, until it proves to be so many times its own error.
+_PRESUMED, _CLEAR = 0.3, 2.0
 
 
 class Moments(NamedTuple):
@@ -53,11 +57,29 @@ class Outlook:
     """What is known of the whole span, from an earlier pass or from one long step."""
 
     problem: Problem
+    units: Host
     whole: Moments | None = None
     nonzero: frozenset[int] = frozenset()
+    """Unknowns that are slight beside the others, but have proved not to be zero."""
+    multipliers: frozenset[int] = frozenset()
+    """Those that take up the others' errors, as a pressure does, even if they should be zero."""
 
-    def sizes(self, known: Moments, units: Host) -> Host:
+    def sizes(self, known: Moments) -> Host:
         """Given the moments so far. Without the whole, those are taken to be typical."""
         if whole := self.whole:
-            known = whole._replace(variances=np.maximum(whole.variances, known.share * known.variances))
-        return error_scales(self.problem, *known.spreads(), units, self.nonzero)
+            known = whole._replace(
+                variances=np.maximum(whole.variances, known.share * known.variances)
+            )
+        sizes = error_scales(self.problem, *known.spreads(), self.units, self.nonzero)
+        if doubted := [*self.multipliers - self.nonzero]:
+            sizes[doubted] = np.maximum(sizes, _PRESUMED * balanced_sizes(sizes, self.units))[
+                doubted
+            ]
+        return sizes
+
+    def clear_of_zero(self, known: Moments, sizes: Host, errors: Host) -> frozenset[int]:
+        """The unknowns whose errors should not have been relative to more than their own sizes."""
+        shares = known.own_sizes / sizes
+        is_clear = (shares < 1 - EPSILON**0.5) & (shares > _CLEAR * errors)
+        multipliers = self.multipliers.intersection(np.flatnonzero(is_clear).tolist())
+        return multipliers | slight_unknowns(self.problem, shares, errors)

@@ -85,7 +85,7 @@ def take_step(
     start: Start,
     stop: float,
     guess: Host | float,
-    sizes: Callable[[Host, Host], Host],
+    sizes: Callable[[Host], Host],
     accuracy: float,
 ) -> Step | None:
     """From a guess at the increments; None if the iteration fails."""
@@ -98,12 +98,17 @@ def take_step(
     (stack, carried), resolvents = stacks, iteration.factors.linearised.resolvents
     if start.is_fresh:
         _reconcile(stack, rule, lines.indices)
-    loads = np.empty((2, rule.stages, size))
-    loads[0] = _DEFECT_MARGIN * rule.projection @ lines.rows(stencils[1])(stack[None], resolvents)[0]
-    loads[1] = lines.loads(stack, stencils, resolvents)
-    if not np.isfinite(made := -iteration.response(loads, _ERROR_ACCURACY)).all():
+    defects = rule.projection @ lines.rows(stencils[1])(stack[None], resolvents)[0]
+    loads = np.array([_DEFECT_MARGIN * defects, *lines.loads(stack, stencils, resolvents)])
+    if not np.isfinite(responses := -iteration.response(loads, _ERROR_ACCURACY)).all():
         return None
-    carried[rule.order :] += made.sum(axis=0)
+    made, weights = np.array([responses[0], 0 * defects]), iteration.weights * (lines.indices == 0)
+    carried[rule.order :] += responses[0]
+    for response in responses[1:]:
+        # These have no true sign. Where few modes grow, they must not cancel the rest by chance.
+        is_opposed = not lines.is_linear and (carried[0] + carried[-1]) * weights @ response[-1] < 0
+        made[1] += (signed := -response if is_opposed else response)
+        carried[rule.order :] += signed
     if start.is_fresh or (lines.indices == 2).any():
         _reconcile(carried, rule, lines.indices)
     return Step(start.time, stop, stencils, iteration, stack, carried, made)

@@ -36,8 +36,12 @@ def transferred(space: Space, old: Space, states: Host) -> Host:
     heirs = space.cells.locate(old.cells.inner)
     is_merged = (heirs >= 0) & (space.cells.volumes[heirs] > (1 + _SAME) * old.cells.volumes)
     is_merged &= (heirs < space.cells.whole_count) & (np.arange(len(heirs)) < old.cells.whole_count)
-    is_kept = (np.arange(len(parents)) < space.cells.whole_count) & (parents < old.cells.whole_count)
-    is_kept &= (parents >= 0) & np.isclose(space.cells.volumes, old.cells.volumes[parents], _SAME, 0)
+    is_kept = (np.arange(len(parents)) < space.cells.whole_count) & (
+        parents < old.cells.whole_count
+    )
+    is_kept &= (parents >= 0) & np.isclose(
+        space.cells.volumes, old.cells.volumes[parents], _SAME, 0
+    )
     modes = min(space.modes, old.modes)
     found[is_kept, ..., :modes] = coefficients[:, parents[is_kept], :, :modes].swapaxes(0, 1)
     is_kept[heirs[is_merged]] = True

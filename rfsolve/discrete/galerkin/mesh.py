@@ -186,7 +186,9 @@ class Mesh:
 
     def with_only(self, first: Features) -> Mesh:
         """The same boxes with only their first features, as those were."""
-        return replace(self, features=first, nearby=self.nearby[self.nearby[:, 1] < len(first.lower)])
+        return replace(
+            self, features=first, nearby=self.nearby[self.nearby[:, 1] < len(first.lower)]
+        )
 
     def merged(self, boxes: Host) -> Mesh:
         """Without the halves of some uncut boxes. Each half is a leaf, or is among them."""

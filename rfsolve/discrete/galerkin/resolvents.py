@@ -34,13 +34,21 @@ class Resolvents:
     ) -> None:
         """Factors that ``will_last`` for many steps are worth making for each shift."""
         self.system, self.at, self._terms, space = system, at, terms, system.space
-        entries = sum(len(b.cells) * (space.form.traced * (space.modes + b.modes.shape[1])) ** 2 for b in space.batches)
+        entries = sum(
+            len(b.cells) * (space.form.traced * (space.modes + b.modes.shape[1])) ** 2
+            for b in space.batches
+        )
         self.is_direct = entries < _LARGE or will_last or not shifts.imag.any()
         self._context = context
         self._shift = float(np.abs(shifts).mean())
         pencil = Pencil(terms, shifts if self.is_direct else np.array([self._shift]))
-        inertia, may_be_rough = np.zeros(space.form.traced), not (self.is_direct or context.needs_double)
-        self.factors = Factorization(system, at, inertia, context.backend, context.budget, may_be_rough, pencil)
+        inertia, may_be_rough = (
+            np.zeros(space.form.traced),
+            not (self.is_direct or context.needs_double),
+        )
+        self.factors = Factorization(
+            system, at, inertia, context.backend, context.budget, may_be_rough, pencil
+        )
         context.needs_double |= self.factors.needs_double
         self._diagonals = [] if self.is_direct else [_diagonal(system, term) for term in terms]
 
@@ -66,7 +74,9 @@ class Resolvents:
             return self.factors
         context, pencil = self._context, Pencil(self._terms, np.array([self._shift]))
         inertia = np.zeros(self.system.form.traced)
-        return Factorization(self.system, self.at, inertia, context.backend, context.budget, pencil=pencil)
+        return Factorization(
+            self.system, self.at, inertia, context.backend, context.budget, pencil=pencil
+        )
 
     def _real(self, loads: Host) -> Host:
         parts = np.concatenate([loads.real, loads.imag]).reshape(1, -1, loads.shape[-1])
@@ -85,7 +95,10 @@ def _diagonal(system: System, term: Linearisation) -> Host | None:
     """A term's matrix, if it is no more than each field's own mass, uniform in each cell."""
     width = system.form.dimension + 1
     pairs = [(*pair, slope) for slopes in term.interior for pair, slope in slopes.items()]
-    is_plain = all(row == k and not row % width and not np.ptp(np.atleast_3d(slope), axis=2).any() for row, k, slope in pairs)
+    is_plain = all(
+        row == k and not row % width and not np.ptp(np.atleast_3d(slope), axis=2).any()
+        for row, k, slope in pairs
+    )
     if not is_plain or any(own.slopes for own in term.boundary) or term.constraints.any():
         return None
     return np.asarray(system.change(np.ones((1, system.space.size)), term)[0])

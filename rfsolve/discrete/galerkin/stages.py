@@ -2,12 +2,9 @@
 
 from __future__ import annotations
 
-import copy
 from collections.abc import Callable
 from functools import cache
 from typing import Any
-
-import numpy as np
 
 from rfsolve.arrays import Host
 from rfsolve.discrete.galerkin.boundary import Boundary
@@ -38,7 +35,9 @@ class Stages:
             """The channels, traces and numbers of a derivative; or, for 0, at the nodes."""
             matrix = stencil.derivatives[order] if order else stencil.nodes
             states = (matrix @ stacks).reshape(-1, space.size)
-            channels = space.lifted(states)[0] if space.form.has_sloped_rates else space.plain(states)
+            channels = (
+                space.lifted(states)[0] if space.form.has_sloped_rates else space.plain(states)
+            )
             return channels, *space.parts(states)[1:]
 
         def with_rates(part: Sampled, boundary: Boundary | None) -> Sampled:

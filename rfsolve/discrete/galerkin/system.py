@@ -98,7 +98,9 @@ class System:
                     measures = measures * Program([mask])(self.form.coordinates(points), normals)[0]
                 yield site._replace(weights=site.weights * measures[:, None])
 
-    def inputs(self, sampled: Sampled, channels: Host, numbers: Host, wanted: list[int] | None = None) -> list[Any]:
+    def inputs(
+        self, sampled: Sampled, channels: Host, numbers: Host, wanted: list[int] | None = None
+    ) -> list[Any]:
         """A kernel's inputs at its site: those that it uses, or some others."""
         used = [k for k in wanted or sampled.kernel.used if k < channels.shape[1]]
         inputs: list[Any] = [None] * channels.shape[1] + list(numbers.T[..., None])
@@ -240,6 +242,25 @@ class System:
             )
             for order in range(len(self.form.interior.by_rates))
         ]
+
+    def units(self, state: Host, rate: float) -> Host:
+        """Those of a linearisation, but counting the inertia of changes at some rate."""
+        at, channels, numbers = (
+            self.linearise(state),
+            self.space.lifted(state[None])[0],
+            self.space.parts(state[None])[2],
+        )
+
+        def slopes(part: Sampled) -> Slopes:
+            inputs = self.inputs(part, channels, numbers)
+            found = {pair: np.abs(slope) for pair, slope in part.slopes(inputs).items()}
+            for order, kernel in enumerate(part.kernel.by_rates, 1):
+                for pair, slope in part.with_kernel(kernel).slopes(inputs).items():
+                    found[pair] = found.get(pair, 0.0) + rate**order * np.abs(slope)
+            return found
+
+        sums = [[*map(slopes, parts)] for parts in self.sums]
+        return self._balance([*map(slopes, self.interior)], at.boundary, sums)[0]
 
     def _constraint_rows(self, channels: int, sums: list[list[Slopes]]) -> Host:
         space = self.space
