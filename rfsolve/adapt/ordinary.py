@@ -11,7 +11,7 @@ import numpy as np
 from rfsolve.adapt.stepping.lines import Linearised, Norm, Review
 from rfsolve.arrays import Host
 from rfsolve.discrete.ordinary import Jacobians, Ordinary
-from rfsolve.discrete.radau import Stencil, radau
+from rfsolve.discrete.radau import Radau, Stencil, radau
 from rfsolve.linalg.pencils import growth_rates
 from rfsolve.problem.evolution import Evolution
 from rfsolve.problem.norms import balanced_units
@@ -25,8 +25,8 @@ class _Inverses:
     matrices: Host
     is_direct = True
 
-    def solve(self, loads: Host, *_: Any) -> Host:
-        return np.asarray(loads @ self.matrices.mT)
+    def response(self, rows: Host, rule: Radau, *_: Any) -> Host:
+        return rule.decoupled(lambda loads: loads @ self.matrices.mT, rows)
 
 
 class OrdinaryLines:

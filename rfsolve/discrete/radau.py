@@ -6,6 +6,7 @@ state's increment at each node. Increments keep a short step's rates free of can
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from functools import cache
 from typing import NamedTuple
 
@@ -96,6 +97,11 @@ class Radau:
         differences = table @ self._slopes
         rates = (self._exact(differences @ values) for values in self._values)
         return fractions, np.array([table @ self.modes, *rates]), differences
+
+    def decoupled(self, solve: Callable[[Host], Host], rows: Host) -> Host:
+        """The response to rows by stack and node, given what solves for loads by shift and stack."""
+        found = solve((self.to_shifts @ rows).swapaxes(0, 1))
+        return np.asarray((self.from_shifts @ found.swapaxes(0, 1)).real)
 
     def stencils(self, start: float, stop: float) -> list[Stencil]:
         """Those of a step's nodes, of its checks, and of its mean."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,15 +12,24 @@ from rfsolve.arrays import UNDERFLOW, Host
 _MOST_VECTORS = 24
 
 
-def gmres(apply: Callable[[Host], Host], targets: Host, weights: Host, goals: Host) -> Host:
-    """Solve ``x + apply(x) = targets`` along the last axis, until residuals are below some goals.
+class Goal(NamedTuple):
+    """The accuracy that a solve needs."""
 
-    Those are in the norm with these weights. Each target has its own Krylov space.
-    """
+    weights: Host
+    """Those of a vector's entries in its squared norm."""
+    share: float
+    """Of the greatest of the solutions that are found together."""
+    least: float
+
+
+def gmres(apply: Callable[[Host], Host], targets: Host, goal: Goal) -> Host:
+    """Solve ``x + apply(x) = targets`` along the last axis, each in its own Krylov space."""
+    weights = goal.weights
     shape = targets.shape[:-1]
     basis = np.empty((*shape, _MOST_VECTORS + 1, targets.shape[-1]), targets.dtype)
     hessenberg = np.zeros((*shape, _MOST_VECTORS + 1, _MOST_VECTORS), targets.dtype)
     sizes = _normalised(targets, weights, basis[..., 0, :])
+    goals = np.maximum(goal.share * sizes.max(axis=0), goal.least)
     for count in range(1, _MOST_VECTORS + 1):
         known, image = basis[..., :count, :], apply(basis[..., count - 1, :])
         overlaps = (known @ (weights * image.conj())[..., None]).conj()

@@ -1,7 +1,8 @@
-"""Functions that are polynomials in time on each step, with coefficients that are cells' features."""
+"""Functions that are polynomials in time on each step, and cells' features in space."""
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -30,7 +31,7 @@ NO_CELLS = Layout(0, ())
 
 @dataclass(frozen=True, eq=False)
 class Stretch:
-    """Steps on one mesh, between some ``times``. Degrees are those of Legendre's modes in a step."""
+    """Steps on one mesh, between some ``times``. Degrees are of Legendre's modes in a step."""
 
     times: Host
     layout: Layout
@@ -109,13 +110,13 @@ class Trajectory:
 
     def windows(self) -> list[Window]:
         """Each cell over each step, or over a few if there are very many."""
-        found, stride = [], -(-self.cells // _MOST_WINDOWS)
+        found, stride = list[Window](), -(-self.cells // _MOST_WINDOWS)
         for stretch in self.stretches:
             ends = np.append(stretch.times[:-1:stride], stretch.times[-1])
             boxes = [basis.window for basis in stretch.layout.bases] or [Window(*np.empty((2, 0)))]
             found += (
                 Window(np.append(start, box.lower), np.append(stop, box.upper), box.sides)
-                for start, stop in zip(ends, ends[1:], strict=False)
+                for start, stop in itertools.pairwise(ends)
                 for box in boxes
             )
         return found

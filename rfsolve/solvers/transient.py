@@ -33,7 +33,7 @@ def by_steps(problem: Problem, guesses: Mapping[Symbol, Node], context: Context)
         return answer
     if problem.domain.extent.solid:
         lines = _weak_lines(evolution, guesses, context)
-        return lines and march(evolution, lines, WEAK_FORM, context)
+        return march(evolution, lines, WEAK_FORM, context) if lines else None
     relations = evolution.spatial.relations
     if len(relations) != len(problem.symbols) or not all(r.is_interior for r in relations):
         return None

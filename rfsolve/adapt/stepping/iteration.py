@@ -13,6 +13,7 @@ from rfsolve.arrays import EPSILON, UNDERFLOW, Host
 from rfsolve.context import Context
 from rfsolve.discrete.radau import Radau, Stencil
 from rfsolve.linalg.anderson import Anderson
+from rfsolve.linalg.gmres import Goal
 
 # Direct factors serve a step whose length is within the first factor of theirs; others the second.
 _NARROW, _WIDE = 1.25, 3.0
@@ -112,11 +113,9 @@ class Iteration:
         self._rows, self.corrections = store.lines.rows(self._nodes), 0
 
     def response(self, rows: Host, share: float) -> Host:
-        """The increments that some rows at each node cause. They decouple by shift."""
-        rule, resolvents = self.rule, self.factors.linearised.resolvents
-        loads, shifts = (rule.to_shifts @ rows).swapaxes(0, 1), rule.shifts / self.length
-        found = resolvents.solve(loads, shifts, self.weights, share, self.accuracy / 10)
-        return np.asarray((rule.from_shifts @ found.swapaxes(0, 1)).real)
+        """The increments that some rows at each node cause, to a share of themselves."""
+        goal = Goal(self.weights, share, self.accuracy / 10)
+        return self.factors.linearised.resolvents.response(rows, self.rule, self.length, goal)
 
     def converge(self, stacks: Host) -> bool:
         """Correct both stacks in place, and say whether that settled."""

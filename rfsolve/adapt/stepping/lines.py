@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 import numpy as np
 
 from rfsolve.arrays import Host
-from rfsolve.discrete.radau import Stencil
+from rfsolve.discrete.radau import Radau, Stencil
+from rfsolve.linalg.gmres import Goal
 from rfsolve.results.trajectory import Stretch
 from rfsolve.symbolic.nodes import Symbol
 
@@ -48,8 +49,8 @@ class Resolvents(Protocol):
     def is_direct(self) -> bool:
         """Whether they are those of some shifts, and no preconditioner for any."""
 
-    def solve(self, loads: Host, shifts: Host, weights: Host, share: float, least: float) -> Host:
-        """By shift, the states for some rows: to a share of themselves, or to the least that matters."""
+    def response(self, rows: Host, rule: Radau, length: float, goal: Goal) -> Host:
+        """By stack and node, the increments that some rows at the nodes of a step cause."""
 
 
 class Linearised(NamedTuple):

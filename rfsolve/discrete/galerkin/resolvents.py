@@ -7,6 +7,7 @@ large system has that alone, as a preconditioner for all shifts and for steps of
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import partial, reduce
 
 import numpy as np
 
@@ -14,7 +15,8 @@ from rfsolve.arrays import Host
 from rfsolve.context import Context
 from rfsolve.discrete.galerkin.factorization import Factorization
 from rfsolve.discrete.galerkin.system import Linearisation, Pencil, System
-from rfsolve.linalg.gmres import gmres
+from rfsolve.discrete.radau import Radau
+from rfsolve.linalg.gmres import Goal, gmres
 
 # A system is large if its cells' matrices have so many entries.
 _LARGE = 3e5
@@ -52,21 +54,21 @@ class Resolvents:
         context.needs_double |= self.factors.needs_double
         self._diagonals = [] if self.is_direct else [_diagonal(system, term) for term in terms]
 
-    def solve(self, loads: Host, shifts: Host, weights: Host, share: float, least: float) -> Host:
-        """By shift, the states for some rows: to a share of themselves, or to the least that matters.
-
-        Both are in the norm with some weights.
-        """
+    def response(self, rows: Host, rule: Radau, length: float, goal: Goal) -> Host:
+        """By stack and node, the increments that some rows at the nodes of a step cause."""
         if self.is_direct:
-            return self.factors.solve(loads)
+            return rule.decoupled(self.factors.solve, rows)
+        return rule.decoupled(partial(self._iterated, rule.shifts / length, goal), rows)
+
+    def _iterated(self, shifts: Host, goal: Goal, loads: Host) -> Host:
         gaps = [shifts[:, None, None] ** k - self._shift**k for k in range(1, len(self._terms) + 1)]
 
         def perturbation(states: Host) -> Host:
-            return self._real(sum(gap * self._masses(states, k) for k, gap in enumerate(gaps)))
+            return self._real(
+                reduce(np.add, (g * self._masses(states, k) for k, g in enumerate(gaps)))
+            )
 
-        first = self._real(loads)
-        goals = np.maximum(share * np.sqrt(np.abs(first) ** 2 @ weights).max(axis=0), least)
-        return gmres(perturbation, first, weights, goals)
+        return gmres(perturbation, self._real(loads), goal)
 
     def real_factors(self) -> Factorization:
         """Those of one real shift, as large as the others, in float64."""
