@@ -214,10 +214,7 @@ class WeakLines:
     def review(self, step: Step, sizes: Host) -> Review:
         space, form, resolvents = self.space, self.space.form, step.linearised.resolvents
         assert isinstance(resolvents, Resolvents)
-        spread = (
-            np.sqrt(step.rule.weights @ self.norm.squares(step.made[1] * (self.indices < 2)))
-            / sizes
-        )
+        spread = np.sqrt(step.rule.weights @ self.norm.squares(step.made[1])) / sizes
         found, roughness = estimate_over(
             resolvents.factors, step.states, step.rule.weights, sizes, spread
         )

@@ -20,6 +20,8 @@ from rfsolve.models.polynomials import MOST_DEGREES, mode_count
 UNRESOLVED = 0.45
 """A cell whose ρ is above this shows no rate of convergence to go by. It may hold a layer."""
 
+# Below this ratio, a higher degree gains more for its cost than halving does.
+_SMOOTH = 0.2
 # Below this degree a cell has too few modes to show how they decay.
 _LEAST_DEGREE = 4
 # By the dimension, the first degree less the digits of the tolerance, and the most that it may be.
@@ -147,6 +149,10 @@ class Planner:
         """A degree and each source's levels: the best plan's, or a stage on the way to that."""
         space, d = self._space, self._space.form.dimension
         degree, plan, count = self._best()
+        if self._most and degree > space.degree and self._is_smooth:
+            rises = np.arange(degree, min(space.degree + _MOST_RISES[d], self._most) + 1)
+            lacking = sum(self._forecast(own).errors[0] > self._tol for own in rises[:-1].tolist())
+            return degree + int(lacking), np.zeros(len(self._added), int)
         now = self._cost(space.degree, np.zeros(0))[0]
         rounds = math.ceil(math.log(plan.costs[count] / now, _GROWTH))
         allowed = np.inf
@@ -163,7 +169,7 @@ class Planner:
         while degree > space.degree + (not count) and self._cost(degree, added)[count] > allowed:
             degree -= 1
         if self._most and count:
-            # Cells that are alike stay so: a lost symmetry would seed modes that are then amplified.
+            # Like cells stay alike: a lost symmetry would seed modes that are then amplified.
             count = int(np.sum(priorities >= (1 - _TIED) * priorities[count - 1]))
         return degree, np.bincount(sources[:count], minlength=len(self._added))
 
@@ -193,6 +199,12 @@ class Planner:
         shares = found.pollution.max(axis=1) + found.squares.max(axis=1) / self._error
         is_wide = (found.ratios > UNRESOLVED) & ~self._is_graded
         return bool(shares[is_wide].sum() > shares.sum() / 2)
+
+    @property
+    def _is_smooth(self) -> bool:
+        """Whether a few cells hold it all, and their ratios should fall further with the degree."""
+        is_few = len(self._space.cells) <= 2**self._space.form.dimension
+        return is_few and bool(self._sources.ratios.mean() < _SMOOTH)
 
     def _forecast(self, degree: int) -> _Forecast:
         left, found = self._left(degree), self._sources

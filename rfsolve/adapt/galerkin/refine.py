@@ -28,7 +28,9 @@ _STRIPS = 0, 1, 2, 4
 def refined(space: Space, found: Estimate, tol: float, most: int | None = None) -> tuple[Mesh, int]:
     """A mesh and a degree that should come nearer a tolerance; the same ones if there are none."""
     shares, centers = shape_of(space, found.roughness)
-    corners = Corners(space, centers, found.ratios, found.error)
+    # A lone cell's roughness always leans to some corner, and every step would pay for a false one.
+    is_shapeless = most is not None and len(space.cells) == 1
+    corners = Corners(space, centers, found.ratios, np.inf if is_shapeless else found.error)
     is_cut = ~(shares < _ANISOTROPY * shares.max(axis=1, keepdims=True)) & ~corners.held[:, None]
     layers = Layers(space, centers, is_cut & (found.ratios > UNRESOLVED)[:, None])
     is_layered, is_cut, count = layers.held.any(axis=1), is_cut & ~layers.held, len(space.cells)

@@ -10,7 +10,8 @@ from functools import partial
 import numpy as np
 
 from rfsolve.adapt.stepping.audit import Watch, watches
-from rfsolve.adapt.stepping.errors import Allowance, Strictness, Tally, Verdict
+from rfsolve.adapt.stepping.allowance import Allowance, Strictness
+from rfsolve.adapt.stepping.errors import Tally, Verdict
 from rfsolve.adapt.stepping.iteration import Store
 from rfsolve.adapt.stepping.lines import Lines, Remeshed
 from rfsolve.adapt.stepping.pace import Pace, growth_limit
@@ -60,7 +61,9 @@ class Course:
 def march(evolution: Evolution, lines: Lines, formulation: str, context: Context) -> Answer:
     """The answer, from a first mesh."""
     spare, tol = _SPARE_STAGES[not lines.is_dissipative], context.tol
-    stages = int(np.clip(2 * round((spare - _STAGES_PER_DIGIT * math.log10(tol)) / 2), *_STAGES))
+    stages = 2 * round((spare - _STAGES_PER_DIGIT * math.log10(tol)) / 2)
+    # A multiplier loses one order to its index, and one to the impulse that is taken out of it.
+    stages = int(np.clip(stages + 2 * (lines.indices == 2).any(), *_STAGES))
     watched = list(watches(evolution.stated, context.rng))
     course = Course(evolution, radau(stages, evolution.order), watched, formulation, context)
     multipliers = np.flatnonzero((lines.indices == 2) @ lines.norm.weights).tolist()
@@ -87,7 +90,7 @@ def march(evolution: Evolution, lines: Lines, formulation: str, context: Context
             return current.answer()
         outlook = replace(outlook, whole=past if current.is_finished else None)
         strictness = tally.tightened(strictness, sizes, tol)
-        if tol * min(strictness) < EPSILON**1.25:
+        if tol * min(strictness.local, strictness.passed.min()) < EPSILON**1.25:
             break
     raise Stuck("errors grow too fast in time for float64: loosen tol, or shorten the span")
 
@@ -138,16 +141,7 @@ class Pass:
             time, stop = self._start.time, self._audited(self._pace.stop(self._start.time))
             if stop - time < _SHORTEST * (self._last - self._first) + 64 * np.spacing(abs(stop)):
                 raise self._dead_end()
-            share, progress = (
-                (stop - own) / (self._last - self._first) for own in (time, self._first)
-            )
-            allowance = Allowance(
-                self._context.tol,
-                self._strictness,
-                share,
-                self._pace.portion(stop - time),
-                progress,
-            )
+            allowance = self._allowance(time, stop)
             if step := self._attempt(stop, allowance):
                 self._judge(step, allowance)
             else:
@@ -159,6 +153,29 @@ class Pass:
                 and not self.tally.errors(self.past.spreads()[1] + UNDERFLOW).min() < _HOPELESS
             ):
                 break
+
+    def _allowance(self, start: float, stop: float) -> Allowance:
+        span, strictness, pace = self._last - self._first, self._strictness, self._pace
+        return Allowance(
+            self._context.tol,
+            strictness.local,
+            strictness.at(start, stop),
+            (stop - start) / span,
+            pace.portion(stop - start),
+            (stop - self._first) / span,
+            pace.onset(start, stop),
+        )
+
+    def _known(self, rule: Radau, states: Host, allowance: Allowance) -> Moments:
+        """The moments so far, with a step's states at its nodes."""
+        lines = self._store.lines
+        if allowance.onset < 1:
+            states = states * np.where(lines.indices == 2, allowance.onset, 1.0)
+        return Moments.of(lines.norm, states, rule.weights, allowance.share).after(self.past)
+
+    def _sizes(self, known: Moments, allowance: Allowance) -> Host:
+        """What a step's errors are relative to."""
+        return self.outlook.sizes(known) / self.outlook.weights(allowance.onset)
 
     def _audited(self, stop: float) -> float:
         """The end of a step that overlooks no pulse, on a mesh that overlooks no bump."""
@@ -181,8 +198,7 @@ class Pass:
         start, lines, rule = self._start, self._store.lines, self._course.rule
 
         def sizes(rule: Radau, states: Host) -> Host:
-            present = Moments.of(lines.norm, states, rule.weights, allowance.share)
-            return self.outlook.sizes(present.after(self.past))
+            return self._sizes(self._known(rule, states, allowance), allowance)
 
         def tried(rule: Radau) -> Step | None:
             guide = None if lines.is_constant and self._is_direct else self._guide
@@ -205,17 +221,15 @@ class Pass:
             resolvents.is_direct,
             Guide(step.start, step.length, step.modes),
         )
-        tol = self._context.tol * self._strictness.in_time
+        tol = allowance.tol * allowance.passed
         longest = growth_limit(self._course.rule, max(tol, EPSILON)) / (growth + UNDERFLOW)
         if step.length > _OVERGROWN * longest:
             pace.length, self._guide = longest, None
             return
-        known = Moments.of(lines.norm, step.states, step.rule.weights, allowance.share).after(
-            self.past
-        )
+        known = self._known(step.rule, step.states, allowance)
         if self._may_foresee and allowance.share > 0.5 and lines.is_dissipative:
             self.outlook = replace(self.outlook, whole=known)
-        sizes = self.outlook.sizes(known)
+        sizes = self._sizes(known, allowance)
         verdict = self.tally.judged(lines, step, sizes, allowance)
         in_time, in_space = verdict.in_time, verdict.in_space
         logger.debug(
@@ -223,22 +237,23 @@ class Pass:
             *(self._context.budget.seconds(), step.start, step.length, *step.states.shape),
             *(step.iteration.corrections, in_time, in_space),
         )
+        is_long = in_time > in_space or pace.confirms(step.start, step.length, in_time)
         factor = pace.factor(step.start, step.length, in_time, verdict.order, lines.is_dissipative)
         # One step may overdraw, if the last one did not: that is cheaper than taking it twice.
         if is_accepted := max(in_time, in_space) <= self._credit:
             self._credit = _CREDIT if max(in_time, in_space) <= 1 and lines.is_dissipative else 1.0
-            self._accept(step, sizes, verdict, allowance.share, known)
+            self._accept(step, sizes, verdict, allowance, known)
             pace.passed(
                 step.stop,
                 step.length,
                 min(factor, 1.0) if step.iteration.corrections > _LABORIOUS else factor,
             )
-        elif in_time > in_space:
+        elif is_long:
             pace.missed(step.length, factor)
         else:
             pace.length = step.length
         pace.length = min(pace.length, longest)
-        if self._is_direct and lines.symbols[0] and (is_accepted or in_time > in_space):
+        if self._is_direct and lines.symbols[0] and (is_accepted or is_long):
             pace.snap(step.length, lines.is_constant)
         if not self.is_finished and (is_accepted or in_time <= in_space):
             self._context.place = "" if is_accepted else lines.place(verdict.review)
@@ -256,11 +271,12 @@ class Pass:
                 self._store = Store(later, self._context)
 
     def _accept(
-        self, step: Step, sizes: Host, verdict: Verdict, share: float, known: Moments
+        self, step: Step, sizes: Host, verdict: Verdict, allowance: Allowance, known: Moments
     ) -> None:
         lines = self._store.lines
         lines.require_sound(step, sizes)
-        self.tally.add(lines, step, sizes, verdict, share)
+        shares = allowance.share * self.outlook.weights(allowance.onset) ** 2
+        self.tally.add(lines, step, sizes, verdict, shares)
         self._record.add(lines, step, verdict.review)
         self._start, self.past = step.end(), known
         report(f"t = {step.stop:.4g}", known.share)

@@ -20,13 +20,16 @@ _BELOW_FAILURE, _RECOVERY = 0.5, 1.3
 _TRENDS = 0.7, 1.7
 # The most order that is assumed at a break, and the least that is believed anywhere.
 _ORDER_AT_BREAKS, _LEAST_ORDER = 2.5, 0.75
-# A step is stretched by up to the first factor to reach a break. Up to the second, two share the way.
+# A step is stretched by up to the first factor to reach a break; up to the second, two share it.
 _STRETCH, _SHARED = 1.2, 1.6
 # A step keeps its length, and so its factors, unless it would change by more than these.
 _STEADY = 0.9, 1.4
 # Beyond its share of the span, the first step after a break has this portion of the squared error,
 # and the n-th 2 / (n + 3)(n + 4), which adds up to a half.
 _FIRST_PORTION = 0.7
+# After an impulse a pressure falls as 1/√t, which has no norm. So its weight rises from zero in
+# this share of the time between two breaks.
+_ONSET = 1e-2
 # The share of the tolerance for each step's error in a growing mode.
 _GROWTH_SHARE = 0.01
 
@@ -41,6 +44,7 @@ class Pace:
     """Proposes where each step stops."""
 
     def __init__(self, span: tuple[float, float], breaks: Host) -> None:
+        self._starts = np.append(span[0], breaks)
         self._span, self._ends = span[1] - span[0], np.append(breaks, span[1])
         self.length, self.since, self.failures = self._span, 0, 0
         """The length that is wanted; the steps since the last break; the failures since a step."""
@@ -50,6 +54,11 @@ class Pace:
     def barrier(self, time: float) -> float:
         """The next break."""
         return float(self._ends[np.searchsorted(self._ends, time, "right")])
+
+    def onset(self, start: float, stop: float) -> float:
+        """A weight that rises from 0 at the last break to 1, at the end of a step."""
+        last = self._starts[np.searchsorted(self._ends, start, "right")]
+        return float(min((stop - last) / (self.barrier(start) - last) / _ONSET, 1.0))
 
     def stop(self, time: float) -> float:
         """The end of the next step, which leaves no sliver."""
@@ -67,6 +76,12 @@ class Pace:
         """After an iteration that did not settle."""
         self.length, self._may_grow = _AFTER_FAILURE * length, False
         self.failures, self._ceiling = self.failures + 1, _BELOW_FAILURE * length
+
+    def confirms(self, start: float, length: float, excess: float) -> bool:
+        """Whether the same step missed by about as much on the last mesh, and so will on any."""
+        last = self._last
+        is_same = last is not None and last[:2] == (start, length)
+        return bool(last and is_same and 1 < excess < _STRETCH * last.excess < _STRETCH**2 * excess)
 
     def factor(
         self, start: float, length: float, excess: float, order: float, is_dissipative: bool

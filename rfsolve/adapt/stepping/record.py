@@ -30,12 +30,14 @@ class Guide(NamedTuple):
         times = start.time + (stop - start.time) * np.append(0.0, rule.nodes)
         table = modes_at((times - self.start) / self.length, len(self.modes) - 1)
         if start.time == self.start:
-            return np.asarray(table[1:] @ self.modes - start.values[0]) * (
-                stop <= self.start + 1.01 * self.length
-            )
+            is_within = stop <= self.start + 1.01 * self.length
+            return np.asarray((table[1:] @ self.modes - start.values[0]) * is_within)
+        if len(self.modes) < 3:
+            return np.asarray(0 * table[1:] @ self.modes)
         terms = np.sqrt(norm.squares(self.modes[1:]))
         terms = (terms / (terms.max(axis=0) + UNDERFLOW)).max(axis=1) * np.abs(table[-1, 1:])
-        table[:, 1 + terms.argmin() :] = 0.0
+        # One term may vanish by chance.
+        table[:, 2 + np.maximum(terms[:-1], terms[1:]).argmin() :] = 0.0
         return np.asarray((table[1:] - table[0]) @ self.modes)
 
 

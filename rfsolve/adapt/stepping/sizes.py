@@ -77,6 +77,10 @@ class Outlook:
             ]
         return sizes
 
+    def weights(self, onset: float) -> Host:
+        """Those of the unknowns in a step, given that of multipliers."""
+        return np.array([onset if k in self.multipliers else 1.0 for k in range(len(self.units))])
+
     def clear_of_zero(self, known: Moments, sizes: Host, errors: Host) -> frozenset[int]:
         """The unknowns whose errors should not have been relative to more than their own sizes."""
         shares = known.own_sizes / sizes

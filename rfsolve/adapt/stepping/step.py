@@ -16,6 +16,8 @@ from rfsolve.discrete.radau import Radau, Stencil
 
 # The error that a step commits is at most this times the response to its defect.
 _DEFECT_MARGIN = 2.0
+# Errors in space have no known shape, and a nonlinear problem may amplify the true one this much more.
+_UNSIGNED_MARGIN = 1.4
 # The accuracy of that response.
 _ERROR_ACCURACY = 0.05
 
@@ -42,7 +44,7 @@ class Step:
     carried: Host
     """All the error that spreads: inherited, and made in this step."""
     made: Host
-    """The increments of that which this step makes in time, and in space."""
+    """At the nodes, that which this step makes in time, and in space."""
 
     @property
     def length(self) -> float:
@@ -96,22 +98,29 @@ def take_step(
     if not iteration.converge(stacks):
         return None
     (stack, carried), resolvents = stacks, iteration.factors.linearised.resolvents
+    has_multipliers = (lines.indices == 2).any()
     if start.is_fresh:
         _reconcile(stack, rule, lines.indices)
+    elif has_multipliers:
+        _restart(stack, rule, lines.indices == 2)
     defects = rule.projection @ lines.rows(stencils[1])(stack[None], resolvents)[0]
     loads = np.array([_DEFECT_MARGIN * defects, *lines.loads(stack, stencils, resolvents)])
     if not np.isfinite(responses := -iteration.response(loads, _ERROR_ACCURACY)).all():
         return None
-    made, weights = np.array([responses[0], 0 * defects]), iteration.weights * (lines.indices == 0)
-    carried[rule.order :] += responses[0]
+    made, weights = np.zeros((2, *stack.shape)), iteration.weights * (lines.indices == 0)
+    made[0, rule.order :] = responses[0]
+    carried += made[0]
     for response in responses[1:]:
         # These have no true sign. Where few modes grow, they must not cancel the rest by chance.
-        is_opposed = not lines.is_linear and (carried[0] + carried[-1]) * weights @ response[-1] < 0
-        made[1] += (signed := -response if is_opposed else response)
-        carried[rule.order :] += signed
-    if start.is_fresh or (lines.indices == 2).any():
-        _reconcile(carried, rule, lines.indices)
-    return Step(start.time, stop, stencils, iteration, stack, carried, made)
+        if not lines.is_linear and (carried[0] + carried[-1]) * weights @ response[-1] < 0:
+            response = -response
+        made[1, rule.order :] += response
+        carried[rule.order :] += response * (1.0 if lines.is_linear else _UNSIGNED_MARGIN)
+    if has_multipliers or start.is_fresh:
+        for own in [carried, *made] if has_multipliers else [carried]:
+            _reconcile(own, rule, lines.indices)
+    at_nodes = made[:, :1] + made[:, rule.order :]
+    return Step(start.time, stop, stencils, iteration, stack, carried, at_nodes)
 
 
 def _reconcile(stack: Host, rule: Radau, indices: Host) -> None:
@@ -122,6 +131,11 @@ def _reconcile(stack: Host, rule: Radau, indices: Host) -> None:
     increments, is_multiplier = stack[rule.order :], indices == 2
     if is_multiplier.any() and rule.stages > 1:
         increments -= np.outer(rule.impulse, rule.leading @ increments * is_multiplier)
-    jumps = (rule.backwards @ increments) * ((indices > 0) | is_multiplier.any())
+    _restart(stack, rule, (indices > 0) | is_multiplier.any())
+
+
+def _restart(stack: Host, rule: Radau, is_chosen: Host) -> None:
+    """Take some entries' first values from their own stages."""
+    jumps = (rule.backwards @ stack[rule.order :]) * is_chosen
     stack[0] += jumps
-    increments -= jumps
+    stack[rule.order :] -= jumps

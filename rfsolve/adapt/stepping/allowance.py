@@ -1,0 +1,62 @@
+"""What one step may err by: its part of the tolerance, as earlier passes have tightened that."""
+
+from __future__ import annotations
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from rfsolve.arrays import EPSILON, Host
+
+# Each step may have this share of the tolerance in time, and again in space. Most use half of it.
+_SHARE = 0.7
+# Errors that nothing dissipates have this much of that.
+_LASTING = 0.6
+# The share for what Newton's method leaves in all steps together.
+_NEWTON_SHARE = 0.1
+
+
+class Strictness(NamedTuple):
+    """Factors on the tolerance: for what stays in a step, and by time for what it passes on."""
+
+    local: float = 1.0
+    times: Host = np.zeros(1)
+    passed: Host = np.ones(1)
+
+    def at(self, start: float, stop: float) -> float:
+        """The least of the latter within a step."""
+        within = self.passed[slice(*np.searchsorted(self.times, [start, stop]))]
+        return float(within.min(initial=np.interp([start, stop], self.times, self.passed).min()))
+
+
+class Allowance(NamedTuple):
+    """That of one step."""
+
+    tol: float
+    local: float
+    passed: float
+    """The factors of its pass's strictness."""
+    share: float
+    """Its share of the span."""
+    portion: float
+    """Its share of the squared error, which is more in the first steps after a break."""
+    progress: float
+    """The share of the span that is done at its end."""
+    onset: float
+    """The weight of its multipliers, which may be unbounded just after a break."""
+
+    def error(self, is_dissipative: bool) -> float:
+        """An error that dies with its step counts only for as long as that lasts."""
+        factor = math.sqrt(self.portion / self.share) if is_dissipative else _LASTING
+        return _SHARE * self.tol * factor
+
+    @property
+    def accuracy(self) -> float:
+        """That of its iteration."""
+        return max(_NEWTON_SHARE * self.tol * self.portion * self.passed, 10 * EPSILON)
+
+    @property
+    def lasting(self) -> float:
+        """The error in space that any later step may have."""
+        return _SHARE * self.tol * min(self.local, self.passed)
