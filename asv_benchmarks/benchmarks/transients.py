@@ -224,8 +224,13 @@ def ethier_steinman():
             for x, y, z in turns
         ]
 
-    def pressure(*coordinates):
-        return -sum(part**2 for part in velocity(*coordinates)) / 2
+    def energy(*coordinates):
+        return sum(part**2 for part in velocity(*coordinates)) / 2
+
+    def pressure(t, *xs):
+        nodes, weights = np.polynomial.legendre.leggauss(16)
+        grid = energy(0, *np.meshgrid(nodes, nodes, nodes))
+        return grid @ weights @ weights @ weights / 8 * exp(-2 * d * d * t) - energy(t, *xs)
 
     domain = rf.Time(0, 1) * rf.Box((-1, -1, -1), (1, 1, 1))
     t, v, p = domain.coords[0], rf.Field("v", domain, shape=3), rf.Field("p", domain)
@@ -233,7 +238,7 @@ def ethier_steinman():
         v.diff(t) + rf.grad(v) @ v + rf.grad(p) == rf.laplacian(v),
         rf.div(v) == 0,
         rf.on(domain.initial | domain.boundary, v == rf.vector(velocity(*domain.coords))),
-        rf.on(domain.at((0, 0, 0)), p == pressure(t, 0, 0, 0)),
+        rf.integral(p, domain.interior) == 0,
     )
     return Several(problem, {"v": velocity, "p": pressure})
 
@@ -251,7 +256,17 @@ def warming_heat_sink():
         rf.on(base, 0.2 * rf.dn(temperature) == 20 / 1600),
         rf.on(domain.boundary - base, -0.2 * rf.dn(temperature) == 5e-5 * (temperature - 25)),
     )
-    return History(problem, table=lambda: warmed("D1", 2.4e-3, 25, 600))
+
+    def table():
+        from elements.linear import warming
+
+        from .described_parts import DESCRIPTIONS
+
+        sink, times = DESCRIPTIONS["D1"], histories.instants(600)
+        points = sink.body.sample(500)
+        return histories.as_table(times, points, {"T": warming(sink, 2.4e-3, 25, times, points)})
+
+    return History(problem, table=cache(table))
 
 
 @dataclass

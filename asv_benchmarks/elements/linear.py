@@ -1,5 +1,7 @@
 """Diffusion and elasticity. Each method returns its space, and a function that solves in it."""
 
+from dataclasses import replace
+
 import ngsolve as ng
 import numpy as np
 from benchmarks.descriptions import Fixed, Flux
@@ -89,3 +91,30 @@ def _operator(problem, space, condense):
         if isinstance(condition, Flux) and condition.transfer:
             form += condition.transfer * u * v * ng.ds(f"side{k}")
     return form.Assemble()
+
+
+def warming(problem, capacity, first, times, points, order=4, layers=2, vectors=60):
+    """By time and point, from a uniform value, with conditions on fluxes alone.
+
+    What separates it from the steady state decays in a rational Krylov space, exactly in time.
+    """
+    space, solve = steady(problem, order, layers)
+    (u, v), field, located = space.TnT(), ng.GridFunction(space), space.mesh(*points.T)
+    last, shift = solve()[problem.name], 20 / times.max()
+    mass = ng.BilinearForm(capacity * u * v * ng.dx, symmetric=True).Assemble().mat
+    shifted = replace(problem, reaction=problem.reaction + shift * capacity)
+    inverse = _operator(shifted, space, False).mat.Inverse(space.FreeDofs(), "sparsecholesky")
+    field.Set(first - last)
+    size, basis, values = np.sqrt(field.vec.InnerProduct(mass * field.vec)), [], []
+    for _ in range(vectors):
+        for own in 2 * basis:
+            field.vec.data -= own.InnerProduct(mass * field.vec) * own
+        field.vec.data /= np.sqrt(field.vec.InnerProduct(mass * field.vec))
+        basis.append((1.0 * field.vec).Evaluate())
+        values.append(field(located).ravel())
+        field.vec.data = inverse * (mass * basis[-1]).Evaluate()
+    loads = np.array([(mass * own).Evaluate().FV().NumPy().copy() for own in basis])
+    images = [(inverse * (mass * own).Evaluate()).Evaluate().FV().NumPy().copy() for own in basis]
+    inverse_rates, modes = np.linalg.eigh(loads @ np.transpose(images))
+    amplitudes = np.exp(-np.outer(times, 1 / inverse_rates - shift)) * size * modes[0]
+    return last(located).ravel() + amplitudes @ modes.T @ values

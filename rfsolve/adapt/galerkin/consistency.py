@@ -16,6 +16,7 @@ from rfsolve.adapt.galerkin.estimate import (
     TAIL_MARGIN,
     Estimate,
     last_modes,
+    pointwise,
     shares_of,
 )
 from rfsolve.adapt.galerkin.norms import norms
@@ -47,24 +48,36 @@ def _with_inconsistency(
     found: Estimate, factors: Factorization, state: Host, channels: Host, sizes: Host
 ) -> Estimate:
     system, space = factors.system, factors.system.space
-    rows, summed = np.zeros(space.size), _truncations(system, state, channels, found)
-    _add_obliquities(rows, system, factors.at, channels)
-    if not space.form.is_polynomial or any(faces.is_curved for faces in space.cells.faces):
+    is_inexact = not space.form.is_polynomial or space.is_curved
+    loads, causes = inconsistent_rows(system, factors.at, state, channels, found.ratios, is_inexact)
+    if not loads.any():
+        return found
+    responses = factors.solve(loads)
+    causes[:, 0] = space.by_cell(np.abs(loads[0] * responses[0]))
+    effects = shares_of(causes) @ (norms(space, responses) / sizes)
+    is_most = effects.max(axis=1) > found.indicators
+    roughness = _with_singular_data(found.roughness, system, state, channels, is_most)
+    return replace(found.plus(effects), roughness=roughness)
+
+
+def inconsistent_rows(
+    system: System, at: Linearisation, state: Host, channels: Host, ratios: Host, is_inexact: bool
+) -> tuple[Host, Host]:
+    """Loads: of quadrature and oblique conditions, of thin cells, and of each doubted constraint.
+
+    With them comes each cell's part in all but the first. Quadrature counts if it ``is_inexact``.
+    """
+    space = system.space
+    rows, summed = np.zeros(space.size), _truncations(system, state, channels, ratios)
+    _add_obliquities(rows, system, at, channels)
+    if is_inexact:
         add_quadrature(rows, summed, system, state, channels)
     # Each constraint has a load of its own, since their errors may have any signs.
     doubted = np.flatnonzero(summed.any(axis=0))
     loads = np.zeros((2 + len(doubted), space.size))
     loads[0], loads[2:, space.number_start + doubted] = rows, np.diag(summed.sum(axis=0)[doubted])
-    lost = _add_stiffening(loads[1], system, factors.at, channels, found.ratios)
-    if not loads.any():
-        return found
-    responses = factors.solve(loads)
-    causes = space.by_cell(np.abs(loads[0] * responses[0]))
-    shares = shares_of(np.column_stack([causes, lost, summed[:, doubted]]))
-    effects = shares @ (norms(space, responses) / sizes)
-    is_most = effects.max(axis=1) > found.indicators
-    roughness = _with_singular_data(found.roughness, system, state, channels, is_most)
-    return replace(found.plus(effects), roughness=roughness)
+    lost = _add_stiffening(loads[1], system, at, channels, ratios)
+    return loads, np.column_stack([0 * lost, lost, summed[:, doubted]])
 
 
 def coupling_rows(system: System, at: Linearisation, states: Host) -> Host:
@@ -108,7 +121,7 @@ def _with_singular_data(
     return roughness
 
 
-def _truncations(system: System, state: Host, channels: Host, found: Estimate) -> Host:
+def _truncations(system: System, state: Host, channels: Host, ratios: Host) -> Host:
     """For each cell and constraint, about what the cell's degree leaves out of the sum.
 
     A value or a slope at a point, or on a wall, is less exact than a field is in the mean.
@@ -122,7 +135,7 @@ def _truncations(system: System, state: Host, channels: Host, found: Estimate) -
                 moments = site.moments(part.stacked([slope], 1), space.modes)[:, 0, 0]
                 terms = moments * last[site.cells, k]
                 np.add.at(squares[:, row], site.cells, (terms**2).sum(axis=1))
-    return np.asarray(np.sqrt(squares) * found.pointwise[:, None])
+    return np.asarray(np.sqrt(squares) * pointwise(ratios)[:, None])
 
 
 def _add_obliquities(rows: Host, system: System, at: Linearisation, channels: Host) -> None:

@@ -7,6 +7,7 @@ carry ΠF differs from the cell's by δ = (ΠF - F) / κ, and no jump or last mo
 from __future__ import annotations
 
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -30,34 +31,52 @@ _GREATEST_POWER = 0.99
 _HIDDEN_MARGIN = 1.3
 
 
+class Strains(NamedTuple):
+    """What δ does. Its resolved part acts as an eigenstrain."""
+
+    load: Host
+    causes: Host
+    """Each cell's part in that."""
+    rest: Host
+    """By cell and field, the mean square that the other part adds to u."""
+    decays: Host
+    """The ratio ρ of each cell's flux, or NaN if κ is too steep for that to count."""
+
+    def added_to(self, found: Estimate, space: Space, sizes: Host, spread: Host) -> Estimate:
+        """An estimate that includes it, given the load's relative response."""
+        form, volumes = space.form, space.cells.volumes
+        owners = np.eye(len(sizes))[form.unknown_of[: form.traced]]
+        squares = self.rest @ owners / sizes**2 * (volumes / volumes.sum())[:, None]
+        whole = found.plus(np.outer(self.causes, spread), squares)
+        # There the jumps come from the flux's own truncation, and show no layer.
+        is_mild = np.isfinite(self.decays) & (squares.sum(axis=1) > found.squares.sum(axis=1))
+        return replace(whole, ratios=np.where(is_mild, self.decays, whole.ratios))
+
+
 def with_constitutive_error(
     found: Estimate, factors: Factorization, state: Host, channels: Host, sizes: Host
 ) -> Estimate:
-    """An estimate that includes it. The resolved part of δ acts as an eigenstrain."""
-    space, form = factors.system.space, factors.system.form
+    """A steady estimate that includes it."""
+    if not (strains := strains_of(factors.system, factors.at, state, channels)):
+        return found
+    space, (response,) = factors.system.space, factors.solve(strains.load[None])
+    return strains.added_to(found, space, sizes, norms(space, response) / sizes)
+
+
+def strains_of(system: System, at: Linearisation, state: Host, channels: Host) -> Strains | None:
+    """None if κ is uniform in each cell."""
+    form = system.form
     gradients = np.flatnonzero(np.arange(form.traced * (form.dimension + 1)) % (form.dimension + 1))
     pairs = [pair for pair in form.interior.slopes if set(pair) <= set(gradients.tolist())]
-    tensors = (slopes[pair] for slopes in factors.at.interior for pair in pairs)
+    tensors = (slopes[pair] for slopes in at.interior for pair in pairs)
     if not any(np.ndim(slope) == 3 and np.ptp(slope, axis=2).any() for slope in tensors):
-        return found
-    load, strains, rest, decays = _strains(factors.system, factors.at, state, channels, gradients)
-    causes = shares_of(shares_of(strains).sum(axis=1))
-    spread = norms(space, factors.solve(load[None])[0]) / sizes
-    owners, volumes = np.eye(len(sizes))[form.unknown_of[: form.traced]], space.cells.volumes
-    squares = rest @ owners / sizes**2 * (volumes / volumes.sum())[:, None]
-    whole = found.plus(np.outer(causes, spread), squares)
-    # There the jumps come from the flux's own truncation, and show no layer.
-    is_mild = np.isfinite(decays) & (squares.sum(axis=1) > found.squares.sum(axis=1))
-    return replace(whole, ratios=np.where(is_mild, decays, whole.ratios))
+        return None
+    return _strains(system, at, state, channels, gradients)
 
 
 def _strains(
     system: System, at: Linearisation, state: Host, channels: Host, gradients: Host
-) -> tuple[Host, Host, Host, Host]:
-    """δ's load; by cell and field, its integral and the mean square that its rest adds to u.
-
-    Last is the ratio ρ of each cell's flux, or NaN if κ is too steep for that to count.
-    """
+) -> Strains:
     space, form, d = system.space, system.form, system.form.dimension
     numbers = space.parts(state[None])[2]
     moments, decays = np.zeros_like(channels), np.empty(len(space.cells))
@@ -95,7 +114,7 @@ def _strains(
         squares[cells] = (rest * (widths[cells] / (2 * space.degree)) ** 2).sum(axis=2)
     load, inner = np.zeros(space.size), slice(space.boundary_start)
     load[inner] = space.tested(moments * space.cells.volumes[:, None, None, None])[0, inner]
-    return load, sizes, squares, decays
+    return Strains(load, shares_of(shares_of(sizes).sum(axis=1)), squares, decays)
 
 
 def _vanishing_powers(part: Sampled, space: Space, numbers: Host, diffusivities: Host) -> Host:

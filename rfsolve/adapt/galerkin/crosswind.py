@@ -13,6 +13,7 @@ from rfsolve.adapt.galerkin.norms import norms
 from rfsolve.arrays import EPSILON, UNDERFLOW, Host
 from rfsolve.discrete.galerkin.factorization import Factorization
 from rfsolve.discrete.galerkin.space import Space
+from rfsolve.discrete.galerkin.system import Linearisation, System
 
 
 def with_crosswind_error(
@@ -23,13 +24,11 @@ def with_crosswind_error(
     The response z to upwinding's flux is itself damped by upwinding. Without that it would be
     greater by the ratio of all its dissipation to diffusion's, or by the laps that it lasts.
     """
-    system, space, stabilisation = factors.system, factors.system.space, factors.at.stabilisation
+    space = factors.system.space
     if not space.form.is_advective:
         return found
-    steps = _steps(space, state)
-    fluxes = [own * step / 2 for own, step in zip(stabilisation.upwindings, steps, strict=True)]
-    response = factors.solve(system.flux_rows(fluxes, factors.at))[0]
-    own, caused = (_dissipations(factors, a) for a in (steps, _steps(space, response)))
+    (response,) = factors.solve(upwinding_rows(factors.system, factors.at, state[None]))
+    own, caused = (_dissipations(factors, _steps(space, a[None])) for a in (state, response))
     upwind, physical = caused.sum(axis=0), _diffusion(factors, response)
     gains = 1 + upwind / (physical + EPSILON * upwind + UNDERFLOW)
     gains = np.minimum(gains, _laps(factors, response))
@@ -38,10 +37,16 @@ def with_crosswind_error(
     return found.plus(np.outer(shares, norms(space, response) / sizes))
 
 
-def _steps(space: Space, state: Host) -> list[Host]:
+def upwinding_rows(system: System, at: Linearisation, states: Host) -> Host:
+    """What it adds to the rows of some states."""
+    pairs = zip(at.stabilisation.upwindings, _steps(system.space, states), strict=True)
+    return system.flux_rows([own * step / 2 for own, step in pairs], at)
+
+
+def _steps(space: Space, states: Host) -> list[Host]:
     """Each batch's jumps, less those of the cells across its faces."""
-    jumps, form = space.jumps(state[None]), space.form
-    shape = len(space.cells), len(form.fields) * (form.dimension + 1), 1, space.modes
+    jumps, form = space.jumps(states), space.form
+    shape = len(space.cells), len(form.fields) * (form.dimension + 1), len(states), space.modes
     sums = space.tested(np.zeros(shape), jumps)
     space.parts(sums)[0][...] = 0.0
     return [2 * own - both for own, both in zip(jumps, space.jumps(sums), strict=True)]

@@ -81,8 +81,8 @@ class Estimate:
 
     @property
     def pointwise(self) -> Host:
-        """For each cell, the multiple of its last modes at a point that is the error there."""
-        return np.asarray(np.maximum(_POINT_MARGIN * self.ratios, _LEAST_AT_POINTS))
+        """The multiples of that name, for its ratios."""
+        return pointwise(self.ratios)
 
     @cached_property
     def indicators(self) -> Host:
@@ -91,6 +91,17 @@ class Estimate:
         return np.asarray(
             (self.pollution * totals + self.squares).max(axis=1) / (self.error or 1.0)
         )
+
+
+def pointwise(ratios: Host) -> Host:
+    """For each cell, the multiple of its last modes at a point that is the error there."""
+    return np.asarray(np.maximum(_POINT_MARGIN * ratios, _LEAST_AT_POINTS))
+
+
+def ratios_of(space: Space, relative: Host) -> Host:
+    """Each cell's ρ, as its relative coefficients alone show it."""
+    last, both = ((relative**2 * _above(space, k * DEGREE_STEP)).sum(axis=(1, 2)) for k in (1, 2))
+    return np.asarray(np.sqrt(last / (both + UNDERFLOW)))
 
 
 def penalty_response(factors: Factorization, state: Host) -> Host:

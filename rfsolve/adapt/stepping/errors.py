@@ -68,8 +68,9 @@ class Tally:
             return np.asarray(np.sqrt((squares / sizes**2).max(axis=-1)) / allowed)
 
         carried = step.carried[0] + step.carried[rule.order :]
-        in_time, in_space = worst(rule.weights @ norm.squares(step.made))
-        kicks = worst(norm.squares(step.made[:, -1] * (lines.indices == 0)))
+        made = np.array([step.made[0], step.made[1:].sum(axis=0)])
+        in_time, in_space = worst(rule.weights @ norm.squares(made))
+        kicks = worst(norm.squares(made[:, -1] * (lines.indices == 0)))
         budgets = float(worst(rule.weights @ norm.squares(carried) + self.lost))
         passed = np.maximum(kicks / allowance.passed, _urgency(lines, budgets, kicks, allowance))
         review = lines.review(step, sizes)

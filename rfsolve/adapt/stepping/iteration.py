@@ -19,7 +19,7 @@ from rfsolve.linalg.gmres import Goal
 _NARROW, _WIDE = 1.25, 3.0
 # Direct factors of so many lengths are kept, if the Jacobians never change.
 _KEPT = 4
-# Factors are dropped once they have cost so many more corrections than they did when fresh.
+# Cheap factors are dropped once they have cost so many more corrections than they did when fresh.
 _WORTH = 8
 # An iteration gives up after so many corrections, or so many factorisations.
 _MOST_CORRECTIONS, _MOST_FACTORISATIONS = 40, 3
@@ -57,8 +57,9 @@ class Factors:
 
     def mismatch(self, rule: Radau, length: float) -> float:
         """How far another step is from its own; past 1, too far."""
-        reach = _NARROW if self.linearised.resolvents.is_direct else _WIDE
-        is_spent = rule is not self.rule or self.waste >= _WORTH
+        dearness = max(self.linearised.worth / _WORTH, 1.0)
+        reach = _NARROW if self.linearised.resolvents.is_direct else _WIDE * dearness
+        is_spent = rule is not self.rule or self.waste >= _WORTH * dearness
         return np.inf if is_spent else abs(float(np.log(length / self.length) / np.log(reach)))
 
 

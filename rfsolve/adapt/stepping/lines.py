@@ -59,6 +59,8 @@ class Linearised(NamedTuple):
     resolvents: Resolvents
     growth: float
     """The greatest rate at which a disturbance may grow."""
+    worth: float = 0.0
+    """About as many corrections as cost what these did, if that is many."""
 
 
 class Review(NamedTuple):

@@ -9,8 +9,8 @@ from functools import partial
 
 import numpy as np
 
-from rfsolve.adapt.stepping.audit import Watch, watches
 from rfsolve.adapt.stepping.allowance import Allowance, Strictness
+from rfsolve.adapt.stepping.audit import Watch, watches
 from rfsolve.adapt.stepping.errors import Tally, Verdict
 from rfsolve.adapt.stepping.iteration import Store
 from rfsolve.adapt.stepping.lines import Lines, Remeshed
@@ -216,7 +216,7 @@ class Pass:
 
     def _judge(self, step: Step, allowance: Allowance) -> None:
         """Accept a step, or shorten it, or refine; and change the mesh for the next."""
-        lines, pace, (resolvents, growth) = self._store.lines, self._pace, step.linearised
+        lines, pace, (resolvents, growth, _) = self._store.lines, self._pace, step.linearised
         self._is_direct, self._guide = (
             resolvents.is_direct,
             Guide(step.start, step.length, step.modes),

@@ -16,7 +16,7 @@ from rfsolve.discrete.radau import Radau, Stencil
 
 # The error that a step commits is at most this times the response to its defect.
 _DEFECT_MARGIN = 2.0
-# Errors in space have no known shape, and a nonlinear problem may amplify the true one this much more.
+# Errors in space have no known shape. A nonlinear problem may amplify the true one so much more.
 _UNSIGNED_MARGIN = 1.4
 # The accuracy of that response.
 _ERROR_ACCURACY = 0.05
@@ -44,7 +44,7 @@ class Step:
     carried: Host
     """All the error that spreads: inherited, and made in this step."""
     made: Host
-    """At the nodes, that which this step makes in time, and in space."""
+    """At the nodes, that which this step makes in time, and by each of its loads in space."""
 
     @property
     def length(self) -> float:
@@ -107,14 +107,14 @@ def take_step(
     loads = np.array([_DEFECT_MARGIN * defects, *lines.loads(stack, stencils, resolvents)])
     if not np.isfinite(responses := -iteration.response(loads, _ERROR_ACCURACY)).all():
         return None
-    made, weights = np.zeros((2, *stack.shape)), iteration.weights * (lines.indices == 0)
+    made, weights = np.zeros((len(loads), *stack.shape)), iteration.weights * (lines.indices == 0)
     made[0, rule.order :] = responses[0]
     carried += made[0]
-    for response in responses[1:]:
+    for own, response in zip(made[1:], responses[1:], strict=True):
         # These have no true sign. Where few modes grow, they must not cancel the rest by chance.
         if not lines.is_linear and (carried[0] + carried[-1]) * weights @ response[-1] < 0:
             response = -response
-        made[1, rule.order :] += response
+        own[rule.order :] = response
         carried[rule.order :] += response * (1.0 if lines.is_linear else _UNSIGNED_MARGIN)
     if has_multipliers or start.is_fresh:
         for own in [carried, *made] if has_multipliers else [carried]:

@@ -20,6 +20,8 @@ from rfsolve.linalg.gmres import Goal, gmres
 
 # A system is large if its cells' matrices have so many entries.
 _LARGE = 3e5
+# Factorising costs one more correction for so many rows of a cell's matrix.
+_ROWS_PER_CORRECTION = 40.0
 
 
 class Resolvents:
@@ -41,6 +43,8 @@ class Resolvents:
             for b in space.batches
         )
         self.is_direct = entries < _LARGE or will_last or not shifts.imag.any()
+        self.worth = float(np.sqrt(entries / len(space.cells))) / _ROWS_PER_CORRECTION
+        """About as many corrections as cost what the factors did."""
         self._context = context
         self._shift = float(np.abs(shifts).mean())
         pencil = Pencil(terms, shifts if self.is_direct else np.array([self._shift]))

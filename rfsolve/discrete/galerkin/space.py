@@ -136,6 +136,11 @@ class Space:
             bends[is_curved] = lifts.reshape(len(lifts), -1) * shares[is_curved, None]
         return Batch(cells, modes, outer, sides, areas, values, slants, bends)
 
+    @property
+    def is_curved(self) -> bool:
+        """Whether any face is."""
+        return any(faces.is_curved for faces in self.cells.faces)
+
     def parts(self, states: Host) -> tuple[Host, Host, Host]:
         """Views of the cells' coefficients, the traces and the numbers, each with states first."""
         lead, form = states.shape[:-1], self.form
