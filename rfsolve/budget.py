@@ -29,6 +29,11 @@ class Budget:
         """The time since the solve began."""
         return time.perf_counter() - self._started
 
+    def part(self, seconds: float, size: float) -> "Budget":
+        """That of a side task, which may take at most so many seconds and bytes of what is left."""
+        left = self._max_time - self.seconds(), self._max_memory - self._held
+        return Budget(min(seconds, left[0]), min(size, left[1]))
+
     def affords(self, entries: float) -> bool:
         """Whether there is room for so many more float64 numbers."""
         return self._held + 8 * entries <= self._max_memory

@@ -40,14 +40,16 @@ class OrdinaryLines:
         problem = evolution.spatial
         self.symbols = (), problem.symbols
         counts = [len(unknown.symbols) for unknown in problem.unknowns]
-        self.norm = Norm.of(np.eye(len(counts)).repeat(counts, axis=0), np.eye(sum(counts)))
+        self._members = np.eye(len(counts)).repeat(counts, axis=0)
+        is_free = np.array([[symbol not in evolution.held_twins] for symbol in problem.symbols])
+        self.norm = Norm.of(self._members * is_free, np.eye(sum(counts)))
         self.indices = evolution.indices(problem.symbols)
         self.is_linear, self.is_constant = self._equations.is_linear, self._equations.is_constant
         self._units = np.ones(len(counts))
         self._growth: float | None = None
 
-    def start(self) -> tuple[Host, Host]:
-        evolution, symbols = self._evolution, self.symbols[1]
+    def start(self, varied: Evolution | None = None) -> tuple[Host, Host]:
+        evolution, symbols = varied or self._evolution, self.symbols[1]
         graphs = [
             evolution.first_value(s, k, self._guesses)
             for k in range(evolution.order)
@@ -77,7 +79,7 @@ class OrdinaryLines:
     def linearised(self, stack: Host, stencil: Stencil, shifts: Host) -> Linearised:
         jacobians = self._equations.jacobians(stack, stencil)
         matrices = jacobians.at(shifts)
-        scales = 1 / (np.abs(matrices) @ (self.norm.weights @ self._units))[..., None]
+        scales = 1 / (np.abs(matrices) @ (self._members @ self._units))[..., None]
         inverses = np.linalg.inv(scales * matrices) * scales.mT
         if self._growth is None or not self.is_constant:
             self._growth = float(growth_rates(jacobians.terms[:, None], abs(shifts[0]))[0])

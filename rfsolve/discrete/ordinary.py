@@ -12,7 +12,7 @@ from rfsolve.discrete.radau import Stencil
 from rfsolve.problem.evolution import Evolution
 from rfsolve.symbolic import nodes
 from rfsolve.symbolic.derivatives import is_linear, partial
-from rfsolve.symbolic.nodes import TIME, UNKNOWN, ZERO, Node
+from rfsolve.symbolic.nodes import ONE, TIME, UNKNOWN, ZERO, Node
 from rfsolve.symbolic.program import Program, StagedProgram, stack
 
 
@@ -32,7 +32,8 @@ class Ordinary:
     def __init__(self, evolution: Evolution) -> None:
         problem, rates = evolution.spatial, evolution.rates
         self._places = {nodes.jet(symbol): i for i, symbol in enumerate(problem.symbols)}
-        self._shape = evolution.order + 1, len(problem.relations), len(self._places)
+        self._shape = evolution.order + 1, len(self._places), len(self._places)
+        held = [nodes.jet(symbol) for symbol in evolution.held_twins]
         plain = {nodes.jet(s): rate for s, rate in rates.items() if not rate.is_store}
         stores = {nodes.jet(s): rate.stored for s, rate in rates.items() if rate.is_store}
         self._orders = [0] * len(self._places) + [rate.order for rate in plain.values()]
@@ -41,17 +42,20 @@ class Ordinary:
         for row, relation in enumerate(problem.relations):
             for jet, outer in zip(relation.jets, relation.factors, strict=True):
                 stored, order = rates.get(jet.payload.symbol, (jet, 0))
-                for inner in nodes.unknown_jets([stored]):
+                for inner in (own for own in nodes.unknown_jets([stored]) if own not in held):
                     key = order, row, self._places[inner]
                     slopes[key] = slopes.get(key, ZERO) + outer * partial([stored], inner)[0]
-        residuals = [relation.residual for relation in problem.relations]
+        # The row of a held number is always met, so that Newton's method leaves it as it is.
+        for row, jet in enumerate(held, len(problem.relations)):
+            slopes[0, row, self._places[jet]] = ONE
+        residuals = [relation.residual for relation in problem.relations] + [ZERO] * len(held)
         self._rows, self._slopes = (
             StagedProgram(own, jets) for own in (residuals, [*slopes.values()])
         )
         self._stores = Program([*stores.values()], [*self._places])
         self._entries = tuple(np.array([*slopes]).T)
-        self.is_linear = all(is_linear(own, ()) for own in residuals) and not any(
-            slope.traits & UNKNOWN for slope in slopes.values()
+        self.is_linear = all(is_linear(evolution.valued(own), ()) for own in residuals) and not any(
+            evolution.valued(slope).traits & UNKNOWN for slope in slopes.values()
         )
         self.is_constant = self.is_linear and not any(TIME in own.axes for own in slopes.values())
         """Whether the Jacobians are."""

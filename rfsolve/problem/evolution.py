@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
@@ -60,12 +60,41 @@ class Evolution:
     """The highest derivative in time of each twin."""
     initial: Mapping[tuple[Symbol, int], Node]
     """The first values of twins, and of their derivatives by order."""
+    held: Mapping[Symbol, float]
+    """Stated numbers that keep these values. States carry them, so that rows can be varied by them."""
+    until: float = np.inf
+    """The last instant that is wanted."""
 
     @property
     def span(self) -> tuple[float, float]:
         """The first and the last instant."""
         assert self.stated.domain.extent.span is not None
-        return self.stated.domain.extent.span
+        first, last = self.stated.domain.extent.span
+        return first, min(last, self.until)
+
+    @cached_property
+    def held_twins(self) -> dict[Symbol, float]:
+        """The same as ``held``, for the spatial problem."""
+        twins = dict(zip(self.stated.symbols, self.spatial.symbols, strict=True))
+        return {twins[symbol]: value for symbol, value in self.held.items()}
+
+    def valued(self, graph: Node) -> Node:
+        """A graph with values for the held numbers."""
+        is_held = self.held and graph.traits & UNKNOWN
+        return nodes.substitute([graph], self._values)[0] if is_held else graph
+
+    @cached_property
+    def _values(self) -> dict[Node, Node]:
+        pairs = [*self.held.items(), *self.held_twins.items()]
+        return {nodes.jet(symbol): nodes.constant(value) for symbol, value in pairs}
+
+    def as_data(self, problem: Problem) -> Problem:
+        """One of the two with those values, so that the bumps which they place can be seen."""
+        if not self.held:
+            return problem
+        twin = copy.copy(problem)
+        twin.relations = [r.moved(r.region, self.valued(r.residual)) for r in problem.relations]
+        return twin
 
     @cached_property
     def order(self) -> int:
@@ -75,7 +104,8 @@ class Evolution:
     def first_value(self, twin: Symbol, order: int, guesses: Mapping[Symbol, Node]) -> Node:
         """That of a derivative; or for what has none, where Newton's method starts."""
         stated = self.stated.symbols[self.spatial.symbols.index(twin)]
-        return self.initial.get((twin, order), ZERO if order else guesses.get(stated, ZERO))
+        guess = nodes.jet(stated) if stated in self.held else guesses.get(stated, ZERO)
+        return self.valued(self.initial.get((twin, order), ZERO if order else guess))
 
     def timing(self, start: float, stop: float) -> Timing:
         """With a snapshot between two breaks, at no instant that is likely to be special."""
@@ -91,7 +121,8 @@ class Evolution:
             for jet in relation.jets
         }
         plain = [s in bare or (s.owner.is_auxiliary and not s.axes) for s in symbols]
-        return np.where([bool(self.orders[s]) for s in symbols], 0, np.where(plain, 1, 2))
+        is_continuous = [bool(self.orders[s]) or s in self.held_twins for s in symbols]
+        return np.where(is_continuous, 0, np.where(plain, 1, 2))
 
     @cached_property
     def graphs(self) -> list[Node]:
@@ -107,7 +138,7 @@ class Evolution:
         return switch_times(self.graphs, *self.span)
 
 
-def evolution_of(problem: Problem, held: Sequence[Symbol] = ()) -> Evolution | None:
+def evolution_of(problem: Problem, held: Mapping[Symbol, float] = {}) -> Evolution | None:
     """None unless each rate has its initial values, and nothing else is given at an instant.
 
     ``held`` numbers need none, since they do not change.
@@ -140,7 +171,7 @@ def evolution_of(problem: Problem, held: Sequence[Symbol] = ()) -> Evolution | N
         for symbol in (jet.payload.symbol for jet in nodes.unknown_jets([rate.stored])):
             orders[symbol] = max(orders[symbol], rate.order)
     orders |= {twins.symbols[symbol]: 0 for symbol in held}
-    initial = _initial_values(first, twins.symbols)
+    initial = _initial_values(first, twins, held)
     needed = {
         (s, k) for s, order in orders.items() for k in range(order) if not s.owner.is_auxiliary
     }
@@ -148,7 +179,7 @@ def evolution_of(problem: Problem, held: Sequence[Symbol] = ()) -> Evolution | N
         return None
     at_first = {nodes.coordinate(TIME): nodes.constant(span[0])}
     initial = dict(zip(initial, nodes.substitute(initial.values(), at_first), strict=True))
-    return Evolution(problem, spatial, twins.rates, orders, initial)
+    return Evolution(problem, spatial, twins.rates, orders, initial, held)
 
 
 class _Twins:
@@ -212,19 +243,26 @@ def _in_space(axes: Sequence[int]) -> tuple[int, ...]:
 
 
 def _initial_values(
-    relations: Sequence[Relation], twins: Mapping[Symbol, Symbol]
+    relations: Sequence[Relation], twins: _Twins, held: Collection[Symbol]
 ) -> dict[tuple[Symbol, int], Node] | None:
     """None unless each relation gives one value or rate, and those cover the domain."""
     found: dict[tuple[Symbol, int], Node] = {}
     regions: dict[tuple[Symbol, int], list[Region]] = {}
+    numbers = {nodes.jet(symbol): nodes.jet(twins.symbols[symbol]) for symbol in held}
     for relation in relations:
-        pairs = zip(relation.jets, relation.factors, strict=True)
-        terms, extent = [pair for pair in pairs if pair[1] is not ZERO], relation.region.extent
-        if len(terms) > 1 or not relation.is_linear or _in_space(terms[0][0].payload.axes):
+        pairs, extent = zip(relation.jets, relation.factors, strict=True), relation.region.extent
+        terms = [
+            (jet, factor) for jet, factor in pairs if factor is not ZERO and jet not in numbers
+        ]
+        if len(terms) != 1 or _in_space(terms[0][0].payload.axes):
             return None
         (symbol, axes), factor = terms[0][0].payload, terms[0][1]
-        (rest,) = nodes.substitute([relation.residual], dict.fromkeys(relation.jets, ZERO))
-        key = twins[symbol], len(axes)
+        switches = (n for n in nodes.walk([relation.residual]) if n.op in nodes.COMPARISONS)
+        if not numbers.keys() >= set(nodes.unknown_jets([factor, *switches])):
+            return None
+        at_rest = dict.fromkeys(relation.jets, ZERO) | numbers
+        rest, factor = nodes.substitute([relation.residual, factor], at_rest)
+        key = twins.symbols[symbol], len(axes)
         for patch in relation.region.patches:
             if extent.solid and patch.kind != "interior":
                 return None

@@ -10,6 +10,7 @@ from rfsolve.adapt.galerkin.lines import Setting, WeakLines
 from rfsolve.adapt.galerkin.posedness import random_waves
 from rfsolve.adapt.galerkin.rounds import first_space, space_on
 from rfsolve.adapt.ordinary import OrdinaryLines
+from rfsolve.adapt.stepping.lines import Lines
 from rfsolve.adapt.stepping.march import march
 from rfsolve.context import Context
 from rfsolve.discrete.galerkin.form import weak_form
@@ -31,25 +32,31 @@ def by_steps(problem: Problem, guesses: Mapping[Symbol, Node], context: Context)
         return None
     if problem.periods and (answer := _in_waves(problem, context)):
         return answer
+    lines = first_lines(evolution, guesses, context)
+    return march(evolution, lines, WEAK_FORM, context) if lines else None
+
+
+def first_lines(
+    evolution: Evolution, guesses: Mapping[Symbol, Node], context: Context
+) -> Lines | None:
+    """The weak form on its first mesh, or ordinary equations; None for anything else."""
+    problem, relations = evolution.spatial, evolution.spatial.relations
     if problem.domain.extent.solid:
-        lines = _weak_lines(evolution, guesses, context)
-        return march(evolution, lines, WEAK_FORM, context) if lines else None
-    relations = evolution.spatial.relations
-    if len(relations) != len(problem.symbols) or not all(r.is_interior for r in relations):
-        return None
-    return march(evolution, OrdinaryLines(evolution, guesses), WEAK_FORM, context)
+        return _weak_lines(evolution, guesses, context)
+    is_square = len(relations) + len(evolution.held) == len(problem.symbols)
+    is_plain = is_square and all(relation.is_interior for relation in relations)
+    return OrdinaryLines(evolution, guesses) if is_plain else None
 
 
 def _weak_lines(
     evolution: Evolution, guesses: Mapping[Symbol, Node], context: Context
 ) -> WeakLines | None:
     timing = evolution.timing(evolution.span[0], [*evolution.breaks, evolution.span[1]][0])
-    if not (form := weak_form(evolution.spatial, timing=timing)):
+    if not (form := weak_form(evolution.spatial, [*evolution.held_twins], timing)):
         return None
-    form, spare = (
-        replace(form, initial=[*evolution.initial.values()]),
-        _SPARE_DEGREES[evolution.order > 1][form.dimension],
-    )
+    initial = [*map(evolution.valued, evolution.initial.values())]
+    form = replace(form, problem=evolution.as_data(form.problem), initial=initial)
+    spare = _SPARE_DEGREES[evolution.order > 1][form.dimension]
     if not (space := first_space(form, context.tol, spare=spare)):
         return None
     waves = random_waves(form, context.rng)

@@ -88,6 +88,7 @@ class WeakLines:
             space.parts(weights[row])[0][:, row] = shares_of(space.cells.volumes)[:, None]
         for own in levels, weights:
             space.parts(own)[2][count:, : len(form.numbers)] = np.eye(len(form.numbers))
+        weights[[count + form.numbers.index(symbol) for symbol in form.held]] = 0.0
         order = [[*form.fields, *form.numbers].index(s) for s in form.problem.symbols]
         return Norm.of(
             weights.T @ np.eye(len(form.problem.unknowns))[form.unknown_of], levels[order]
@@ -106,8 +107,8 @@ class WeakLines:
             traces[...] = own[: form.traced]
         return found
 
-    def start(self) -> tuple[Host, Host]:
-        space, form, evolution = self.space, self.space.form, self._setting.evolution
+    def start(self, varied: Evolution | None = None) -> tuple[Host, Host]:
+        space, form, evolution = self.space, self.space.form, varied or self._setting.evolution
         count, order, symbols = len(form.fields), evolution.order, [*form.fields, *form.numbers]
         kernel = form.kernel(
             [

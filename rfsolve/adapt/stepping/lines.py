@@ -11,6 +11,7 @@ import numpy as np
 from rfsolve.arrays import Host
 from rfsolve.discrete.radau import Radau, Stencil
 from rfsolve.linalg.gmres import Goal
+from rfsolve.problem.evolution import Evolution
 from rfsolve.results.trajectory import Stretch
 from rfsolve.symbolic.nodes import Symbol
 
@@ -109,8 +110,11 @@ class Lines(Protocol):
     def is_dissipative(self) -> bool:
         """Whether what a step cannot resolve would have died away within it."""
 
-    def start(self) -> tuple[Host, Host]:
-        """The state and its lower derivatives at the first instant, and their errors."""
+    def start(self, varied: Evolution | None = None) -> tuple[Host, Host]:
+        """The state and its lower derivatives at the first instant, and their errors.
+
+        A ``varied`` evolution holds other numbers than its own.
+        """
 
     def units(self, state: Host, rate: float) -> Host:
         """For each unknown, a size at which it weighs as much as the others, changing at a rate."""
@@ -149,3 +153,23 @@ class Lines(Protocol):
 
     def place(self, review: Review) -> str:
         """Where the error is greatest, for a message."""
+
+
+class Follower(Protocol):
+    """Something that is carried along with a march."""
+
+    @property
+    def enough(self) -> float:
+        """The error of a pass that need not be repeated, in place of the tolerance."""
+
+    def begin(self) -> None:
+        """A pass starts."""
+
+    def advance(self, lines: Lines, step: Step, is_fresh: bool) -> None:
+        """A step is accepted, at whose start what has no rate may have jumped."""
+
+    def move(self, new: Remeshed) -> None:
+        """The mesh changes."""
+
+    def end(self, sizes: Host) -> None:
+        """The pass is the last, and its errors are relative to these."""

@@ -13,7 +13,7 @@ from rfsolve.adapt.stepping.allowance import Allowance, Strictness
 from rfsolve.adapt.stepping.audit import Watch, watches
 from rfsolve.adapt.stepping.errors import Tally, Verdict
 from rfsolve.adapt.stepping.iteration import Store
-from rfsolve.adapt.stepping.lines import Lines, Remeshed
+from rfsolve.adapt.stepping.lines import Follower, Lines, Remeshed
 from rfsolve.adapt.stepping.pace import Pace, growth_limit
 from rfsolve.adapt.stepping.record import Guide, Record
 from rfsolve.adapt.stepping.sizes import Moments, Outlook
@@ -56,16 +56,24 @@ class Course:
     watches: list[Watch]
     formulation: str
     context: Context
+    follower: Follower | None
 
 
-def march(evolution: Evolution, lines: Lines, formulation: str, context: Context) -> Answer:
+def march(
+    evolution: Evolution,
+    lines: Lines,
+    formulation: str,
+    context: Context,
+    follower: Follower | None = None,
+) -> Answer:
     """The answer, from a first mesh."""
     spare, tol = _SPARE_STAGES[not lines.is_dissipative], context.tol
     stages = 2 * round((spare - _STAGES_PER_DIGIT * math.log10(tol)) / 2)
     # A multiplier loses one order to its index, and one to the impulse that is taken out of it.
     stages = int(np.clip(stages + 2 * (lines.indices == 2).any(), *_STAGES))
-    watched = list(watches(evolution.stated, context.rng))
-    course = Course(evolution, radau(stages, evolution.order), watched, formulation, context)
+    stated, rule = evolution.as_data(evolution.stated), radau(stages, evolution.order)
+    watched = list(watches(stated, context.rng))
+    course = Course(evolution, rule, watched, formulation, context, follower)
     multipliers = np.flatnonzero((lines.indices == 2) @ lines.norm.weights).tolist()
     units = lines.units(
         lines.start()[0][0], _TYPICAL_TURNS / (evolution.span[1] - evolution.span[0])
@@ -86,7 +94,9 @@ def march(evolution: Evolution, lines: Lines, formulation: str, context: Context
         logger.debug("the pass has error %.1e", errors.max())
         if EPSILON * (past.spreads()[1] / sizes).max() > tol / 3:
             raise Stuck(ROUND_OFF)
-        if current.is_finished and errors.max() <= tol:
+        if current.is_finished and errors.max() <= (follower.enough if follower else tol):
+            if follower:
+                follower.end(sizes)
             return current.answer()
         outlook = replace(outlook, whole=past if current.is_finished else None)
         strictness = tally.tightened(strictness, sizes, tol)
@@ -112,6 +122,8 @@ class Pass:
         self._credit = 1.0
         self._is_direct = True
         self.past: Moments | None = None
+        if course.follower:
+            course.follower.begin()
 
     @property
     def is_finished(self) -> bool:
@@ -278,6 +290,8 @@ class Pass:
         shares = allowance.share * self.outlook.weights(allowance.onset) ** 2
         self.tally.add(lines, step, sizes, verdict, shares)
         self._record.add(lines, step, verdict.review)
+        if follower := self._course.follower:
+            follower.advance(lines, step, self._start.is_fresh)
         self._start, self.past = step.end(), known
         report(f"t = {step.stop:.4g}", known.share)
 
@@ -285,6 +299,8 @@ class Pass:
         """Go on with another mesh."""
         (time, values, errors, _), guide = self._start, self._guide
         self._store = Store(new.lines, self._context)
+        if follower := self._course.follower:
+            follower.move(new)
         states = new.transfer(np.vstack([values, errors, *([guide.modes] if guide else [])]))
         values, errors, modes = np.split(states, [len(values), 2 * len(values)])
         state = new.lines.admissible(values[0], time)

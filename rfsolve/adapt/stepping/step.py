@@ -99,10 +99,7 @@ def take_step(
         return None
     (stack, carried), resolvents = stacks, iteration.factors.linearised.resolvents
     has_multipliers = (lines.indices == 2).any()
-    if start.is_fresh:
-        _reconcile(stack, rule, lines.indices)
-    elif has_multipliers:
-        _restart(stack, rule, lines.indices == 2)
+    release(stack, rule, lines.indices, start.is_fresh)
     defects = rule.projection @ lines.rows(stencils[1])(stack[None], resolvents)[0]
     loads = np.array([_DEFECT_MARGIN * defects, *lines.loads(stack, stencils, resolvents)])
     if not np.isfinite(responses := -iteration.response(loads, _ERROR_ACCURACY)).all():
@@ -121,6 +118,14 @@ def take_step(
             _reconcile(own, rule, lines.indices)
     at_nodes = made[:, :1] + made[:, rule.order :]
     return Step(start.time, stop, stencils, iteration, stack, carried, at_nodes)
+
+
+def release(stack: Host, rule: Radau, indices: Host, is_fresh: bool) -> None:
+    """Let go of the first values that a converged stack need not keep."""
+    if is_fresh:
+        _reconcile(stack, rule, indices)
+    elif (indices == 2).any():
+        _restart(stack, rule, indices == 2)
 
 
 def _reconcile(stack: Host, rule: Radau, indices: Host) -> None:
