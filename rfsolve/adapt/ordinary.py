@@ -32,7 +32,7 @@ class _Inverses:
 class OrdinaryLines:
     """A state is the symbols' values."""
 
-    is_dissipative = False
+    is_dissipative, plan = False, None
 
     def __init__(self, evolution: Evolution, guesses: Mapping[Symbol, Node]) -> None:
         self._guesses = guesses

@@ -94,7 +94,7 @@ def _by_weak_form(
     if equations.domain.extent.has_time:
         from rfsolve.solvers.transient import by_steps
 
-        return None if energy else by_steps(equations, guesses, context)
+        return None if energy else by_steps(equations, guesses, guess, context)
     if equations.measurements:
         # It needs scipy.sparse, which is slow to import.
         from rfsolve.solvers.galerkin.fitting.inverse import fit

@@ -8,7 +8,7 @@ from dataclasses import replace
 from rfsolve.adapt.galerkin.audit import missed_by
 from rfsolve.adapt.galerkin.lines import Setting, WeakLines
 from rfsolve.adapt.galerkin.posedness import random_waves
-from rfsolve.adapt.galerkin.rounds import first_space, space_on
+from rfsolve.adapt.galerkin.rounds import first_space, lent, space_on
 from rfsolve.adapt.ordinary import OrdinaryLines
 from rfsolve.adapt.stepping.lines import Lines
 from rfsolve.adapt.stepping.march import march
@@ -18,6 +18,7 @@ from rfsolve.discrete.galerkin.meshing import graded
 from rfsolve.problem.evolution import Evolution, evolution_of
 from rfsolve.problem.problem import Problem
 from rfsolve.results.answer import WEAK_FORM, Answer
+from rfsolve.results.solution import Solution
 from rfsolve.symbolic.nodes import Node, Symbol
 
 # By the dimension, the first degree beyond a steady problem's: layers want more than corners do.
@@ -26,30 +27,35 @@ _SPARE_DEGREES = (0, 0, 1, 1), (0, 2, 6, 3)
 _MOST_AUDITS = 8
 
 
-def by_steps(problem: Problem, guesses: Mapping[Symbol, Node], context: Context) -> Answer | None:
+def by_steps(
+    problem: Problem, guesses: Mapping[Symbol, Node], guess: Solution | None, context: Context
+) -> Answer | None:
     """None if it is no initial-value problem, or has no weak form."""
     if problem.measurements or not (evolution := evolution_of(problem)):
         return None
     if problem.periods and (answer := _in_waves(problem, context)):
         return answer
-    lines = first_lines(evolution, guesses, context)
+    lines = first_lines(evolution, guesses, context, guess)
     return march(evolution, lines, WEAK_FORM, context) if lines else None
 
 
 def first_lines(
-    evolution: Evolution, guesses: Mapping[Symbol, Node], context: Context
+    evolution: Evolution,
+    guesses: Mapping[Symbol, Node],
+    context: Context,
+    guess: Solution | None = None,
 ) -> Lines | None:
     """The weak form on its first mesh, or ordinary equations; None for anything else."""
     problem, relations = evolution.spatial, evolution.spatial.relations
     if problem.domain.extent.solid:
-        return _weak_lines(evolution, guesses, context)
+        return _weak_lines(evolution, guesses, guess, context)
     is_square = len(relations) + len(evolution.held) == len(problem.symbols)
     is_plain = is_square and all(relation.is_interior for relation in relations)
     return OrdinaryLines(evolution, guesses) if is_plain else None
 
 
 def _weak_lines(
-    evolution: Evolution, guesses: Mapping[Symbol, Node], context: Context
+    evolution: Evolution, guesses: Mapping[Symbol, Node], guess: Solution | None, context: Context
 ) -> WeakLines | None:
     timing = evolution.timing(evolution.span[0], [*evolution.breaks, evolution.span[1]][0])
     if not (form := weak_form(evolution.spatial, [*evolution.held_twins], timing)):
@@ -61,15 +67,15 @@ def _weak_lines(
         return None
     waves = random_waves(form, context.rng)
     for _ in range(_MOST_AUDITS):
-        lines = WeakLines(
-            Setting(evolution, guesses, space.cells.mesh, space.degree, waves, context), space
-        )
-        if not (missed := missed_by(lines.system, context.rng)):
+        setting = Setting(evolution, guesses, space.cells.mesh, space.degree, waves, context)
+        if not (missed := missed_by((lines := WeakLines(setting, space)).system, context.rng)):
             break
-        space = space_on(
-            space.form, graded(space.cells.mesh.with_features(missed)), space.degree, context.tol
-        )
-    return lines
+        mesh = graded(space.cells.mesh.with_features(missed))
+        space = space_on(space.form, mesh, space.degree, context.tol)
+    mesh, degree = lent(setting.base, setting.degree, guess)
+    if len(mesh.lower) == len(setting.base.lower) and degree == setting.degree:
+        return lines
+    return WeakLines(setting, space_on(space.form, mesh, degree, context.tol))
 
 
 def _in_waves(problem: Problem, context: Context) -> Answer | None:

@@ -70,6 +70,7 @@ class WeakLines:
     def __init__(self, setting: Setting, space: Space) -> None:
         self._setting, self.space, form = setting, space, space.form
         self.system, self.symbols = System(space, setting.waves), (form.fields, form.numbers)
+        self.plan = space.cells.mesh, space.degree
         self.is_linear, self.is_constant = form.is_linear, form.is_constant
         is_real = not any(unknown.is_complex for unknown in form.problem.unknowns)
         self.is_dissipative = setting.evolution.order == 1 and is_real and form.is_diffusive

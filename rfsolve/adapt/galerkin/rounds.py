@@ -141,11 +141,17 @@ def first_space(
     form = with_axes(form)
     if not (mesh := first_mesh(form)):
         return None
-    degree = first_degree(form.dimension, tol) + spare
+    return matched(
+        space_on(form, *lent(mesh, first_degree(form.dimension, tol) + spare, guess), tol)
+    )
+
+
+def lent(mesh: Mesh, degree: int, guess: Solution | None) -> tuple[Mesh, int]:
+    """A mesh and a degree that are also as fine as an earlier solution's."""
     match getattr(guess and guess.functions, "plan", None):
-        case (Mesh() as earlier, int(reached)) if earlier.solid.dimension == form.dimension:
-            mesh, degree = like(mesh, earlier), max(degree, reached)
-    return matched(space_on(form, mesh, degree, tol))
+        case (Mesh() as earlier, int(reached)) if earlier.solid.dimension == mesh.solid.dimension:
+            return like(mesh, earlier), max(degree, reached)
+    return mesh, degree
 
 
 def _unstorable(found: Round, tol: float) -> Features | None:

@@ -27,6 +27,8 @@ _ADVANCE = 0.3
 _DOOMED = 3.0
 # Where errors have already grown, a step of the next pass may add this share of what it aims at.
 _LATE_SHARE = 0.05
+# The carried error falls faster than the steps' own, which need only this power of its excess.
+_RESPONSE = 0.85
 # A pass that has missed is followed by one that aims at this share of the tolerance.
 _AIM = 0.5
 
@@ -108,14 +110,14 @@ class Tally:
         strictness = strictness._replace(local=strictness.local / max(local, 1.0))
         if carried <= 1:
             return strictness
+        carried **= _RESPONSE
         times, errors = map(np.array, zip(*self.history, strict=True))
         # What is made before errors grow is amplified the most.
         late = _LATE_SHARE * (errors / sizes).max(axis=1) / tol * (self.share > 1 - EPSILON**0.5)
         before = np.interp(times, strictness.times, strictness.passed)
         typical = np.minimum(math.sqrt(self.kicks / self.share), before)
-        passed = np.minimum(
-            np.maximum(typical, np.minimum(late, before * carried / 2)) / carried, before
-        )
+        # Every step errs by at most half as much as before.
+        passed = np.minimum(np.maximum(typical, late) / carried, before / min(carried, 2.0))
         return strictness._replace(times=times, passed=passed)
 
 

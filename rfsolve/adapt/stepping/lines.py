@@ -110,6 +110,10 @@ class Lines(Protocol):
     def is_dissipative(self) -> bool:
         """Whether what a step cannot resolve would have died away within it."""
 
+    @property
+    def plan(self) -> Any:
+        """What a later solve can borrow its first mesh from."""
+
     def start(self, varied: Evolution | None = None) -> tuple[Host, Host]:
         """The state and its lower derivatives at the first instant, and their errors.
 

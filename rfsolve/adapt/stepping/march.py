@@ -99,7 +99,7 @@ def march(
                 follower.end(sizes)
             return current.answer()
         outlook = replace(outlook, whole=past if current.is_finished else None)
-        strictness = tally.tightened(strictness, sizes, tol)
+        strictness, lines = tally.tightened(strictness, sizes, tol), current.opening
         if tol * min(strictness.local, strictness.passed.min()) < EPSILON**1.25:
             break
     raise Stuck("errors grow too fast in time for float64: loosen tol, or shorten the span")
@@ -122,6 +122,8 @@ class Pass:
         self._credit = 1.0
         self._is_direct = True
         self.past: Moments | None = None
+        self.opening = lines
+        """Those of the first step."""
         if course.follower:
             course.follower.begin()
 
@@ -138,7 +140,7 @@ class Pass:
     def answer(self) -> Answer:
         """The solution so far."""
         functions, errors = self._record.trajectories()
-        error = float(self.tally.errors(self.sizes()).max())
+        error, functions.plan = float(self.tally.errors(self.sizes()).max()), self.opening.plan
         return Answer(functions, error, [errors], formulation=self._course.formulation)
 
     def note(self) -> None:
@@ -148,6 +150,8 @@ class Pass:
 
     def run(self) -> None:
         """March to the end, or until the errors that are carried along have swamped all."""
+        if self._may_foresee and self._store.lines.is_dissipative:
+            self._foresee()
         while not self.is_finished:
             self._context.budget.require()
             time, stop = self._start.time, self._audited(self._pace.stop(self._start.time))
@@ -165,6 +169,14 @@ class Pass:
                 and not self.tally.errors(self.past.spreads()[1] + UNDERFLOW).min() < _HOPELESS
             ):
                 break
+
+    def _foresee(self) -> None:
+        """Where breaks keep the first steps short, take the sizes from one step across them all."""
+        if 2 * self._pace.barrier(self._first) < self._first + self._last:
+            allowance = self._allowance(self._first, self._last)
+            if step := self._attempt(self._last, allowance):
+                whole = self._known(step.rule, step.states, allowance)
+                self.outlook = replace(self.outlook, whole=whole)
 
     def _allowance(self, start: float, stop: float) -> Allowance:
         span, strictness, pace = self._last - self._first, self._strictness, self._pace
@@ -287,6 +299,7 @@ class Pass:
     ) -> None:
         lines = self._store.lines
         lines.require_sound(step, sizes)
+        self.opening = self.opening if self.past else lines
         shares = allowance.share * self.outlook.weights(allowance.onset) ** 2
         self.tally.add(lines, step, sizes, verdict, shares)
         self._record.add(lines, step, verdict.review)
