@@ -213,7 +213,8 @@ class WeakLines:
         self, step: Step, review: Review, excess: float, allowed: float | None
     ) -> Remeshed | None:
         (found, sizes), form, remesher = review.details, self.space.form, self._remesher
-        plan, scales = remesher.finer(found, excess), sizes[form.unknown_of[: len(form.fields)]]
+        foldings = step.linearised.growth * (self._setting.evolution.span[1] - step.start)
+        plan, scales = remesher.finer(found, excess, foldings), sizes[form.unknown_of[: len(form.fields)]]
         if allowed and (plan or remesher.is_due(self._steps)):
             plan = remesher.merged(plan, step, found, scales, allowed)
         return self._on(plan, scales) if plan else None

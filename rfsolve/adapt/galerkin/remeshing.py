@@ -22,6 +22,8 @@ _AIMS = 0, 0.15, 0.5, 0.7
 _RISES = 0, 4, 2, 2
 # It may rise so many times as far while no box has been halved twice.
 _FEW_CELLS = 3
+# But not past so many e-foldings: a wide cell spreads its error to where that is amplified.
+_AMPLIFYING = 8.0
 # The shares of the allowance for what merged cells leave out, and for what they may have spread.
 _MERGED_SHARE, _SPREAD_SHARE = 0.3, 0.2
 # Merging pays if it saves this share of the cells, without dissipation and with; and so many modes.
@@ -47,12 +49,16 @@ class Remesher(NamedTuple):
     first_degree: int
     is_dissipative: bool
 
-    def finer(self, found: Estimate, excess: float) -> Plan | None:
-        """For an error that is so many times its allowance; None if the space will do, or must."""
+    def finer(self, found: Estimate, excess: float, foldings: float) -> Plan | None:
+        """For an error that is so many times its allowance; None if the space will do, or must.
+
+        A disturbance may yet grow by so many e-``foldings``.
+        """
         space, early, d = self.space, _EARLY[self.is_dissipative], self.space.form.dimension
         if excess <= early:
             return None
-        most = self.first_degree + _RISES[d] * (1 if len(space.cells) > 2**d else _FEW_CELLS)
+        may_be_wide = len(space.cells) <= 2**d and foldings < _AMPLIFYING
+        most = self.first_degree + _RISES[d] * (_FEW_CELLS if may_be_wide else 1)
         mesh, degree = refined(space, found, _AIMS[d] * early * found.error / excess, most)
         mesh = mesh if self.is_dissipative else spread_out(space.cells.mesh, mesh)
         is_finer = len(mesh.lower) > len(space.cells.mesh.lower) or degree > space.degree

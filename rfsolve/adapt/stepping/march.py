@@ -135,7 +135,7 @@ class Pass:
     def sizes(self) -> Host:
         """What errors are relative to, over the time so far."""
         assert self.past is not None
-        return replace(self.outlook, whole=None).sizes(self.past)
+        return replace(self.outlook, whole=None, glimpse=None).sizes(self.past)
 
     def answer(self) -> Answer:
         """The solution so far."""
@@ -253,6 +253,10 @@ class Pass:
         known = self._known(step.rule, step.states, allowance)
         if self._may_foresee and allowance.share > 0.5 and lines.is_dissipative:
             self.outlook = replace(self.outlook, whole=known)
+        if not lines.is_dissipative and lines.symbols[0]:
+            # Beside its own first moments, a start from rest is never resolved.
+            farthest = max(self.outlook.glimpse or known, known, key=lambda own: own.share)
+            self.outlook = replace(self.outlook, glimpse=farthest)
         sizes = self._sizes(known, allowance)
         verdict = self.tally.judged(lines, step, sizes, allowance)
         in_time, in_space = verdict.in_time, verdict.in_space
@@ -293,6 +297,7 @@ class Pass:
                 later := self._store.lines.between(step.stop, pace.barrier(step.stop))
             ) is not self._store.lines:
                 self._store = Store(later, self._context)
+            self._start = self._admitted(self._start)
 
     def _accept(
         self, step: Step, sizes: Host, verdict: Verdict, allowance: Allowance, known: Moments
@@ -316,10 +321,19 @@ class Pass:
             follower.move(new)
         states = new.transfer(np.vstack([values, errors, *([guide.modes] if guide else [])]))
         values, errors, modes = np.split(states, [len(values), 2 * len(values)])
-        state = new.lines.admissible(values[0], time)
-        errors[0], values[0] = errors[0] + new.loss + (state - values[0]), state
-        self._start = Start(time, *((values, errors) if self.past else new.lines.start()), True)
+        errors[0] += new.loss
+        if self.past:
+            self._start = self._admitted(Start(time, values, errors, True))
+        else:
+            self._start = Start(time, *new.lines.start(), True)
         self._guide = guide and guide._replace(modes=modes)
+
+    def _admitted(self, start: Start) -> Start:
+        """The nearest start that the lines admit, whose error has the difference."""
+        values, errors = start.values.copy(), start.errors.copy()
+        values[0] = self._store.lines.admissible(start.values[0], start.time)
+        errors[0] += values[0] - start.values[0]
+        return start._replace(values=values, errors=errors)
 
     def _dead_end(self) -> Stuck:
         time, norm = self._start.time, self._store.lines.norm

@@ -63,6 +63,8 @@ class Outlook:
     """Unknowns that are slight beside the others, but have proved not to be zero."""
     multipliers: frozenset[int] = frozenset()
     """Those that take up the others' errors, as a pressure does, even if they should be zero."""
+    glimpse: Moments | None = None
+    """Those to the end of the farthest step that was tried, which damps waves if it is too long."""
 
     def sizes(self, known: Moments) -> Host:
         """Given the moments so far. Without the whole, those are taken to be typical."""
@@ -70,6 +72,8 @@ class Outlook:
             known = whole._replace(
                 variances=np.maximum(whole.variances, known.share * known.variances)
             )
+        elif self.glimpse and self.glimpse.share > known.share:
+            known = known._replace(variances=np.maximum(known.variances, self.glimpse.variances))
         sizes = error_scales(self.problem, *known.spreads(), self.units, self.nonzero)
         if doubted := [*self.multipliers - self.nonzero]:
             sizes[doubted] = np.maximum(sizes, _PRESUMED * balanced_sizes(sizes, self.units))[
