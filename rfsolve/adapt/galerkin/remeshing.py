@@ -9,6 +9,7 @@ import numpy as np
 from rfsolve.adapt.galerkin.coarsen import mergers
 from rfsolve.adapt.galerkin.estimate import Estimate
 from rfsolve.adapt.galerkin.refine import refined, spread_out
+from rfsolve.adapt.stepping.allowance import AMPLIFYING
 from rfsolve.adapt.stepping.step import Step
 from rfsolve.arrays import Host
 from rfsolve.discrete.galerkin.mesh import Mesh
@@ -22,8 +23,6 @@ _AIMS = 0, 0.15, 0.5, 0.7
 _RISES = 0, 4, 2, 2
 # It may rise so many times as far while no box has been halved twice.
 _FEW_CELLS = 3
-# But not past so many e-foldings: a wide cell spreads its error to where that is amplified.
-_AMPLIFYING = 8.0
 # The shares of the allowance for what merged cells leave out, and for what they may have spread.
 _MERGED_SHARE, _SPREAD_SHARE = 0.3, 0.2
 # Merging pays if it saves this share of the cells, without dissipation and with; and so many modes.
@@ -57,7 +56,8 @@ class Remesher(NamedTuple):
         space, early, d = self.space, _EARLY[self.is_dissipative], self.space.form.dimension
         if excess <= early:
             return None
-        may_be_wide = len(space.cells) <= 2**d and foldings < _AMPLIFYING
+        # A wide cell spreads its error to where that is amplified.
+        may_be_wide = len(space.cells) <= 2**d and foldings < AMPLIFYING
         most = self.first_degree + _RISES[d] * (_FEW_CELLS if may_be_wide else 1)
         mesh, degree = refined(space, found, _AIMS[d] * early * found.error / excess, most)
         mesh = mesh if self.is_dissipative else spread_out(space.cells.mesh, mesh)

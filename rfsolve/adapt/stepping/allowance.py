@@ -13,8 +13,13 @@ from rfsolve.arrays import EPSILON, Host
 _SHARE = 0.7
 # Errors that nothing dissipates have this much of that.
 _LASTING = 0.6
-# The share for what Newton's method leaves in all steps together.
-_NEWTON_SHARE = 0.1
+# The share for what Newton's method leaves in all steps together; and if errors may grow.
+_NEWTON_SHARES = 0.1, 0.03
+
+AMPLIFYING = 8.0
+"""While a disturbance may yet grow by so many e-foldings, errors are expected to be amplified."""
+# A step then passes on at most this share of the usual.
+_WARY = 0.35
 
 
 class Strictness(NamedTuple):
@@ -24,10 +29,11 @@ class Strictness(NamedTuple):
     times: Host = np.zeros(1)
     passed: Host = np.ones(1)
 
-    def at(self, start: float, stop: float) -> float:
-        """The least of the latter within a step."""
+    def at(self, start: float, stop: float, foldings: float) -> float:
+        """The least of the latter within a step, after which so much growth may follow."""
         within = self.passed[slice(*np.searchsorted(self.times, [start, stop]))]
-        return float(within.min(initial=np.interp([start, stop], self.times, self.passed).min()))
+        least = within.min(initial=np.interp([start, stop], self.times, self.passed).min())
+        return float(min(least, _WARY if foldings > AMPLIFYING else 1.0))
 
 
 class Allowance(NamedTuple):
@@ -53,8 +59,9 @@ class Allowance(NamedTuple):
 
     @property
     def accuracy(self) -> float:
-        """That of its iteration."""
-        return max(_NEWTON_SHARE * self.tol * self.portion * self.passed, 10 * EPSILON)
+        """That of its iteration, whose remainder is smooth, and so is amplified the most."""
+        share = _NEWTON_SHARES[self.passed < 1]
+        return max(share * self.tol * self.portion * self.passed, 10 * EPSILON)
 
     @property
     def lasting(self) -> float:

@@ -120,7 +120,7 @@ class Pass:
         self._start = Start(self._first, *lines.start(), True)
         self._guide: Guide | None = None
         self._credit = 1.0
-        self._is_direct = True
+        self._is_direct, self._growth = True, 0.0
         self.past: Moments | None = None
         self.opening = lines
         """Those of the first step."""
@@ -183,7 +183,7 @@ class Pass:
         return Allowance(
             self._context.tol,
             strictness.local,
-            strictness.at(start, stop),
+            strictness.at(start, stop, self._growth * (self._last - start)),
             (stop - start) / span,
             pace.portion(stop - start),
             (stop - self._first) / span,
@@ -245,7 +245,7 @@ class Pass:
             resolvents.is_direct,
             Guide(step.start, step.length, step.modes),
         )
-        tol = allowance.tol * allowance.passed
+        tol, self._growth = allowance.tol * allowance.passed, growth
         longest = growth_limit(self._course.rule, max(tol, EPSILON)) / (growth + UNDERFLOW)
         if step.length > _OVERGROWN * longest:
             pace.length, self._guide = longest, None
