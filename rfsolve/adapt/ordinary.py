@@ -69,8 +69,8 @@ class OrdinaryLines:
         self._units = balanced_units(weights @ self.norm.weights)
         return self._units
 
-    def admissible(self, state: Host, time: float) -> Host:
-        return state
+    def admissible(self, state: Host, time: float) -> tuple[Host, Host]:
+        return state, 0 * state
 
     def rows(self, stencil: Stencil) -> Callable[[Host, Any], Host]:
         rows = self._equations.rows(stencil)

@@ -145,8 +145,9 @@ class WeakLines:
             return np.ones(1)
         return by_unknown(self.space, self.system.units(state, rate))
 
-    def admissible(self, state: Host, time: float) -> Host:
-        return state if self.is_linear else limited(self.system.at(np.array([time])), state)
+    def admissible(self, state: Host, time: float) -> tuple[Host, Host]:
+        found = state if self.is_linear else limited(self.system.at(np.array([time])), state)
+        return found, found - state
 
     def _standing_for(self, squares: Host) -> Host:
         """A state with some mean squares by cell and field, in the modes nearest to being lost."""

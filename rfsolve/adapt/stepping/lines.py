@@ -123,8 +123,8 @@ class Lines(Protocol):
     def units(self, state: Host, rate: float) -> Host:
         """For each unknown, a size at which it weighs as much as the others, changing at a rate."""
 
-    def admissible(self, state: Host, time: float) -> Host:
-        """A state from another mesh, changed as little as it takes for the rows to be finite."""
+    def admissible(self, state: Host, time: float) -> tuple[Host, Host]:
+        """The nearest state to one from another mesh or before a break, and the error of that."""
 
     def rows(self, stencil: Stencil) -> Callable[[Host, Any], Host]:
         """What takes stacks, and the resolvents in use, to their rows by stack and time."""

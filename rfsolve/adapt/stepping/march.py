@@ -117,7 +117,8 @@ class Pass:
         self._pace, self.tally = Pace(evolution.span, evolution.breaks), Tally()
         self._record = Record(evolution, course.rule.stages, course.context.budget)
         self._store = Store(lines, course.context)
-        self._start = Start(self._first, *lines.start(), True)
+        self._given = self._start = Start(self._first, *lines.start(), True)
+        """As the last step left it, and as the lines admit it."""
         self._guide: Guide | None = None
         self._credit = 1.0
         self._is_direct, self._growth = True, 0.0
@@ -292,12 +293,12 @@ class Pass:
             elif not is_accepted:
                 raise Stuck(TOO_FINE)
         if is_accepted and not self.is_finished and not pace.since:
-            self._start, self._guide = self._start._replace(is_fresh=True), None
             if (
                 later := self._store.lines.between(step.stop, pace.barrier(step.stop))
             ) is not self._store.lines:
                 self._store = Store(later, self._context)
-            self._start = self._admitted(self._start)
+            self._admit(self._given)
+            self._guide = None
 
     def _accept(
         self, step: Step, sizes: Host, verdict: Verdict, allowance: Allowance, known: Moments
@@ -310,12 +311,13 @@ class Pass:
         self._record.add(lines, step, verdict.review)
         if follower := self._course.follower:
             follower.advance(lines, step, self._start.is_fresh)
-        self._start, self.past = step.end(), known
+        self._given = self._start = step.end()
+        self.past = known
         report(f"t = {step.stop:.4g}", known.share)
 
     def _move(self, new: Remeshed) -> None:
         """Go on with another mesh."""
-        (time, values, errors, _), guide = self._start, self._guide
+        (time, values, errors, _), guide = self._given, self._guide
         self._store = Store(new.lines, self._context)
         if follower := self._course.follower:
             follower.move(new)
@@ -323,17 +325,17 @@ class Pass:
         values, errors, modes = np.split(states, [len(values), 2 * len(values)])
         errors[0] += new.loss
         if self.past:
-            self._start = self._admitted(Start(time, values, errors, True))
+            self._admit(Start(time, values, errors, True))
         else:
-            self._start = Start(time, *new.lines.start(), True)
+            self._given = self._start = Start(time, *new.lines.start(), True)
         self._guide = guide and guide._replace(modes=modes)
 
-    def _admitted(self, start: Start) -> Start:
-        """The nearest start that the lines admit, whose error has the difference."""
-        values, errors = start.values.copy(), start.errors.copy()
-        values[0] = self._store.lines.admissible(start.values[0], start.time)
-        errors[0] += values[0] - start.values[0]
-        return start._replace(values=values, errors=errors)
+    def _admit(self, given: Start) -> None:
+        """Start afresh from the nearest state that the lines admit."""
+        values, errors = given.values.copy(), given.errors.copy()
+        values[0], error = self._store.lines.admissible(given.values[0], given.time)
+        errors[0] += error
+        self._given, self._start = given, Start(given.time, values, errors, True)
 
     def _dead_end(self) -> Stuck:
         time, norm = self._start.time, self._store.lines.norm
