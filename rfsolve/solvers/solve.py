@@ -91,6 +91,10 @@ def _by_weak_form(
     context: Context,
 ) -> Answer | None:
     """None if the problem has no weak form."""
+    if equations.domain.extent.has_time and equations.measurements:
+        from rfsolve.solvers.fitting.transient.inverse import fit_in_time
+
+        return fit_in_time(equations, guesses, context)
     if equations.domain.extent.has_time:
         from rfsolve.solvers.transient import by_steps
 

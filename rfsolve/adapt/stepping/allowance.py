@@ -18,8 +18,6 @@ _NEWTON_SHARES = 0.1, 0.03
 
 AMPLIFYING = 8.0
 """While a disturbance may yet grow by so many e-foldings, errors are expected to be amplified."""
-# A step then passes on at most this share of the usual.
-_WARY = 0.35
 
 
 class Strictness(NamedTuple):
@@ -29,11 +27,16 @@ class Strictness(NamedTuple):
     times: Host = np.zeros(1)
     passed: Host = np.ones(1)
 
-    def at(self, start: float, stop: float, foldings: float) -> float:
-        """The least of the latter within a step, after which so much growth may follow."""
+    def at(self, start: float, stop: float) -> float:
+        """The least of the latter within a step."""
         within = self.passed[slice(*np.searchsorted(self.times, [start, stop]))]
-        least = within.min(initial=np.interp([start, stop], self.times, self.passed).min())
-        return float(min(least, _WARY if foldings > AMPLIFYING else 1.0))
+        return float(within.min(initial=np.interp([start, stop], self.times, self.passed).min()))
+
+    def opening(self, until: float, factor: float) -> Strictness:
+        """The same, but tighter by a factor until some time."""
+        times = np.union1d(self.times, [until, np.nextafter(until, np.inf)])
+        passed = np.interp(times, self.times, self.passed) / np.where(times <= until, factor, 1.0)
+        return self._replace(times=times, passed=passed)
 
 
 class Allowance(NamedTuple):
@@ -51,16 +54,22 @@ class Allowance(NamedTuple):
     """The share of the span that is done at its end."""
     onset: float
     """The weight of its multipliers, which may be unbounded just after a break."""
+    foldings: float
+    """Those by which a disturbance may grow over the whole span, at its rate."""
 
     def error(self, is_dissipative: bool) -> float:
-        """An error that dies with its step counts only for as long as that lasts."""
-        factor = math.sqrt(self.portion / self.share) if is_dissipative else _LASTING
+        """An error that dies with its step counts only for as long, unless it first feeds growth."""
+        if not is_dissipative:
+            return _SHARE * self.tol * _LASTING
+        factor = math.sqrt(self.portion / self.share)
+        if self.foldings > AMPLIFYING:
+            factor = min(factor, max(1 / (self.foldings * self.share), 1.0))
         return _SHARE * self.tol * factor
 
     @property
     def accuracy(self) -> float:
         """That of its iteration, whose remainder is smooth, and so is amplified the most."""
-        share = _NEWTON_SHARES[self.passed < 1]
+        share = _NEWTON_SHARES[self.passed < 1 or self.foldings > AMPLIFYING]
         return max(share * self.tol * self.portion * self.passed, 10 * EPSILON)
 
     @property

@@ -44,7 +44,14 @@ class Verdict(NamedTuple):
     """For each unknown, what its polynomial leaves out."""
     kick: float
     """What it passes on, from time or from space, as a share of its allowance."""
+    budgets: float
+    """The carried error, as a multiple of that allowance."""
     review: Review
+
+    @property
+    def is_doomed(self) -> bool:
+        """Whether the pass will have to be repeated."""
+        return self.budgets > _DOOMED
 
 
 @dataclass
@@ -79,7 +86,7 @@ class Tally:
         in_time = math.hypot(tails.max() / allowed, in_time)
         in_space = max(np.sqrt(review.squares.max()) / allowed, in_space)
         in_time, in_space = np.maximum(np.array([in_time, in_space]) / allowance.local, passed)
-        return Verdict(in_time, in_space, order, tails, float(kicks.max()), review)
+        return Verdict(in_time, in_space, order, tails, float(kicks.max()), budgets, review)
 
     def add(self, lines: Lines, step: Step, sizes: Host, verdict: Verdict, shares: Host) -> None:
         """One more step, which counts for a share of the span in each unknown."""

@@ -184,11 +184,12 @@ class Pass:
         return Allowance(
             self._context.tol,
             strictness.local,
-            strictness.at(start, stop, self._growth * (self._last - start)),
+            strictness.at(start, stop),
             (stop - start) / span,
             pace.portion(stop - start),
             (stop - self._first) / span,
             pace.onset(start, stop),
+            self._growth * span,
         )
 
     def _known(self, rule: Radau, states: Host, allowance: Allowance) -> Moments:
@@ -247,6 +248,7 @@ class Pass:
             Guide(step.start, step.length, step.modes),
         )
         tol, self._growth = allowance.tol * allowance.passed, growth
+        allowance = self._allowance(step.start, step.stop)
         longest = growth_limit(self._course.rule, max(tol, EPSILON)) / (growth + UNDERFLOW)
         if step.length > _OVERGROWN * longest:
             pace.length, self._guide = longest, None

@@ -31,7 +31,7 @@ _FIRST_PORTION = 0.7
 # this share of the time between two breaks.
 _ONSET = 1e-2
 # The share of the tolerance for each step's error in a growing mode.
-_GROWTH_SHARE = 0.01
+_GROWTH_SHARE = 0.05
 
 
 class _Trial(NamedTuple):
