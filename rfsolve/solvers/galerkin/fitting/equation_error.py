@@ -18,7 +18,7 @@ from rfsolve.adapt.galerkin.newton import factorise
 from rfsolve.arrays import UNDERFLOW, Host
 from rfsolve.discrete.galerkin.factorization import Factorization
 from rfsolve.discrete.galerkin.system import Linearisation
-from rfsolve.solvers.galerkin.fitting.marquardt import descend, is_finite
+from rfsolve.solvers.fitting.marquardt import descend, is_finite
 from rfsolve.solvers.galerkin.fitting.misfit import Trial
 from rfsolve.solvers.galerkin.sensitivity import held_places, sources, unit_moves, without_held
 

@@ -11,9 +11,7 @@ from rfsolve.adapt.galerkin.estimate import Estimate, estimate, penalty_response
 from rfsolve.adapt.galerkin.norms import norms
 from rfsolve.arrays import Host
 from rfsolve.discrete.galerkin.factorization import Factorization
-from rfsolve.problem.noise import NoiseLevels
-from rfsolve.problem.unknowns import Parameter
-from rfsolve.solvers.galerkin.fitting.marquardt import Minimum, Quadratic
+from rfsolve.solvers.fitting.marquardt import Minimum, Quadratic
 from rfsolve.solvers.galerkin.fitting.misfit import Trial
 
 
@@ -61,19 +59,3 @@ def _at_sensors(trial: Trial, refitted: _Refitted, found: Estimate) -> Host:
         by_cell = np.bincount(readings.cells, multiples**2 * variances, len(squares))
         squares += np.outer(by_cell, (norms(trial.space, move) / trial.sizes) ** 2)
     return squares
-
-
-def standard_errors(trial: Trial, noise: NoiseLevels) -> dict[str, float]:
-    """Each Parameter's, by name. A regulariser counts as a prior."""
-    if (levels := noise.deviations(trial.scatter)) is None:
-        return {}
-    model, spreads = Quadratic(trial), trial.weights.copy()
-    for relation, rows in trial.readings.rows.items():
-        spreads[rows] *= levels[relation]
-    # A triangular factor has the covariance of the many readings in a few rows.
-    independent = np.linalg.qr(spreads[:, None] * model.left, mode="r")
-    squares = np.zeros(len(trial.sizes))
-    for move in independent @ model.inverse @ trial.tangents:
-        squares += norms(trial.space, move) ** 2
-    pairs = zip(trial.space.form.problem.unknowns, np.sqrt(squares).tolist(), strict=True)
-    return {unknown.name: error for unknown, error in pairs if isinstance(unknown, Parameter)}

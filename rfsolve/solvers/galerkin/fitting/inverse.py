@@ -41,9 +41,10 @@ from rfsolve.problem.rows import Relation
 from rfsolve.problem.unknowns import Parameter
 from rfsolve.results.answer import Answer
 from rfsolve.results.solution import Solution
+from rfsolve.solvers.fitting.marquardt import FIRST_RADIUS, Minimum, descend, is_finite
+from rfsolve.solvers.fitting.misfit import BETTER, SAME, weights_of
 from rfsolve.solvers.galerkin.fitting.equation_error import MOST_LOADS, starts_from_data
-from rfsolve.solvers.galerkin.fitting.errors import fit_estimate, standard_errors
-from rfsolve.solvers.galerkin.fitting.marquardt import FIRST_RADIUS, Minimum, descend, is_finite
+from rfsolve.solvers.galerkin.fitting.errors import fit_estimate
 from rfsolve.solvers.galerkin.fitting.misfit import Trial, accuracy_for
 from rfsolve.solvers.galerkin.fitting.readings import Readings
 from rfsolve.solvers.galerkin.sensitivity import tangents, without_held
@@ -55,12 +56,6 @@ from rfsolve.symbolic.nodes import Node, Symbol
 _DESCENT_SHARE = 0.02
 # Starts are compared on spaces until one of those has an error below this.
 _RESOLVED = 0.03
-# Another start wins if it leaves less than this of the cost.
-_BETTER = 0.99
-# None is tried if the misfit is within so many deviations of the stated noise's, or this small.
-_PLAUSIBLE, _EXACT = 4.0, 1e-4
-# Nor after one that leads this near a fit which leaves less than this share of the data's variance.
-_SAME, _UNEXPLAINED = 0.3, 0.1
 # Spaces on which the descent may fail to settle.
 _MOST_FAILURES = 4
 # Polynomials need about so many modes for each wave that they are to show.
@@ -111,19 +106,17 @@ class _Fitter(SteadySolver):
         while found.is_settled and self._noise.reweigh(
             found.point.scatter, max(tol, last.estimate.error / 10 if last else 0.0)
         ):
-            found = self._settle(replace(found.point, weights=self._weights(readings)))
+            found = self._settle(
+                replace(found.point, weights=weights_of(self._noise, readings.rows))
+            )
         self._found, trial = found, found.point
         self._missed = None if self._is_convex else _moved_features(trial)
         return Iterate(trial.state, trial.factors, found.change, _is_sound(found))
 
-    def _weights(self, readings: Readings) -> Host:
-        precisions = self._noise.precisions()
-        return np.concatenate(
-            [np.full(len(rows), precisions[r]) for r, rows in readings.rows.items()]
-        )
-
     def _trial(self, readings: Readings, factors: Factorization, state: Host) -> Trial | None:
-        trial = Trial(readings, self._weights(readings), factors, state, self._context)
+        trial = Trial(
+            readings, weights_of(self._noise, readings.rows), factors, state, self._context
+        )
         return trial if is_finite(trial) else None
 
     def _descend(
@@ -153,19 +146,19 @@ class _Fitter(SteadySolver):
             if begun := _begun(system, self._first(system), self._context):
                 yield self._trial(readings, *begun)
 
-        if found and _is_plausible(found.point):
+        if found and found.point.is_plausible:
             return found
         for start in (own for origin in origins() if origin for own in starts_from_data(origin)):
             other = self._solved(system, readings, start)
             if not other:
                 continue
             # A start that leads to a better minimum is soon lower than the one that is known.
-            rough = descend(other, _SAME / 3, FIRST_RADIUS, is_rough=True)
-            if not found or rough.cost < _BETTER * found.cost:
+            rough = descend(other, SAME / 3, FIRST_RADIUS, is_rough=True)
+            if not found or rough.cost < BETTER * found.cost:
                 lower = self._settle(rough.point)
                 # A start far out may reach equations so degenerate that any fields solve them.
                 found = lower if not found or _is_sound(lower) >= _is_sound(found) else found
-            if _is_plausible(found.point) or _is_confirmed(found, rough.point):
+            if found.point.is_plausible or _is_confirmed(found, rough.point):
                 break
         return found
 
@@ -180,12 +173,12 @@ class _Fitter(SteadySolver):
         self._failures += 1
         is_resolved = forward.error < _RESOLVED / 10 and self._missed is None
         if is_resolved or self._failures > _MOST_FAILURES:
-            raise _failure(trial)
+            raise trial.failure()
         return forward
 
     def standard_errors(self) -> dict[str, float]:
         """Those of the last fit."""
-        return standard_errors(self._found.point, self._noise)
+        return self._found.point.standard_errors(self._noise)
 
 
 def _is_convex(problem: Problem) -> bool:
@@ -197,31 +190,10 @@ def _is_sound(found: Minimum[Trial]) -> bool:
     return found.is_settled and not found.point.undetermined
 
 
-def _is_plausible(trial: Trial) -> bool:
-    """Whether a fit misses the data by no more than their noise, or by next to nothing."""
-    for measurement in trial.space.form.problem.measurements:
-        squares = trial.misfits[rows := trial.readings.rows[measurement]] / trial.weights[rows]
-        count, squares = len(rows), squares @ squares
-        if measurement.noise is None:
-            allowed = count * (_EXACT * (measurement.values.std() or measurement.values[0])) ** 2
-        else:
-            allowed = count + _PLAUSIBLE * np.sqrt(2 * count)
-        if squares > allowed:
-            return False
-    return not trial.undetermined
-
-
 def _is_confirmed(found: Minimum[Trial], other: Trial) -> bool:
     """Whether a minimum explains most of the data, and a start from those led to it too."""
-    trial, measurements = found.point, found.point.space.form.problem.measurements
-    step = other.numbers - trial.numbers
-    rows = [trial.readings.rows[measurement] for measurement in measurements]
-    spreads = (
-        (m.values - m.values.mean()) * trial.weights[own] / (1.0 if m.noise is None else m.noise)
-        for m, own in zip(measurements, rows, strict=True)
-    )
-    is_explained = found.cost < _UNEXPLAINED * sum(own @ own for own in spreads)
-    return found.is_settled and is_explained and float(np.linalg.norm(step * trial.scales)) < _SAME
+    distance = float(np.linalg.norm((other.numbers - found.point.numbers) * found.point.scales))
+    return found.is_settled and found.point.explains_the_data and distance < SAME
 
 
 def _moved_features(trial: Trial) -> Features | None:
@@ -239,18 +211,6 @@ def _moved_features(trial: Trial) -> Features | None:
     problem.relations = [Relation(r.region, residual, r.label) for r, residual in pairs]
     features = (first_mesh(replace(form, problem=problem)) or mesh).features
     return features if len(graded(mesh.with_features(features)).lower) > len(mesh.lower) else None
-
-
-def _failure(trial: Trial) -> Exception:
-    if names := " and ".join(trial.undetermined):
-        return ProblemError(
-            f"the solution is not unique, as the observations cannot determine {names} near the "
-            "best fit that was found: give a value or a better guess, or observe more"
-        )
-    return Stuck(
-        "the fit to the observations did not settle: start the parameters nearer their values, "
-        "or add data"
-    )
 
 
 def _begun(system: System, start: Host, context: Context) -> tuple[Factorization, Host] | None:

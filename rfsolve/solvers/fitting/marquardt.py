@@ -109,6 +109,9 @@ class Quadratic:
         self._pulls = point.misfits @ left
         self.full = -self._pulls @ self.inverse
         self.length = float(np.linalg.norm(self._pulls / values))
+        self.pull = float(np.linalg.norm(self._pulls))
+        """The norm of the part of the misfits that the full step removes."""
+        self.slope = float(values.max(initial=0.0))
 
     def step(self, radius: float) -> tuple[Host, float]:
         """The best step within a radius, and the fall of the cost that it promises."""
@@ -128,15 +131,21 @@ def is_finite(point: Point) -> bool:
 
 
 def descend(
-    point: P, accuracy: float, radius: float, second: Host | None = None, is_rough: bool = False
+    point: P,
+    accuracy: float,
+    radius: float,
+    second: Host | None = None,
+    is_rough: bool = False,
+    blur: float = 0.0,
 ) -> Minimum[P]:
     """Step downhill, first within a radius, until the next step is below an accuracy.
 
-    A rough descent, which only seeks a start, gives up early.
+    A rough descent, which only seeks a start, gives up early. Misfits that are known only to
+    within some ``blur`` are not changed by less.
     """
     model, is_current = Quadratic(point, second), False
     for _ in range(_MOST_ROUGH_STEPS if is_rough else _MOST_STEPS):
-        if point.change(model.full) <= accuracy or radius < _LEAST_RADIUS:
+        if point.change(model.full) <= accuracy or model.pull <= blur or radius < _LEAST_RADIUS:
             break
         (step, promise), cost = model.step(radius), _cost(point)
         length, trial, gain = min(radius, model.length), point.moved(step), -np.inf
@@ -168,14 +177,16 @@ def descend(
             and promise < _LARGE_MISFIT * cost
             and length < _HESSIAN_REACH
         ):
-            second, is_current = _second_order(point), True
+            increment = max(_INCREMENT, np.sqrt(blur / model.slope))
+            second, is_current = _second_order(point, increment), True
             model = Quadratic(point, second)
         if gain < _POOR:
             radius = min(_SHRINKAGE * length, max(np.sqrt(length), 1.0))
         elif gain > _GOOD:
             radius = max(radius, _GROWTH * length)
     change = point.change(model.full)
-    return Minimum(point, change, change <= accuracy or model.length < _ROUND_OFF, second)
+    is_settled = change <= accuracy or model.pull <= blur or model.length < _ROUND_OFF
+    return Minimum(point, change, is_settled, second)
 
 
 def _stretched(point: P, trial: P) -> P:
@@ -206,10 +217,10 @@ def _cost(point: Point) -> float:
     return float(point.misfits @ point.misfits)
 
 
-def _second_order(point: Point) -> Host | None:
+def _second_order(point: Point, increment: float) -> Host | None:
     """The misfits times their second derivatives, by differences."""
     rows = []
-    for step in np.diag(_INCREMENT / point.scales):
+    for step in np.diag(increment / point.scales):
         if not (near := point.moved(step)):
             return None
         rows.append(point.misfits @ (near.jacobian - point.jacobian) / step.sum())

@@ -1,0 +1,1 @@
+"""Parameters fitted to observations, with the equations solved for each trial of them."""

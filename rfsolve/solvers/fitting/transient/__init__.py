@@ -1,0 +1,1 @@
+"""Fits of initial-value problems, by marching with sensitivities: single shooting."""
