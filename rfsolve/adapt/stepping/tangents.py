@@ -8,7 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from rfsolve.adapt.stepping.lines import Lines, Remeshed
-from rfsolve.adapt.stepping.step import Step, reconcile
+from rfsolve.adapt.stepping.step import Step, release
 from rfsolve.arrays import EPSILON, UNDERFLOW, Host
 from rfsolve.budget import Stuck
 from rfsolve.context import Context
@@ -71,8 +71,8 @@ class Tangents:
         if len(stacks):
             stacks[:, : rule.order] = self._first(lines) if self._values is None else self._values
             self._correct(lines, step, stacks)
-        for stack in stacks if is_fresh else ():
-            reconcile(stack, rule, lines.indices)
+        for stack in stacks:
+            release(stack, rule, lines.indices, is_fresh)
         self._values, modes = rule.ends(stacks, step.length), rule.modes @ stacks
         weighted = lines.norm.weights.T[:, None, None] * modes * (step.length / (last - first))
         self.products = self.products + np.tensordot(weighted, modes, ([2, 3], [1, 2]))
