@@ -30,6 +30,8 @@ _REMAINDER = 3.0
 # The share of a correction that an inner iteration may leave.
 _INNER_SHARE = 3e-3
 _MOST_CORRECTIONS = 60
+# The work of a step or of a new mesh is counted in a state's entries, and so many more.
+_OVERHEAD = 100
 
 
 class Tangents:
@@ -39,12 +41,17 @@ class Tangents:
     """What the unknowns' errors are relative to."""
 
     def __init__(
-        self, evolution: Evolution, reaches: Host, context: Context, most_steps: float
+        self,
+        evolution: Evolution,
+        reaches: Host,
+        context: Context,
+        enough: float,
+        most_work: float,
     ) -> None:
         """The rows change smoothly with each held number over its reach."""
         self._evolution, self._reaches, self._context = evolution, reaches, context
         self._increment = max(_INCREMENT * np.sqrt(context.tol), _LEAST_INCREMENT)
-        self.steps, self._most_steps = 0, most_steps
+        self.enough, self.work, self._most_work = enough, 0, most_work
 
     def begin(self) -> None:
         self._values: Host | None = None
@@ -56,6 +63,7 @@ class Tangents:
         """By unknown and two numbers, the mean of the product of their tangents."""
 
     def move(self, new: Remeshed) -> None:
+        self._charge(new.lines)
         if (values := self._values) is not None and len(values):
             moved = new.transfer(values.reshape(-1, values.shape[2]))
             self._values = moved.reshape(*values.shape[:2], -1)
@@ -63,9 +71,7 @@ class Tangents:
             self._values = None
 
     def advance(self, lines: Lines, step: Step, is_fresh: bool) -> None:
-        self.steps += 1
-        if self.steps > self._most_steps:
-            raise Stuck("these values of the parameters take far more steps than the last did")
+        self._charge(lines)
         rule, (first, last) = step.rule, self._evolution.span
         stacks = np.zeros((len(self._reaches), *step.stack.shape))
         if len(stacks):
@@ -98,6 +104,11 @@ class Tangents:
             )
             for own in self._stretches
         ]
+
+    def _charge(self, lines: Lines) -> None:
+        self.work += _OVERHEAD + len(lines.indices)
+        if self.work > self._most_work:
+            raise Stuck("these values of the parameters take far more work than others did")
 
     def _first(self, lines: Lines) -> Host:
         """Those of the initial values."""

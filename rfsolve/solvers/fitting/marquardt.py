@@ -26,6 +26,8 @@ _LOCAL = 1e-2
 _ROUND_OFF = 1e-7
 # A step that scales a number by this ratio is repeated while it leaves this much of the cost.
 _GREAT_RATIO, _STEEP = 1.4, 0.5
+# A long step that leaves this much of the cost is on a plateau.
+_LEVEL = 0.999
 # A region this small has collapsed.
 _LEAST_RADIUS = 1e-9
 # Convergence is slow if a step leaves this much of the next one.
@@ -60,6 +62,10 @@ class Point(Protocol):
     @property
     def scales(self) -> Host:
         """For each number, one over a change that counts as large."""
+
+    @property
+    def is_geometric(self) -> bool:
+        """Whether its own steps scale the numbers, so that decades take few."""
 
     def change(self, step: Host) -> float:
         """A step's size, as the accuracy measures it."""
@@ -154,7 +160,7 @@ def descend(
         logger.debug(
             "fit: cost %.6e, step %.1e of %.1e, gain %.2g", cost, length, model.length, gain
         )
-        if trial and gain > _POOR:
+        if trial and gain > _POOR and not point.is_geometric:
             trial = _stretched(point, trial)
         is_local, is_slow = model.length <= min(_LOCAL, radius), gain < _POOR
         if trial and (gain > _ACCEPTED or is_local) and is_finite(trial):
@@ -166,6 +172,8 @@ def descend(
                 break
             if is_local and following.length < model.length:
                 gain = max(gain, _POOR)
+            if is_rough and length >= FIRST_RADIUS and cost >= _cost(trial) > _LEVEL * cost:
+                break
             if gain > _ACCEPTED:
                 point, model, is_current = trial, following, False
         else:
@@ -197,16 +205,16 @@ def _stretched(point: P, trial: P) -> P:
     ratios = np.nan_to_num(trial.numbers / point.numbers, posinf=1.0)
     ratios[~(np.abs(np.log(ratios)) > np.log(_GREAT_RATIO))] = 1.0
     power, growth = 1.0, 2.0
-    while (ratios != 1).any() and power >= 1 and _cost(trial) < _STEEP * _cost(point):
+
+    def falls_beyond(own: P) -> bool:
+        return bool(own.misfits @ own.jacobian @ (own.numbers * np.log(ratios)) < 0)
+
+    while falls_beyond(trial) and power >= 1 and _cost(trial) < _STEEP * _cost(point):
         step = trial.numbers * (ratios**power - 1)
         further = trial.moved(step)
         is_lower = further and _cost(further) < _STEEP * _cost(trial) and is_finite(further)
         # Past the minimum along this line lies a plateau, where the cost may be lower too.
-        if (
-            further
-            and is_lower
-            and further.misfits @ further.jacobian @ (further.numbers * np.log(ratios)) < 0
-        ):
+        if further and is_lower and falls_beyond(further):
             point, trial, power = trial, further, growth * power
         else:
             power, growth = power / 2, 0.5

@@ -46,6 +46,7 @@ class Misfit(ABC):
     """A row for each measured value and for each prior, whose squares add up to the cost."""
 
     weights: Host
+    is_geometric = False
 
     @property
     @abstractmethod
@@ -113,14 +114,14 @@ class Misfit(ABC):
     @cached_property
     def scales(self) -> Host:
         """A change is large if it doubles a number, or the readings and their misfit."""
-        own = np.maximum(self._typical, ZERO_FIELD / (self.effects + TINY))
         reach = np.linalg.norm(self.magnitudes) + np.linalg.norm(self.misfits) + UNDERFLOW
-        return np.asarray(np.maximum(1 / own, np.linalg.norm(self.jacobian, axis=0) / reach))
+        slopes = np.linalg.norm(self.jacobian, axis=0)
+        return np.asarray(np.maximum(1 / self._doublings, slopes / reach))
 
     @property
-    def _typical(self) -> Host:
-        """What would double each number."""
-        return np.asarray(self.plain_sizes[self.owners])
+    def _doublings(self) -> Host:
+        """The changes that would double each number, or give it some effect."""
+        return np.maximum(self.plain_sizes[self.owners], ZERO_FIELD / (self.effects + TINY))
 
     def change(self, step: Host) -> float:
         """A step's size as ``tol`` measures it."""

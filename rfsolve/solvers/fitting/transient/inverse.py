@@ -29,6 +29,8 @@ from rfsolve.symbolic.program import Program, by_axis, stack
 
 # The tolerance of the marches that seek the valley.
 _ROUGH = 2e-3
+# Any march but the last may err by so many times its tolerance, and that by this share of the fit's.
+_SLACK, _LAST_SLACK = 10.0, 0.8
 # The share of the tolerance for the last march, if the fit does not magnify its error.
 _SHARE = 0.6
 # Each tolerance is below the last by between these factors; the last, by at most the third.
@@ -48,7 +50,7 @@ def fit_in_time(
     if not evolution or not lines:
         return None
     readings, noise = Readings(problem, np.inf), NoiseLevels(problem)
-    shooting = Shooting(evolution, guesses, readings, noise, context, _ROUGH)
+    shooting = Shooting(evolution, guesses, readings, noise, context, _ROUGH, _SLACK * _ROUGH)
     found = search(shooting, lines.is_dissipative)
     return _polished(found, context) if found and found.is_settled else None
 
@@ -72,20 +74,24 @@ def _polished(found: Minimum[Shot], context: Context) -> Answer:
         if (tol := _tightened(last.shooting.tol, aim)) < EPSILON:
             raise Stuck(ROUND_OFF)
         step = Quadratic(last, second).step(FIRST_RADIUS)[0]
-        shot = _reweighed(replace(last.shooting, tol=tol).shot(last.numbers + step, last))
+        enough = _LAST_SLACK * context.tol if tol <= aim else _SLACK * tol
+        shooting = replace(last.shooting, tol=tol, enough=max(enough, tol))
+        shot = _reweighed(shooting.shot(last.after(step), last))
         fit = _Fit(shot, second)
         if context.is_best(fit.error):
             context.best = Best(fit.answer, fit.error)
         if fit.error <= context.tol and not shot.undetermined:
             return fit.answer()
-        found = settled(shot, second)
+        # If the steps go on shrinking as they did, the next march will have little left to ask for.
+        is_quick = fit.change**2 < _tightened(tol, aim) * last.change(step)
+        found = Minimum(shot, fit.change, True, second) if is_quick else settled(shot, second)
         failures += not found.is_settled
         is_discerning = tol <= _DISCERNING or not shot.problem.domain.extent.solid
         if failures > _MOST_FAILURES or (found.point.undetermined and is_discerning):
             raise found.point.failure()
         if found.point.undetermined:
             aim = min(aim, _DISCERNING)
-        elif fit.is_near:
+        elif fit.is_near and found.point is shot:
             aim = min(aim, tol * _SHARE * context.tol / fit.own_error)
 
 
@@ -115,6 +121,7 @@ class _Fit:
         own[np.delete(np.arange(len(own)), shot.owners)] += shot.answer.error
         self.own_error = float(own.max()) + EPSILON
         self.error = float(np.hypot(own, shot.norms(self._step) / shot.sizes).max())
+        self.change = shot.change(self._step)
         self.is_near = model.length < FIRST_RADIUS
         """Whether the errors at the minimum will be like these."""
 

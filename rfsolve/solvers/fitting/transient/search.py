@@ -22,34 +22,47 @@ _GROWTH, _SPARE_READINGS = 3.0, 2
 # Within a horizon, a step is worth a march if it changes the readings by this share of their size,
 # and any step must change them by so many deviations of the noise for each number.
 _WORTHWHILE, _SIGNIFICANT = 0.1, 2.0
-# A number is on a plateau if doubling it would change the readings by less than this of the misfit.
-_FLAT = 0.1
-# It is then scaled by this factor, so many times at most, until the cost rises by this factor.
-_LEAP, _MOST_LEAPS, _RISE = 10.0, 16, 1.05
+# The horizons are lost if a misfit that is not noise is still this share of the readings' size.
+_LOST = 0.3
+# A number is on a plateau if doubling it would change the readings by less than this of their size.
+_FLAT = 0.03
+# It is then scaled by the first factor, or far out by its square, so many times at most.
+_LEAP, _MOST_LEAPS = 10.0, 8
+# Ordinary equations get so many random starts, whose coefficients are off by about this factor.
+_RANDOM_STARTS, _SCATTER = 8, 10.0
+# A poor fit is believed once so many starts have led to it.
+_AGREEING = 3
 # The tolerance, the seconds and the bytes for a fit of the whole span that only gives a start.
 _WHOLE_SPAN = 1e-2, 10.0, 2e8
 
 
-def settled(shot: Shot, second: Host | None = None) -> Minimum[Shot]:
+def settled(shot: Shot, second: Host | None = None, is_rough: bool = False) -> Minimum[Shot]:
     """The minimum downhill, as nearly as its marches can tell."""
-    return descend(shot, _LEFT * shot.shooting.tol, FIRST_RADIUS, second, blur=shot.blur)
+    return descend(shot, _LEFT * shot.shooting.tol, FIRST_RADIUS, second, is_rough, shot.blur)
 
 
 def search(shooting: Shooting, is_dissipative: bool) -> Minimum[Shot] | None:
     """The least minimum, from starts that are tried until one is believable."""
     found: Minimum[Shot] | None = None
-    for start in filter(None, _starts(shooting, is_dissipative)):
-        other, earlier = settled(start), found
-        if not found or other.cost < BETTER * found.cost:
+    ends: list[Host] = []
+    for start in filter(None, _starts(shooting, is_dissipative, ends)):
+        other = settled(start, is_rough=True)
+        if not other.is_settled and other.point.explains_the_data and not _flat(other.point):
+            other = settled(other.point, other.second)
+        ends.append(other.point.numbers)
+        if not found or other.cost < (BETTER if found.is_settled else 1 / BETTER) * found.cost:
             found = other
-        best = found.point
-        is_confirmed = earlier and _distance(earlier.point, other.point) < SAME
-        is_stated = any(m.noise is not None for m in best.problem.measurements)
-        if found.is_settled and (
-            _is_plausible(best) or (best.explains_the_data and (is_confirmed or not is_stated))
-        ):
+        if found.is_settled and _is_believable(found.point, ends):
             break
-    return found
+    return found and settled(found.point, found.second)
+
+
+def _is_believable(shot: Shot, ends: list[Host]) -> bool:
+    """The better a fit, the fewer descents need have ended at it."""
+    agreeing = sum(np.linalg.norm((end - shot.numbers) * shot.scales) < SAME for end in ends)
+    is_doubtful = _flat(shot) or any(m.noise is not None for m in shot.problem.measurements)
+    needed = 1 + bool(is_doubtful) if shot.explains_the_data else _AGREEING
+    return _is_plausible(shot) or bool(agreeing >= needed)
 
 
 def _is_plausible(shot: Shot) -> bool:
@@ -57,23 +70,26 @@ def _is_plausible(shot: Shot) -> bool:
     return shot.are_noise(shot.misfits + shot.jacobian @ shot.model.full)
 
 
-def _distance(shot: Shot, other: Shot) -> float:
-    return float(np.linalg.norm((other.numbers - shot.numbers) * shot.scales))
-
-
-def _starts(shooting: Shooting, is_dissipative: bool) -> Iterator[Shot | None]:
-    """What forgets its past has few local minima, and there the guess comes first."""
+def _starts(shooting: Shooting, is_dissipative: bool, ends: list[Host]) -> Iterator[Shot | None]:
+    """Given where the descents so far ended. What forgets its past has few local minima."""
     guess = shooting.first_numbers
-    if not is_dissipative and len(guess):
-        yield _by_horizons(shooting, guess)
-    first = shooting.attempt(guess)
-    yield (scaled := first and _off_plateaus(first))
     if not len(guess):
+        yield shooting.attempt(guess)
         return
-    if is_dissipative or scaled is not first:
-        yield _by_horizons(shooting, scaled.numbers if scaled else guess)
-    if (numbers := _from_whole_span(shooting)) is not None:
-        yield shooting.attempt(numbers)
+    if not is_dissipative:
+        yield _by_horizons(shooting, guess)
+    if is_ordinary := not shooting.evolution.stated.domain.extent.solid:
+        yield _from_whole_span(shooting)
+    yield (first := shooting.attempt(guess))
+    if first and (last := shooting.attempt(ends[-1], first)) and _flat(last):
+        yield _off_plateaus(last)
+    if is_dissipative:
+        yield _by_horizons(shooting, guess)
+    if not is_ordinary:
+        yield _from_whole_span(shooting)
+    for _ in range(_RANDOM_STARTS * is_ordinary):
+        powers = shooting.context.rng.normal(size=len(guess)) * ~shooting.are_loads
+        yield _by_horizons(shooting, guess * _SCATTER**powers)
 
 
 def _by_horizons(shooting: Shooting, numbers: Host) -> Shot | None:
@@ -85,15 +101,24 @@ def _by_horizons(shooting: Shooting, numbers: Host) -> Shot | None:
     while count < len(times) and (time := float(times[count - 1])) < last:
         if not (shot := shooting.until(time).attempt(numbers, near)):
             return None
-        blur = max(_WORTHWHILE * float(np.linalg.norm(shot.magnitudes)), _insignificant(shot))
-        near = descend(shot, 0.0, FIRST_RADIUS, is_rough=True, blur=blur).point
+        size = float(np.linalg.norm(shot.magnitudes))
+        blur = max(_WORTHWHILE * size, _insignificant(shot))
+        found = descend(shot, 0.0, FIRST_RADIUS, is_rough=True, blur=blur)
+        if not found.is_settled or _is_lost(near := found.point):
+            return None
         is_significant = near.model.pull > _insignificant(near)
-        numbers = near.numbers + is_significant * near.model.step(FIRST_RADIUS)[0]
+        numbers = near.after(is_significant * near.model.step(FIRST_RADIUS)[0])
         farther = first + _GROWTH * (time - first)
         count = int(
             max(times.searchsorted(time, "right") + 1, times.searchsorted(farther, "right"))
         )
     return shooting.attempt(numbers, near)
+
+
+def _is_lost(shot: Shot) -> bool:
+    is_stated = all(m.noise is not None for m in shot.problem.measurements)
+    is_far = np.linalg.norm(shot.misfits) > _LOST * np.linalg.norm(shot.magnitudes)
+    return bool(is_stated and is_far and not _is_plausible(shot))
 
 
 def _insignificant(shot: Shot) -> float:
@@ -104,40 +129,44 @@ def _insignificant(shot: Shot) -> float:
     return float(_SIGNIFICANT * np.sqrt(count * (min(variance, 1.0) if is_stated else variance)))
 
 
-def _off_plateaus(shot: Shot) -> Shot:
-    """Scale by decades each number that is so far out as to have next to no effect."""
-    for j in range(len(shot.numbers)):
-        effect = np.linalg.norm(shot.jacobian[:, j] * shot.numbers[j])
-        is_flat = shot.numbers[j] and effect < _FLAT * np.linalg.norm(shot.misfits)
-        if not is_flat or shot.explains_the_data or shot.are_noise(shot.misfits):
-            continue
-        is_downwards = shot.misfits @ shot.jacobian[:, j] * shot.numbers[j] >= 0
-        for factor in (1 / _LEAP, _LEAP) if is_downwards else (_LEAP, 1 / _LEAP):
-            lowest = min(_scaled(shot, j, factor), key=_cost)
-            if _cost(lowest) < BETTER * _cost(shot):
-                shot = lowest
-                break
-    return shot
+def _flat(shot: Shot) -> list[int]:
+    """The coefficients that are so far out, or so small, as to have next to no effect."""
+    candidates = np.flatnonzero(shot.numbers * ~shot.shooting.are_loads).tolist()
+    return [j for j in candidates if _effect(shot, j) < _FLAT]
 
 
-def _scaled(shot: Shot, j: int, factor: float) -> Iterator[Shot]:
-    """With one number scaled again and again, until the cost rises."""
-    yield shot
-    least, along = _cost(shot), np.eye(len(shot.numbers))[j]
+def _off_plateaus(shot: Shot) -> Shot | None:
+    """With those put back to their guesses, and scaled by decades until they have some."""
+    numbers, flat = shot.numbers.copy(), _flat(shot)
+    numbers[flat] = shot.shooting.first_numbers[flat]
+    found = shot.shooting.attempt(numbers, shot)
+    for j in flat:
+        if found and j in _flat(found):
+            found = _scaled(found, j, 1 / _LEAP) or _scaled(found, j, _LEAP) or found
+    return found
+
+
+def _effect(shot: Shot, j: int) -> float:
+    return float(shot.effects[j] * abs(shot.numbers[j]))
+
+
+def _scaled(shot: Shot, j: int, factor: float) -> Shot | None:
+    """With one number scaled until it has some effect; None if that only fades."""
+    along = np.arange(len(shot.numbers)) == j
     for _ in range(_MOST_LEAPS):
-        further = shot.moved(along * shot.numbers * (factor - 1))
-        if not further or _cost(further) > _RISE * least:
-            return
-        yield (shot := further)
-        least = min(least, _cost(shot))
+        effect = _effect(shot, j)
+        ratio = factor ** (1 + (effect < _FLAT / _LEAP))
+        further = shot.shooting.attempt(shot.numbers * ratio**along, shot)
+        if not further or _effect(further, j) >= _FLAT:
+            return further
+        if effect > shot.shooting.tol and _effect(further, j) < effect:
+            break
+        shot = further
+    return None
 
 
-def _cost(shot: Shot) -> float:
-    return float(shot.misfits @ shot.misfits)
-
-
-def _from_whole_span(shooting: Shooting) -> Host | None:
-    """The numbers of a rough fit of all times at once, whose fields start from the data."""
+def _from_whole_span(shooting: Shooting) -> Shot | None:
+    """At the numbers of a rough fit of all times at once, whose fields start from the data."""
     from rfsolve.solvers.collocation.solve import by_least_squares
 
     (tol, *limits), evolution = _WHOLE_SPAN, shooting.evolution
@@ -149,4 +178,4 @@ def _from_whole_span(shooting: Shooting) -> Host | None:
         budget.require()
         return None
     wanted = [Jet(symbol, ()) for symbol in evolution.held]
-    return np.asarray(answer.expansion.jets(wanted, extent.somewhere[None])[:, 0])
+    return shooting.attempt(answer.expansion.jets(wanted, extent.somewhere[None])[:, 0])

@@ -32,8 +32,12 @@ from rfsolve.symbolic.nodes import UNKNOWN, Node, Symbol
 
 logger = logging.getLogger("rfsolve")
 
-# A trial is given up after so many times the steps of the one that it came from, and so many more.
-_PATIENCE, _SPARE_STEPS = 10, 200
+# A trial is given up after so many times the work of the one that it came from, and so much more.
+_PATIENCE, _SPARE_WORK = 4, 6000
+# A step scales a coefficient by at most this.
+_MOST_RATIO = 100.0
+# Its sign may change once it has fallen by the first factor, and its effect by less than the second.
+_FALLEN, _STRAIGHT = 3.0, 1.5
 # A number that passes near zero is varied as if it were large enough to have this effect.
 _LEAST_EFFECT = 1e-2
 # Cells give a common factor of a law and its loads an effect of up to so many tolerances.
@@ -50,6 +54,8 @@ class Shooting:
     noise: NoiseLevels
     context: Context
     tol: float
+    enough: float
+    """The error that a march may turn out to have, without a second pass."""
 
     @property
     def first_numbers(self) -> Host:
@@ -65,8 +71,10 @@ class Shooting:
         """That for some numbers, which may be ``near`` those of another."""
         evolution, context = self._holding(numbers), replace(self.context, tol=self.tol, best=None)
         is_rival = near and near.shooting is self
-        most_steps = _PATIENCE * near.tangents.steps + _SPARE_STEPS if near and is_rival else np.inf
-        tangents = Tangents(evolution, self._reaches(numbers, near), context, most_steps)
+        most_work = _PATIENCE * near.tangents.work + _SPARE_WORK if near and is_rival else np.inf
+        tangents = Tangents(
+            evolution, self.reaches(numbers, near), context, self.enough, most_work
+        )
         try:
             if not (lines := first_lines(evolution, self.guesses, context)):
                 raise Stuck("the equations have no weak form for these parameters")
@@ -74,10 +82,11 @@ class Shooting:
         finally:
             self.context.steps, self.context.needs_double = context.steps, context.needs_double
         found = _Marched(self, numbers, answer, tangents)
-        shot = Shot(found, weights_of(self.noise, self.readings.rows))
+        before = (near.numbers, near.effects) if near and is_rival else None
+        shot = Shot(found, weights_of(self.noise, self.readings.rows), before)
         logger.debug(
-            "%.3f s: a march to t = %g within %.0e takes %d steps: cost %.8g at %s",
-            *(context.budget.seconds(), evolution.span[1], self.tol, tangents.steps),
+            "%.3f s: a march to t = %g within %.0e: cost %.8g at %s",
+            *(context.budget.seconds(), evolution.span[1], self.tol),
             *(shot.misfits @ shot.misfits, numbers),
         )
         return shot
@@ -99,10 +108,23 @@ class Shooting:
         held = dict(zip(self.evolution.held, numbers.tolist(), strict=True))
         return replace(self.evolution, held=held)
 
-    def _reaches(self, numbers: Host, near: Shot | None) -> Host:
+    def reaches(self, numbers: Host, near: Shot | None) -> Host:
+        """The changes of some numbers over which the equations should be smooth in them."""
         guessed = np.where(self.first_numbers, np.abs(self.first_numbers), 1.0)
         least = np.minimum(guessed, _LEAST_EFFECT / (near.effects + TINY)) if near else 0.0
         return np.maximum(np.abs(numbers), np.where(numbers, least, guessed))
+
+    @cached_property
+    def are_loads(self) -> Host:
+        """Which numbers multiply no unknown, as a source or an initial value does."""
+        problem = self.evolution.stated
+        coefficients = {
+            jet.payload.symbol
+            for relation in [*problem.relations, *problem.totals, *problem.measurements]
+            for jet, factor in zip(relation.jets, relation.factors, strict=True)
+            if factor.traits & UNKNOWN
+        }
+        return np.array([symbol not in coefficients for symbol in self.evolution.held], bool)
 
     @cached_property
     def _denominators(self) -> list[Node]:
@@ -158,6 +180,9 @@ class Shot(Misfit):
 
     _marched: _Marched
     weights: Host
+    _before: tuple[Host, Host] | None
+    """The numbers and their effects at the trial that it came from."""
+    is_geometric = True
 
     @property
     def shooting(self) -> Shooting:
@@ -222,10 +247,10 @@ class Shot(Misfit):
         return sizes
 
     @property
-    def _typical(self) -> Host:
-        # Each step costs a march, so one from zero is bounded by the readings alone.
-        own = self.plain_sizes[self.owners]
-        return np.where(own, own, 1 / (self.effects + TINY))
+    def _doublings(self) -> Host:
+        is_free = (self.shooting.are_loads | (self.numbers == 0)) & (self.effects > 0)
+        reaches = np.where(is_free, np.inf, self.shooting.reaches(self.numbers, self))
+        return np.where(self._are_scaled, np.abs(self.numbers), reaches)
 
     @cached_property
     def magnitudes(self) -> Host:
@@ -235,13 +260,31 @@ class Shot(Misfit):
     @property
     def blur(self) -> float:
         """The norm of the change of the misfits that the tolerance of its march allows."""
-        return float(self.shooting.tol * np.linalg.norm(self.magnitudes))
+        return float(max(self.shooting.tol, self.answer.error) * np.linalg.norm(self.magnitudes))
 
     def norms(self, step: Host) -> Host:
         return np.sqrt(np.abs(self.tangents.products @ step @ step) + self._by_owner(step))
 
     def moved(self, step: Host) -> Shot | None:
-        return self.shooting.attempt(self.numbers + step, self)
+        return self.shooting.attempt(self.after(step), self)
+
+    def after(self, step: Host) -> Host:
+        """The numbers at the end of a step, which is straight in the logarithms of coefficients.
+
+        Those may start decades off, and the valleys in which their products are fixed are then straight.
+        """
+        ratios = np.exp(step / self.numbers).clip(1 / _MOST_RATIO, _MOST_RATIO)
+        return np.where(self._are_scaled, self.numbers * ratios, self.numbers + step)
+
+    @cached_property
+    def _are_scaled(self) -> Host:
+        """Which numbers are coefficients that are not on their way through zero."""
+        are_scaled = ~self.shooting.are_loads & (self.numbers != 0)
+        if self._before:
+            numbers, effects = self._before
+            is_straight = np.abs(np.log(self.effects / effects)) < np.log(_STRAIGHT)
+            are_scaled &= ~(is_straight & (_FALLEN * np.abs(self.numbers) < np.abs(numbers)))
+        return np.asarray(are_scaled)
 
     def extrapolated(self, step: Host, own_share: float = 1.0) -> Trajectory:
         """The change with a step of the numbers, to first order, and so much of the solution."""

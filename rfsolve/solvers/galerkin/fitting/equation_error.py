@@ -43,6 +43,7 @@ class _Drawn:
     state: Host
     mixing: Host | None
     """What takes those to the loads that would remove them, if the loads are to be least."""
+    is_geometric = False
 
     @cached_property
     def _at(self) -> Linearisation:
