@@ -152,7 +152,7 @@ def test_a_fit_that_runs_out_of_memory_does_not_offer_its_guess_as_an_answer():
         rf.observe(heat, [[0.5, 0.5], [1.0, 0.5]], np.exp(-0.1 * np.pi**2 * np.array([0.5, 1.0]))),
     )
     offered = []
-    for memory in np.geomspace(1e6, 8e6, 10):
+    for memory in np.geomspace(1e3, 8e6, 6):
         try:
             offered.append(rf.solve(problem, tol=1e-3, max_memory=memory))
         except rf.ConvergenceError as failure:

@@ -19,7 +19,7 @@ from rfsolve.results.trajectory import Stretch
 # The relative step of a central difference is this times the root of the tolerance, so that its
 # truncation falls with that; and at least the second number, for its round-off.
 _INCREMENT, _LEAST_INCREMENT = 1e-2, 1e-6
-# Tangents move a fit only through its misfit, so they may be so many times less accurate than states.
+# Tangents move a fit only through its misfit, so they may be so many times less accurate.
 _LOOSER = 30.0
 # The rows of a difference are good to so many roundings of the state.
 _ROUNDINGS = 100.0
@@ -123,7 +123,7 @@ class Tangents:
         return np.array(found)
 
     def _correct(self, lines: Lines, step: Step, stacks: Host) -> None:
-        """Solve for the increments in place, with central differences for the Jacobian's products."""
+        """Solve for the increments in place. The Jacobian's products are central differences."""
         iteration, rule, order = step.iteration, step.rule, step.rule.order
         rows, factors = lines.rows(step.stencils[0]), iteration.factors
         roots = np.sqrt(rule.weights[:, None] * iteration.weights)

@@ -22,21 +22,18 @@ from rfsolve.results.answer import WEAK_FORM, Answer
 from rfsolve.solvers.fitting.marquardt import FIRST_RADIUS, Minimum, Quadratic
 from rfsolve.solvers.fitting.transient.readings import Readings
 from rfsolve.solvers.fitting.transient.search import search, settled
-from rfsolve.solvers.fitting.transient.shot import Shooting, Shot
+from rfsolve.solvers.fitting.transient.shooting import DISCERNING, Shooting
+from rfsolve.solvers.fitting.transient.shot import Shot
 from rfsolve.solvers.transient import first_lines
 from rfsolve.symbolic.nodes import ZERO, Node, Symbol
 from rfsolve.symbolic.program import Program, by_axis, stack
 
 # The tolerance of the marches that seek the valley.
 _ROUGH = 2e-3
-# Any march but the last may err by so many times its tolerance, and that by this share of the fit's.
-_SLACK, _LAST_SLACK = 10.0, 0.8
-# The share of the tolerance for the last march, if the fit does not magnify its error.
-_SHARE = 0.6
+# The share of the tolerance that the last march aims at, and that which it may turn out to have.
+_SHARE, _ENOUGH = 0.6, 0.8
 # Each tolerance is below the last by between these factors; the last, by at most the third.
 _LEAST_FALL, _MOST_FALL, _MOST_LAST_FALL = 4.0, 1e3, 40.0
-# Cells of this tolerance show whether the readings determine a number.
-_DISCERNING = 1e-5
 # Descents that may fail to settle.
 _MOST_FAILURES = 2
 
@@ -50,7 +47,7 @@ def fit_in_time(
     if not evolution or not lines:
         return None
     readings, noise = Readings(problem, np.inf), NoiseLevels(problem)
-    shooting = Shooting(evolution, guesses, readings, noise, context, _ROUGH, _SLACK * _ROUGH)
+    shooting = Shooting(evolution, guesses, readings, noise, context, _ROUGH)
     found = search(shooting, lines.is_dissipative)
     return _polished(found, context) if found and found.is_settled else None
 
@@ -74,8 +71,7 @@ def _polished(found: Minimum[Shot], context: Context) -> Answer:
         if (tol := _tightened(last.shooting.tol, aim)) < EPSILON:
             raise Stuck(ROUND_OFF)
         step = Quadratic(last, second).step(FIRST_RADIUS)[0]
-        enough = _LAST_SLACK * context.tol if tol <= aim else _SLACK * tol
-        shooting = replace(last.shooting, tol=tol, enough=max(enough, tol))
+        shooting = last.shooting.within(tol, _ENOUGH * context.tol if tol <= aim else None)
         shot = _reweighed(shooting.shot(last.after(step), last))
         fit = _Fit(shot, second)
         if context.is_best(fit.error):
@@ -86,11 +82,11 @@ def _polished(found: Minimum[Shot], context: Context) -> Answer:
         is_quick = fit.change**2 < _tightened(tol, aim) * last.change(step)
         found = Minimum(shot, fit.change, True, second) if is_quick else settled(shot, second)
         failures += not found.is_settled
-        is_discerning = tol <= _DISCERNING or not shot.problem.domain.extent.solid
+        is_discerning = tol <= DISCERNING or not shot.problem.domain.extent.solid
         if failures > _MOST_FAILURES or (found.point.undetermined and is_discerning):
             raise found.point.failure()
         if found.point.undetermined:
-            aim = min(aim, _DISCERNING)
+            aim = min(aim, DISCERNING)
         elif fit.is_near and found.point is shot:
             aim = min(aim, tol * _SHARE * context.tol / fit.own_error)
 

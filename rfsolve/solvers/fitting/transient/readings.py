@@ -60,7 +60,7 @@ class Readings:
         return np.concatenate([(own * part.jets(move)).sum(axis=0) for part, own in pairs])
 
     def magnitudes(self, sizes: Host, factors: list[Host]) -> Host:
-        """About what each row would change by, if each unknown did by its size across the domain."""
+        """About what each row would change by, if each unknown did by its size."""
         problem, extent = self.problem, self.problem.domain.extent
         by_symbol = {
             s: size for u, size in zip(problem.unknowns, sizes, strict=True) for s in u.symbols

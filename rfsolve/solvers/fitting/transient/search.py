@@ -12,7 +12,8 @@ from rfsolve.budget import Stuck
 from rfsolve.errors import ProblemError
 from rfsolve.solvers.fitting.marquardt import FIRST_RADIUS, Minimum, descend
 from rfsolve.solvers.fitting.misfit import BETTER, SAME
-from rfsolve.solvers.fitting.transient.shot import Shooting, Shot
+from rfsolve.solvers.fitting.transient.shooting import DISCERNING, Shooting
+from rfsolve.solvers.fitting.transient.shot import Shot
 from rfsolve.symbolic.nodes import Jet
 
 # A descent leaves a step of up to so many times its marches' tolerance, for a stricter one to take.
@@ -33,7 +34,7 @@ _RANDOM_STARTS, _SCATTER = 8, 10.0
 # A poor fit is believed once so many starts have led to it.
 _AGREEING = 3
 # The tolerance, the seconds and the bytes for a fit of the whole span that only gives a start.
-_WHOLE_SPAN = 1e-2, 10.0, 2e8
+_WHOLE_SPAN = 1e-2, 4.0, 2e8
 
 
 def settled(shot: Shot, second: Host | None = None, is_rough: bool = False) -> Minimum[Shot]:
@@ -44,12 +45,12 @@ def settled(shot: Shot, second: Host | None = None, is_rough: bool = False) -> M
 def search(shooting: Shooting, is_dissipative: bool) -> Minimum[Shot] | None:
     """The least minimum, from starts that are tried until one is believable."""
     found: Minimum[Shot] | None = None
-    ends: list[Host] = []
+    ends: list[Shot] = []
     for start in filter(None, _starts(shooting, is_dissipative, ends)):
         other = settled(start, is_rough=True)
         if not other.is_settled and other.point.explains_the_data and not _flat(other.point):
             other = settled(other.point, other.second)
-        ends.append(other.point.numbers)
+        ends.append(other.point)
         if not found or other.cost < (BETTER if found.is_settled else 1 / BETTER) * found.cost:
             found = other
         if found.is_settled and _is_believable(found.point, ends):
@@ -57,9 +58,11 @@ def search(shooting: Shooting, is_dissipative: bool) -> Minimum[Shot] | None:
     return found and settled(found.point, found.second)
 
 
-def _is_believable(shot: Shot, ends: list[Host]) -> bool:
+def _is_believable(shot: Shot, ends: list[Shot]) -> bool:
     """The better a fit, the fewer descents need have ended at it."""
-    agreeing = sum(np.linalg.norm((end - shot.numbers) * shot.scales) < SAME for end in ends)
+    agreeing = (
+        np.linalg.norm([(e.numbers - shot.numbers) * shot.scales for e in ends], axis=1) < SAME
+    ).sum()
     is_doubtful = _flat(shot) or any(m.noise is not None for m in shot.problem.measurements)
     needed = 1 + bool(is_doubtful) if shot.explains_the_data else _AGREEING
     return _is_plausible(shot) or bool(agreeing >= needed)
@@ -70,7 +73,7 @@ def _is_plausible(shot: Shot) -> bool:
     return shot.are_noise(shot.misfits + shot.jacobian @ shot.model.full)
 
 
-def _starts(shooting: Shooting, is_dissipative: bool, ends: list[Host]) -> Iterator[Shot | None]:
+def _starts(shooting: Shooting, is_dissipative: bool, ends: list[Shot]) -> Iterator[Shot | None]:
     """Given where the descents so far ended. What forgets its past has few local minima."""
     guess = shooting.first_numbers
     if not len(guess):
@@ -81,8 +84,10 @@ def _starts(shooting: Shooting, is_dissipative: bool, ends: list[Host]) -> Itera
     if is_ordinary := not shooting.evolution.stated.domain.extent.solid:
         yield _from_whole_span(shooting)
     yield (first := shooting.attempt(guess))
-    if first and (last := shooting.attempt(ends[-1], first)) and _flat(last):
-        yield _off_plateaus(last)
+    if first and _flat(ends[-1]):
+        yield _off_plateaus(ends[-1])
+    if first and not is_ordinary and ends[-1].undetermined:
+        yield shooting.within(DISCERNING).attempt(ends[-1].numbers, ends[-1])
     if is_dissipative:
         yield _by_horizons(shooting, guess)
     if not is_ordinary:
@@ -104,8 +109,9 @@ def _by_horizons(shooting: Shooting, numbers: Host) -> Shot | None:
         size = float(np.linalg.norm(shot.magnitudes))
         blur = max(_WORTHWHILE * size, _insignificant(shot))
         found = descend(shot, 0.0, FIRST_RADIUS, is_rough=True, blur=blur)
-        if not found.is_settled or _is_lost(near := found.point):
+        if not found.is_settled or _is_lost(found.point):
             return None
+        near = found.point
         is_significant = near.model.pull > _insignificant(near)
         numbers = near.after(is_significant * near.model.step(FIRST_RADIUS)[0])
         farther = first + _GROWTH * (time - first)
