@@ -18,7 +18,7 @@ from rfsolve.adapt.galerkin.newton import factorise
 from rfsolve.arrays import UNDERFLOW, Host
 from rfsolve.discrete.galerkin.factorization import Factorization
 from rfsolve.discrete.galerkin.system import Linearisation
-from rfsolve.solvers.galerkin.fitting.marquardt import descend, is_finite
+from rfsolve.solvers.fitting.marquardt import descend, is_finite
 from rfsolve.solvers.galerkin.fitting.misfit import Trial
 from rfsolve.solvers.galerkin.sensitivity import held_places, sources, unit_moves, without_held
 
@@ -43,6 +43,7 @@ class _Drawn:
     state: Host
     mixing: Host | None
     """What takes those to the loads that would remove them, if the loads are to be least."""
+    is_geometric = False
 
     @cached_property
     def _at(self) -> Linearisation:

@@ -26,6 +26,8 @@ _LOCAL = 1e-2
 _ROUND_OFF = 1e-7
 # A step that scales a number by this ratio is repeated while it leaves this much of the cost.
 _GREAT_RATIO, _STEEP = 1.4, 0.5
+# A long step that leaves this much of the cost is on a plateau.
+_LEVEL = 0.999
 # A region this small has collapsed.
 _LEAST_RADIUS = 1e-9
 # Convergence is slow if a step leaves this much of the next one.
@@ -60,6 +62,10 @@ class Point(Protocol):
     @property
     def scales(self) -> Host:
         """For each number, one over a change that counts as large."""
+
+    @property
+    def is_geometric(self) -> bool:
+        """Whether its own steps scale the numbers, so that decades take few."""
 
     def change(self, step: Host) -> float:
         """A step's size, as the accuracy measures it."""
@@ -109,6 +115,9 @@ class Quadratic:
         self._pulls = point.misfits @ left
         self.full = -self._pulls @ self.inverse
         self.length = float(np.linalg.norm(self._pulls / values))
+        self.pull = float(np.linalg.norm(self._pulls))
+        """The norm of the part of the misfits that the full step removes."""
+        self.slope = float(values.max(initial=0.0))
 
     def step(self, radius: float) -> tuple[Host, float]:
         """The best step within a radius, and the fall of the cost that it promises."""
@@ -128,15 +137,21 @@ def is_finite(point: Point) -> bool:
 
 
 def descend(
-    point: P, accuracy: float, radius: float, second: Host | None = None, is_rough: bool = False
+    point: P,
+    accuracy: float,
+    radius: float,
+    second: Host | None = None,
+    is_rough: bool = False,
+    blur: float = 0.0,
 ) -> Minimum[P]:
     """Step downhill, first within a radius, until the next step is below an accuracy.
 
-    A rough descent, which only seeks a start, gives up early.
+    A rough descent, which only seeks a start, gives up early. Misfits that are known only to
+    within some ``blur`` are not changed by less.
     """
     model, is_current = Quadratic(point, second), False
     for _ in range(_MOST_ROUGH_STEPS if is_rough else _MOST_STEPS):
-        if point.change(model.full) <= accuracy or radius < _LEAST_RADIUS:
+        if point.change(model.full) <= accuracy or model.pull <= blur or radius < _LEAST_RADIUS:
             break
         (step, promise), cost = model.step(radius), _cost(point)
         length, trial, gain = min(radius, model.length), point.moved(step), -np.inf
@@ -145,7 +160,7 @@ def descend(
         logger.debug(
             "fit: cost %.6e, step %.1e of %.1e, gain %.2g", cost, length, model.length, gain
         )
-        if trial and gain > _POOR:
+        if trial and gain > _POOR and not point.is_geometric:
             trial = _stretched(point, trial)
         is_local, is_slow = model.length <= min(_LOCAL, radius), gain < _POOR
         if trial and (gain > _ACCEPTED or is_local) and is_finite(trial):
@@ -157,6 +172,8 @@ def descend(
                 break
             if is_local and following.length < model.length:
                 gain = max(gain, _POOR)
+            if is_rough and length >= FIRST_RADIUS and cost >= _cost(trial) > _LEVEL * cost:
+                break
             if gain > _ACCEPTED:
                 point, model, is_current = trial, following, False
         else:
@@ -168,14 +185,16 @@ def descend(
             and promise < _LARGE_MISFIT * cost
             and length < _HESSIAN_REACH
         ):
-            second, is_current = _second_order(point), True
+            increment = max(_INCREMENT, np.sqrt(blur / model.slope))
+            second, is_current = _second_order(point, increment), True
             model = Quadratic(point, second)
         if gain < _POOR:
             radius = min(_SHRINKAGE * length, max(np.sqrt(length), 1.0))
         elif gain > _GOOD:
             radius = max(radius, _GROWTH * length)
     change = point.change(model.full)
-    return Minimum(point, change, change <= accuracy or model.length < _ROUND_OFF, second)
+    is_settled = change <= accuracy or model.pull <= blur or model.length < _ROUND_OFF
+    return Minimum(point, change, is_settled, second)
 
 
 def _stretched(point: P, trial: P) -> P:
@@ -186,16 +205,16 @@ def _stretched(point: P, trial: P) -> P:
     ratios = np.nan_to_num(trial.numbers / point.numbers, posinf=1.0)
     ratios[~(np.abs(np.log(ratios)) > np.log(_GREAT_RATIO))] = 1.0
     power, growth = 1.0, 2.0
-    while (ratios != 1).any() and power >= 1 and _cost(trial) < _STEEP * _cost(point):
+
+    def falls_beyond(own: P) -> bool:
+        return bool(own.misfits @ own.jacobian @ (own.numbers * np.log(ratios)) < 0)
+
+    while falls_beyond(trial) and power >= 1 and _cost(trial) < _STEEP * _cost(point):
         step = trial.numbers * (ratios**power - 1)
         further = trial.moved(step)
         is_lower = further and _cost(further) < _STEEP * _cost(trial) and is_finite(further)
         # Past the minimum along this line lies a plateau, where the cost may be lower too.
-        if (
-            further
-            and is_lower
-            and further.misfits @ further.jacobian @ (further.numbers * np.log(ratios)) < 0
-        ):
+        if further and is_lower and falls_beyond(further):
             point, trial, power = trial, further, growth * power
         else:
             power, growth = power / 2, 0.5
@@ -206,10 +225,10 @@ def _cost(point: Point) -> float:
     return float(point.misfits @ point.misfits)
 
 
-def _second_order(point: Point) -> Host | None:
+def _second_order(point: Point, increment: float) -> Host | None:
     """The misfits times their second derivatives, by differences."""
     rows = []
-    for step in np.diag(_INCREMENT / point.scales):
+    for step in np.diag(increment / point.scales):
         if not (near := point.moved(step)):
             return None
         rows.append(point.misfits @ (near.jacobian - point.jacobian) / step.sum())
