@@ -29,9 +29,13 @@ class Budget:
         """The time since the solve began."""
         return time.perf_counter() - self._started
 
+    def seconds_left(self) -> float:
+        """Until the limit."""
+        return self._max_time - self.seconds()
+
     def part(self, seconds: float, size: float) -> "Budget":
         """That of a side task, which may take at most so many seconds and bytes of what is left."""
-        left = self._max_time - self.seconds(), self._max_memory - self._held
+        left = self.seconds_left(), self._max_memory - self._held
         return Budget(min(seconds, left[0]), min(size, left[1]))
 
     def affords(self, entries: float) -> bool:

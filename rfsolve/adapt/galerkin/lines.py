@@ -20,6 +20,7 @@ from rfsolve.adapt.galerkin.rounds import space_on
 from rfsolve.adapt.galerkin.start import limited, with_true_means
 from rfsolve.adapt.stepping.audit import Watch
 from rfsolve.adapt.stepping.lines import Linearised, Norm, Remeshed, Review
+from rfsolve.adapt.stepping.reach import NARROW
 from rfsolve.adapt.stepping.step import Step
 from rfsolve.arrays import Host
 from rfsolve.context import Context
@@ -188,7 +189,10 @@ class WeakLines:
             members = np.eye(len(sizes))[form.unknown_of[: len(form.fields)]]
             squares = shares_of(space.cells.volumes)[:, None] * self._misfits @ members / sizes**2
             found = found.plus(0 * found.pollution, squares)
-        return Review(found.squares.sum(axis=0), roughness, _Details(found, sizes))
+        mesh, shares = space.cells.mesh, shares_of(space.cells.volumes)
+        is_narrow = (mesh.widths[space.cells.boxes] < NARROW * mesh.widths[0]).any(axis=1)
+        jump = np.sqrt((found.squares.max(axis=1) / shares)[is_narrow].max(initial=0.0))
+        return Review(found.squares.sum(axis=0), roughness, _Details(found, sizes), float(jump))
 
     def require_sound(self, step: Step, sizes: Host) -> None:
         space, form, tol = self.space, self.space.form, self._setting.context.tol
@@ -215,7 +219,10 @@ class WeakLines:
     ) -> Remeshed | None:
         (found, sizes), form, remesher = review.details, self.space.form, self._remesher
         foldings = step.linearised.growth * (self._setting.evolution.span[1] - step.start)
-        plan, scales = remesher.finer(found, excess, foldings), sizes[form.unknown_of[: len(form.fields)]]
+        plan, scales = (
+            remesher.finer(found, excess, foldings),
+            sizes[form.unknown_of[: len(form.fields)]],
+        )
         if allowed and (plan or remesher.is_due(self._steps)):
             plan = remesher.merged(plan, step, found, scales, allowed)
         return self._on(plan, scales) if plan else None

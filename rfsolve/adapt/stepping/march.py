@@ -1,29 +1,23 @@
-"""The march from the first instant to the last, and again more strictly if its error is too great."""
+"""The march to the last instant, and again more strictly if its error is too great."""
 
 from __future__ import annotations
 
 import logging
 import math
-from dataclasses import dataclass, replace
-from functools import partial
+from dataclasses import replace
 
 import numpy as np
 
-from rfsolve.adapt.stepping.allowance import Allowance, Strictness
-from rfsolve.adapt.stepping.audit import Watch, watches
-from rfsolve.adapt.stepping.errors import Tally, Verdict
-from rfsolve.adapt.stepping.iteration import Store
-from rfsolve.adapt.stepping.lines import Follower, Lines, Remeshed
-from rfsolve.adapt.stepping.pace import Pace, growth_limit
-from rfsolve.adapt.stepping.record import Guide, Record
-from rfsolve.adapt.stepping.sizes import Moments, Outlook
-from rfsolve.adapt.stepping.step import Start, Step, take_step
-from rfsolve.arrays import EPSILON, UNDERFLOW, Host
-from rfsolve.budget import ROUND_OFF, TOO_FINE, Stuck
-from rfsolve.context import Best, Context
-from rfsolve.discrete.radau import Radau, radau
+from rfsolve.adapt.stepping.allowance import Strictness
+from rfsolve.adapt.stepping.audit import watches
+from rfsolve.adapt.stepping.lines import Follower, Lines
+from rfsolve.adapt.stepping.passes import Course, Pass
+from rfsolve.adapt.stepping.sizes import Outlook
+from rfsolve.arrays import EPSILON
+from rfsolve.budget import ROUND_OFF, Stuck
+from rfsolve.context import Context
+from rfsolve.discrete.radau import radau
 from rfsolve.problem.evolution import Evolution
-from rfsolve.progress import report
 from rfsolve.results.answer import Answer
 
 logger = logging.getLogger("rfsolve")
@@ -31,32 +25,12 @@ logger = logging.getLogger("rfsolve")
 _MOST_PASSES = 6
 # A typical field turns by so many radians over the span.
 _TYPICAL_TURNS = 3.0
-# A step has this many stages for each digit of the tolerance, and some more: with dissipation, and without.
-_STAGES_PER_DIGIT, _SPARE_STAGES, _STAGES = 0.8, (1.8, 4.0), (4, 12)
-# After so many failures at one time, a step of one stage is tried, whose Newton iteration is damped.
-_CAUTION = 2
-# A step shorter than this share of the span is no step.
-_SHORTEST = 1e-15
-# A step may be so many times as long as growth allows, and one with more corrections does not grow.
-_OVERGROWN, _LABORIOUS = 1.3, 20
-# So many times its allowance, which is the most that a step may ever err by.
-_CREDIT = 1.7
-# A solution blows up if it has outgrown its size so far by this factor.
-_EXPLOSIVE = 30.0
-# A pass is given up once its error is so great that no strictness would help.
-_HOPELESS = 1e3 / EPSILON**0.5
-
-
-@dataclass(frozen=True)
-class Course:
-    """What all passes have in common."""
-
-    evolution: Evolution
-    rule: Radau
-    watches: list[Watch]
-    formulation: str
-    context: Context
-    follower: Follower | None
+# A step has this many stages for each digit of the tolerance, within some bounds.
+_STAGES_PER_DIGIT, _STAGES = 0.8, (4, 12)
+# It has some more: without dissipation, and with it.
+_SPARE_STAGES = 4.0, 1.8
+# No step can be held to less than this.
+_STRICTEST = EPSILON**1.25
 
 
 def march(
@@ -67,289 +41,43 @@ def march(
     follower: Follower | None = None,
 ) -> Answer:
     """The answer, from a first mesh."""
-    spare, tol = _SPARE_STAGES[not lines.is_dissipative], context.tol
-    stages = 2 * round((spare - _STAGES_PER_DIGIT * math.log10(tol)) / 2)
-    # A multiplier loses one order to its index, and one to the impulse that is taken out of it.
-    stages = int(np.clip(stages + 2 * (lines.indices == 2).any(), *_STAGES))
-    stated, rule = evolution.as_data(evolution.stated), radau(stages, evolution.order)
-    watched = list(watches(stated, context.rng))
+    tol, (first, last), strictness = context.tol, evolution.span, Strictness()
+    watched = list(watches(evolution.as_data(evolution.stated), context.rng))
+    rule = radau(_stages(lines, tol), evolution.order)
     course = Course(evolution, rule, watched, formulation, context, follower)
     multipliers = np.flatnonzero((lines.indices == 2) @ lines.norm.weights).tolist()
-    units = lines.units(
-        lines.start()[0][0], _TYPICAL_TURNS / (evolution.span[1] - evolution.span[0])
-    )
+    units = lines.units(lines.start()[0][0], _TYPICAL_TURNS / (last - first))
     outlook = Outlook(evolution.stated, units, multipliers=frozenset(multipliers))
-    strictness = Strictness()
-    for _ in range(_MOST_PASSES):
+    for number in range(_MOST_PASSES):
         current = Pass(course, lines, outlook, strictness)
         try:
-            current.run()
+            sooner = current.run(may_restart=not number)
         finally:
             current.note()
-        past, tally, sizes = current.past, current.tally, current.sizes()
+        past, tally, sizes, lines = current.past, current.tally, current.sizes(), current.opening
+        if sooner:
+            strictness = sooner
+            continue
         assert past is not None
         nonzero = outlook.nonzero | outlook.clear_of_zero(past, sizes, tally.errors(sizes))
         current.outlook = outlook = replace(outlook, nonzero=nonzero)
-        errors = tally.errors(sizes := current.sizes())
-        logger.debug("the pass has error %.1e", errors.max())
+        error = tally.errors(sizes := current.sizes()).max()
+        logger.debug("the pass has error %.1e", error)
         if EPSILON * (past.spreads()[1] / sizes).max() > tol / 3:
             raise Stuck(ROUND_OFF)
-        if current.is_finished and errors.max() <= (follower.enough if follower else tol):
+        if current.is_finished and error <= (follower.enough if follower else tol):
             if follower:
                 follower.end(sizes)
             return current.answer()
         outlook = replace(outlook, whole=past if current.is_finished else None)
-        strictness, lines = tally.tightened(strictness, sizes, tol), current.opening
-        if tol * min(strictness.local, strictness.passed.min()) < EPSILON**1.25:
+        strictness = tally.tightened(strictness, sizes, tol)
+        if tol * min(strictness.local, strictness.passed.min()) < _STRICTEST:
             break
     raise Stuck("errors grow too fast in time for float64: loosen tol, or shorten the span")
 
 
-class Pass:
-    """One pass through time."""
-
-    def __init__(
-        self, course: Course, lines: Lines, outlook: Outlook, strictness: Strictness
-    ) -> None:
-        evolution, self._course, self._context = course.evolution, course, course.context
-        self.outlook, self._strictness, self._may_foresee = outlook, strictness, not outlook.whole
-        self._first, self._last = evolution.span
-        self._pace, self.tally = Pace(evolution.span, evolution.breaks), Tally()
-        self._record = Record(evolution, course.rule.stages, course.context.budget)
-        self._store = Store(lines, course.context)
-        self._given = self._start = Start(self._first, *lines.start(), True)
-        """As the last step left it, and as the lines admit it."""
-        self._guide: Guide | None = None
-        self._credit = 1.0
-        self._is_direct, self._growth = True, 0.0
-        self.past: Moments | None = None
-        self.opening = lines
-        """Those of the first step."""
-        if course.follower:
-            course.follower.begin()
-
-    @property
-    def is_finished(self) -> bool:
-        """Whether the last instant was reached."""
-        return self._start.time >= self._last
-
-    def sizes(self) -> Host:
-        """What errors are relative to, over the time so far."""
-        assert self.past is not None
-        return replace(self.outlook, whole=None, glimpse=None).sizes(self.past)
-
-    def answer(self) -> Answer:
-        """The solution so far."""
-        functions, errors = self._record.trajectories()
-        error, functions.plan = float(self.tally.errors(self.sizes()).max()), self.opening.plan
-        return Answer(functions, error, [errors], formulation=self._course.formulation)
-
-    def note(self) -> None:
-        """Keep its answer, unless an earlier pass went further."""
-        if self.past and (self.is_finished or not self._context.best):
-            self._context.best = Best(self.answer, float(self.tally.errors(self.sizes()).max()))
-
-    def run(self) -> None:
-        """March to the end, or until the errors that are carried along have swamped all."""
-        if self._may_foresee and self._store.lines.is_dissipative:
-            self._foresee()
-        while not self.is_finished:
-            self._context.budget.require()
-            time, stop = self._start.time, self._audited(self._pace.stop(self._start.time))
-            if stop - time < _SHORTEST * (self._last - self._first) + 64 * np.spacing(abs(stop)):
-                raise self._dead_end()
-            allowance = self._allowance(time, stop)
-            if step := self._attempt(stop, allowance):
-                self._judge(step, allowance)
-            else:
-                logger.debug("t = %g: a step of %.2e failed", time, stop - time)
-                self._pace.failed(stop - time)
-                self._guide = None
-            if (
-                self.past
-                and not self.tally.errors(self.past.spreads()[1] + UNDERFLOW).min() < _HOPELESS
-            ):
-                break
-
-    def _foresee(self) -> None:
-        """Where breaks keep the first steps short, take the sizes from one step across them all."""
-        if 2 * self._pace.barrier(self._first) < self._first + self._last:
-            allowance = self._allowance(self._first, self._last)
-            if step := self._attempt(self._last, allowance):
-                whole = self._known(step.rule, step.states, allowance)
-                self.outlook = replace(self.outlook, whole=whole)
-
-    def _allowance(self, start: float, stop: float) -> Allowance:
-        span, strictness, pace = self._last - self._first, self._strictness, self._pace
-        return Allowance(
-            self._context.tol,
-            strictness.local,
-            strictness.at(start, stop),
-            (stop - start) / span,
-            pace.portion(stop - start),
-            (stop - self._first) / span,
-            pace.onset(start, stop),
-            self._growth * span,
-        )
-
-    def _known(self, rule: Radau, states: Host, allowance: Allowance) -> Moments:
-        """The moments so far, with a step's states at its nodes."""
-        lines = self._store.lines
-        if allowance.onset < 1:
-            states = states * np.where(lines.indices == 2, allowance.onset, 1.0)
-        return Moments.of(lines.norm, states, rule.weights, allowance.share).after(self.past)
-
-    def _sizes(self, known: Moments, allowance: Allowance) -> Host:
-        """What a step's errors are relative to."""
-        return self.outlook.sizes(known) / self.outlook.weights(allowance.onset)
-
-    def _audited(self, stop: float) -> float:
-        """The end of a step that overlooks no pulse, on a mesh that overlooks no bump."""
-        time, rule = self._start.time, self._course.rule
-        for watch in self._course.watches:
-            while (samples := watch.samples(time, stop)).stop > samples.start:
-                if (
-                    pulse := watch.pulse(samples, rule, rule.stencils(time, stop), time, stop)
-                ) and time < pulse < stop:
-                    stop = pulse
-                elif watch.points.shape[1] > 1 and (
-                    new := self._store.lines.seeing(watch, samples)
-                ):
-                    self._move(new)
-                else:
-                    break
-        return stop
-
-    def _attempt(self, stop: float, allowance: Allowance) -> Step | None:
-        start, lines, rule = self._start, self._store.lines, self._course.rule
-
-        def sizes(rule: Radau, states: Host) -> Host:
-            return self._sizes(self._known(rule, states, allowance), allowance)
-
-        def tried(rule: Radau) -> Step | None:
-            guide = None if lines.is_constant and self._is_direct else self._guide
-            guess = (
-                guide.increments(rule, start, stop, lines.norm)
-                if guide and rule.stages > 1
-                else 0.0
-            )
-            return take_step(
-                self._store, rule, start, stop, guess, partial(sizes, rule), allowance.accuracy
-            )
-
-        is_cautious = self._pace.failures >= _CAUTION and not lines.is_linear
-        return tried(rule) or (tried(radau(1, rule.order)) if is_cautious else None)
-
-    def _judge(self, step: Step, allowance: Allowance) -> None:
-        """Accept a step, or shorten it, or refine; and change the mesh for the next."""
-        lines, pace, (resolvents, growth, _) = self._store.lines, self._pace, step.linearised
-        self._is_direct, self._guide = (
-            resolvents.is_direct,
-            Guide(step.start, step.length, step.modes),
-        )
-        tol, self._growth = allowance.tol * allowance.passed, growth
-        allowance = self._allowance(step.start, step.stop)
-        longest = growth_limit(self._course.rule, max(tol, EPSILON)) / (growth + UNDERFLOW)
-        if step.length > _OVERGROWN * longest:
-            pace.length, self._guide = longest, None
-            return
-        known = self._known(step.rule, step.states, allowance)
-        if self._may_foresee and allowance.share > 0.5 and lines.is_dissipative:
-            self.outlook = replace(self.outlook, whole=known)
-        if not lines.is_dissipative and lines.symbols[0]:
-            # Beside its own first moments, a start from rest is never resolved.
-            farthest = max(self.outlook.glimpse or known, known, key=lambda own: own.share)
-            self.outlook = replace(self.outlook, glimpse=farthest)
-        sizes = self._sizes(known, allowance)
-        verdict = self.tally.judged(lines, step, sizes, allowance)
-        in_time, in_space = verdict.in_time, verdict.in_space
-        logger.debug(
-            "%.3f s: t = %g, a step of %.2e with %d x %d unknowns and %d corrections: excess %.2g in time, %.2g in space",
-            *(self._context.budget.seconds(), step.start, step.length, *step.states.shape),
-            *(step.iteration.corrections, in_time, in_space),
-        )
-        is_long = in_time > in_space or pace.confirms(step.start, step.length, in_time)
-        factor = pace.factor(step.start, step.length, in_time, verdict.order, lines.is_dissipative)
-        # One step may overdraw, if the last one did not: that is cheaper than taking it twice.
-        if is_accepted := max(in_time, in_space) <= self._credit:
-            self._credit = _CREDIT if max(in_time, in_space) <= 1 and lines.is_dissipative else 1.0
-            self._accept(step, sizes, verdict, allowance, known)
-            pace.passed(
-                step.stop,
-                step.length,
-                min(factor, 1.0) if step.iteration.corrections > _LABORIOUS else factor,
-            )
-        elif is_long:
-            pace.missed(step.length, factor)
-        else:
-            pace.length = step.length
-        pace.length = min(pace.length, longest)
-        if self._is_direct and lines.symbols[0] and (is_accepted or is_long):
-            pace.snap(step.length, lines.is_constant)
-        if not self.is_finished and (is_accepted or in_time <= in_space):
-            self._context.place = "" if is_accepted else lines.place(verdict.review)
-            if new := lines.remeshed(
-                step, verdict.review, in_space, allowance.lasting if is_accepted else None
-            ):
-                self._move(new)
-            elif not is_accepted:
-                raise Stuck(TOO_FINE)
-        if is_accepted and not self.is_finished and not pace.since:
-            if (
-                later := self._store.lines.between(step.stop, pace.barrier(step.stop))
-            ) is not self._store.lines:
-                self._store = Store(later, self._context)
-            self._admit(self._given)
-            self._guide = None
-
-    def _accept(
-        self, step: Step, sizes: Host, verdict: Verdict, allowance: Allowance, known: Moments
-    ) -> None:
-        lines = self._store.lines
-        lines.require_sound(step, sizes)
-        self.opening = self.opening if self.past else lines
-        shares = allowance.share * self.outlook.weights(allowance.onset) ** 2
-        self.tally.add(lines, step, sizes, verdict, shares)
-        self._record.add(lines, step, verdict.review)
-        if follower := self._course.follower:
-            follower.advance(lines, step, self._start.is_fresh)
-        self._given = self._start = step.end()
-        self.past = known
-        report(f"t = {step.stop:.4g}", known.share)
-
-    def _move(self, new: Remeshed) -> None:
-        """Go on with another mesh."""
-        (time, values, errors, _), guide = self._given, self._guide
-        self._store = Store(new.lines, self._context)
-        if follower := self._course.follower:
-            follower.move(new)
-        states = new.transfer(np.vstack([values, errors, *([guide.modes] if guide else [])]))
-        values, errors, modes = np.split(states, [len(values), 2 * len(values)])
-        errors[0] += new.loss
-        if self.past:
-            self._admit(Start(time, values, errors, True))
-        else:
-            self._given = self._start = Start(time, *new.lines.start(), True)
-        self._guide = guide and guide._replace(modes=modes)
-
-    def _admit(self, given: Start) -> None:
-        """Start afresh from the nearest state that the lines admit."""
-        values, errors = given.values.copy(), given.errors.copy()
-        values[0], error = self._store.lines.admissible(given.values[0], given.time)
-        errors[0] += error
-        self._given, self._start = given, Start(given.time, values, errors, True)
-
-    def _dead_end(self) -> Stuck:
-        time, norm = self._start.time, self._store.lines.norm
-        if (
-            self.past
-            and (
-                np.sqrt(norm.squares(self._start.values[0])) > _EXPLOSIVE * self.past.spreads()[1]
-            ).any()
-        ):
-            return Stuck(f"the solution blows up at t = {time:.6g}")
-        if self._pace.failures:
-            return Stuck(
-                f"no step can be taken from t = {time:.6g}: the equations are NaN or singular there, or the solution blows up"
-            )
-        return Stuck(f"the solution blows up or is singular at t = {time:.6g}")
+def _stages(lines: Lines, tol: float) -> int:
+    """An even number, so that every shift has a conjugate which shares its work."""
+    pairs = round((_SPARE_STAGES[lines.is_dissipative] - _STAGES_PER_DIGIT * math.log10(tol)) / 2)
+    # A multiplier loses one order to its index, and one to the impulse that is taken out of it.
+    return int(np.clip(2 * (pairs + (lines.indices == 2).any()), *_STAGES))

@@ -1,0 +1,313 @@
+"""One pass through time: trying steps, judging them, and changing the mesh."""
+
+from __future__ import annotations
+
+import logging
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+
+from rfsolve.adapt.stepping.allowance import Allowance, Strictness
+from rfsolve.adapt.stepping.audit import Watch
+from rfsolve.adapt.stepping.errors import Tally, Verdict
+from rfsolve.adapt.stepping.iteration import Store
+from rfsolve.adapt.stepping.lines import Follower, Lines, Remeshed
+from rfsolve.adapt.stepping.pace import Pace, growth_limit
+from rfsolve.adapt.stepping.reach import Reach
+from rfsolve.adapt.stepping.record import Guide, Record
+from rfsolve.adapt.stepping.sizes import Moments, Outlook
+from rfsolve.adapt.stepping.step import Start, Step, take_step
+from rfsolve.arrays import EPSILON, UNDERFLOW, Host
+from rfsolve.budget import TOO_FINE, Stuck
+from rfsolve.context import Best, Context
+from rfsolve.discrete.radau import Radau, radau
+from rfsolve.problem.evolution import Evolution
+from rfsolve.progress import report
+from rfsolve.results.answer import Answer
+
+logger = logging.getLogger("rfsolve")
+
+# After so many failures at one time, a step of one stage is tried, whose Newton iteration is damped.
+_CAUTION = 2
+# A step shorter than this share of the span is no step.
+_SHORTEST = 1e-15
+# A step may be so many times as long as growth allows. One with more corrections does not grow.
+_OVERGROWN, _LABORIOUS = 1.3, 20
+# So many times its allowance, which is the most that a step may ever err by.
+_CREDIT = 1.7
+# A pass restarts if it is doomed within this share of the span, and by so many times its excess.
+_EARLY, _EARLY_MARGIN = 0.1, 3.0
+# A solution blows up if it has outgrown its size so far by this factor.
+_EXPLOSIVE = 30.0
+# A pass is given up once its error is so great that no strictness would help.
+_HOPELESS = 1e3 / EPSILON**0.5
+
+
+@dataclass(frozen=True)
+class Course:
+    """What all passes have in common."""
+
+    evolution: Evolution
+    rule: Radau
+    watches: list[Watch]
+    formulation: str
+    context: Context
+    follower: Follower | None
+
+
+class Pass:
+    """One pass through time."""
+
+    def __init__(
+        self, course: Course, lines: Lines, outlook: Outlook, strictness: Strictness
+    ) -> None:
+        evolution, self._course, self._context = course.evolution, course, course.context
+        self.outlook, self._strictness, self._may_foresee = outlook, strictness, not outlook.whole
+        self._first, self._last = evolution.span
+        self._pace, self.tally = Pace(evolution.span, evolution.breaks), Tally()
+        self._record = Record(evolution, course.rule.stages, course.context.budget)
+        self._store = Store(lines, course.context)
+        self._given = self._start = Start(self._first, *lines.start(), True)
+        """As the last step left it, and as the lines admit it."""
+        self._guide: Guide | None = None
+        self._credit, self._reach = 1.0, Reach(self._last, course.context.budget)
+        self._is_direct, self._growth = True, 0.0
+        self.past: Moments | None = None
+        self.opening = lines
+        """Those of the first step."""
+        if course.follower:
+            course.follower.begin()
+
+    @property
+    def is_finished(self) -> bool:
+        """Whether the last instant was reached."""
+        return self._start.time >= self._last
+
+    def sizes(self) -> Host:
+        """What errors are relative to, over the time so far."""
+        assert self.past is not None
+        return replace(self.outlook, whole=None, glimpse=None).sizes(self.past)
+
+    def answer(self) -> Answer:
+        """The solution so far."""
+        functions, errors = self._record.trajectories()
+        error, functions.plan = float(self.tally.errors(self.sizes()).max()), self.opening.plan
+        return Answer(functions, error, [errors], formulation=self._course.formulation)
+
+    def note(self) -> None:
+        """Keep its answer, unless an earlier pass went further."""
+        if self.past and (self.is_finished or not self._context.best):
+            self._context.best = Best(self.answer, float(self.tally.errors(self.sizes()).max()))
+
+    def run(self, may_restart: bool) -> Strictness | None:
+        """March to the end, or until the errors that are carried along have swamped all.
+
+        If the first steps already leave too much, stop with a strictness to restart with.
+        """
+        if self._may_foresee and self._store.lines.is_dissipative:
+            self._foresee()
+        while not self.is_finished:
+            self._context.budget.require()
+            time, stop = self._start.time, self._audited(self._pace.stop(self._start.time))
+            if stop - time < _SHORTEST * (self._last - self._first) + 64 * np.spacing(abs(stop)):
+                raise self._dead_end()
+            allowance = self._allowance(time, stop)
+            if not (step := self._attempt(stop, allowance)):
+                logger.debug("t = %g: a step of %.2e failed", time, stop - time)
+                self._pace.failed(stop - time)
+                self._guide = None
+            elif verdict := self._judge(step, allowance):
+                lines, is_early = self._store.lines, allowance.progress < _EARLY
+                is_lasting = lines.is_dissipative and not lines.is_linear and verdict.is_doomed
+                if may_restart and is_early and is_lasting:
+                    return self._strictness.opening(stop, _EARLY_MARGIN * verdict.budgets)
+                assert self.past is not None
+                if not self.tally.errors(self.past.spreads()[1] + UNDERFLOW).min() < _HOPELESS:
+                    break
+        return None
+
+    def _foresee(self) -> None:
+        """Where breaks keep the first steps short, take the sizes from one step across them all."""
+        if 2 * self._pace.barrier(self._first) < self._first + self._last:
+            allowance = self._allowance(self._first, self._last)
+            if step := self._attempt(self._last, allowance):
+                whole = self._known(step.rule, step.states, allowance)
+                self.outlook = replace(self.outlook, whole=whole)
+
+    def _allowance(self, start: float, stop: float) -> Allowance:
+        span, strictness, pace = self._last - self._first, self._strictness, self._pace
+        return Allowance(
+            self._context.tol,
+            strictness.local,
+            strictness.at(start, stop),
+            (stop - start) / span,
+            pace.portion(stop - start),
+            (stop - self._first) / span,
+            pace.onset(start, stop),
+            self._growth * span,
+        )
+
+    def _known(self, rule: Radau, states: Host, allowance: Allowance) -> Moments:
+        """The moments so far, with a step's states at its nodes."""
+        lines = self._store.lines
+        if allowance.onset < 1:
+            states = states * np.where(lines.indices == 2, allowance.onset, 1.0)
+        return Moments.of(lines.norm, states, rule.weights, allowance.share).after(self.past)
+
+    def _sizes(self, known: Moments, allowance: Allowance) -> Host:
+        """What a step's errors are relative to."""
+        return self.outlook.sizes(known) / self.outlook.weights(allowance.onset)
+
+    def _audited(self, stop: float) -> float:
+        """The end of a step that overlooks no pulse, on a mesh that overlooks no bump."""
+        time, rule = self._start.time, self._course.rule
+        for watch in self._course.watches:
+            while (samples := watch.samples(time, stop)).stop > samples.start:
+                if (
+                    pulse := watch.pulse(samples, rule, rule.stencils(time, stop), time, stop)
+                ) and time < pulse < stop:
+                    stop = pulse
+                elif watch.points.shape[1] > 1 and (
+                    new := self._store.lines.seeing(watch, samples)
+                ):
+                    self._move(new)
+                else:
+                    break
+        return stop
+
+    def _attempt(self, stop: float, allowance: Allowance) -> Step | None:
+        start, lines, rule = self._start, self._store.lines, self._course.rule
+
+        def sizes(rule: Radau, states: Host) -> Host:
+            return self._sizes(self._known(rule, states, allowance), allowance)
+
+        def tried(rule: Radau) -> Step | None:
+            guide = None if lines.is_constant and self._is_direct else self._guide
+            guess = (
+                guide.increments(rule, start, stop, lines.norm)
+                if guide and rule.stages > 1
+                else 0.0
+            )
+            return take_step(
+                self._store, rule, start, stop, guess, partial(sizes, rule), allowance.accuracy
+            )
+
+        is_cautious = self._pace.failures >= _CAUTION and not lines.is_linear
+        return tried(rule) or (tried(radau(1, rule.order)) if is_cautious else None)
+
+    def _judge(self, step: Step, allowance: Allowance) -> Verdict | None:
+        """Accept a step and return its verdict, or else shorten it or refine."""
+        lines, pace, (resolvents, self._growth, _) = self._store.lines, self._pace, step.linearised
+        self._is_direct, self._guide = (
+            resolvents.is_direct,
+            Guide(step.start, step.length, step.modes),
+        )
+        tol = max(allowance.tol * allowance.passed, EPSILON)
+        longest = growth_limit(self._course.rule, tol) / (self._growth + UNDERFLOW)
+        if step.length > _OVERGROWN * longest:
+            pace.length, self._guide = longest, None
+            return None
+        allowance = self._allowance(step.start, step.stop)
+        self._look_ahead(known := self._known(step.rule, step.states, allowance), allowance)
+        verdict = self.tally.judged(lines, step, sizes := self._sizes(known, allowance), allowance)
+        in_time, in_space = verdict.in_time, verdict.in_space
+        logger.debug(
+            "%.3f s: t = %g, a step of %.2e with %d x %d unknowns and %d corrections: "
+            "excess %.2g in time, %.2g in space",
+            *(self._context.budget.seconds(), step.start, step.length, *step.states.shape),
+            *(step.iteration.corrections, in_time, in_space),
+        )
+        is_long = in_time > in_space or pace.confirms(step.start, step.length, in_time)
+        factor = pace.factor(step.start, step.length, in_time, verdict.order, lines.is_dissipative)
+        # One step may overdraw, if the last one did not: that is cheaper than taking it twice.
+        if is_accepted := max(in_time, in_space) <= self._credit:
+            self._credit = _CREDIT if max(in_time, in_space) <= 1 and lines.is_dissipative else 1.0
+            self._accept(step, sizes, verdict, allowance, known)
+            is_laborious = step.iteration.corrections > _LABORIOUS
+            pace.passed(step.stop, step.length, min(factor, 1.0) if is_laborious else factor)
+        elif is_long:
+            pace.missed(step.length, factor)
+        else:
+            pace.length = step.length
+        pace.length = min(pace.length, longest)
+        if self._is_direct and lines.symbols[0] and (is_accepted or is_long):
+            pace.snap(step.length, lines.is_constant)
+        self._reach.require(lines, step, verdict.review, pace.since)
+        if not self.is_finished and (is_accepted or in_time <= in_space):
+            self._remesh(step, verdict, allowance.lasting if is_accepted else None)
+        return verdict if is_accepted else None
+
+    def _look_ahead(self, known: Moments, allowance: Allowance) -> None:
+        """Learn the sizes to come from a long step, even one that is not accepted."""
+        lines = self._store.lines
+        if self._may_foresee and allowance.share > 0.5 and lines.is_dissipative:
+            self.outlook = replace(self.outlook, whole=known)
+        if not lines.is_dissipative and lines.symbols[0]:
+            # Beside its own first moments, a start from rest is never resolved.
+            farthest = max(self.outlook.glimpse or known, known, key=lambda own: own.share)
+            self.outlook = replace(self.outlook, glimpse=farthest)
+
+    def _remesh(self, step: Step, verdict: Verdict, lasting: float | None) -> None:
+        """Prepare for the next step, which may have a ``lasting`` error; or to repeat this one."""
+        lines = self._store.lines
+        self._context.place = "" if lasting else lines.place(verdict.review)
+        if new := lines.remeshed(step, verdict.review, verdict.in_space, lasting):
+            self._move(new)
+        elif not lasting:
+            raise Stuck(TOO_FINE)
+        if lasting and not self._pace.since:
+            lines = self._store.lines
+            if (later := lines.between(step.stop, self._pace.barrier(step.stop))) is not lines:
+                self._store = Store(later, self._context)
+            self._admit(self._given)
+            self._guide = None
+
+    def _accept(
+        self, step: Step, sizes: Host, verdict: Verdict, allowance: Allowance, known: Moments
+    ) -> None:
+        lines = self._store.lines
+        lines.require_sound(step, sizes)
+        self.opening = self.opening if self.past else lines
+        shares = allowance.share * self.outlook.weights(allowance.onset) ** 2
+        self.tally.add(lines, step, sizes, verdict, shares)
+        self._record.add(lines, step, verdict.review)
+        if follower := self._course.follower:
+            follower.advance(lines, step, self._start.is_fresh)
+        self._given = self._start = step.end()
+        self.past = known
+        report(f"t = {step.stop:.4g}", known.share)
+
+    def _move(self, new: Remeshed) -> None:
+        """Go on with another mesh."""
+        (time, values, errors, _), guide = self._given, self._guide
+        self._store = Store(new.lines, self._context)
+        if follower := self._course.follower:
+            follower.move(new)
+        states = new.transfer(np.vstack([values, errors, *([guide.modes] if guide else [])]))
+        values, errors, modes = np.split(states, [len(values), 2 * len(values)])
+        errors[0] += new.loss
+        if self.past:
+            self._admit(Start(time, values, errors, True))
+        else:
+            self._given = self._start = Start(time, *new.lines.start(), True)
+        self._guide = guide and guide._replace(modes=modes)
+
+    def _admit(self, given: Start) -> None:
+        """Start afresh from the nearest state that the lines admit."""
+        values, errors = given.values.copy(), given.errors.copy()
+        values[0], error = self._store.lines.admissible(given.values[0], given.time)
+        errors[0] += error
+        self._given, self._start = given, Start(given.time, values, errors, True)
+
+    def _dead_end(self) -> Stuck:
+        time = self._start.time
+        sizes = np.sqrt(self._store.lines.norm.squares(self._start.values[0]))
+        if self.past and (sizes > _EXPLOSIVE * self.past.spreads()[1]).any():
+            return Stuck(f"the solution blows up at t = {time:.6g}")
+        if self._pace.failures:
+            return Stuck(
+                f"no step can be taken from t = {time:.6g}: "
+                "the equations are NaN or singular there, or the solution blows up"
+            )
+        return Stuck(f"the solution blows up or is singular at t = {time:.6g}")

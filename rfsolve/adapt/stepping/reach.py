@@ -1,0 +1,49 @@
+"""Giving up early on a discontinuity that travels.
+
+Its error falls only as the root of the cells' width, and each step may cross only a few of those.
+"""
+
+from __future__ import annotations
+
+from rfsolve.adapt.stepping.lines import Lines, Review
+from rfsolve.adapt.stepping.step import Step
+from rfsolve.budget import Budget, Stuck
+
+NARROW = 1 / 200
+"""A cell of this share of the domain's width should have resolved what is smooth."""
+# An error within such a cell that is this share of the field's deviation shows a jump.
+_JUMP = 0.01
+# The march ends once, for so many seconds, its pace would have needed so many times those left.
+_PATIENCE, _OVERRUN = 2.0, 2.0
+# That is, unless its steps have grown by this factor meanwhile, as they do while a jump diffuses.
+_RECOVERY = 4.0
+# Diffusion may take so many steps to begin that.
+_FIRST_STEPS = 10
+
+
+class Reach:
+    """Watches whether the last instant can be reached in the time that is left."""
+
+    def __init__(self, last: float, budget: Budget) -> None:
+        self._last, self._budget, self._before = last, budget, budget.seconds()
+        self._since: tuple[float, float] | None = None
+        """When the doubt began, and the shortest step since."""
+
+    def require(self, lines: Lines, step: Step, review: Review, taken: int) -> None:
+        """Raise if a jump keeps the steps too short, with so many taken since the last break."""
+        now, before = self._budget.seconds(), self._before
+        self._before, steps = now, (self._last - step.start) / step.length
+        is_diffusing = lines.is_dissipative and taken < _FIRST_STEPS
+        is_affordable = steps * (now - before) < _OVERRUN * self._budget.seconds_left()
+        if review.jump < _JUMP or is_affordable or is_diffusing:
+            self._since = None
+            return
+        began, shortest = self._since or (now, step.length)
+        is_recovering = step.length > _RECOVERY * shortest
+        self._since = (now, step.length) if is_recovering else (began, min(shortest, step.length))
+        if now - self._since[0] > _PATIENCE:
+            raise Stuck(
+                f"a discontinuity travels through {lines.place(review)} at t = {step.start:.4g}, and "
+                f"following it would take over {steps:.0e} steps: loosen tol, smooth the data, or "
+                "add some diffusion"
+            )
