@@ -20,7 +20,6 @@ from rfsolve.adapt.galerkin.rounds import space_on
 from rfsolve.adapt.galerkin.start import limited, with_true_means
 from rfsolve.adapt.stepping.audit import Watch
 from rfsolve.adapt.stepping.lines import Linearised, Norm, Remeshed, Review
-from rfsolve.adapt.stepping.reach import NARROW
 from rfsolve.adapt.stepping.step import Step
 from rfsolve.arrays import Host
 from rfsolve.context import Context
@@ -189,10 +188,7 @@ class WeakLines:
             members = np.eye(len(sizes))[form.unknown_of[: len(form.fields)]]
             squares = shares_of(space.cells.volumes)[:, None] * self._misfits @ members / sizes**2
             found = found.plus(0 * found.pollution, squares)
-        mesh, shares = space.cells.mesh, shares_of(space.cells.volumes)
-        is_narrow = (mesh.widths[space.cells.boxes] < NARROW * mesh.widths[0]).any(axis=1)
-        jump = np.sqrt((found.squares.max(axis=1) / shares)[is_narrow].max(initial=0.0))
-        return Review(found.squares.sum(axis=0), roughness, _Details(found, sizes), float(jump))
+        return Review(found.squares.sum(axis=0), roughness, _Details(found, sizes))
 
     def require_sound(self, step: Step, sizes: Host) -> None:
         space, form, tol = self.space, self.space.form, self._setting.context.tol

@@ -73,8 +73,6 @@ class Review(NamedTuple):
     """States that stand for that, at the nodes."""
     details: Any = None
     """What refinement goes by."""
-    jump: float = 0.0
-    """Its greatest relative size within one narrow cell."""
 
 
 class Remeshed(NamedTuple):

@@ -5,14 +5,15 @@ Its error falls only as the root of the cells' width, and each step may cross on
 
 from __future__ import annotations
 
+import numpy as np
+
 from rfsolve.adapt.stepping.lines import Lines, Review
 from rfsolve.adapt.stepping.step import Step
+from rfsolve.arrays import Host
 from rfsolve.budget import Budget, Stuck
 
-NARROW = 1 / 200
-"""A cell of this share of the domain's width should have resolved what is smooth."""
-# An error within such a cell that is this share of the field's deviation shows a jump.
-_JUMP = 0.01
+# At a jump, a step changes the fields by the first share of their sizes in the second of the domain.
+_JUMP, _NARROW = 0.03, 0.02
 # The march ends once, for so many seconds, its pace would have needed so many times those left.
 _PATIENCE, _OVERRUN = 2.0, 2.0
 # That is, unless its steps have grown by this factor meanwhile, as they do while a jump diffuses.
@@ -29,13 +30,13 @@ class Reach:
         self._since: tuple[float, float] | None = None
         """When the doubt began, and the shortest step since."""
 
-    def require(self, lines: Lines, step: Step, review: Review, taken: int) -> None:
+    def require(self, lines: Lines, step: Step, review: Review, sizes: Host, taken: int) -> None:
         """Raise if a jump keeps the steps too short, with so many taken since the last break."""
         now, before = self._budget.seconds(), self._before
         self._before, steps = now, (self._last - step.start) / step.length
         is_diffusing = lines.is_dissipative and taken < _FIRST_STEPS
         is_affordable = steps * (now - before) < _OVERRUN * self._budget.seconds_left()
-        if review.jump < _JUMP or is_affordable or is_diffusing:
+        if is_affordable or is_diffusing or not _moves_a_jump(lines, step, sizes):
             self._since = None
             return
         began, shortest = self._since or (now, step.length)
@@ -47,3 +48,9 @@ class Reach:
                 f"following it would take over {steps:.0e} steps: loosen tol, smooth the data, or "
                 "add some diffusion"
             )
+
+
+def _moves_a_jump(lines: Lines, step: Step, sizes: Host) -> bool:
+    changes = step.stack[-1, :, None] ** 2 / sizes**2 * (lines.norm.weights > 0)
+    peaks, means = changes.max(axis=0), (changes * lines.norm.weights).sum(axis=0)
+    return bool(np.any((peaks > _JUMP**2) & (means < _NARROW * peaks)))
