@@ -233,7 +233,7 @@ class Pass:
         pace.length = min(pace.length, longest)
         if self._is_direct and lines.symbols[0] and (is_accepted or is_long):
             pace.snap(step.length, lines.is_constant)
-        self._reach.require(lines, step, verdict.review, sizes, pace.since)
+        self._reach.require(lines, step, verdict, sizes, pace.since)
         if not self.is_finished and (is_accepted or in_time <= in_space):
             self._remesh(step, verdict, allowance.lasting if is_accepted else None)
         return verdict if is_accepted else None

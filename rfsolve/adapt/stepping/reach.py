@@ -7,7 +7,8 @@ from __future__ import annotations
 
 import numpy as np
 
-from rfsolve.adapt.stepping.lines import Lines, Review
+from rfsolve.adapt.stepping.errors import Verdict
+from rfsolve.adapt.stepping.lines import Lines
 from rfsolve.adapt.stepping.step import Step
 from rfsolve.arrays import Host
 from rfsolve.budget import Budget, Stuck
@@ -16,7 +17,9 @@ from rfsolve.budget import Budget, Stuck
 _JUMP, _NARROW = 0.03, 0.02
 # The march ends once, for so many seconds, its pace would have needed so many times those left.
 _PATIENCE, _OVERRUN = 2.0, 2.0
-# That is, unless its steps have grown by this factor meanwhile, as they do while a jump diffuses.
+# A step that misses will cost at least this power of its excess more, even if the jump is a front.
+_LEAST_POWER = 0.3
+# The march goes on if its steps grow by this factor, as they do while a jump diffuses.
 _RECOVERY = 4.0
 # Diffusion may take so many steps to begin that.
 _FIRST_STEPS = 10
@@ -30,21 +33,22 @@ class Reach:
         self._since: tuple[float, float] | None = None
         """When the doubt began, and the shortest step since."""
 
-    def require(self, lines: Lines, step: Step, review: Review, sizes: Host, taken: int) -> None:
+    def require(self, lines: Lines, step: Step, verdict: Verdict, sizes: Host, taken: int) -> None:
         """Raise if a jump keeps the steps too short, with so many taken since the last break."""
         now, before = self._budget.seconds(), self._before
         self._before, steps = now, (self._last - step.start) / step.length
         is_diffusing = lines.is_dissipative and taken < _FIRST_STEPS
-        is_affordable = steps * (now - before) < _OVERRUN * self._budget.seconds_left()
+        seconds = (now - before) * max(verdict.in_time, verdict.in_space, 1.0) ** _LEAST_POWER
+        is_affordable = steps * seconds < _OVERRUN * self._budget.seconds_left()
         if is_affordable or is_diffusing or not _moves_a_jump(lines, step, sizes):
             self._since = None
             return
-        began, shortest = self._since or (now, step.length)
+        began, shortest = self._since or (before, step.length)
         is_recovering = step.length > _RECOVERY * shortest
         self._since = (now, step.length) if is_recovering else (began, min(shortest, step.length))
         if now - self._since[0] > _PATIENCE:
             raise Stuck(
-                f"a discontinuity travels through {lines.place(review)} at t = {step.start:.4g}, and "
+                f"a discontinuity travels through {lines.place(verdict.review)} at t = {step.start:.4g}, and "
                 f"following it would take over {steps:.0e} steps: loosen tol, smooth the data, or "
                 "add some diffusion"
             )
