@@ -38,6 +38,8 @@ def driven(u, operator, exact):
 
 
 def is_in_waves(solution):
+    if not hasattr(solution.functions, "tree"):
+        return False
     piece = next(leaves(solution.functions.tree))
     return all(isinstance(basis.features, WaveFeatures) for basis in piece.bases.values())
 

@@ -18,7 +18,7 @@ from rfsolve.problem.problem import Problem
 from rfsolve.problem.rows import Relation
 from rfsolve.problem.unknowns import Unknown
 from rfsolve.symbolic import nodes
-from rfsolve.symbolic.derivatives import partial
+from rfsolve.symbolic.derivatives import differentiate, partial
 from rfsolve.symbolic.nodes import COMPLEX, ONE, TIME, UNKNOWN, ZERO, Node, Symbol
 
 
@@ -249,7 +249,8 @@ def _initial_values(
     found: dict[tuple[Symbol, int], Node] = {}
     regions: dict[tuple[Symbol, int], list[Region]] = {}
     numbers = {nodes.jet(symbol): nodes.jet(twins.symbols[symbol]) for symbol in held}
-    for relation in relations:
+    for stated in sorted(relations, key=lambda own: len(own.jets)):
+        relation = _with_known(stated, found, twins) if len(stated.jets) > 1 else stated
         pairs, extent = zip(relation.jets, relation.factors, strict=True), relation.region.extent
         terms = [
             (jet, factor) for jet, factor in pairs if factor is not ZERO and jet not in numbers
@@ -269,6 +270,21 @@ def _initial_values(
             found[key] = nodes.call(np.where, patch.mask, -rest / factor, found.get(key, ZERO))
         regions.setdefault(key, []).append(relation.region)
     return found if all(map(_cover, regions.values())) else None
+
+
+def _with_known(
+    relation: Relation, found: Mapping[tuple[Symbol, int], Node], twins: _Twins
+) -> Relation:
+    """With the values that simpler relations have given, as in ``u.diff(t) == -u.diff(x)``."""
+    known = {}
+    for jet in relation.jets:
+        symbol, axes = jet.payload
+        graph = found.get((twins.symbols[symbol], axes.count(TIME)))
+        if graph is not None and not graph.traits & UNKNOWN:
+            for axis in _in_space(axes):
+                (graph,) = differentiate([graph], axis)
+            known[jet] = graph
+    return relation.moved(relation.region, nodes.substitute([relation.residual], known)[0])
 
 
 def _cover(regions: Sequence[Region]) -> bool:

@@ -15,6 +15,8 @@ _SHARE = 0.7
 _LASTING = 0.6
 # The share for what Newton's method leaves in all steps together; and if errors may grow.
 _NEWTON_SHARES = 0.1, 0.03
+# Where remainders dissipate and no store is to be conserved, a step has at least this part of that.
+_LEAST_PORTION = 0.1
 
 AMPLIFYING = 8.0
 """While a disturbance may yet grow by so many e-foldings, errors are expected to be amplified."""
@@ -66,11 +68,11 @@ class Allowance(NamedTuple):
             factor = min(factor, max(1 / (self.foldings * self.share), 1.0))
         return _SHARE * self.tol * factor
 
-    @property
-    def accuracy(self) -> float:
+    def accuracy(self, is_summed: bool) -> float:
         """That of its iteration, whose remainder is smooth, and so is amplified the most."""
         share = _NEWTON_SHARES[self.passed < 1 or self.foldings > AMPLIFYING]
-        return max(share * self.tol * self.portion * self.passed, 10 * EPSILON)
+        portion = self.portion if is_summed else max(self.portion, _LEAST_PORTION)
+        return max(share * self.tol * portion * self.passed, 10 * EPSILON)
 
     @property
     def lasting(self) -> float:

@@ -12,6 +12,7 @@ from rfsolve.adapt.stepping.allowance import Allowance, Strictness
 from rfsolve.adapt.stepping.lines import Lines, Review
 from rfsolve.adapt.stepping.step import Step
 from rfsolve.arrays import EPSILON, UNDERFLOW, Host
+from rfsolve.discrete.radau import Radau
 
 # What a polynomial leaves out is this times its last two modes and their ratio to the two before,
 # and at least the second number times its last.
@@ -79,7 +80,7 @@ class Tally:
         carried = step.carried[0] + step.carried[rule.order :]
         made = np.array([step.made[0], step.made[1:].sum(axis=0)])
         in_time, in_space = worst(rule.weights @ norm.squares(made))
-        kicks = worst(norm.squares(made[:, -1] * (lines.indices == 0)))
+        kicks = worst(norm.squares(made[:, -1] * (lines.indices == 0)) + _damped(lines, rule, made))
         budgets = float(worst(rule.weights @ norm.squares(carried) + self.lost))
         passed = np.maximum(kicks / allowance.passed, _urgency(lines, budgets, kicks, allowance))
         review = lines.review(step, sizes)
@@ -91,10 +92,7 @@ class Tally:
     def add(self, lines: Lines, step: Step, sizes: Host, verdict: Verdict, shares: Host) -> None:
         """One more step, which counts for a share of the span in each unknown."""
         rule, squares = step.rule, lines.norm.squares
-        if not lines.is_dissipative:
-            # A step dissipates the square of its jump, and a wave that is gone shows no more error.
-            jump = rule.backwards @ step.carried[rule.order :] * (lines.indices == 0)
-            self.lost = self.lost + 2 * squares(jump)
+        self.lost = self.lost + _damped(lines, rule, step.carried[rule.order :])
         carried = squares(rule.modes @ step.carried).sum(axis=0) + self.lost
         self.local = self.local + shares * (verdict.tails**2 + verdict.review.squares) * sizes**2
         self.carried = self.carried + shares * carried
@@ -126,6 +124,12 @@ class Tally:
         # Every step errs by at most half as much as before.
         passed = np.minimum(np.maximum(typical, late) / carried, before / min(carried, 2.0))
         return strictness._replace(times=times, passed=passed)
+
+
+def _damped(lines: Lines, rule: Radau, increments: Host) -> Host:
+    """What a step dissipates of an error: the square of its jump. A lost wave shows none."""
+    jumps = rule.backwards @ increments * (lines.indices == 0)
+    return np.asarray(2 * lines.norm.squares(jumps) * (not lines.is_dissipative))
 
 
 def _urgency(lines: Lines, budgets: float, kicks: Host, allowance: Allowance) -> Host | float:

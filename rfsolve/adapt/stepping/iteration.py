@@ -26,6 +26,8 @@ _MOST_CORRECTIONS, _MOST_FACTORISATIONS = 40, 3
 # It factorises again if its last corrections shrank by less than this each, or one is so many times
 # the least.
 _SLOW, _DIVERGENT = 0.6, 10.0
+# With factors that are already its own, it bears with up to this.
+_SLOWEST = 0.85
 # What is left after a correction is at most this times the next.
 _REMAINDER = 3.0
 # The inherited error is iterated until it changes by this much of itself.
@@ -38,6 +40,8 @@ _INCREMENT = 1e-6
 _NOISE = 1e4 * EPSILON
 # The share of a correction that an inner iteration may leave, in a nonlinear and a linear problem.
 _INNER_SHARES = 0.05, 3e-3
+# Where corrections shrink slowly, it may leave this much of their ratio (Eisenstat and Walker).
+_FORCING = 0.5
 # For a step of one stage, whose Jacobian is exact.
 _DAMPED = Effort(factorisations=25, least_damping=1e-4, contraction=0.3)
 
@@ -113,9 +117,9 @@ class Iteration:
         (self._nodes, _, self._mean), self._sizes, self.accuracy = stencils, sizes, accuracy
         self._rows, self.corrections = store.lines.rows(self._nodes), 0
 
-    def response(self, rows: Host, share: float) -> Host:
+    def response(self, rows: Host, share: float, accuracy: float = np.inf) -> Host:
         """The increments that some rows at each node cause, to a share of themselves."""
-        goal = Goal(self.weights, share, self.accuracy / 10)
+        goal = Goal(self.weights, share, min(accuracy, self.accuracy) / 10)
         return self.factors.linearised.resolvents.response(rows, self.rule, self.length, goal)
 
     def converge(self, stacks: Host) -> bool:
@@ -127,7 +131,7 @@ class Iteration:
             for attempt in range(_MOST_FACTORISATIONS):
                 old = None if attempt else store.old(rule, self.length)
                 self.factors = old or store.new(rule, self.length, stacks[0], self._mean)
-                if self._correct(stacks, safe):
+                if self._correct(stacks, safe, _SLOWEST if attempt else _SLOW):
                     return True
         except np.linalg.LinAlgError:
             pass
@@ -143,7 +147,7 @@ class Iteration:
         weighted = states * self._roots
         return float(np.sqrt(np.vdot(weighted, weighted)))
 
-    def _correct(self, stacks: Host, safe: Host) -> bool:
+    def _correct(self, stacks: Host, safe: Host, slow: float) -> bool:
         """With the present factors. If it diverges, it goes back towards ``safe`` increments."""
         lines, factors, order = self._lines, self.factors, self.rule.order
         is_direct = factors.linearised.resolvents.is_direct
@@ -151,13 +155,14 @@ class Iteration:
             lines.is_constant and is_direct and factors.mismatch(self.rule, self.length) < 1e-8
         )
         mixers, changes, left = (Anderson(), Anderson()), list[float](), np.inf
+        share = _INNER_SHARES[lines.is_linear]
         has_error = bool(stacks[1, :order].any())
         self._weigh(stacks[0])
         while self.corrections < _MOST_CORRECTIONS:
             self._store.context.budget.require()
             self.corrections += 1
             is_joined = has_error and (lines.is_linear or left < _NEARLY * self.accuracy)
-            moves = self._moves(stacks[: 1 + is_joined])
+            moves = self._moves(stacks[: 1 + is_joined], share)
             if not changes:
                 self._weigh(stacks[0], moves[0])
             changes.append(change := self._norm(moves[0]))
@@ -170,6 +175,8 @@ class Iteration:
                 own[order:] += mixer.mixed(move, self._roots)
             recent = changes[-3:]
             rate = (change / (recent[0] + UNDERFLOW)) ** (1 / max(len(recent) - 1, 1))
+            if len(changes) > 1 and not lines.is_linear:
+                share = max(_INNER_SHARES[0], _FORCING * min(rate, _SLOW))
             if is_exact and changes[0] > self.accuracy:
                 factors.leak = rate = rate if len(changes) == 2 else factors.leak
             left = change * min(1.0, _REMAINDER * rate)
@@ -183,20 +190,25 @@ class Iteration:
                     is_direct or not lines.is_constant
                 )
                 return True
-            if len(changes) > 3 and rate > _SLOW and left > self.accuracy:
+            if len(changes) > 3 and rate > slow and left > self.accuracy:
                 break
         return False
 
     def _is_known(self, error: Host, move: Host, is_exact: bool) -> bool:
         left = self._norm(move) * (min(1.0, _REMAINDER * self.factors.leak) if is_exact else 1.0)
         size = self._norm(error[0] + error[self.rule.order :])
-        return left <= max(_ERROR_ACCURACY * size, self.accuracy)
+        return left <= max(_ERROR_ACCURACY * size, self._negligible(size))
 
-    def _moves(self, stacks: Host) -> Host:
+    def _negligible(self, error: float) -> float:
+        """What may be left of an inherited error of some size. One that may grow always counts."""
+        may_grow = self.factors.linearised.growth > 0 or not self._lines.symbols[0]
+        return min(self.accuracy, max(_ERROR_ACCURACY * error, UNDERFLOW) if may_grow else np.inf)
+
+    def _moves(self, stacks: Host, share: float = _INNER_SHARES[0]) -> Host:
         """The corrections of a stack, and maybe of its error, whose rows are a difference."""
         is_linear, resolvents = self._lines.is_linear, self.factors.linearised.resolvents
         if len(stacks) == 1:
-            return -self.response(self._rows(stacks, resolvents), _INNER_SHARES[is_linear])
+            return -self.response(self._rows(stacks, resolvents), share)
         error, order = stacks[1], self.rule.order
         size = self._norm(error[0] + error[order:]) + sum(
             self._norm(error[k]) * self.length**k for k in range(1, order)
@@ -204,7 +216,7 @@ class Iteration:
         step = (1.0 if is_linear else _INCREMENT) / size if size > UNDERFLOW else 1.0
         rows = self._rows(np.array([stacks[0], stacks[0] + step * error]), resolvents)
         rows[1] = (rows[1] - rows[0]) / step
-        return -self.response(rows, _INNER_SHARES[is_linear])
+        return -self.response(rows, share, self._negligible(size))
 
     def _damped(self, stack: Host) -> bool:
         """Newton's own method, with a new Jacobian for each damped step."""

@@ -179,6 +179,9 @@ class Pass:
     def _attempt(self, stop: float, allowance: Allowance) -> Step | None:
         start, lines, rule = self._start, self._store.lines, self._course.rule
 
+        has_stores = any(rate.is_store for rate in self._course.evolution.rates.values())
+        accuracy = allowance.accuracy(has_stores or not lines.is_dissipative)
+
         def sizes(rule: Radau, states: Host) -> Host:
             return self._sizes(self._known(rule, states, allowance), allowance)
 
@@ -190,7 +193,7 @@ class Pass:
                 else 0.0
             )
             return take_step(
-                self._store, rule, start, stop, guess, partial(sizes, rule), allowance.accuracy
+                self._store, rule, start, stop, guess, partial(sizes, rule), accuracy
             )
 
         is_cautious = self._pace.failures >= _CAUTION and not lines.is_linear

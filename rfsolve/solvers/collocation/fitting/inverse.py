@@ -244,7 +244,7 @@ class Fitter:
 
 
 def _refined(fit: Fit) -> FeatureSpace:
-    return fit.space.on(refined(fit, fit.predicted / 30).mesh)
+    return fit.space.on(refined(fit, fit.predicted / 30))
 
 
 def _one_step(space: FeatureSpace, start: Fit) -> Fit:
