@@ -36,7 +36,7 @@ class Stretch:
     times: Host
     layout: Layout
     fields: Host
-    """By field, cell, step, degree and feature."""
+    """By field, cell, step, degree and feature. Cells with fewer features are padded."""
     numbers: Host
     """By number, step and degree."""
 
@@ -56,12 +56,15 @@ class Stretch:
             np.unique(points[:, 0], return_inverse=True),
         )
         steps, table = self.in_time(times, axes.count(TIME))
-        coefficients = (table[:, None] @ self.fields[field, cell, steps])[:, 0]
         ((along,), stretch), features = basis.terms((axes[axes.count(TIME) :],)), basis.features
-        assert isinstance(features, PolynomialFeatures)
-        modes = features.modes(basis.mapped(points[:, 1:]))
-        slopes = features.differentiated(coefficients.T, along)
-        return np.asarray(stretch[0] * np.einsum("mp,mp->p", modes, slopes[:, index]))
+        coefficients = (table[:, None] @ self.fields[field, cell, steps, :, : features.size])[:, 0]
+        if isinstance(features, PolynomialFeatures):
+            modes = features.modes(basis.mapped(points[:, 1:]))
+            coefficients = features.differentiated(coefficients.T, along).T
+        else:
+            matrix = basis.at(points[:, 1:]).matrix((along,), np.ones((1, len(points))))
+            modes = features.backend.to_host(matrix)
+        return np.asarray(stretch[0] * np.einsum("mp,mp->p", modes, coefficients.T[:, index]))
 
 
 class Trajectory:

@@ -149,9 +149,12 @@ def _stretch(
     limits.ORDER.require(terms)
     for window, (features, _) in cells:
         axes = tuple(range(len(window.lower)))
-        _require_shape(fields, len(fields), len(cells), steps, terms, features.size)
-        _require_shape(features.weights, len(axes), len(axes))
+        _require_shape(features.weights, len(features.biases), len(axes))
         bases.append(Basis(features, window, axes, axes))
+    if cells:
+        most = max(basis.features.size for basis in bases)
+        _require_shape(fields, len(fields), len(cells), steps, terms, most)
+        fields = fields * np.reshape([factor for _, (_, factor) in cells], (-1, 1, 1, 1))
     if (
         sorted(leaves(root := _grown(tree, int))) != [*range(len(cells) or 1)]
         or not (np.diff(times) > 0).all()

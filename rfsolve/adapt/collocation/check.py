@@ -12,6 +12,7 @@ import numpy as np
 from rfsolve.adapt.collocation.estimate import Fit, norm
 from rfsolve.adapt.collocation.refine import enriched
 from rfsolve.arrays import Host
+from rfsolve.discrete.collocation.form import StrongForm
 from rfsolve.discrete.collocation.partition import Cell
 from rfsolve.discrete.collocation.system import CollocationSystem
 from rfsolve.geometry.partition import map_leaves
@@ -38,6 +39,14 @@ _LARGE = 2e7
 
 Converge = Callable[[CollocationSystem, Functions, float, bool, Fit | None], Fit]
 """Solves a system from a start to a tolerance, maybe for the last time, after an earlier fit."""
+
+
+def finer_share(ratios: Host | float, form: StrongForm) -> Host:
+    """The finer of two solves' error over their difference, given the ratio of their residuals."""
+    margin = _SYSTEM_MARGIN if form.varies.sum() > 1 else 1.0
+    return np.asarray(
+        np.minimum(margin * np.maximum(_MARGIN * ratios, ratios**_CAUTION), _MOST_SHARE)
+    )
 
 
 def check(fit: Fit, tol: float, converge: Converge) -> Checked:
@@ -93,8 +102,7 @@ class Checked:
         """
         coarse, fine = self.coarse.predicted, self.fine.predicted
         ratio = fine / coarse if coarse else 1.0
-        margin = _SYSTEM_MARGIN if self.fine.form.varies.sum() > 1 else 1.0
-        share = min(margin * max(_MARGIN * ratio, ratio**_CAUTION), _MOST_SHARE)
+        share = float(finer_share(ratio, self.fine.form))
         measured = share * self.fine.relative(self.difference)
         error = max(math.hypot(measured, self._stubborn), _OVER_PREDICTED * fine) + self.fine.bias
         # The residual does not show how well the cells suit a regularised field.
@@ -105,7 +113,7 @@ class Checked:
         """The relative difference of the two solves in each cell."""
         system = self.fine.system
         sizes = system.form.by_symbol(self.fine.sizes)
-        squares = ((self.difference / sizes[:, None]) ** 2).sum(axis=0) * system.norm_weights
+        squares = ((self.difference / sizes[:, None]) ** 2).sum(axis=0) * system.shares
         starts = np.cumsum([0] + [len(element.points) for element in system.elements[:-1]])
         return np.asarray(np.sqrt(np.add.reduceat(squares, starts)))
 

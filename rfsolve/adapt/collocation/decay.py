@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rfsolve.adapt.collocation.estimate import Fit
+from rfsolve.adapt.collocation.estimate import Judged
 from rfsolve.arrays import UNDERFLOW, Host
 from rfsolve.discrete.collocation.form import StrongForm
 from rfsolve.geometry.partition import Window
@@ -58,7 +58,7 @@ class Decay(NamedTuple):
         return np.asarray(np.where(self.tails <= target, lowered, raised))
 
 
-def measure_decay(fit: Fit, number: int) -> Decay:
+def measure_decay(fit: Judged, number: int) -> Decay:
     """The decay in one of a fit's cells."""
     degrees = fit.system.elements[number].cell.degrees
     envelopes, broken = _envelopes(fit, number)
@@ -104,13 +104,13 @@ def _tail(envelope: Host, degree: int, hopeful: bool) -> tuple[float, float]:
     return envelope[degree - 1], max(_SPEEDUP * rate(degree // 2 - 1, degree - 1), _SLOW_DECAY)
 
 
-def _envelopes(fit: Fit, number: int) -> tuple[list[Host], Host]:
+def _envelopes(fit: Judged, number: int) -> tuple[list[Host], Host]:
     """The envelope along each column, and whether a hole interrupts its lines."""
     system, form, element = fit.system, fit.form, fit.system.elements[number]
     window, degrees = element.cell.window, element.cell.degrees
     # Lines through the worst interior residual, and through a few points spread over the cell.
     residuals = np.zeros(len(element.points))
-    residuals[element.row_points] = np.abs(fit.step.residuals[system.row_spans[number]])
+    residuals[element.row_points] = fit.row_squares[system.row_spans[number]]
     inside = np.flatnonzero(element.shares)
     chosen = [inside[residuals[inside].argmax()], *inside[(len(inside) * _SPREAD).astype(int)]]
     lines = [

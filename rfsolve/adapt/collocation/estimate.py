@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
@@ -27,8 +28,74 @@ _CORNER_MOST = 30.0
 _CORNER_SHARE = 5.0
 
 
+class Judged(ABC):
+    """Functions on a system's cells, with what refinement needs to know of their errors."""
+
+    space: FeatureSpace
+    sizes: Host
+
+    @property
+    @abstractmethod
+    def system(self) -> CollocationSystem:
+        """Its points and rows."""
+
+    @property
+    @abstractmethod
+    def pieces(self) -> list[Piece]:
+        """The functions on each cell."""
+
+    @property
+    @abstractmethod
+    def row_squares(self) -> Host:
+        """Each row's squared residual: those of the cells, then the links'."""
+
+    @property
+    @abstractmethod
+    def predictions(self) -> Host:
+        """The relative error that each cell causes."""
+
+    @property
+    def indicators(self) -> Host:
+        """The same, as refinement should count it."""
+        return self.predictions
+
+    @property
+    def form(self) -> StrongForm:
+        """What it solves."""
+        return self.space.form
+
+    @property
+    def predicted(self) -> float:
+        """The relative error, were the residuals independent noise."""
+        return float(np.linalg.norm(self.predictions))
+
+    def residuals_in(self, number: int) -> tuple[Host, Host]:
+        """The points and squared residuals of a cell's rows and of its faces'."""
+        system, element = self.system, self.system.elements[number]
+        points, squares = (
+            [element.points[element.row_points]],
+            [self.row_squares[system.row_spans[number]]],
+        )
+        for link in (link for link in system.links if number in link.cells):
+            rows = self.row_squares[link.rows]
+            for cell, seen in zip(link.cells, link.points, strict=True):
+                # An integral's residual has no place.
+                if cell == number and len(seen) <= len(rows):
+                    points.append(seen)
+                    squares.append(rows.reshape(-1, len(seen)).sum(axis=0))
+        return np.concatenate(points), np.concatenate(squares)
+
+    def worst_place(self) -> str:
+        """The equation and point with the greatest residual in the cell that matters most."""
+        system = self.system
+        span = system.row_spans[int(self.predictions.argmax())]
+        row = span.start + int(self.row_squares[span].argmax())
+        point = describe_point(system.form.extent, system.points[system.row_points[row]])
+        return f"{system.relations[system.row_relations[row]]}, near {point}"
+
+
 @dataclass(frozen=True, eq=False)
-class Fit:
+class Fit(Judged):
     """A step, with the factors that made it."""
 
     space: FeatureSpace
@@ -54,11 +121,6 @@ class Fit:
     def system(self) -> CollocationSystem:
         """Its points and rows."""
         return self.factors.system
-
-    @property
-    def form(self) -> StrongForm:
-        """What it solves."""
-        return self.space.form
 
     @property
     def is_plain(self) -> bool:
@@ -91,6 +153,10 @@ class Fit:
             fitted = np.flatnonzero(self.system.is_objective)
             squares[fitted] = weights[fitted] = 0.0
         return squares, weights
+
+    @property
+    def row_squares(self) -> Host:
+        return self._rows[0]
 
     def _by_cell(self, values: Host) -> Host:
         """Sum over each cell's rows, and its equal share of its links'."""
@@ -140,27 +206,6 @@ class Fit:
             np.maximum(self.predictions, singular * self.corner_errors / _CORNER_SHARE)
         )
 
-    def residuals_in(self, number: int) -> tuple[Host, Host]:
-        """The points and squared residuals of a cell's rows and of its faces'."""
-        system, element = self.system, self.system.elements[number]
-        points, squares = (
-            [element.points[element.row_points]],
-            [self._rows[0][system.row_spans[number]]],
-        )
-        for link in (link for link in system.links if number in link.cells):
-            rows = self._rows[0][link.rows]
-            for cell, seen in zip(link.cells, link.points, strict=True):
-                # An integral's residual has no place.
-                if cell == number and len(seen) <= len(rows):
-                    points.append(seen)
-                    squares.append(rows.reshape(-1, len(seen)).sum(axis=0))
-        return np.concatenate(points), np.concatenate(squares)
-
-    @property
-    def predicted(self) -> float:
-        """The relative error, were the residuals independent noise."""
-        return float(np.linalg.norm(self.predictions))
-
     @property
     def indicated(self) -> float:
         """The same by the indicators."""
@@ -181,14 +226,6 @@ class Fit:
     def relative(self, jets: Host) -> float:
         """The relative size of a change, in the worst field."""
         return float((self.system.norms(jets) / self.sizes).max())
-
-    def worst_place(self) -> str:
-        """The equation and point with the greatest residual in the cell that matters most."""
-        system = self.system
-        span = system.row_spans[int(self.predictions.argmax())]
-        row = span.start + int(self._rows[0][span].argmax())
-        point = describe_point(system.form.extent, system.points[system.row_points[row]])
-        return f"{system.relations[system.row_relations[row]]}, near {point}"
 
 
 def norm(*parts: Host) -> float:

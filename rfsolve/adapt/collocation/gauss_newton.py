@@ -17,9 +17,7 @@ from rfsolve.problem.norms import balanced_sizes
 from rfsolve.results.expansion import Functions
 
 # A step with old factors costs about a fifth of one with new ones.
-_WHOLE = Effort(factorisations=30, least_damping=1e-6, contraction=0.1)
-# A slab that takes many steps is better shortened.
-_MARCHING = _WHOLE._replace(factorisations=8, least_damping=1 / 256)
+_EFFORT = Effort(factorisations=30, least_damping=1e-6, contraction=0.1)
 # The share of the tolerance that the iteration may leave.
 _NEWTON_SHARE = 0.1
 # The nonlinear defect that is enough, as a share of the residual that the features leave anyway.
@@ -126,7 +124,7 @@ def converge(
             latest = GaussNewton(fresh, own, values.jets, tol, final)
         return latest
 
-    found = iterate(linearise, values.jets, _MARCHING if system.form.is_marching else _WHOLE)
+    found = iterate(linearise, values.jets, _EFFORT)
     if found and found.is_settled:
         return found.factors
     fit = latest.first

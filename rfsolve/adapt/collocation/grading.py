@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from rfsolve.adapt.collocation.estimate import Fit
+from rfsolve.adapt.collocation.estimate import Judged
 from rfsolve.discrete.collocation.form import StrongForm
 from rfsolve.discrete.collocation.partition import Cell, Corner, Partition, cut, divide, narrowest
 from rfsolve.discrete.collocation.space import FeatureSpace
@@ -32,7 +32,7 @@ _SMALL_HOLE, _WIDEST = 0.1, 3.0
 _SKIRT = 2.9
 
 
-def singular_corner(fit: Fit, number: int, is_resolved: bool) -> Corner:
+def singular_corner(fit: Judged, number: int, is_resolved: bool) -> Corner:
     """The corner or edge of a cell where its residual gathers, if there is one."""
     window = fit.system.elements[number].cell.window
     points, squares = fit.residuals_in(number)
@@ -46,12 +46,6 @@ def singular_corner(fit: Fit, number: int, is_resolved: bool) -> Corner:
         if squares[near & walls[side, :, column]].sum() > _SHARE * squares.sum():
             near &= walls[side, :, column]
             corner[column] = float((window.lower, window.upper)[side][column])
-    if fit.form.is_marching and corner.get(0) not in [
-        fit.form.extent.box.lower[0],
-        *fit.form.breaks,
-    ]:
-        # Away from the data's own jumps, a front is only passing through the corner.
-        corner.pop(0, None)
     form, cell = fit.form, fit.system.elements[number].cell
     if not form.extent.has_time:
         if cell.corner and _is_vertex(form, cell.corner):
@@ -90,10 +84,9 @@ def graded_towards(
         return bool(at_corner.all() and beside[others].all())
 
     # A first cut shows whether the corner is singular at all.
-    is_sure = cell.is_singular and not system.form.is_marching
     levels = (
         int(np.clip(np.round(np.log(gain) / np.log(_LEVEL_GAIN)), 1, _MOST_LEVELS))
-        if is_sure
+        if cell.is_singular
         else 1
     )
     whole = cell.window.upper - cell.window.lower
@@ -114,8 +107,7 @@ def graded_towards(
             ):
                 return map_leaves(divide(system.form, other, Wall(column, at)), closer)
         excess = (other.window.upper - other.window.lower) / widths
-        cuttable = [c for c in corner if not (system.form.is_marching and c == 0)]
-        if excess[column := max(cuttable, key=excess.__getitem__)] < _WIDE_ENOUGH:
+        if excess[column := max(corner, key=excess.__getitem__)] < _WIDE_ENOUGH:
             return replace(other, corner=corner)
         share = max(GRADING, 1 / excess[column])
         whole_width = other.window.upper[column] - other.window.lower[column]

@@ -40,13 +40,6 @@ def _looseness(fit: Fit, is_suspect: bool) -> tuple[Host, bool]:
     return looseness, bool(looseness.max() >= (_SUSPECT if is_suspect else _FREE) * allowance)
 
 
-def may_be_growth(fit: Fit, is_suspect: bool = False) -> bool:
-    """Whether a slab seems to leave a function free that may be only an unstable solution."""
-    form = fit.form
-    is_long = form.is_marching and not form.is_brief
-    return is_long and _looseness(fit, is_suspect)[1] and not missing_condition(form)
-
-
 def require_determined(fit: Fit, is_final: bool = False, is_suspect: bool = False) -> None:
     """Raise if the linearised equations leave some function free."""
     system, form, (looseness, is_free) = fit.system, fit.form, _looseness(fit, is_suspect)
@@ -109,8 +102,7 @@ def require_consistent(fit: Fit, tol: float) -> None:
 
     Small cells let least squares give up a condition on derivatives, or at a point, at almost no
     cost. So each is judged by its mean violation in the units of the whole domain. Data that
-    disagree only at a corner leave a mean of about the root of the tolerance at most, unless the
-    slab is all corner.
+    disagree only at a corner leave a mean of about the root of the tolerance at most.
     """
     for relation, share, point in _backward_errors(fit, lambda relation: not relation.is_interior):
         if share > min(0.2, 10 * tol**0.5):
@@ -142,7 +134,7 @@ def _backward_errors(
     """Some relations, each one's mean residual as a share of its terms, and its worst point."""
     system, form = fit.system, fit.form
     wanted = [(n, relation) for n, relation in enumerate(form.relations) if is_wanted(relation)]
-    if form.is_brief or not wanted:
+    if not wanted:
         return
     state = system.linearise(fit.step.jets)
     sizes = {

@@ -7,12 +7,11 @@ the degree. Where a modest degree will do, the cell gets it; elsewhere it is cut
 from __future__ import annotations
 
 from dataclasses import replace
-from typing import NamedTuple
 
 import numpy as np
 
 from rfsolve.adapt.collocation.decay import Decay, measure_decay
-from rfsolve.adapt.collocation.estimate import Fit
+from rfsolve.adapt.collocation.estimate import Fit, Judged
 from rfsolve.adapt.collocation.grading import (
     graded_around,
     graded_towards,
@@ -43,16 +42,6 @@ _SINGULAR_DECAY = {False: 1.0, True: 0.6}
 _COSTLY_LEAP = 4
 # Higher degrees have helped if they leave less than this of the error.
 _HELPED = 0.7
-# A slab is halved if time is at least this rough beside space. At a singular corner it shrinks
-# faster than the cell's width, as diffusion does.
-_TIME_SHARE, _SINGULAR_SHORTENING = 0.2, 8
-
-
-class Refinement(NamedTuple):
-    """Cells as refined in space, and by how much to shorten a slab whose rough axis is time."""
-
-    mesh: Partition
-    shortening: float = 1
 
 
 def enriched(fit: Fit) -> Partition:
@@ -88,7 +77,7 @@ def can_climb(check: Fit) -> bool:
     )
 
 
-def refined(fit: Fit, goal: float) -> Refinement:
+def refined(fit: Judged, goal: float) -> Partition:
     """A mesh whose predicted error should be below the goal, or on the way there."""
     system, errors = fit.system, fit.indicators
     allowed, plan = _allowance(errors, goal), _Changes(fit)
@@ -100,23 +89,22 @@ def refined(fit: Fit, goal: float) -> Refinement:
             plan.improve(number, max(2.0, 2 * errors[number] / allowed))
     if not plan.changes:
         raise Stalled(TOO_FINE)
-    mesh = map_leaves(fit.space.mesh, lambda cell: plan.changes.get(cell, cell))
-    return Refinement(mesh, plan.shortening)
+    return map_leaves(fit.space.mesh, lambda cell: plan.changes.get(cell, cell))
 
 
 class _Changes:
     """The changes of one round, decided from the worst cell down."""
 
-    def __init__(self, fit: Fit) -> None:
+    def __init__(self, fit: Judged) -> None:
         self._fit, self._tails = fit, np.zeros(len(fit.predictions))
         self.changes: dict[Cell, Partition] = {}
-        self.least_share, self.shortening = _RAISE_SHARE, 1
+        self.least_share = _RAISE_SHARE
 
     def improve(self, number: int, gain: float) -> None:
         """Plan to divide a cell's error by ``gain``."""
         fit, system, form = self._fit, self._fit.system, self._fit.form
         limits = fit.space.family.limits
-        cell, marching = system.elements[number].cell, system.form.is_marching
+        cell = system.elements[number].cell
         if isinstance(apart := separate(form, cell), Split):
             self.changes[cell] = apart
             return
@@ -132,8 +120,6 @@ class _Changes:
         if corner and (cell.is_singular or (slow and (wanted > decay.degrees + 2).any())):
             self.changes |= graded_towards(system, cell, corner, gain)
             self.least_share, self._tails[number] = _SINGULAR_SHARE, decay.tails.max()
-            if marching and 0 in corner:
-                self.shortening = _SINGULAR_SHORTENING
             return
         degrees, rough = _raise_or_cut(system, decay, wanted)
         if rough.any() and fit.indicators[number] < _CUT_SHARE * fit.indicators.max():
@@ -143,10 +129,6 @@ class _Changes:
             self.changes |= {old: new for old, new in parts.items() if new is not old}
             self.least_share = 1.0
             return
-        if marching and rough[0]:
-            rough[0] = False
-            if decay.tails[0] >= _TIME_SHARE * decay.tails.max():
-                self.shortening = max(self.shortening, 2)
         self._tails[number] = decay.tails.max() * rough.any()
         cuts = dict.fromkeys(np.flatnonzero(rough).tolist(), 0.5)
         # A cell far from resolved may well get worse before it gets better.

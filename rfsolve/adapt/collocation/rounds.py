@@ -5,7 +5,7 @@ from __future__ import annotations
 import logging
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -16,12 +16,11 @@ from rfsolve.adapt.collocation.decay import measure_decay
 from rfsolve.adapt.collocation.estimate import Fit
 from rfsolve.adapt.collocation.gauss_newton import converge
 from rfsolve.adapt.collocation.posedness import (
-    may_be_growth,
     may_be_spurious,
     require_consistent,
     require_determined,
 )
-from rfsolve.adapt.collocation.refine import Refinement, can_climb, is_richer, refined
+from rfsolve.adapt.collocation.refine import can_climb, is_richer, refined
 from rfsolve.adapt.collocation.scaling import rescaled
 from rfsolve.adapt.loop import GAIN, PATIENCE, adapt
 from rfsolve.budget import ROUND_OFF, Stuck
@@ -60,8 +59,6 @@ _SPREADING = 1.3
 _SETTLED = 0.02
 # Below this share of the tolerance, the predicted and the checked error are both only round-off.
 _MEASURABLE = 1e-3
-# A slab whose solution may be growing fast is shortened by this.
-_GROWTH_SHORTENING = 4
 
 
 def retuned(fit: Fit, tol: float) -> FeatureSpace:
@@ -117,7 +114,6 @@ class Attempt:
     following: FeatureSpace | None = None
     """The next space, if it is no refinement of this one."""
     is_restart: bool = False
-    is_growing: bool = False
 
     @property
     def latest(self) -> Fit:
@@ -134,24 +130,16 @@ class Attempt:
         """The sum of the cells' bounds, which spreading a defect over more cells cannot lower."""
         return float(self.fit.bounds.sum())
 
-    @cached_property
-    def refinement(self) -> Refinement:
-        """The next cells, and whether their slab must be shorter."""
-        fit = self.fit
-        if self.is_growing:
-            return Refinement(fit.space.mesh, _GROWTH_SHORTENING)
-        if self.is_hasty:
-            bold = refined(fit, self.tol / _WELL_PAST)
-            if bold.shortening > 1 or len([*leaves(bold.mesh)]) <= len(fit.system.elements):
-                return bold
-        return refined(fit, min(self.aim, fit.indicated) / 2)
-
     def refined(self, context: Context, stalls: int) -> FeatureSpace | None:
-        """None if it is final, or if only a shorter slab can be."""
+        """None if it is final."""
         if self.is_final or self.following:
             return self.following
-        mesh, shortening = self.refinement
-        return None if shortening > 1 else self.fit.space.on(mesh)
+        fit = self.fit
+        if self.is_hasty:
+            bold = refined(fit, self.tol / _WELL_PAST)
+            if len([*leaves(bold)]) <= len(fit.system.elements):
+                return fit.space.on(bold)
+        return fit.space.on(refined(fit, min(self.aim, fit.indicated) / 2))
 
     def answer(self) -> Answer:
         """That of its check."""
@@ -195,7 +183,7 @@ class Collocator:
     effectivity: float = FIRST_EFFECTIVITY
 
     def solve(self, space: FeatureSpace, patience: float = PATIENCE) -> Attempt:
-        """Refine until a second solve confirms the error, unless a slab proves too long."""
+        """Refine until a second solve confirms the error."""
         self.context.best = None
         return adapt(space, self._checked_round, self.context, patience)
 
@@ -220,8 +208,6 @@ class Collocator:
                 )
             learned = last.effectivity, last.is_suspect, last.unseen
             found = Attempt(fit, self.tol, *learned, len(last.fit.bounds))
-        if may_be_growth(fit):
-            return replace(found, is_growing=True)
         require_determined(fit)
         if last and not last.following and found.bound > GAIN * last.bound and _is_at_floor(fit):
             lower = fit.space.with_floor(_FLOOR_STEP * fit.space.family.floor)
@@ -266,8 +252,6 @@ class Collocator:
 
     def _judged(self, found: Attempt, checked: Checked) -> Attempt:
         fine, unfinished = checked.fine, replace(found, is_final=False)
-        if may_be_growth(fine, found.is_suspect):
-            return replace(unfinished, is_growing=True)
         require_determined(fine, is_suspect=found.is_suspect)
         space = found.fit.space
         again = space.with_floor(_EXACT_FLOOR) if found.is_suspect else space

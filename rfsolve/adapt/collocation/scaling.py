@@ -70,7 +70,7 @@ def _with_field_scales(system: CollocationSystem, jets: Host) -> FeatureSpace:
     space, form = system.space, system.form
     if len(form.fields) == 1:
         return space
-    if not system.is_linear and not form.is_marching:
+    if not system.is_linear:
         # A Parameter may have moved by many orders, and with it what counts as zero.
         system = system.in_units(_units(system, system.linearise(jets).coefficients))
     space, sizes = system.space, form.by_symbol(system.sizes(jets))

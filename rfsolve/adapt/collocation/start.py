@@ -136,9 +136,7 @@ def through_the_data(
         return float(missed / np.sqrt(count) / (fit.sizes * form.varies).max())
 
     while misfit(fit) > _DRAWN and waited < (_PATIENCE if misfit(fit) > _ROUGH else 1):
-        system = CollocationSystem(
-            flat.on(refined(fit, fit.predicted / 10).mesh), context, fit.system
-        )
+        system = CollocationSystem(flat.on(refined(fit, fit.predicted / 10)), context, fit.system)
         if sum(element.size for element in system.elements) > count:
             break
         fit, waited = converge(system, zero, 1.0, earlier=fit), waited + 1

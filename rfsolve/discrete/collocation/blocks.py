@@ -117,8 +117,8 @@ def _linked_rows(
         for face, side in _sides(element, faces)
         for jet, weight in zip(face.jets, face.weights, strict=True)
     ]
-    total = element.norm_weights.sum()
-    chosen = rng.choice(len(element.points), _PROBE_POINTS, p=element.norm_weights / total)
+    total = element.shares.sum()
+    chosen = rng.choice(len(element.points), _PROBE_POINTS, p=element.shares / total)
     runs += [
         (Jet(s, ()), element.points[chosen], np.sqrt(total / _PROBE_POINTS))
         for s in element.space.form.symbols
@@ -150,7 +150,7 @@ def _coupling(
             continue
         # A number is probed exactly, since its standard error comes from this.
         for part, member in enumerate(members):
-            share = np.sqrt(len(members) * element.norm_weights.sum() / _PROBE_POINTS)
+            share = np.sqrt(len(members) * element.shares.sum() / _PROBE_POINTS)
             signs[member, :, field, part :: len(members)] = share
     mixing = backend.asarray(signs.reshape(matrix.shape[1] - start, -1) / np.sqrt(PROBES))
     return backend.xp.concat([*columns.values(), backend.matmul(matrix[:, start:], mixing)], axis=1)

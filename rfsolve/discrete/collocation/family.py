@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import math
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from rfsolve.arrays import Host
 from rfsolve.backend import Backend
 from rfsolve.discrete.collocation.degrees import Limits, degree_limits
 from rfsolve.discrete.collocation.form import StrongForm
-from rfsolve.geometry.placement import Collocation, Placement
+from rfsolve.geometry.placement import Collocation, Placement, gauss
 from rfsolve.models.features import Features
 from rfsolve.models.sampling import LOWEST_FLOOR, draw_features, node_counts
 from rfsolve.symbolic.nodes import Axes, Symbol
@@ -20,6 +22,31 @@ _FLOOR_SHARE = 1e-2
 _HIGHEST_FLOOR = 1e-7
 # The range of the fraction of their spacing that keeps nodes off lines of symmetry.
 _SKEWS = 0.03, 0.12
+# On a line Gauss's nodes are cheap, and the products of the last modes want so many times more.
+_SPARE_ON_LINES = 1.4
+# Only about half of the usual ridges are independent in float64, and orthonormal modes need all.
+# So a line gets more of them, and other cells steeper ones.
+_RIDGES_PER_MODE, _STEEPENING = 2, 1.5
+
+
+class _GaussNodes(Collocation):
+    """As many of Gauss's nodes, but an even number, which keeps them off centres."""
+
+    def __init__(self, counts: Mapping[int, int], skew: float) -> None:
+        more = _SPARE_ON_LINES if len(counts) == 1 else 1.0
+        super().__init__({axis: 2 * math.ceil(more * n / 2) for axis, n in counts.items()}, skew)
+
+    def line(self, axis: int) -> tuple[Host, Host]:
+        return gauss(self._counts[axis])
+
+    def fractions(
+        self, axis: int, lines: Host, lengths: Host, rounded: bool
+    ) -> tuple[Host, Host, Host]:
+        index, positions, weights = super().fractions(axis, lines, lengths, rounded)
+        # Chebyshev's nodes are the better rule where the ends are square roots.
+        if len(index) and not rounded:
+            positions, weights = np.hstack([gauss(n) for n in np.bincount(index).tolist() if n])
+        return index, positions, weights
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,6 +61,8 @@ class FeatureFamily:
     skew: float
     backend: Backend
     rng: np.random.Generator
+    is_stepped: bool = field(default=False, kw_only=True)
+    """Whether it serves steps in time, whose stability needs the nodes to be a quadrature."""
     _features: dict[tuple[int, ...], Features] = field(default_factory=dict, init=False)
     _nodes: dict[tuple[int, ...], Collocation] = field(default_factory=dict, init=False)
 
@@ -41,16 +70,25 @@ class FeatureFamily:
         """A symbol's, on a cell of some degrees."""
         own = tuple(degrees[self.axes.index(axis)] for axis in symbol.axes)
         if own not in self._features:
-            self._features[own] = draw_features(
-                self.activation, own, self.rng, self.backend, self.floor
-            )
+            self._features[own] = self._drawn(own)
         return self._features[own]
+
+    def _drawn(self, degrees: tuple[int, ...]) -> Features:
+        if not self.is_stepped or self.activation == "sin" or not degrees:
+            return draw_features(self.activation, degrees, self.rng, self.backend, self.floor)
+        if len(degrees) == 1:
+            more = [_RIDGES_PER_MODE * degrees[0]]
+            return draw_features(self.activation, more, self.rng, self.backend)
+        own = draw_features(self.activation, degrees, self.rng, self.backend)
+        weights, biases = _STEEPENING * own.weights, _STEEPENING * own.biases
+        return Features(self.activation, weights, biases, self.backend, own.gain)
 
     def nodes(self, degrees: Sequence[int], spare: bool = True) -> Placement:
         """Enough for features of these degrees, with some to spare for the residual."""
         counts = tuple(node_counts(self.activation, degrees, spare))
         if counts not in self._nodes:
-            self._nodes[counts] = Collocation(dict(zip(self.axes, counts, strict=True)), self.skew)
+            placement = _GaussNodes if self.is_stepped else Collocation
+            self._nodes[counts] = placement(dict(zip(self.axes, counts, strict=True)), self.skew)
         return self._nodes[counts]
 
     def lowered(self, floor: float) -> FeatureFamily:

@@ -17,13 +17,13 @@ from rfsolve.geometry.regions import Region
 from rfsolve.geometry.solids import BallSolid, BoxSolid, PolygonSolid
 from rfsolve.geometry.sweep import MOST_SWEPT_DIMENSIONS, Section
 from rfsolve.geometry.switches import has_switch
+from rfsolve.problem.evolution import STEADY, Rate, Timing
 from rfsolve.problem.problem import Problem
 from rfsolve.problem.rows import Relation
 from rfsolve.results.expansion import JetPlan
-from rfsolve.symbolic.nodes import Jet, Symbol
+from rfsolve.symbolic.derivatives import differentiate
+from rfsolve.symbolic.nodes import Jet, Node, Symbol, unknown_jets
 
-# A slab shorter than this fraction of the span is not judged as a problem of its own.
-_BRIEF = 1e-3
 # The solids that touch every wall of their boxes.
 _TIGHT = BoxSolid, BallSolid, PolygonSolid
 # Nodes along each axis from which the domain's volume is taken.
@@ -32,7 +32,7 @@ _VOLUME_NODES = 10
 
 @dataclass(frozen=True, eq=False)
 class StrongForm:
-    """Relations on a window: the whole domain, or a slab of its time."""
+    """Relations on the least window around a domain."""
 
     problem: Problem
     orders: Mapping[tuple[Symbol, int], int]
@@ -54,8 +54,6 @@ class StrongForm:
     """The norm of all the measurements' rows together."""
     least_sizes: Host | float = 0.0
     """For each unknown, what is known beforehand of the size that errors compare with."""
-    is_marching: bool = False
-    """Whether the window is shortened, not cut, where time is the rough axis."""
 
     @cached_property
     def extent(self) -> Extent:
@@ -95,18 +93,6 @@ class StrongForm:
         """The instants at which the data jump or kink."""
         return self.interior.patches[0].breaks
 
-    @property
-    def is_brief(self) -> bool:
-        """Whether this is a tiny part of the time span, such as crosses a singular instant."""
-        length, span = ((box.upper - box.lower)[0] for box in (self.window, self.extent.box))
-        return self.is_marching and bool(length < _BRIEF * span)
-
-    @cached_property
-    def later_share(self) -> float:
-        """How much of the whole span follows, and inherits the error at the window's end."""
-        first, last = self.extent.box.lower[0], self.extent.box.upper[0]
-        return float((last - self.window.upper[0]) / (last - first)) if self.is_marching else 0.0
-
     def by_symbol(self, values: Host) -> Host:
         """Each unknown's value, once for each of its symbols."""
         return np.repeat(values, [len(members) for members in self.fields])
@@ -116,23 +102,30 @@ class StrongForm:
         return self.interior.patches[0].section(window)
 
 
-def strong_form(problem: Problem) -> StrongForm:
-    """A problem's, on its whole domain."""
+def strong_form(
+    problem: Problem, timing: Timing = STEADY, initial: Sequence[Node] = ()
+) -> StrongForm:
+    """A problem's, on its whole domain. That of an evolution has rates, and ``initial`` data."""
     domain, symbols = problem.domain, problem.symbols
     # Panels end at the data's jumps and kinks, so that even a thin layer gets nodes.
     every = [*problem.relations, *problem.totals, *problem.penalties]
-    cuts = [relation.residual for relation in every]
+    cuts = [*(relation.residual for relation in every), *initial]
+    cuts += (rate.stored for rate in timing.rates.values())
     cuts += (p.mask for r in problem.relations if r.is_interior for p in r.region.patches)
     cuts = list(filter(has_switch, cuts))
     distinct = dict.fromkeys([domain.interior, *(relation.region for relation in every)])
     regions = {region: region.cut_at(cuts) for region in distinct}
     interior = regions[domain.interior]
-    materials = Materials(interior, problem.relations, problem.penalties, symbols)
+    materials = Materials(interior, problem.relations, problem.penalties, symbols, timing.instant)
     relations, totals, penalties = (
         [r.moved(regions[r.region], materials.on_boundary(r)) for r in own]
         for own in (problem.relations, problem.totals, problem.penalties)
     )
     orders = {(s, axis): problem.order(s, axis) for s in symbols for axis in s.axes}
+    for jet in (j for r in problem.relations if r.is_interior for j in r.jets):
+        if jet.payload.symbol in timing.rates:
+            for symbol, axes in (j.payload for j in unknown_jets([rate_in(jet, timing).stored])):
+                orders |= {(symbol, a): max(orders[symbol, a], axes.count(a)) for a in axes}
     pilot = interior.nodes(Collocation(dict.fromkeys(domain.extent.axes, _VOLUME_NODES), 0.0))
     volume, window = float(pilot.weights.sum()), _tight_window(interior)
     return StrongForm(
@@ -147,6 +140,16 @@ def strong_form(problem: Problem) -> StrongForm:
         penalties,
         window,
     )
+
+
+def rate_in(jet: Node, timing: Timing) -> Rate:
+    """What a jet is a derivative in time of. That is itself, unless it is a stand-in's."""
+    if (rate := timing.rates.get(jet.payload.symbol)) is None:
+        return Rate(jet, 0)
+    stored = rate.stored
+    for axis in jet.payload.axes:
+        (stored,) = differentiate([stored], axis)
+    return Rate(stored, rate.order)
 
 
 def _tight_window(interior: Region) -> Window:

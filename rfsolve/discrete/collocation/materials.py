@@ -31,8 +31,13 @@ class Materials:
         relations: Sequence[Relation],
         smooth: Sequence[Relation],
         symbols: Sequence[Symbol],
+        instant: float,
     ) -> None:
-        """Nothing that the ``smooth`` relations differentiate may jump."""
+        """Nothing that the ``smooth`` relations differentiate may jump.
+
+        Where time is no axis, data that change are judged at an ``instant``.
+        """
+        self._instant = instant
         self._interior, self._extent, self._symbols = interior, interior.extent, symbols
         equations = [r for r in relations if r.is_interior]
         self._everywhere = [r for r in equations if all(p.mask is ONE for p in r.region.patches)]
@@ -100,7 +105,8 @@ class Materials:
 
         def at(places: Host, side: float, inputs: Host) -> Host:
             program = Program([self._inside(graph, tests, side) for graph in graphs], jets)
-            coordinates = by_axis(places, self._extent.has_time)
+            coordinates = {TIME: np.full(len(places), self._instant)}
+            coordinates |= by_axis(places, self._extent.has_time)
             return stack(program(coordinates, normals, list(inputs)), len(places))
 
         values = at(points, 1, trials[0]), at(points, -1, trials[1]), at(elsewhere, 1, trials[0])

@@ -171,8 +171,3 @@ def divide(form: StrongForm, cell: Cell, divider: Divider) -> Partition:
 
 def _is_occupied(form: StrongForm, window: Window) -> bool:
     return form.extent.solid is None or bool(len(form.section(window).volume(MIDPOINTS).weights))
-
-
-def retimed(mesh: Partition, start: float, stop: float) -> Partition:
-    """The same cells of space over another stretch of time."""
-    return map_leaves(mesh, lambda cell: replace(cell, window=cell.window.between(0, start, stop)))

@@ -12,9 +12,6 @@ from rfsolve.geometry.regions import Region
 # The weight of a condition that a cell cannot meet. At full weight, least squares bends the
 # equation for many cells around to hide a singularity, which measured 15 times the error.
 YIELDING = 0.1
-# An error confined to a cell narrower than this fraction of the domain soon spreads thin, so later
-# slabs inherit less of it. Where it does not, the error carried along shows that.
-_FLEETING = 3e-3
 
 
 class CellRows:
@@ -47,8 +44,6 @@ class CellRows:
             self._fixed_weights.append(weight * sample.weights)
             self.targets = np.append(self.targets, targets)
             samples.append(sample)
-        if form.later_share:
-            samples.append(form.interior.nodes(placement, window.between(0, *window.upper[[0, 0]])))
         self.points = np.concatenate([sample.points for sample in samples])
         dimension = len(window.lower) - form.extent.has_time
         self.normals = np.concatenate(
@@ -61,13 +56,6 @@ class CellRows:
         self.shares = np.zeros(len(self.points))
         """The share of the whole domain that each interior point stands for."""
         self.shares[spans[form.interior]] = samples[0].weights / form.volume
-        self.norm_weights = self.shares.copy()
-        """The weights of the norm of errors: the shares, and the end that later slabs inherit."""
-        if form.later_share:
-            sizes, ending = form.extent.box.upper - form.extent.box.lower, samples[-1].weights
-            lasting = ((window.upper - window.lower) / sizes / _FLEETING)[1:].min(initial=1.0)
-            ending = ending * form.later_share * lasting * sizes[0] / form.volume
-            self.norm_weights[len(self.norm_weights) - len(ending) :] = ending
         self.row_points = np.concatenate([np.arange(s.start, s.stop) for s in self._spans])
         counts = [span.stop - span.start for span in self._spans]
         self.row_relations = np.repeat(np.arange(len(counts)), counts)

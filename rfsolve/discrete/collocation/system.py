@@ -77,7 +77,6 @@ class CollocationSystem:
         self._gather_elements({e.cell: e for e in earlier.elements} if earlier else {})
         self._join(earlier._contacts if earlier else {})
         self._lay_out()
-        self._bind_rows()
 
     def in_units(self, units: Host | float) -> CollocationSystem:
         """The same rows, with other units for the unknowns."""
@@ -125,21 +124,20 @@ class CollocationSystem:
 
     def _lay_out(self) -> None:
         """Number the points, and the raw rows: those of the cells, then the constraints' terms."""
-        elements, self._terms = (
+        elements, self.terms = (
             self.elements,
             [term for own in self.constraints for term in own.terms],
         )
-        parts: list[Element | Sample] = [*elements, *(term.sample for term in self._terms)]
+        parts: list[Element | Sample] = [*elements, *(term.sample for term in self.terms)]
         self.points = np.concatenate([part.points for part in parts])
         self._point_spans = spans_of([len(element.points) for element in elements])
         unweighted = np.zeros(len(self.points) - self._point_spans[-1].stop)
         self.shares = np.concatenate([*(e.shares for e in elements), unweighted])
-        self.norm_weights = np.concatenate([*(e.norm_weights for e in elements), unweighted])
-        self._normals = np.zeros_like(self.points[:, self.form.extent.has_time :])
+        self.normals = np.zeros_like(self.points[:, self.form.extent.has_time :])
         start, row_points = 0, []
         for part in parts:
             if part.normals is not None:
-                self._normals[start : start + len(part.points)] = part.normals
+                self.normals[start : start + len(part.points)] = part.normals
             rows = part.row_points if isinstance(part, Element) else np.arange(len(part.points))
             row_points.append(start + rows)
             start += len(part.points)
@@ -184,22 +182,33 @@ class CollocationSystem:
             [t.summed(raw[s]) for t, s in pairs if t.relation in self.form.totals]
         )
 
-    def _bind_rows(self) -> None:
-        normals = self._normals
-        # A boundary may lie along a wall: its points belong to the cell behind them.
-        self._inner, solid = self.points.copy(), self.form.extent.solid
-        self._inner[:, self.form.extent.has_time :] -= 2 * (solid.gap if solid else 0) * normals
-        self._rows = []
-        for number, relation in enumerate(self.relations):
-            rows = np.flatnonzero(self.row_relations == number)
-            if len(rows):
-                self._rows.append((*self._bound(relation, rows), rows, self.row_points[rows]))
-        self.is_linear = all(bound.relation.is_linear for bound, *_ in self._rows)
+    @cached_property
+    def _inner(self) -> Host:
+        """A boundary may lie along a wall: its points belong to the cell behind them."""
+        inner, solid = self.points.copy(), self.form.extent.solid
+        inner[:, self.form.extent.has_time :] -= 2 * (solid.gap if solid else 0) * self.normals
+        return inner
+
+    @cached_property
+    def relation_rows(self) -> dict[Relation, Host]:
+        """The raw rows of each relation that has any."""
+        rows = (np.flatnonzero(self.row_relations == n) for n in range(len(self.relations)))
+        return {r: own for r, own in zip(self.relations, rows, strict=True) if len(own)}
+
+    @cached_property
+    def _rows(self) -> list[tuple[Rows, Host, Host, Host]]:
+        pairs = self.relation_rows.items()
+        return [(*self._bound(r, rows), rows, self.row_points[rows]) for r, rows in pairs]
+
+    @cached_property
+    def is_linear(self) -> bool:
+        """Whether all rows are affine."""
+        return all(relation.is_linear for relation in self.relation_rows)
 
     def _bound(self, relation: Relation, rows: Host) -> tuple[Rows, Host]:
         """A relation at the points of some rows, and the positions of its jets as a column."""
         points = self.row_points[rows]
-        sample = Sample(self.points[points], self.shares[points], self._normals[points])
+        sample = Sample(self.points[points], self.shares[points], self.normals[points])
         jets = np.array([self.plan.jets.index(jet.payload) for jet in relation.jets], int)
         return relation.at(sample), jets[:, None]
 
@@ -242,7 +251,7 @@ class CollocationSystem:
         """The jets of a combination of this system's own features."""
         pieces = dict(zip(self.elements, leaves(expansion.tree), strict=True))
         parts = [(pieces[element], element.tables) for element in self.elements]
-        return evaluate(self.plan, parts + [(pieces[t.element], t.tables) for t in self._terms])
+        return evaluate(self.plan, parts + [(pieces[t.element], t.tables) for t in self.terms])
 
     def expansion(self, columns: list[Array], offsets: Mapping[Symbol, float]) -> Expansion:
         """The functions with a column of coefficients on each cell."""
@@ -256,9 +265,9 @@ class CollocationSystem:
         )
 
     def norms(self, jets: Host, weights: Host | None = None) -> Host:
-        """Each field's norm, as errors are measured unless other weights are given."""
+        """Each field's norm, by the points' shares unless other weights are given."""
         values = jets[: len(self.form.symbols)]
-        squares = (values**2 * (self.norm_weights if weights is None else weights)).sum(axis=1)
+        squares = (values**2 * (self.shares if weights is None else weights)).sum(axis=1)
         return np.sqrt([squares[members].sum() for members in self.form.fields])
 
     def weighted_values(self, jets: Host, symbols: Sequence[int]) -> Host:

@@ -12,10 +12,10 @@ from rfsolve.adapt.collocation.survey import first_mesh, first_space
 from rfsolve.budget import Stuck
 from rfsolve.context import Context
 from rfsolve.discrete.collocation.space import FeatureSpace
+from rfsolve.problem.evolution import evolution_of
 from rfsolve.problem.problem import Problem
 from rfsolve.results.answer import Answer
 from rfsolve.results.solution import Solution
-from rfsolve.solvers.collocation.march import can_march, march
 from rfsolve.symbolic.nodes import Node, Symbol
 
 
@@ -37,6 +37,24 @@ def by_least_squares(
         raise
 
 
+def _by_steps(
+    space: FeatureSpace, guesses: Mapping[Symbol, Node], guess: Solution | None, context: Context
+) -> Answer | None:
+    """None unless it is an initial-value problem."""
+    problem = space.form.problem
+    if problem.measurements or not (evolution := evolution_of(problem)):
+        return None
+    from rfsolve.adapt.collocation.lines.lines import first_lines
+    from rfsolve.adapt.stepping.march import march
+    from rfsolve.solvers.transient import by_steps
+
+    if not space.form.extent.solid:
+        # With no space, no features are needed.
+        return by_steps(problem, guesses, guess, context)
+    lines = first_lines(evolution, guesses, guess, space.family.activation, context)
+    return march(evolution, lines, "least squares", context)
+
+
 def _answer(
     space: FeatureSpace,
     energy: Problem | None,
@@ -53,8 +71,8 @@ def _answer(
         if energy:
             require_convex(energy, answer, context.rng)
         return answer
-    if can_march(space.form):
-        return march(space, guesses, guess, context)
+    if not energy and (stepped := _by_steps(space, guesses, guess, context)):
+        return stepped
     mesh = first_mesh(space := with_peaks(space), guess, context)
     if space.form.problem.measurements:
         from rfsolve.solvers.collocation.fitting.inverse import Fitter

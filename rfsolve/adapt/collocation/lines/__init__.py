@@ -1,0 +1,1 @@
+"""Least squares on random features under the time stepper."""

@@ -1,0 +1,68 @@
+"""The nearest state that meets the conditions and the links.
+
+A step would jump to it anyway, and no polynomial in time could follow that.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+
+from rfsolve.arrays import UNDERFLOW, Host
+from rfsolve.discrete.collocation.lines.squares import Squares, row_norms
+from rfsolve.discrete.collocation.lines.system import SemiDiscrete
+from rfsolve.discrete.collocation.lines.weighted import term_sizes, units_for
+from rfsolve.discrete.radau import radau
+from rfsolve.problem.evolution import Evolution
+
+# The cost of moving what has no rate, and a number that has one, beside a field's.
+_YIELDING, _UNYIELDING = 1e-4, 1e3
+# The weight of the conditions, on a line and elsewhere.
+_FIRMNESS_ON_LINES, _FIRMNESS = 1e6, 30.0
+# The corrections that nonlinear conditions get.
+_CORRECTIONS = 4
+# The data are taken this share of the span after the start, since they may jump there.
+_INSTANT = 1e-12
+
+
+def conforming(lines: SemiDiscrete, evolution: Evolution, state: Host, time: float) -> Host:
+    """Nearest by the masses of the equations, so that what they conserve is kept."""
+    states, system, span = lines.states, lines.system, np.ptp(evolution.span)
+    stencil = radau(1, lines.order).stencils(time, time + _INSTANT * span)[0]
+    stacks = np.zeros((1, lines.order + 1, states.size))
+    stacks[0, 0] = state
+    try:
+        coefficients, matrices = lines.jacobians(stacks[0], stencil)
+    except np.linalg.LinAlgError:
+        return state
+    has_rate = np.array(
+        [evolution.orders[s] > 0 and not s.owner.is_auxiliary for s in states.symbols]
+    )
+    units = units_for(lines, term_sizes(lines, coefficients, 1 / span))[states.unknown_of]
+    scales = (units / _costs(lines, coefficients, has_rate))[states.cell_of, states.symbol_of]
+    whole = [own[0] * scales[entries] for own, entries in zip(matrices, states.spans, strict=True)]
+    norms, rates = (
+        row_norms(lines, own) for own in (whole, [np.hstack([*m[1:]]) for m in matrices])
+    )
+    is_held = ~lines.is_interior & (rates == 0) & (norms > 0)
+    firmness = _FIRMNESS if len(system.form.extent.axes) > 1 else _FIRMNESS_ON_LINES
+    weights = firmness / np.where(is_held, norms, np.inf)
+    whole = [own * weights[rows, None] for own, rows in zip(whole, lines.rows_of, strict=True)]
+    factors = Squares(lines, whole, np.ones(len(whole)), np.ones(states.size, bool))
+    is_plain = has_rate.all() and not system.constraints
+    is_plain &= all(own.is_linear or r.is_interior for r, own in lines.equations.items())
+    rows = lines.rows(stencil)
+    for correction in range(1 if is_plain else _CORRECTIONS):
+        if correction == 1:
+            # What has no rate may have had far to go, and has dragged the rest a little way.
+            stacks[0, 0] = np.where(has_rate[states.symbol_of], state, stacks[0, 0])
+        stacks[0, 0] -= scales * factors.solve(np.where(is_held, weights * rows(stacks)[0, 0], 0.0))
+    return stacks[0, 0] if np.isfinite(stacks).all() else state
+
+
+def _costs(lines: SemiDiscrete, coefficients: Host, has_rate: Host) -> Host:
+    """By cell and symbol, the norm of a unit move."""
+    by_row = np.abs(coefficients[:, 1:]).sum(axis=(1, 3))
+    masses = np.array([by_row[span].mean(axis=0) for span in lines.system.row_spans])
+    roots = np.maximum(np.sqrt(masses / (masses.max(axis=0) + UNDERFLOW)), _YIELDING)
+    roots[:, len(lines.states.fields) :] = _UNYIELDING
+    return np.asarray(np.sqrt(lines.states.shares[:, None]) * np.where(has_rate, roots, _YIELDING))

@@ -1,0 +1,251 @@
+"""Least squares as the stepper's lines: its factors, its error in space, and its next mesh."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from rfsolve.adapt.collocation.lines.audit import seeing
+from rfsolve.adapt.collocation.lines.check import Check, Snapshot
+from rfsolve.adapt.collocation.lines.coarsen import coarsened, holding
+from rfsolve.adapt.collocation.lines.conformity import conforming
+from rfsolve.adapt.collocation.lines.growth import FrozenSymbol, is_dissipative
+from rfsolve.adapt.collocation.lines.posedness import Progress, require_unique
+from rfsolve.adapt.collocation.lines.start import first_space, first_states, form_at
+from rfsolve.adapt.collocation.refine import refined
+from rfsolve.adapt.collocation.survey import like_earlier
+from rfsolve.adapt.stepping.audit import Watch
+from rfsolve.adapt.stepping.lines import Linearised, Norm, Remeshed, Review
+from rfsolve.adapt.stepping.step import Step
+from rfsolve.arrays import Host
+from rfsolve.context import Context
+from rfsolve.discrete.collocation.lines.resolvents import Resolvents
+from rfsolve.discrete.collocation.lines.system import Jacobians, SemiDiscrete
+from rfsolve.discrete.collocation.lines.weighted import term_sizes, units_for
+from rfsolve.discrete.collocation.partition import Partition
+from rfsolve.discrete.collocation.space import FeatureSpace
+from rfsolve.discrete.radau import Stencil, radau
+from rfsolve.geometry.partition import Split, Wall, in_prefix_order, leaves, map_leaves
+from rfsolve.models.sampling import feature_count
+from rfsolve.problem.evolution import Evolution, Timing
+from rfsolve.results.solution import Solution
+from rfsolve.results.trajectory import Stretch
+from rfsolve.symbolic.nodes import TIME, Node, Symbol
+
+# The mesh is refined ahead of need past this share of the allowance, without dissipation and with
+# it; and to the next share of that.
+_EARLY, _AIM = (0.35, 0.7), 0.15
+# Coarsening aims at this share of the allowance, and may lose the second.
+_COARSE_SHARE, _LOST_SHARE = 0.02, 0.1
+# It pays if it saves this share of the features, and so many.
+_SAVED_SHARE, _LEAST_SAVED = 0.2, 40
+# It is tried every so many steps: without dissipation, and with it.
+_COARSENING_PERIODS = 6, 3
+
+
+@dataclass(frozen=True)
+class Setting:
+    """What all meshes of an evolution have in common."""
+
+    evolution: Evolution
+    guesses: Mapping[Symbol, Node]
+    timing: Timing
+    walls: Collection[Wall]
+    """Those of the first mesh, which the data asked for."""
+    context: Context
+
+
+class Plan(NamedTuple):
+    """The cells of a first step, which are not cells of space and time."""
+
+    mesh: Partition
+
+
+def first_lines(
+    evolution: Evolution,
+    guesses: Mapping[Symbol, Node],
+    guess: Solution | None,
+    activation: str,
+    context: Context,
+) -> StrongLines:
+    """On the cells that the problem's statement shows to be needed."""
+    timing = evolution.timing(evolution.span[0], [*evolution.breaks, evolution.span[1]][0])
+    space = first_space(evolution, timing, activation, context)
+    dividers = (node.divider for node in in_prefix_order(space.mesh) if isinstance(node, Split))
+    walls = {divider for divider in dividers if isinstance(divider, Wall)}
+    plan = getattr(guess.functions, "plan", None) if guess else None
+    if (
+        guess
+        and isinstance(plan, Plan)
+        and guess.domain.extent.axes == (TIME, *space.form.extent.axes)
+    ):
+        space = space.on(like_earlier(space.form, space.mesh, plan.mesh))
+    return StrongLines(Setting(evolution, guesses, timing, walls, context), space)
+
+
+class StrongLines:
+    """A state is the coefficients of each cell's modes."""
+
+    def __init__(
+        self, setting: Setting, space: FeatureSpace, earlier: StrongLines | None = None
+    ) -> None:
+        self._setting, self._space, evolution = setting, space, setting.evolution
+        self._system: SemiDiscrete = SemiDiscrete(
+            space, setting.timing, setting.context, earlier._system if earlier else None
+        )
+        self._states = states = self._system.states
+        self.symbols = states.fields, states.numbers
+        self.is_linear = all(own.is_linear for own in self._system.equations.values())
+        self.is_constant = all(own.is_constant for own in self._system.equations.values())
+        self.is_dissipative = is_dissipative(self._system, evolution)
+        self.indices = evolution.indices(states.symbols)[states.symbol_of]
+        places = [states.symbols.index(symbol) for symbol in space.form.symbols]
+        self.norm = Norm.of(
+            states.weights, np.equal.outer(places, states.symbol_of) * (states.mode_of == 0) * 1.0
+        )
+        self._steps: int = earlier._steps if earlier else 0
+        self._progress: Progress = earlier._progress if earlier else Progress()
+        self._is_probed: bool = earlier._is_probed if earlier else False
+        self._frozen: tuple[Jacobians, float] | None = None
+        self._misfits: dict[float, Host] = {}
+        """For the time of the last fresh start, its error's mean squares by cell and unknown."""
+        self._check: Check | None = None
+        """That of the last step that was tried."""
+
+    @property
+    def plan(self) -> Plan:
+        return Plan(self._space.mesh)
+
+    def start(self, varied: Evolution | None = None) -> tuple[Host, Host]:
+        evolution, states = varied or self._setting.evolution, self._states
+        values, misfits = first_states(states, evolution, self._setting.guesses)
+        errors = np.array([states.standing_for(own) for own in misfits])
+        values[0], error = self.admissible(values[0], evolution.span[0])
+        self._misfits[evolution.span[0]] += states.by_cell(errors[0] ** 2)
+        errors[0] += error
+        return values, errors
+
+    def units(self, state: Host, rate: float) -> Host:
+        rule, count = radau(1, self._system.order), len(self._space.form.fields)
+        stack, mean = (
+            np.eye(rule.order + 1)[0, :, None] * state,
+            rule.stencils(*self._setting.evolution.span)[2],
+        )
+        with suppress(np.linalg.LinAlgError):
+            if count > 1:
+                coefficients = self._system.jacobians(stack, mean).coefficients
+                return units_for(self._system, term_sizes(self._system, coefficients, rate))
+        return np.ones(count)
+
+    def admissible(self, state: Host, time: float) -> tuple[Host, Host]:
+        found = conforming(self._system, self._setting.evolution, state, time)
+        # Diffusion is rid of a mismatch with the conditions at once.
+        error = (found - state) * (self.indices == 0) * (not self.is_dissipative)
+        self._misfits = {time: self._states.by_cell(error**2)}
+        return found, error
+
+    def rows(self, stencil: Stencil) -> Callable[[Host, Resolvents], Host]:
+        rows = self._system.rows(stencil)
+        return lambda stacks, _: rows(stacks)
+
+    def linearised(self, stack: Host, stencil: Stencil, shifts: Host) -> Linearised:
+        if not (self.is_constant and self._frozen):
+            at = self._system.jacobians(stack, stencil)
+            symbol = FrozenSymbol(self._system, at.coefficients)
+            if self.is_linear and not self._steps:
+                symbol.require_well_posed()
+            self._frozen = at, symbol.growth(abs(shifts[0]))
+        at, growth = self._frozen
+        return Linearised(
+            Resolvents(self._system, at, shifts, self.is_constant, self.is_dissipative), growth
+        )
+
+    def loads(self, stack: Host, stencils: Sequence[Stencil], resolvents: Resolvents) -> list[Host]:
+        self._check = Check(resolvents, stack, stencils[0])
+        return [self._check.loads()]
+
+    def review(self, step: Step, sizes: Host) -> Review:
+        assert self._check is not None and self._frozen is not None
+        if not self._is_probed:
+            self._is_probed, span = True, np.ptp(self._setting.evolution.span)
+            require_unique(self._system, self._frozen[0], 1 / span)
+        spread = step.rule.weights @ self.norm.squares(step.made[1])
+        return self._check.review(step, sizes, self._misfits.get(step.start, 0.0), spread)
+
+    def require_sound(self, step: Step, sizes: Host) -> None:
+        self._steps += 1
+
+    def remeshed(
+        self, step: Step, review: Review, excess: float, allowed: float | None
+    ) -> Remeshed | None:
+        snapshot, early = review.details, _EARLY[self.is_dissipative]
+        if not allowed:
+            self._progress = self._progress.after((step.start, step.stop), excess)
+        if excess > early:
+            mesh = refined(snapshot, _AIM * early * snapshot.predicted / excess)
+            if step.start > self._setting.evolution.span[0] or allowed:
+                mesh = holding(mesh, self._space)
+            return self._on(mesh, step.states[-1] if allowed else step.stack[0])
+        if not allowed or self._steps % _COARSENING_PERIODS[self.is_dissipative]:
+            return None
+        return self._coarser(step, snapshot, allowed)
+
+    def _coarser(self, step: Step, snapshot: Snapshot, allowed: float) -> Remeshed | None:
+        states, sizes = self._states, snapshot.sizes
+        if (count := _features(self._space.mesh)) * _SAVED_SHARE < _LEAST_SAVED / 2:
+            return None
+        ends = step.stack[0], step.states[-1]
+        before, after = (
+            (states.by_cell((own * ~states.is_lower) ** 2) / sizes**2).max(axis=1) for own in ends
+        )
+        # A front is coming where the last modes grow.
+        is_free = after < 2 * before + (_COARSE_SHARE**2 * allowed) ** 2 * states.shares
+        mesh = coarsened(snapshot, _COARSE_SHARE * allowed, is_free, self._setting.walls)
+        if count - _features(mesh) < max(_SAVED_SHARE * count, _LEAST_SAVED):
+            return None
+        new = self._on(mesh, step.states)
+        is_faithful = (
+            new.lines.norm.squares(np.asarray(new.loss)) <= (_LOST_SHARE * allowed * sizes) ** 2
+        )
+        return new if is_faithful.all() else None
+
+    def _on(self, mesh: Partition, kept: Host | None = None) -> Remeshed:
+        """Other cells, with the most that they lose of some states."""
+        # What a cell has promised is for the same solution, and the next one is later.
+        mesh = map_leaves(
+            mesh, lambda c: c if c.promised == np.inf else replace(c, promised=np.inf)
+        )
+        lines = StrongLines(self._setting, self._space.on(mesh), self)
+        new = Remeshed(lines, partial(lines._states.taken_from, self._states))
+        if kept is None:
+            return new
+        losses = lines._states.losses(self._states, np.atleast_2d(kept * (self.indices == 0)))
+        return new._replace(loss=lines._states.standing_for(losses))
+
+    def seeing(self, watch: Watch, samples: slice) -> Remeshed | None:
+        return self._on(mesh) if (mesh := seeing(self._states, watch, samples)) else None
+
+    def between(self, start: float, stop: float) -> StrongLines:
+        evolution = self._setting.evolution
+        if not any(
+            TIME in p.mask.axes for r in evolution.spatial.relations for p in r.region.patches
+        ):
+            return self
+        timing = evolution.timing(start, stop)
+        space = replace(self._space, form=form_at(evolution, timing))
+        return StrongLines(replace(self._setting, timing=timing), space, self)
+
+    def stretch(self, times: Host, coefficients: Host) -> Stretch:
+        return self._states.stretch(times, coefficients)
+
+    def place(self, review: Review) -> str:
+        return str(review.details.worst_place())
+
+
+def _features(mesh: Partition) -> int:
+    return sum(feature_count(cell.degrees) for cell in leaves(mesh))
