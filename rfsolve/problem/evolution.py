@@ -13,7 +13,8 @@ import numpy as np
 from rfsolve.arrays import Host
 from rfsolve.geometry.domains import Domain
 from rfsolve.geometry.regions import Region
-from rfsolve.geometry.switches import switch_levels, switch_times
+from rfsolve.geometry.switches import switch_levels
+from rfsolve.problem.breaks import breaks_of
 from rfsolve.problem.problem import Problem
 from rfsolve.problem.rows import Relation
 from rfsolve.problem.unknowns import Unknown
@@ -135,7 +136,7 @@ class Evolution:
     @cached_property
     def breaks(self) -> Host:
         """The instants at which the data jump or kink."""
-        return switch_times(self.graphs, *self.span)
+        return breaks_of(self.graphs, *self.span)
 
 
 def evolution_of(problem: Problem, held: Mapping[Symbol, float] = {}) -> Evolution | None:

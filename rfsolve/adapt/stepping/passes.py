@@ -192,9 +192,7 @@ class Pass:
                 if guide and rule.stages > 1
                 else 0.0
             )
-            return take_step(
-                self._store, rule, start, stop, guess, partial(sizes, rule), accuracy
-            )
+            return take_step(self._store, rule, start, stop, guess, partial(sizes, rule), accuracy)
 
         is_cautious = self._pace.failures >= _CAUTION and not lines.is_linear
         return tried(rule) or (tried(radau(1, rule.order)) if is_cautious else None)

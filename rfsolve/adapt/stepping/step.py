@@ -10,8 +10,8 @@ from typing import NamedTuple
 import numpy as np
 
 from rfsolve.adapt.stepping.iteration import Iteration, Store
-from rfsolve.adapt.stepping.lines import Linearised
-from rfsolve.arrays import Host
+from rfsolve.adapt.stepping.lines import Linearised, Norm
+from rfsolve.arrays import UNDERFLOW, Host
 from rfsolve.discrete.radau import Radau, Stencil
 
 # The error that a step commits is at most this times the response to its defect.
@@ -106,6 +106,10 @@ def take_step(
         return None
     made, weights = np.zeros((len(loads), *stack.shape)), iteration.weights * (lines.indices == 0)
     made[0, rule.order :] = responses[0]
+    if not lines.is_constant:
+        unseen = _unseen(rule.modes @ stack, lines.norm) * (lines.indices == 0)
+        sign = np.copysign(1.0, (carried[0] + carried[-1] + made[0, -1]) * weights @ unseen)
+        made[0, rule.order :] += sign * np.outer(rule.nodes, unseen)
     carried += made[0]
     for own, response in zip(made[1:], responses[1:], strict=True):
         # These have no true sign. Where few modes grow, they must not cancel the rest by chance.
@@ -118,6 +122,16 @@ def take_step(
             _reconcile(own, rule, lines.indices)
     at_nodes = made[:, :1] + made[:, rule.order :]
     return Step(start.time, stop, stencils, iteration, stack, carried, at_nodes)
+
+
+def _unseen(modes: Host, norm: Norm) -> Host:
+    """The error at a step's end that one Jacobian for all of it cannot show.
+
+    That is the defect times the last mode of its Green's function, which decays as the state's do.
+    """
+    squares = norm.squares(modes[1:])
+    decays = np.sqrt(squares[-1] / (squares.sum(axis=0) + UNDERFLOW))
+    return np.asarray(modes[-1] * ((norm.weights > 0) @ decays))
 
 
 def release(stack: Host, rule: Radau, indices: Host, is_fresh: bool) -> None:

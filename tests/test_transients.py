@@ -1,0 +1,253 @@
+"""The time stepper, on weak forms and ordinary equations."""
+
+import numpy as np
+import pytest
+from benchmarks import random_transients
+from benchmarks.problems import ROWS
+from numpy import cos, exp, pi, sin
+from numpy.testing import assert_allclose
+from scipy.integrate import solve_ivp
+from scipy.special import erfc
+from truth import assert_row_is_met, assert_survives, error, solved
+
+import rfsolve as rf
+from rfsolve.problem.breaks import breaks_of
+
+
+def rod(span=1.0, length=1.0):
+    domain = rf.Time(0, span) * rf.Interval(0, length)
+    return domain, *domain.coords, rf.Field("u", domain)
+
+
+def lumped(span):
+    domain = rf.Time(0, span)
+    return domain, *domain.coords, rf.Field("u", domain)
+
+
+def steps(solution):
+    return sum(len(stretch.times) - 1 for stretch in solution.functions.stretches)
+
+
+@pytest.mark.parametrize("name", ["E1", "E1d", "E6", "E7", "E8", "E10", "E13", "E17"])
+def test_real_transients(name):
+    assert_row_is_met(name)
+
+
+@pytest.mark.parametrize(("name", "tol"), [("E2", 1e-2), ("E3", 1e-3), ("E12", 1e-2)])
+def test_larger_ones_loosely(name, tol):
+    assert_row_is_met(name, tol)
+
+
+@pytest.mark.parametrize("seed", [0, 2, 3, 5, 7])
+def test_random_transients(seed):
+    _, problem, tol, truth = random_transients.draw(seed)
+    assert random_transients.true_error(rf.solve(problem, tol=tol), *truth()) <= tol
+
+
+@pytest.mark.parametrize(("name", "tol"), [("E1", 1e-2), ("A4", 1e-6), ("A5", 1e-5)])
+def test_on_every_backend(name, tol, backend):
+    assert_row_is_met(name, tol, backend=backend)
+
+
+@pytest.mark.parametrize("name", ["E1d", "E17"])
+def test_steps_are_saved(name, tmp_path):
+    assert_survives(ROWS[name].build().solve(tol=1e-2), tmp_path)
+
+
+@pytest.mark.parametrize("start", [0.0, 0.3])
+def test_a_switched_value_costs_a_few_steps(start):
+    domain, t, _, u = rod(length=12)
+    solution = solved(
+        u.diff(t) == rf.laplacian(u),
+        rf.on(domain.initial | domain.face(x=12), u == 0),
+        rf.on(domain.face(x=0), u == rf.where(t > start, 1, 0)),
+        formulas={"u": lambda t, x: erfc(x / np.sqrt(4 * np.maximum(t - start, 1e-300)))},
+        tol=1e-4,
+    )
+    assert steps(solution) < 30
+
+
+def test_an_enthalpy_is_conserved():
+    domain, t, x, u = rod()
+    enthalpy = u + 2 * np.tanh(u / 0.05)
+    solution = rf.solve(
+        rf.Problem(
+            enthalpy.diff(t) == u.diff(x, 2),
+            rf.on(domain.initial, u == -0.5),
+            rf.on(domain.face(x=0), rf.dn(u) == rf.where(t < 0.5, 4, 0)),
+            rf.on(domain.face(x=1), rf.dn(u) == 0),
+        ),
+        tol=1e-4,
+    )
+    first, last = solution.integrate(enthalpy, t=[0, 1])
+    assert last - first == pytest.approx(2, abs=1e-4)
+
+
+def test_a_condition_may_hold_for_only_part_of_the_time():
+    domain, t, x, u = rod(span=2)
+    end = domain.face(x=0)
+    solution = rf.solve(
+        rf.Problem(
+            u.diff(t) == u.diff(x, 2),
+            rf.on(domain.initial, u == 0),
+            rf.on(end.where(t < 1), rf.dn(u) == 1),
+            rf.on(end.where(t >= 1) | domain.face(x=1), rf.dn(u) == 0),
+        ),
+        tol=1e-5,
+    )
+    assert_allclose(solution.integrate(u, t=[0.5, 1, 2]), [0.5, 1, 1], atol=1e-5)
+
+
+def test_a_bath_that_a_rod_warms():
+    """u = exp(-k² t) cos kx, if the bath's capacity is -tan(k) / k."""
+    domain, t, x, u = rod()
+    bath, k, end = rf.Field("bath", rf.Time(0, 1)), 2.0, domain.face(x=1)
+    solution = solved(
+        u.diff(t) == u.diff(x, 2),
+        -np.tan(k) / k * bath.diff(t) == -rf.integral(rf.dn(u), end),
+        rf.on(domain.face(x=0), rf.dn(u) == 0),
+        rf.on(end, u == bath),
+        rf.on(domain.initial, u == cos(k * x), bath == cos(k)),
+        formulas={"u": lambda t, x: exp(-k * k * t) * cos(k * x)},
+        tol=1e-7,
+    )
+    assert error(solution, bath, lambda t, x: exp(-k * k * t) * cos(k)) < 1e-7
+
+
+def test_a_third_order_in_time():
+    domain, t, u = lumped(10)
+    first = rf.on(domain.initial, u == 2, u.diff(t) == -1, u.diff(t, 2) == 0)
+    equation = u.diff(t, 3) + u.diff(t, 2) + u.diff(t) + u == 0
+    solved(equation, first, formulas={"u": lambda t: exp(-t) + cos(t)}, tol=1e-9)
+
+
+def taylor_green(pinned):
+    domain = rf.Time(0, 1) * rf.Box((0, 0), (2, 2))
+    t, v, p = domain.coords[0], rf.Field("v", domain, shape=2), rf.Field("p", domain)
+
+    def velocity(t, x, y):
+        return sin(x) * cos(y) * exp(-t), -cos(x) * sin(y) * exp(-t)
+
+    def pressure(t, x, y):
+        return (cos(2 * x) + cos(2 * y)) / 4 * exp(-2 * t)
+
+    items = (
+        v.diff(t) + rf.grad(v) @ v + rf.grad(p) == rf.laplacian(v) / 2,
+        rf.div(v) == 0,
+        rf.on(domain.initial | domain.boundary, v == rf.vector(velocity(*domain.coords))),
+        rf.on(domain.at(pinned), p == pressure(t, *pinned)),
+    )
+    return items, {"v": velocity, "p": pressure}
+
+
+@pytest.mark.parametrize("tol", [1e-3, 1e-4, 1e-5])
+@pytest.mark.parametrize("pinned", [(0, 0), (1, 1)])
+def test_a_pressure_has_the_error_of_the_point_that_pins_it(pinned, tol):
+    items, formulas = taylor_green(pinned)
+    solved(*items, formulas=formulas, tol=tol)
+
+
+def test_a_flow_that_starts_with_an_impulse():
+    """Its pressure has no norm at the start. It ends as Poiseuille's flow."""
+    domain = rf.Time(0, 2) * rf.Box((0, 0), (1, 1))
+    (t, _, y), v, p = domain.coords, rf.Field("v", domain, shape=2), rf.Field("p", domain)
+    outlet = domain.face(x=1)
+    problem = rf.Problem(
+        v.diff(t) + rf.grad(p) == rf.laplacian(v),
+        rf.div(v) == 0,
+        rf.on(domain.initial, v == 0),
+        rf.on(domain.boundary - outlet, v == (y * (1 - y), 0)),
+        rf.on(outlet, rf.dn(v) == p * domain.normal),
+    )
+    solution = rf.solve(problem, tol=1e-2)
+    assert solution[p](t=2, x=0.25, y=0.3) == pytest.approx(1.5, rel=1e-3)
+    assert_allclose(solution[v](t=2, x=0.7, y=0.5), [0.25, 0], atol=1e-3)
+
+
+def test_a_mode_that_grows_from_next_to_nothing():
+    domain, t, x, u = rod(20, pi)
+
+    def exact(t, x):
+        return exp(-0.2 * t) * sin(2 * x) + 1e-9 * exp(t) * sin(x)
+
+    given = rf.on(domain.boundary, u == 0), rf.on(domain.initial, u == exact(0, x))
+    solved(u.diff(t) == 0.4 * u.diff(x, 2) + 1.4 * u, *given, formulas={"u": exact}, tol=1e-6)
+
+
+@pytest.mark.parametrize("tol", [1e-3, 1e-6, 1e-8])
+@pytest.mark.parametrize("middle", [4, 6])
+def test_a_value_that_dips_and_grows_back(middle, tol):
+    domain, t, u = lumped(2 * middle)
+    items = u.diff(t) == (t - middle) * u, rf.on(domain.initial, u == 1)
+    solved(*items, formulas={"u": lambda t: exp(t * t / 2 - middle * t)}, tol=tol)
+
+
+def test_errors_that_chaos_amplifies():
+    def rates(_, state):
+        a, b, c = state
+        return 10 * (b - a), a * (28 - c) - b, a * b - 8 / 3 * c
+
+    span = rf.Time(0, 12)
+    (t,), fields = span.coords, [rf.Field(name, span) for name in "abc"]
+    truth = solve_ivp(rates, (0, 12), [-8, 7, 27], "DOP853", None, True, rtol=1e-13, atol=1e-13)
+    solved(
+        *(own.diff(t) == rate for own, rate in zip(fields, rates(t, fields), strict=True)),
+        rf.on(span.initial, *(own == v for own, v in zip(fields, truth.y[:, 0], strict=True))),
+        formulas={name: lambda t, k=k: truth.sol(t)[k] for k, name in enumerate("abc")},
+        tol=1e-3,
+    )
+
+
+def test_doses_on_a_schedule():
+    domain, t, u = lumped(240)
+    dosing = u.diff(t) == -u + rf.where(t % 24 < 0.25, 1, 0)
+    solution = rf.solve(rf.Problem(dosing, rf.on(domain.initial, u == 0)))
+    assert_allclose(solution(t=24 * np.arange(10) + 0.25), 1 - exp(-0.25), atol=1e-6)
+
+
+KNOTS = np.sort(np.random.default_rng(0).uniform(0, 10, 40))
+
+
+@pytest.mark.parametrize(
+    ("data", "expected"),
+    [
+        (lambda t: rf.function(lambda t: np.interp(t, KNOTS, sin(7 * KNOTS)), t), KNOTS),
+        (lambda t: rf.function(lambda t: KNOTS.searchsorted(t) + sin(t), t), KNOTS),
+        (lambda t: rf.function(np.sin, t), []),
+        (lambda t: rf.function(lambda t: np.float32(sin(t)), t), []),
+        (lambda t: rf.function(lambda t: sin(t).round(3), t), []),
+        (lambda t: abs(sin(3 * t)), np.arange(1, 10) * pi / 3),
+        (lambda t: t % 3, [3, 6, 9]),
+        (lambda t: rf.where(2 * t > 1, 1, 0), [0.5]),
+    ],
+)
+def test_breaks_are_found(data, expected):
+    found = breaks_of(list(data(*rf.Time(0, 10).coords).nodes), 0, 10)
+    assert_allclose(found, np.array(expected, float), atol=1e-9, strict=True)
+
+
+def test_a_longer_span_of_diffusion_costs_few_more_steps():
+    counts = []
+    for span in 1, 1000:
+        domain, t, x, u = rod(span)
+        given = rf.on(domain.initial, u == 0), rf.on(domain.boundary, u == 1 + x)
+        counts.append(steps(rf.solve(rf.Problem(u.diff(t) == u.diff(x, 2), *given), tol=1e-4)))
+    assert counts[1] <= 2 * counts[0]
+
+
+def test_backward_diffusion_is_refused():
+    domain, t, x, u = rod()
+    given = rf.on(domain.initial, u == sin(pi * x)), rf.on(domain.boundary, u == 0)
+    with pytest.raises(rf.ProblemError, match="ill-posed"):
+        rf.solve(rf.Problem(u.diff(t) == -0.01 * u.diff(x, 2), *given))
+
+
+def test_a_travelling_discontinuity_is_named():
+    domain, t, x, u = rod()
+    struck = rf.Problem(
+        u.diff(t, 2) == u.diff(x, 2),
+        rf.on(domain.initial, u == 0, u.diff(t) == 0),
+        rf.on(domain.boundary, u == 1 - x),
+    )
+    with pytest.raises(rf.ConvergenceError, match="a discontinuity travels"):
+        rf.solve(struck, tol=1e-4)
