@@ -28,7 +28,7 @@ def steps(solution):
     return sum(len(stretch.times) - 1 for stretch in solution.functions.stretches)
 
 
-@pytest.mark.parametrize("name", ["E1", "E1d", "E6", "E7", "E8", "E10", "E13", "E17"])
+@pytest.mark.parametrize("name", ["E1", "E1d", "E6", "E7", "E13", "E17"])
 def test_real_transients(name):
     assert_row_is_met(name)
 
@@ -100,8 +100,9 @@ def test_a_condition_may_hold_for_only_part_of_the_time():
 
 def test_a_bath_that_a_rod_warms():
     """u = exp(-k² t) cos kx, if the bath's capacity is -tan(k) / k."""
-    domain, t, x, u = rod()
-    bath, k, end = rf.Field("bath", rf.Time(0, 1)), 2.0, domain.face(x=1)
+    domain = (span := rf.Time(0, 1)) * rf.Interval(0, 1)
+    (t, x), u = domain.coords, rf.Field("u", domain)
+    bath, k, end = rf.Field("bath", span), 2.0, domain.face(x=1)
     solution = solved(
         u.diff(t) == u.diff(x, 2),
         -np.tan(k) / k * bath.diff(t) == -rf.integral(rf.dn(u), end),

@@ -14,12 +14,12 @@ from rfsolve.adapt.stepping.errors import Tally, Verdict
 from rfsolve.adapt.stepping.iteration import Store
 from rfsolve.adapt.stepping.lines import Follower, Lines, Remeshed
 from rfsolve.adapt.stepping.pace import Pace, growth_limit
-from rfsolve.adapt.stepping.reach import Reach
+from rfsolve.adapt.stepping.reach import Reach, too_fine
 from rfsolve.adapt.stepping.record import Guide, Record
 from rfsolve.adapt.stepping.sizes import Moments, Outlook
 from rfsolve.adapt.stepping.step import Start, Step, take_step
 from rfsolve.arrays import EPSILON, UNDERFLOW, Host
-from rfsolve.budget import TOO_FINE, Stuck
+from rfsolve.budget import Stuck
 from rfsolve.context import Best, Context
 from rfsolve.discrete.radau import Radau, radau
 from rfsolve.problem.evolution import Evolution
@@ -236,7 +236,7 @@ class Pass:
             pace.snap(step.length, lines.is_constant)
         self._reach.require(lines, step, verdict, sizes, pace.since)
         if not self.is_finished and (is_accepted or in_time <= in_space):
-            self._remesh(step, verdict, allowance.lasting if is_accepted else None)
+            self._remesh(step, verdict, sizes, allowance.lasting if is_accepted else None)
         return verdict if is_accepted else None
 
     def _look_ahead(self, known: Moments, allowance: Allowance) -> None:
@@ -249,14 +249,14 @@ class Pass:
             farthest = max(self.outlook.glimpse or known, known, key=lambda own: own.share)
             self.outlook = replace(self.outlook, glimpse=farthest)
 
-    def _remesh(self, step: Step, verdict: Verdict, lasting: float | None) -> None:
+    def _remesh(self, step: Step, verdict: Verdict, sizes: Host, lasting: float | None) -> None:
         """Prepare for the next step, which may have a ``lasting`` error; or to repeat this one."""
         lines = self._store.lines
         self._context.place = "" if lasting else lines.place(verdict.review)
         if new := lines.remeshed(step, verdict.review, verdict.in_space, lasting):
             self._move(new)
         elif not lasting:
-            raise Stuck(TOO_FINE)
+            raise too_fine(lines, step, verdict, sizes)
         if lasting and not self._pace.since:
             lines = self._store.lines
             if (later := lines.between(step.stop, self._pace.barrier(step.stop))) is not lines:

@@ -11,7 +11,7 @@ from rfsolve.adapt.stepping.errors import Verdict
 from rfsolve.adapt.stepping.lines import Lines
 from rfsolve.adapt.stepping.step import Step
 from rfsolve.arrays import Host
-from rfsolve.budget import Budget, Stuck
+from rfsolve.budget import TOO_FINE, Budget, Stuck
 
 # At a jump, a step changes the fields by the first share of their sizes in the second of the domain.
 _JUMP, _NARROW = 0.03, 0.02
@@ -47,11 +47,21 @@ class Reach:
         is_recovering = step.length > _RECOVERY * shortest
         self._since = (now, step.length) if is_recovering else (began, min(shortest, step.length))
         if now - self._since[0] > _PATIENCE:
-            raise Stuck(
-                f"a discontinuity travels through {lines.place(verdict.review)} at t = {step.start:.4g}, and "
-                f"following it would take over {steps:.0e} steps: loosen tol, smooth the data, or "
-                "add some diffusion"
-            )
+            raise _jump(lines, step, verdict, f"would take over {steps:.0e} steps")
+
+
+def too_fine(lines: Lines, step: Step, verdict: Verdict, sizes: Host) -> Stuck:
+    """Why a step needs a finer mesh than there is."""
+    if lines.is_dissipative or not _moves_a_jump(lines, step, sizes):
+        return Stuck(TOO_FINE)
+    return _jump(lines, step, verdict, "needs cells too small for float64")
+
+
+def _jump(lines: Lines, step: Step, verdict: Verdict, cost: str) -> Stuck:
+    return Stuck(
+        f"a discontinuity travels at t = {step.start:.4g} ({lines.place(verdict.review)}), and "
+        f"following it {cost}: loosen tol, smooth the data, or add some diffusion"
+    )
 
 
 def _moves_a_jump(lines: Lines, step: Step, sizes: Host) -> bool:

@@ -99,6 +99,7 @@ def take_step(
         return None
     (stack, carried), resolvents = stacks, iteration.factors.linearised.resolvents
     has_multipliers = (lines.indices == 2).any()
+    leading = rule.leading @ stack[rule.order :] * (lines.indices == 2)
     release(stack, rule, lines.indices, start.is_fresh)
     defects = rule.projection @ lines.rows(stencils[1])(stack[None], resolvents)[0]
     loads = np.array([_DEFECT_MARGIN * defects, *lines.loads(stack, stencils, resolvents)])
@@ -120,6 +121,10 @@ def take_step(
     if has_multipliers or start.is_fresh:
         for own in [carried, *made] if has_multipliers else [carried]:
             _reconcile(own, rule, lines.indices)
+    if has_multipliers and start.is_fresh and rule.stages > 1:
+        mistaken = np.outer(rule.impulse, _smooth_part(leading, rule.modes @ stack, lines.norm))
+        for own in carried, made[0]:
+            own[rule.order :] += mistaken
     at_nodes = made[:, :1] + made[:, rule.order :]
     return Step(start.time, stop, stencils, iteration, stack, carried, at_nodes)
 
@@ -132,6 +137,15 @@ def _unseen(modes: Host, norm: Norm) -> Host:
     squares = norm.squares(modes[1:])
     decays = np.sqrt(squares[-1] / (squares.sum(axis=0) + UNDERFLOW))
     return np.asarray(modes[-1] * ((norm.weights > 0) @ decays))
+
+
+def _smooth_part(leading: Host, modes: Host, norm: Norm) -> Host:
+    """How much of the last mode, which was taken for an impulse, the others' decay would explain."""
+    before, last, taken = np.sqrt(norm.squares(np.array([*modes[-4:-2], leading])))
+    expected = _DEFECT_MARGIN * last * np.minimum(last / (before + UNDERFLOW), 1.0)
+    return np.asarray(
+        leading * ((norm.weights > 0) @ np.minimum(expected / (taken + UNDERFLOW), 1.0))
+    )
 
 
 def release(stack: Host, rule: Radau, indices: Host, is_fresh: bool) -> None:
