@@ -12,8 +12,9 @@ import rfsolve as rf
 DOCS = Path(__file__).parent
 INTRODUCTION = """# Gallery
 
-Each script prints its error against an independent reference, and the tests run it. The pictures
-are `solution.plot()`, which slices a solid. `python docs/gallery.py` writes this page.
+Each script prints its error against an independent reference, and the tests run all but the vortex
+street. The pictures are `solution.plot()`, which slices a solid. `python docs/gallery.py` writes
+this page.
 """
 MORE = """
 ## More
@@ -21,8 +22,8 @@ MORE = """
 - [parallel/sweep.py](../examples/parallel/sweep.py): a sweep on threads, processes or Dask.
 - [paper/](../examples/paper): the training experiments of [the paper](paper.md).
 """
-# Where the default slice would miss the shape.
-SLICES = {"finned_heat_sink": {"y": 20}}
+# Where the default slice would miss the shape, or the event.
+SLICES = {"finned_heat_sink": {"y": 20}, "vortex_street": {"t": 5.7}}
 
 
 def keep(figure, name):

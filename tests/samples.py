@@ -100,7 +100,7 @@ def cooling():
 
 
 def oscillator():
-    """Time alone, in several slabs."""
+    """Time alone, in several steps."""
     span = rf.Time(0, 60)
     (t,), q = span.coords, rf.Field("q", span)
     problem = rf.Problem(q.diff(t, 2) == -4 * q, rf.on(span.initial, q == 1, q.diff(t) == 0))

@@ -6,9 +6,11 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parent.parent
+# The vortex street takes minutes, and is benchmarked as E16.
+QUICK = sorted(path for path in ROOT.glob("examples/*.py") if path.stem != "vortex_street")
 
 
-@pytest.mark.parametrize("script", sorted(ROOT.glob("examples/*.py")), ids=lambda path: path.stem)
+@pytest.mark.parametrize("script", QUICK, ids=lambda path: path.stem)
 def test_examples_match_their_references(script):
     names = runpy.run_path(str(script))
     assert names["error"] <= names["bound"] <= 1e-3

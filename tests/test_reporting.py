@@ -73,7 +73,7 @@ def test_without_tqdm(monkeypatch):
 def test_details_go_to_the_logger(caplog):
     with caplog.at_level(logging.DEBUG, "rfsolve"):
         solve(), train()
-    assert "reached t = 60" in caplog.text
+    assert "t = 0, a step of" in caplog.text
     assert "step 3, loss" in caplog.text
 
 

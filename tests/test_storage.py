@@ -62,7 +62,15 @@ def test_everything_comes_back_to_the_last_bit(build, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("number", "build"), [*((1, b) for b in samples.ALL), (2, samples.ripples), (3, samples.plate)]
+    ("number", "build"),
+    [
+        *((1, b) for b in samples.ALL),
+        (2, samples.ripples),
+        (3, samples.plate),
+        (3, samples.cooling),
+        (3, samples.oscillator),
+        (3, samples.wave),
+    ],
 )
 def test_files_of_every_format_still_open(number, build):
     """These files are never written again. ``saved/README.md`` says how they were made."""

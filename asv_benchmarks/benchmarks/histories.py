@@ -9,7 +9,7 @@ from scipy.optimize import brentq
 
 
 def talbot(transform, t, nodes=32):
-    """The inverse of a Laplace transform whose poles are near the negative axis, for t by points."""
+    """The inverse of a Laplace transform with poles near the negative axis, for t by points."""
     a = (np.arange(nodes // 2) + 0.5) * 2 * pi / nodes
     z = nodes * (0.5017 * a / np.tan(0.6407 * a) - 0.6122 + 0.2645j * a)
     dz = 0.5017 / np.tan(0.6407 * a) - 0.5017 * 0.6407 * a / sin(0.6407 * a) ** 2 + 0.2645j

@@ -368,7 +368,7 @@ def front(rng):
 
 
 def channel(rng):
-    """Flow from rest between plates, driven by a switched pressure, and by a wall if it is periodic."""
+    """Flow from rest between plates, driven by a switched pressure, and if periodic by a wall."""
     height, viscosity, is_periodic = decades(rng, -2, 0), decades(rng, -5, -2), rng.random() < 0.4
     span, length = height**2 / viscosity * decades(rng, -1.3, 0), height * rng.uniform(1, 4)
     speed = viscosity / height * decades(rng, 0, 1.7)
@@ -507,8 +507,6 @@ if __name__ == "__main__":
             print(outcome.remark, flush=True)
             outcomes.append(outcome)
     errors, seconds = np.array([outcome[:2] for outcome in outcomes]).T
-    print(
-        f"answered {np.isfinite(errors).sum()} of {count}; worst error {np.nanmax(errors):.2f} tol;",
-        end=" ",
-    )
+    print(f"answered {np.isfinite(errors).sum()} of {count}")
+    print(f"worst error {np.nanmax(errors):.2f} tol")
     print(f"geometric mean time {np.exp(np.log(seconds).mean()):.2f} s")

@@ -1,4 +1,4 @@
-"""Linear transients along one axis, by graded finite elements of high degree. No part uses rfsolve."""
+"""Linear transients along one axis, by graded finite elements of high degree, without rfsolve."""
 
 import numpy as np
 from numpy.polynomial import legendre

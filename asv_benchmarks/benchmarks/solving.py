@@ -1,12 +1,13 @@
 """Time, peak memory and true error of ``solve``."""
 
+from importlib.util import find_spec
 from string import ascii_lowercase
 
 import numpy as np
 
 import rfsolve as rf
 
-from . import random_dimensions, random_engineering, random_problems
+from . import random_dimensions, random_engineering, random_problems, random_transients
 from .common import BACKENDS, RANDOM_PROBLEMS, Once, backend_or_skip, row_or_skip
 from .problems import ROWS, oscillator
 
@@ -61,6 +62,18 @@ class Parts(_Rows, Once):
     track_error.unit = "relative error"
 
 
+class Transients(_Rows, Once):
+    params, timeout = _section("E"), 1200
+
+    def track_error(self, name, backend):
+        """E15's reference needs NGSolve."""
+        if name == "E15" and not find_spec("ngsolve"):
+            raise NotImplementedError
+        return super().track_error(name, backend)
+
+    track_error.unit = "relative error"
+
+
 class _Random:
     """No answer may miss its tolerance, and nearly all problems should get one."""
 
@@ -86,6 +99,11 @@ class RandomEngineering(_Random):
     def setup_cache(self):
         seeds = range(1000, 1000 + RANDOM_PROBLEMS)
         return np.array([random_engineering.attempt(seed).error for seed in seeds])
+
+
+class RandomTransients(_Random):
+    def setup_cache(self):
+        return np.array([random_transients.attempt(1000 + k).error for k in range(RANDOM_PROBLEMS)])
 
 
 class RandomDimensions(_Random):

@@ -99,7 +99,7 @@ class Radau:
         return fractions, np.array([table @ self.modes, *rates]), differences
 
     def decoupled(self, solve: Callable[[Host], Host], rows: Host) -> Host:
-        """The response to rows by stack and node, given what solves for loads by shift and stack."""
+        """The response to rows by stack and node, given a solver of loads by shift and stack."""
         found = solve((self.to_shifts @ rows).swapaxes(0, 1))
         return np.asarray((self.from_shifts @ found.swapaxes(0, 1)).real)
 

@@ -85,7 +85,7 @@ class Patch:
 
     @cached_property
     def _sections(self) -> dict[object, Section]:
-        """Rounds of refinement and slabs of time ask for the same ones again and again."""
+        """Rounds of refinement ask for the same ones again and again."""
         return {}
 
     def __getstate__(self) -> dict[str, Any]:

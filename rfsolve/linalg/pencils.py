@@ -11,7 +11,7 @@ _INFINITE = 1e7
 def growth_rates(terms: Host, shift: float) -> Host:
     """The greatest real part of a finite λ with ``Σ λ^k terms[k]`` singular, or else zero.
 
-    ``terms`` is by order, batch, rows and columns, and ``shift`` of the size of the roots that matter.
+    ``terms`` is by order, batch, rows and columns, and ``shift`` as large as the roots that matter.
     """
     order, count, size = len(terms) - 1, *terms.shape[1:3]
     # The companion pencil, in units of the shift.

@@ -62,7 +62,7 @@ class Evolution:
     initial: Mapping[tuple[Symbol, int], Node]
     """The first values of twins, and of their derivatives by order."""
     held: Mapping[Symbol, float]
-    """Stated numbers that keep these values. States carry them, so that rows can be varied by them."""
+    """Stated numbers that keep these values. States carry them, so that they can vary."""
     until: float = np.inf
     """The last instant that is wanted."""
 
@@ -113,7 +113,7 @@ class Evolution:
         return Timing(self.rates, start + (stop - start) / np.e)
 
     def indices(self, symbols: Sequence[Symbol]) -> Host:
-        """0 for one with a rate; 2 for a multiplier, which only equations with rates have; else 1."""
+        """0 for one with a rate; 2 for a multiplier, only in equations with rates; else 1."""
         bare = {
             jet.payload.symbol
             for relation in self.spatial.relations
@@ -172,7 +172,9 @@ def evolution_of(problem: Problem, held: Mapping[Symbol, float] = {}) -> Evoluti
         for symbol in (jet.payload.symbol for jet in nodes.unknown_jets([rate.stored])):
             orders[symbol] = max(orders[symbol], rate.order)
     orders |= {twins.symbols[symbol]: 0 for symbol in held}
-    initial = _initial_values(first, twins, held)
+    initial = _initial_values(first, twins, held) or _initial_values(
+        _eliminated(first), twins, held
+    )
     needed = {
         (s, k) for s, order in orders.items() for k in range(order) if not s.owner.is_auxiliary
     }
@@ -271,6 +273,24 @@ def _initial_values(
             found[key] = nodes.call(np.where, patch.mask, -rest / factor, found.get(key, ZERO))
         regions.setdefault(key, []).append(relation.region)
     return found if all(map(_cover, regions.values())) else None
+
+
+def _eliminated(relations: Sequence[Relation]) -> list[Relation]:
+    """By Gauss and Jordan, for linear ones that couple the unknowns everywhere."""
+    found = list(relations)
+    coupled = [
+        i
+        for i, own in enumerate(found)
+        if own.is_linear and len(own.jets) > 1 and all(p.mask is ONE for p in own.region.patches)
+    ]
+    for i in coupled:
+        terms = zip(found[i].jets, found[i].factors, strict=True)
+        for jet, factor in [term for term in terms if term[1] is not ZERO][:1]:
+            value = -nodes.substitute([found[i].residual], {jet: ZERO})[0] / factor
+            for j in set(coupled) - {i}:
+                (residual,) = nodes.substitute([found[j].residual], {jet: value})
+                found[j] = found[j].moved(found[j].region, residual)
+    return found
 
 
 def _with_known(

@@ -117,7 +117,7 @@ def function(f: Callable[..., Any], *coordinates: Any, breaks: Any = None) -> Ex
     """Data from any vectorised NumPy callable of the coordinates, such as an interpolant.
 
     It is called on the host and cannot be differentiated. ``breaks`` lists the kinks and jumps
-    of a function of one coordinate, so that cells and time slabs can end there.
+    of a function of one coordinate, so that cells and steps can end there.
     """
     args = [as_expr(coordinate) for coordinate in coordinates]
     if not callable(f) or not args:

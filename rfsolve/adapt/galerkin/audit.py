@@ -50,7 +50,7 @@ def missed_by(system: System, rng: np.random.Generator) -> Features | None:
 def missed_in_time(
     system: System, program: Program, points: Host, values: Host, noise: float, is_interior: bool
 ) -> Features | None:
-    """Where samples of data at many times are far from the range that their cells' nodes see then."""
+    """Where samples of data at many times are far from what their cells' nodes see then."""
     space, mesh = system.space, system.space.cells.mesh
     owners = space.cells.locate(system.form.problem.domain.extent.inward(points[:, 1:]))
     gaps = np.full(len(points), np.inf)

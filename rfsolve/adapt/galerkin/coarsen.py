@@ -17,7 +17,7 @@ _TAIL = 0.3
 def mergers(
     space: Space, coefficients: Host, is_free: Host, least: int, allowed: float
 ) -> tuple[Host, Host]:
-    """The boxes, past the first so many, whose free cells one polynomial could replace, and the losses.
+    """The boxes, past the first so many, whose free cells could be one; and their losses.
 
     ``coefficients`` are relative ones, by cell, function and mode. What each box leaves out of
     them may add ``allowed`` to their mean square over the domain.

@@ -60,7 +60,7 @@ class Allowance(NamedTuple):
     """Those by which a disturbance may grow over the whole span, at its rate."""
 
     def error(self, is_dissipative: bool) -> float:
-        """An error that dies with its step counts only for as long, unless it first feeds growth."""
+        """An error that dies with its step counts only for as long, unless it feeds growth."""
         if not is_dissipative:
             return _SHARE * self.tol * _LASTING
         factor = math.sqrt(self.portion / self.share)

@@ -50,7 +50,7 @@ class Watch:
     def pulse(
         self, samples: slice, rule: Radau, stencils: list[Stencil], start: float, stop: float
     ) -> float | None:
-        """The time of the sample that is farthest from what a step's nodes see, if any is too far."""
+        """The time of the sample farthest from what a step's nodes see, if any is too far."""
         points, times = self.points[samples], np.append(stencils[0].node_times, stencils[1].times)
         places = {axis: column[:, None] for axis, column in by_axis(points, True).items()}
         (seen,) = self.program(places | {TIME: times[None]})

@@ -28,7 +28,7 @@ from rfsolve.results.answer import Answer
 
 logger = logging.getLogger("rfsolve")
 
-# After so many failures at one time, a step of one stage is tried, whose Newton iteration is damped.
+# After so many failures at one time, a step of one stage is tried, by damped Newton steps.
 _CAUTION = 2
 # A step shorter than this share of the span is no step.
 _SHORTEST = 1e-15

@@ -13,7 +13,7 @@ from rfsolve.adapt.stepping.step import Step
 from rfsolve.arrays import Host
 from rfsolve.budget import TOO_FINE, Budget, Stuck
 
-# At a jump, a step changes the fields by the first share of their sizes in the second of the domain.
+# A step moves a jump if it changes a field by the first share of its size, in the second of space.
 _JUMP, _NARROW = 0.03, 0.02
 # The march ends once, for so many seconds, its pace would have needed so many times those left.
 _PATIENCE, _OVERRUN = 2.0, 2.0
@@ -52,9 +52,14 @@ class Reach:
 
 def too_fine(lines: Lines, step: Step, verdict: Verdict, sizes: Host) -> Stuck:
     """Why a step needs a finer mesh than there is."""
-    if lines.is_dissipative or not _moves_a_jump(lines, step, sizes):
+    if not lines.is_dissipative and _moves_a_jump(lines, step, sizes):
+        return _jump(lines, step, verdict, "needs cells too small for float64")
+    if lines.is_dissipative or lines.is_linear:
         return Stuck(TOO_FINE)
-    return _jump(lines, step, verdict, "needs cells too small for float64")
+    return Stuck(
+        f"a shock seems to form at t = {step.start:.4g}, and a travelling discontinuity needs "
+        "cells too small for float64: add some diffusion"
+    )
 
 
 def _jump(lines: Lines, step: Step, verdict: Verdict, cost: str) -> Stuck:

@@ -140,7 +140,7 @@ def _unseen(modes: Host, norm: Norm) -> Host:
 
 
 def _smooth_part(leading: Host, modes: Host, norm: Norm) -> Host:
-    """How much of the last mode, which was taken for an impulse, the others' decay would explain."""
+    """How much of the last mode, which was taken for an impulse, the others' decay explains."""
     before, last, taken = np.sqrt(norm.squares(np.array([*modes[-4:-2], leading])))
     expected = _DEFECT_MARGIN * last * np.minimum(last / (before + UNDERFLOW), 1.0)
     return np.asarray(

@@ -150,7 +150,7 @@ class Factorization:
 
     @property
     def _terms(self) -> list[tuple[Host, Linearisation]]:
-        """A pencil's, with the powers of its shifts. Those are a first axis, unless there is one."""
+        """A pencil's, with the powers of its shifts. Several make a first axis."""
         terms, shifts = self._pencil or ((), np.ones(0))
         shifts = shifts[:, None, None] if len(shifts) > 1 else shifts
         return [(shifts**order, term) for order, term in enumerate(terms, 1)]
