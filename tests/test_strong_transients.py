@@ -189,6 +189,56 @@ def test_two_materials_in_contact():
     check(problem, exact, 1e-4, activation="tanh")
 
 
+def test_a_beam_of_two_materials():
+    def shape(x, where):
+        return where(x > 0.5, (x - 0.5) ** 2 / 100 + x - 0.25, x**2)
+
+    domain, t, x, u = rod(1)
+    moment, first = rf.where(x > 0.5, 100, 1) * u.diff(x, 2), shape(x, rf.where)
+    problem = rf.Problem(
+        u.diff(t, 2) + moment.diff(x, 2) == -16 * cos(4 * t) * first,
+        rf.on(domain.face(x=0), u == 0, u.diff(x) == 0),
+        rf.on(domain.face(x=1), moment == 2 * cos(4 * t), u.diff(x, 3) == 0),
+        rf.on(domain.initial, u == first, u.diff(t) == 0),
+    )
+    check(problem, lambda t, x: cos(4 * t) * shape(x, np.where), 1e-5)
+
+
+def test_an_equation_that_holds_in_part_of_space_for_part_of_the_time():
+    def exact(t, x):
+        k = pi * np.arange(1, 300)[:, None]
+        heated = 10 * (1 - cos(0.3 * k)) / k**3 * (1 - exp(-(k**2) * np.maximum(t - 0.1, 0)))
+        return exp(-(pi**2) * t) * sin(pi * x) + (heated * sin(k * x)).sum(axis=0)
+
+    domain, t, x, u = rod(0.4)
+    is_on, heating = (t > 0.1) & (x < 0.3), u.diff(t) - u.diff(x, 2)
+    problem = rf.Problem(
+        rf.on(domain.interior.where(is_on), heating == 5),
+        rf.on(domain.interior.where(~is_on), heating == 0),
+        rf.on(domain.boundary, u == 0),
+        rf.on(domain.initial, u == sin(pi * x)),
+    )
+    check(problem, exact, 1e-5, activation="tanh")
+
+
+@pytest.mark.parametrize("is_source", [False, True])
+def test_a_needle_in_opaque_data_is_found(is_source):
+    def exact(t, x):
+        k = pi * np.arange(1, 1500)[:, None]
+        amplitudes = 2e-3 * pi**0.5 * exp(-((1e-3 * k) ** 2) / 4) * sin(0.37 * k)
+        histories = (1 - exp(-(k**2) * t)) / k**2 if is_source else exp(-(k**2) * t)
+        return (amplitudes * histories * sin(k * x)).sum(axis=0)
+
+    domain, t, x, u = rod(0.1)
+    needle = rf.function(lambda x: exp(-(((x - 0.37) / 1e-3) ** 2)), x)
+    problem = rf.Problem(
+        u.diff(t) == u.diff(x, 2) + needle * int(is_source),
+        rf.on(domain.boundary, u == 0),
+        rf.on(domain.initial, u == needle * int(not is_source)),
+    )
+    check(problem, exact, 1e-4, activation="tanh")
+
+
 @pytest.mark.parametrize(
     "operator",
     [

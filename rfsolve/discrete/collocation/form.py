@@ -111,7 +111,8 @@ def strong_form(
     every = [*problem.relations, *problem.totals, *problem.penalties]
     cuts = [*(relation.residual for relation in every), *initial]
     cuts += (rate.stored for rate in timing.rates.values())
-    cuts += (p.mask for r in problem.relations if r.is_interior for p in r.region.patches)
+    patches = (p for r in problem.relations if r.is_interior for p in r.region.patches)
+    cuts += (graph for patch in patches for graph in (patch.mask, *patch.cuts))
     cuts = list(filter(has_switch, cuts))
     distinct = dict.fromkeys([domain.interior, *(relation.region for relation in every)])
     regions = {region: region.cut_at(cuts) for region in distinct}

@@ -47,7 +47,7 @@ class Materials:
         self.surfaces: list[Surface] = []
         solid = self._extent.solid
         if solid and solid.dimension <= MOST_SWEPT_DIMENSIONS:
-            graphs += [patch.mask for r in equations for patch in r.region.patches]
+            graphs += [g for r in equations for p in r.region.patches for g in (p.mask, *p.cuts)]
             if own := switch_surfaces(graphs, solid.lower, solid.upper):
                 section = interior.patches[0].section(self._extent.box)
                 wanted = Surfaces(own, solid.gap)

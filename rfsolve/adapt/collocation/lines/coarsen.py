@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterator
-from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -13,16 +12,12 @@ from rfsolve.adapt.collocation.estimate import Judged
 from rfsolve.arrays import Host
 from rfsolve.discrete.collocation.degrees import HALF_DEGREE, Limits
 from rfsolve.discrete.collocation.partition import Cell, Partition
-from rfsolve.discrete.collocation.space import FeatureSpace
-from rfsolve.geometry.partition import Split, Tree, Wall, chain, leaves, locate, map_leaves
-from rfsolve.geometry.placement import MIDPOINTS
+from rfsolve.geometry.partition import Split, Tree, Wall, chain, map_leaves
 
 # The share of the highest degree that a merged cell may need. The rest is for what is to come.
 _MERGE_AIM = 0.8
 # A cell is taken to need at least this share of the error that it may have.
 _LEAST_GAIN = 1e-8
-# A part of a cell holds all that the whole does, with its degree times this power of its share.
-_HOLDING = 0.45
 
 
 class _Need(NamedTuple):
@@ -51,22 +46,6 @@ def coarsened(fit: Judged, goal: float, is_free: Host, walls: Collection[Wall]) 
     return map_leaves(
         _merged(map_leaves(fit.space.mesh, needs.__getitem__), limits, walls), as_cell
     )
-
-
-def holding(mesh: Partition, old: FeatureSpace) -> Partition:
-    """A finer mesh with degrees enough for the old one's state, which is not solved for again."""
-
-    def raised(cell: Cell) -> Cell:
-        window = cell.window
-        ((parent, _),) = locate(old.mesh, old.form.interior.nodes(MIDPOINTS, window).points[:1])
-        shares = (window.upper - window.lower) / (parent.window.upper - parent.window.lower)
-        degrees = old.family.limits.even(
-            np.maximum(cell.degrees, parent.degrees * shares**_HOLDING)
-        )
-        return cell if degrees == cell.degrees else replace(cell, degrees=degrees)
-
-    cells = set(leaves(old.mesh))
-    return map_leaves(mesh, lambda cell: cell if cell in cells else raised(cell))
 
 
 def _merged(tree: Tree[_Need], limits: Limits, walls: Collection[Wall]) -> Tree[_Need]:

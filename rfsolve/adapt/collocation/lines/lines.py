@@ -11,13 +11,12 @@ from typing import NamedTuple
 import numpy as np
 
 from rfsolve.adapt.collocation.lines.audit import seeing
-from rfsolve.adapt.collocation.lines.check import Check, Snapshot
-from rfsolve.adapt.collocation.lines.coarsen import coarsened, holding
+from rfsolve.adapt.collocation.lines.check import Check
 from rfsolve.adapt.collocation.lines.conformity import conforming
 from rfsolve.adapt.collocation.lines.growth import FrozenSymbol, is_dissipative
 from rfsolve.adapt.collocation.lines.posedness import Progress, require_unique
-from rfsolve.adapt.collocation.lines.start import first_space, first_states, form_at
-from rfsolve.adapt.collocation.refine import refined
+from rfsolve.adapt.collocation.lines.remesh import coarser, finer
+from rfsolve.adapt.collocation.lines.start import first_states, first_system, form_at
 from rfsolve.adapt.collocation.survey import like_earlier
 from rfsolve.adapt.stepping.audit import Watch
 from rfsolve.adapt.stepping.lines import Linearised, Norm, Remeshed, Review
@@ -28,24 +27,17 @@ from rfsolve.discrete.collocation.lines.resolvents import Resolvents
 from rfsolve.discrete.collocation.lines.system import Jacobians, SemiDiscrete
 from rfsolve.discrete.collocation.lines.weighted import term_sizes, units_for
 from rfsolve.discrete.collocation.partition import Partition
-from rfsolve.discrete.collocation.space import FeatureSpace
 from rfsolve.discrete.radau import Stencil, radau
-from rfsolve.geometry.partition import Split, Wall, in_prefix_order, leaves, map_leaves
-from rfsolve.models.sampling import feature_count
-from rfsolve.problem.evolution import Evolution, Timing
+from rfsolve.geometry.partition import Split, Wall, in_prefix_order
+from rfsolve.problem.evolution import Evolution
 from rfsolve.results.solution import Solution
 from rfsolve.results.trajectory import Stretch
-from rfsolve.symbolic.nodes import TIME, Node, Symbol
+from rfsolve.symbolic.nodes import TIME, Axes, Node, Symbol
 
-# The mesh is refined ahead of need past this share of the allowance, without dissipation and with
-# it; and to the next share of that.
-_EARLY, _AIM = (0.35, 0.7), 0.15
-# Coarsening aims at this share of the allowance, and may lose the second.
-_COARSE_SHARE, _LOST_SHARE = 0.02, 0.1
-# It pays if it saves this share of the features, and so many.
-_SAVED_SHARE, _LEAST_SAVED = 0.2, 40
-# It is tried every so many steps: without dissipation, and with it.
+# Coarsening is tried every so many steps: without dissipation, and with it.
 _COARSENING_PERIODS = 6, 3
+# It may lose this share of the allowance.
+_LOST_SHARE = 0.1
 
 
 @dataclass(frozen=True)
@@ -54,16 +46,15 @@ class Setting:
 
     evolution: Evolution
     guesses: Mapping[Symbol, Node]
-    timing: Timing
     walls: Collection[Wall]
     """Those of the first mesh, which the data asked for."""
-    context: Context
 
 
 class Plan(NamedTuple):
     """The cells of a first step, which are not cells of space and time."""
 
     mesh: Partition
+    axes: Axes
 
 
 def first_lines(
@@ -75,36 +66,30 @@ def first_lines(
 ) -> StrongLines:
     """On the cells that the problem's statement shows to be needed."""
     timing = evolution.timing(evolution.span[0], [*evolution.breaks, evolution.span[1]][0])
-    space = first_space(evolution, timing, activation, context)
+    system = first_system(evolution, timing, activation, context)
+    space = system.space
     dividers = (node.divider for node in in_prefix_order(space.mesh) if isinstance(node, Split))
     walls = {divider for divider in dividers if isinstance(divider, Wall)}
     plan = getattr(guess.functions, "plan", None) if guess else None
-    if (
-        guess
-        and isinstance(plan, Plan)
-        and guess.domain.extent.axes == (TIME, *space.form.extent.axes)
-    ):
-        space = space.on(like_earlier(space.form, space.mesh, plan.mesh))
-    return StrongLines(Setting(evolution, guesses, timing, walls, context), space)
+    if isinstance(plan, Plan) and plan.axes == space.form.extent.axes:
+        system = system.on(like_earlier(space.form, space.mesh, plan.mesh))
+    return StrongLines(Setting(evolution, guesses, walls), system)
 
 
 class StrongLines:
     """A state is the coefficients of each cell's modes."""
 
     def __init__(
-        self, setting: Setting, space: FeatureSpace, earlier: StrongLines | None = None
+        self, setting: Setting, system: SemiDiscrete, earlier: StrongLines | None = None
     ) -> None:
-        self._setting, self._space, evolution = setting, space, setting.evolution
-        self._system: SemiDiscrete = SemiDiscrete(
-            space, setting.timing, setting.context, earlier._system if earlier else None
-        )
+        self._setting, self._system, evolution = setting, system, setting.evolution
         self._states = states = self._system.states
         self.symbols = states.fields, states.numbers
         self.is_linear = all(own.is_linear for own in self._system.equations.values())
         self.is_constant = all(own.is_constant for own in self._system.equations.values())
         self.is_dissipative = is_dissipative(self._system, evolution)
         self.indices = evolution.indices(states.symbols)[states.symbol_of]
-        places = [states.symbols.index(symbol) for symbol in space.form.symbols]
+        places = [states.symbols.index(symbol) for symbol in system.space.form.symbols]
         self.norm = Norm.of(
             states.weights, np.equal.outer(places, states.symbol_of) * (states.mode_of == 0) * 1.0
         )
@@ -119,7 +104,7 @@ class StrongLines:
 
     @property
     def plan(self) -> Plan:
-        return Plan(self._space.mesh)
+        return Plan(self._system.space.mesh, self._system.space.form.extent.axes)
 
     def start(self, varied: Evolution | None = None) -> tuple[Host, Host]:
         evolution, states = varied or self._setting.evolution, self._states
@@ -131,7 +116,7 @@ class StrongLines:
         return values, errors
 
     def units(self, state: Host, rate: float) -> Host:
-        rule, count = radau(1, self._system.order), len(self._space.form.fields)
+        rule, count = radau(1, self._system.order), self.norm.weights.shape[1]
         stack, mean = (
             np.eye(rule.order + 1)[0, :, None] * state,
             rule.stencils(*self._setting.evolution.span)[2],
@@ -183,48 +168,26 @@ class StrongLines:
     def remeshed(
         self, step: Step, review: Review, excess: float, allowed: float | None
     ) -> Remeshed | None:
-        snapshot, early = review.details, _EARLY[self.is_dissipative]
+        snapshot, evolution = review.details, self._setting.evolution
         if not allowed:
             self._progress = self._progress.after((step.start, step.stop), excess)
-        if excess > early:
-            mesh = refined(snapshot, _AIM * early * snapshot.predicted / excess)
-            if step.start > self._setting.evolution.span[0] or allowed:
-                mesh = holding(mesh, self._space)
-            return self._on(mesh, step.states[-1] if allowed else step.stack[0])
+        has_past = bool(allowed) or step.start > evolution.span[0]
+        if mesh := finer(snapshot, excess, self.is_dissipative, has_past):
+            return self._on(mesh, step.states[-1:] if allowed else step.stack[:1])
         if not allowed or self._steps % _COARSENING_PERIODS[self.is_dissipative]:
             return None
-        return self._coarser(step, snapshot, allowed)
-
-    def _coarser(self, step: Step, snapshot: Snapshot, allowed: float) -> Remeshed | None:
-        states, sizes = self._states, snapshot.sizes
-        if (count := _features(self._space.mesh)) * _SAVED_SHARE < _LEAST_SAVED / 2:
+        if not (mesh := coarser(snapshot, step, allowed, self._setting.walls)):
             return None
-        ends = step.stack[0], step.states[-1]
-        before, after = (
-            (states.by_cell((own * ~states.is_lower) ** 2) / sizes**2).max(axis=1) for own in ends
-        )
-        # A front is coming where the last modes grow.
-        is_free = after < 2 * before + (_COARSE_SHARE**2 * allowed) ** 2 * states.shares
-        mesh = coarsened(snapshot, _COARSE_SHARE * allowed, is_free, self._setting.walls)
-        if count - _features(mesh) < max(_SAVED_SHARE * count, _LEAST_SAVED):
-            return None
-        new = self._on(mesh, step.states)
-        is_faithful = (
-            new.lines.norm.squares(np.asarray(new.loss)) <= (_LOST_SHARE * allowed * sizes) ** 2
-        )
-        return new if is_faithful.all() else None
+        new, most = self._on(mesh, step.states), _LOST_SHARE * allowed * snapshot.sizes
+        return new if (new.lines.norm.squares(np.asarray(new.loss)) <= most**2).all() else None
 
     def _on(self, mesh: Partition, kept: Host | None = None) -> Remeshed:
         """Other cells, with the most that they lose of some states."""
-        # What a cell has promised is for the same solution, and the next one is later.
-        mesh = map_leaves(
-            mesh, lambda c: c if c.promised == np.inf else replace(c, promised=np.inf)
-        )
-        lines = StrongLines(self._setting, self._space.on(mesh), self)
+        lines = StrongLines(self._setting, self._system.on(mesh), self)
         new = Remeshed(lines, partial(lines._states.taken_from, self._states))
         if kept is None:
             return new
-        losses = lines._states.losses(self._states, np.atleast_2d(kept * (self.indices == 0)))
+        losses = lines._states.losses(self._states, kept * (self.indices == 0))
         return new._replace(loss=lines._states.standing_for(losses))
 
     def seeing(self, watch: Watch, samples: slice) -> Remeshed | None:
@@ -237,15 +200,12 @@ class StrongLines:
         ):
             return self
         timing = evolution.timing(start, stop)
-        space = replace(self._space, form=form_at(evolution, timing))
-        return StrongLines(replace(self._setting, timing=timing), space, self)
+        space = replace(self._system.space, form=form_at(evolution, timing))
+        system = SemiDiscrete(space, timing, self._system.system.context, self._system)
+        return StrongLines(self._setting, system, self)
 
     def stretch(self, times: Host, coefficients: Host) -> Stretch:
         return self._states.stretch(times, coefficients)
 
     def place(self, review: Review) -> str:
         return str(review.details.worst_place())
-
-
-def _features(mesh: Partition) -> int:
-    return sum(feature_count(cell.degrees) for cell in leaves(mesh))

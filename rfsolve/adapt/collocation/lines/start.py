@@ -10,25 +10,31 @@ from functools import partial
 import numpy as np
 
 from rfsolve.adapt.collocation.audit import with_peaks
+from rfsolve.adapt.collocation.lines.audit import around_missed
 from rfsolve.adapt.collocation.survey import first_mesh
 from rfsolve.arrays import Host
 from rfsolve.context import Context
 from rfsolve.discrete.collocation.family import family_for
 from rfsolve.discrete.collocation.form import StrongForm, strong_form
 from rfsolve.discrete.collocation.lines.states import States
+from rfsolve.discrete.collocation.lines.system import SemiDiscrete
 from rfsolve.discrete.collocation.partition import Cell
 from rfsolve.discrete.collocation.space import FeatureSpace
 from rfsolve.geometry.regions import Region
 from rfsolve.problem.evolution import Evolution, Timing
 from rfsolve.problem.rows import Relation
 from rfsolve.symbolic import nodes
-from rfsolve.symbolic.nodes import TIME, UNKNOWN, ZERO, Axes, Jet, Node, Symbol
+from rfsolve.symbolic.nodes import TIME, UNKNOWN, Axes, Jet, Node, Symbol
 from rfsolve.symbolic.program import Program, by_axis, stack
 
 # A cell has at least so many degrees beyond the order of the equations, since the check has fewer.
 _SPARE_DEGREES = 6
-# The sines' floor as a share of the tolerance, and the highest. A lower one leaves fewer modes.
-_FLOOR_SHARE, _HIGHEST_FLOOR = 0.1, 1e-7
+# The sines' floor as a share of the tolerance, and its bounds: a lower one leaves fewer modes.
+_FLOOR_SHARE, _FLOORS = 0.1, (1e-13, 1e-7)
+# In a small cell, each derivative past the second magnifies the floor's residual about so much.
+_MAGNIFICATION = 1e3
+# Times that the first mesh is graded towards what its points miss of an ``rf.function``.
+_MOST_AUDITS = 8
 
 
 def form_at(evolution: Evolution, timing: Timing) -> StrongForm:
@@ -39,18 +45,18 @@ def form_at(evolution: Evolution, timing: Timing) -> StrongForm:
     def placed(relation: Relation) -> Relation:
         old = relation.region
         masks = _at([patch.mask for patch in old.patches], timing.instant)
-        patches = (
-            replace(p, mask=m) for p, m in zip(old.patches, masks, strict=True) if m is not ZERO
-        )
+        # Cells must have the same points at all times, so the masks as stated still cut them.
+        pairs = zip(old.patches, masks, strict=True)
+        patches = (p if m is p.mask else replace(p, mask=m, cuts=(p.mask,)) for p, m in pairs)
         new = Region(old.extent, patches, str(old))
         return relation.moved(regions.setdefault(_key(new), new), relation.residual)
 
-    problem.relations = [r for r in map(placed, problem.relations) if r.region.patches]
+    problem.relations = [*map(placed, problem.relations)]
     return strong_form(problem, timing, [*evolution.initial.values()])
 
 
 def _key(region: Region) -> tuple[object, ...]:
-    return tuple((p.kind, p.mask, p.plane, id(p.points)) for p in region.patches)
+    return tuple((p.kind, p.mask, p.cuts, p.plane, id(p.points)) for p in region.patches)
 
 
 def _at(graphs: Sequence[Node], instant: float) -> list[Node]:
@@ -69,7 +75,21 @@ def _at(graphs: Sequence[Node], instant: float) -> list[Node]:
     return nodes.substitute(graphs, values)
 
 
-def first_space(
+def first_system(
+    evolution: Evolution, timing: Timing, activation: str, context: Context
+) -> SemiDiscrete:
+    """On cells whose points miss nothing of the steady data."""
+    system = SemiDiscrete(
+        _first_space(evolution, timing, activation, context), timing, context, None
+    )
+    for _ in range(_MOST_AUDITS):
+        if not (finer := around_missed(system.states, evolution)):
+            break
+        system = system.on(finer)
+    return system
+
+
+def _first_space(
     evolution: Evolution, timing: Timing, activation: str, context: Context
 ) -> FeatureSpace:
     """Cells that follow the interfaces, and the bumps of the data and of the initial values."""
@@ -78,12 +98,8 @@ def first_space(
     limits, order = family.limits, max(form.orders.values())
     least = max(limits.least, order + order % 2 + _SPARE_DEGREES - 2 * limits.is_costly)
     limits = limits._replace(least=least, first=max(limits.first, least))
-    family = replace(
-        family,
-        floor=max(family.floor, min(_FLOOR_SHARE * context.tol, _HIGHEST_FLOOR)),
-        limits=limits,
-        is_stepped=True,
-    )
+    floor = np.clip(_FLOOR_SHARE * context.tol / _MAGNIFICATION ** max(order - 2, 0), *_FLOORS)
+    family = replace(family, floor=float(floor), limits=limits, is_stepped=True)
     cell = Cell(form.window, (limits.first,) * len(form.window.lower))
     space = FeatureSpace(form, family, cell, np.ones(len(form.symbols)), oversampling=2)
     stated, totals = (

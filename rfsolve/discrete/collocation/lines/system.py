@@ -18,6 +18,7 @@ from rfsolve.discrete.collocation.continuity import Continuity
 from rfsolve.discrete.collocation.lines.equations import Equation, Histories, Sampled
 from rfsolve.discrete.collocation.lines.modes import Modes
 from rfsolve.discrete.collocation.lines.states import CellModes, States, Tabulated
+from rfsolve.discrete.collocation.partition import Partition
 from rfsolve.discrete.collocation.space import FeatureSpace
 from rfsolve.discrete.collocation.system import CollocationSystem, spans_of
 from rfsolve.discrete.radau import Stencil
@@ -43,6 +44,7 @@ class SemiDiscrete:
     def __init__(
         self, space: FeatureSpace, timing: Timing, context: Context, earlier: SemiDiscrete | None
     ) -> None:
+        self.space, self._timing = space, timing
         system = CollocationSystem(space, context, earlier.system if earlier else None)
         self.system: CollocationSystem = system
         self._known: MutableMapping[Hashable, Modes] = (
@@ -64,6 +66,10 @@ class SemiDiscrete:
         self.derivatives = tuple(dict.fromkeys([(), *(jet.payload.axes for jet in jets)]))
         self._sampled = [self._at_rows(*pair) for pair in system.relation_rows.items()]
         self._tabulate(earlier._sides if earlier else {})
+
+    def on(self, mesh: Partition) -> SemiDiscrete:
+        """The same on other cells."""
+        return SemiDiscrete(self.space.on(mesh), self._timing, self.system.context, self)
 
     def _at_rows(self, relation: Relation, rows: Host) -> tuple[Sampled, Host, Host]:
         system, points = self.system, self.system.row_points[rows]
