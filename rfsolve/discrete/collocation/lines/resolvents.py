@@ -77,4 +77,4 @@ class Resolvents(Weighted):
             real, imaginary = self.factors.solve(reduce(np.add, rows))
             return np.asarray(real + 1j * imaginary)
 
-        return gmres(perturbation, loads, goal) if gaps else loads
+        return gmres(perturbation, loads + 0j, goal) if gaps else loads
