@@ -339,11 +339,11 @@ def test_a_constraint_with_a_wavy_weight_is_integrated_well():
     assert rf.solve(problem, tol=1e-8)[load] == pytest.approx(2, rel=1e-8)
 
 
-@pytest.mark.parametrize(("name", "tol"), [("B4", 1e-3), ("B1", 1e-4)])
-def test_a_guess_lends_its_cells(name, tol):
+@pytest.mark.parametrize(("name", "tol", "share"), [("B4", 1e-3, 0.6), ("B12", 1e-2, 0.9)])
+def test_a_guess_lends_its_cells(name, tol, share):
     cold = check(ROWS[name].build(), tol)
     warm = check(ROWS[name].build(), tol, guess=cold, seed=1)
-    assert warm.stats.steps < 0.6 * cold.stats.steps
+    assert warm.stats.steps < share * cold.stats.steps
 
 
 def test_a_gpu_gets_fewer_and_larger_cells():

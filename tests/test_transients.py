@@ -252,3 +252,19 @@ def test_a_travelling_discontinuity_is_named():
     )
     with pytest.raises(rf.ConvergenceError, match="a discontinuity travels"):
         rf.solve(struck, tol=1e-4)
+
+
+def test_ordinary_equations_that_hold_in_turn_from_coupled_values():
+    span = rf.Time(0, 100)
+    (t,), u, v = span.coords, rf.Field("u", span), rf.Field("v", span)
+
+    def turning(rate):
+        return u.diff(t) == rate * v * (u**2 + v**2), v.diff(t) == -rate * u * (u**2 + v**2)
+
+    solved(
+        rf.on(span.interior.where(t < 30), *turning(1)),
+        rf.on(span.interior.where(t >= 30), *turning(2)),
+        rf.on(span.initial, u + v == 1, u - v == 1),
+        formulas={"u": lambda t: np.cos(np.maximum(t, 2 * t - 30))},
+        tol=1e-6,
+    )

@@ -15,6 +15,7 @@ from rfsolve.geometry.domains import Domain
 from rfsolve.geometry.regions import Region
 from rfsolve.geometry.switches import switch_levels
 from rfsolve.problem.breaks import breaks_of
+from rfsolve.problem.phases import joined
 from rfsolve.problem.problem import Problem
 from rfsolve.problem.rows import Relation
 from rfsolve.problem.unknowns import Unknown
@@ -160,6 +161,8 @@ def evolution_of(problem: Problem, held: Mapping[Symbol, float] = {}) -> Evoluti
             if patches := [patch for patch, own in pairs if bool(own) == is_first]:
                 region = Region(relation.region.extent, patches, str(relation.region))
                 group.append(Relation(region, relation.written, relation.label))
+    if not problem.domain.extent.solid:
+        lasting = joined(lasting, problem.domain.interior)
     masks = [patch.mask for relation in lasting for patch in relation.region.patches]
     if any(TIME in level.axes and len(level.axes) > 1 for level in switch_levels(masks)):
         return None

@@ -46,7 +46,7 @@ class Stats:
     steps: int
     seconds: float
     formulation: str = "least squares"
-    """Or "weak form"."""
+    """Or "weak form", or "Fourier"."""
 
 
 class Solution:

@@ -33,8 +33,11 @@ def by_steps(
     """None if it is no initial-value problem, or has no weak form."""
     if problem.measurements or not (evolution := evolution_of(problem)):
         return None
-    if problem.periods and (answer := _in_waves(problem, context)):
-        return answer
+    if problem.periods:
+        from rfsolve.solvers.periodic import in_waves
+
+        if answer := in_waves(evolution, guess, context):
+            return answer
     lines = first_lines(evolution, guesses, context, guess)
     return march(evolution, lines, WEAK_FORM, context) if lines else None
 
@@ -76,11 +79,3 @@ def _weak_lines(
     if len(mesh.lower) == len(setting.base.lower) and degree == setting.degree:
         return lines
     return WeakLines(setting, space_on(space.form, mesh, degree, context.tol))
-
-
-def _in_waves(problem: Problem, context: Context) -> Answer | None:
-    from rfsolve.discrete.collocation.form import strong_form
-    from rfsolve.solvers.collocation.periodic.march import march_in_waves
-
-    form = strong_form(problem)
-    return march_in_waves(form, context) if form.is_swept else None

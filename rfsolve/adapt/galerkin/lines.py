@@ -77,7 +77,9 @@ class WeakLines:
         self._frozen: tuple[System, Linearisation, list[Linearisation], float] | None = None
         self._misfits: Host | None = None
         """By cell and field, the mean square of what the first state leaves out."""
-        self._remesher = Remesher(space, setting.base, setting.degree, self.is_dissipative)
+        self._remesher = Remesher(
+            space, setting.base, setting.degree, setting.context.tol, self.is_dissipative
+        )
         self._steps = 0
 
     @cached_property

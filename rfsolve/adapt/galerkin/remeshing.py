@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -14,6 +15,7 @@ from rfsolve.adapt.stepping.step import Step
 from rfsolve.arrays import Host
 from rfsolve.discrete.galerkin.mesh import Mesh
 from rfsolve.discrete.galerkin.space import Space
+from rfsolve.models.polynomials import MOST_DEGREES
 
 # The mesh is refined ahead of need past this share of the allowance: without dissipation, and with.
 _EARLY = 0.35, 0.7
@@ -46,6 +48,7 @@ class Remesher(NamedTuple):
     space: Space
     base: Mesh
     first_degree: int
+    tol: float
     is_dissipative: bool
 
     def finer(self, found: Estimate, excess: float, foldings: float) -> Plan | None:
@@ -56,9 +59,14 @@ class Remesher(NamedTuple):
         space, early, d = self.space, _EARLY[self.is_dissipative], self.space.form.dimension
         if excess <= early:
             return None
+        # Plans from step to step add only cells, so each digit past the tolerance gets its degree.
+        digits = max(round(math.log10(self.tol * excess / (found.error or self.tol))), 0)
+        least = min(self.first_degree + min(digits, _RISES[d]), MOST_DEGREES[d])
+        if space.degree < least and excess > 1:
+            return Plan(space.cells.mesh, least)
         # A wide cell spreads its error to where that is amplified.
         may_be_wide = len(space.cells) <= 2**d and foldings < AMPLIFYING
-        most = self.first_degree + _RISES[d] * (_FEW_CELLS if may_be_wide else 1)
+        most = least + _RISES[d] * (_FEW_CELLS if may_be_wide else 1)
         mesh, degree = refined(space, found, _AIMS[d] * early * found.error / excess, most)
         mesh = mesh if self.is_dissipative else spread_out(space.cells.mesh, mesh)
         is_finer = len(mesh.lower) > len(space.cells.mesh.lower) or degree > space.degree

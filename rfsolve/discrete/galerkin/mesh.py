@@ -204,9 +204,12 @@ class Mesh:
             np.unique(np.column_stack([numbers[own[:, 0]], own[:, 1]]), axis=0)
             for own in (self.cuts, self.nearby)
         )
-        arrays = self.lower, self.upper, self.middles, children, axes, self.least_nodes
-        kept = (own[is_kept] for own in arrays)
-        return Mesh(self.solid, self.arrangement, self.features, *kept, cuts, nearby)
+        lower, upper, middles, children, axes, least_nodes = (
+            own[is_kept]
+            for own in (self.lower, self.upper, self.middles, children, axes, self.least_nodes)
+        )
+        boxed = lower, upper, middles, children, axes, least_nodes
+        return Mesh(self.solid, self.arrangement, self.features, *boxed, cuts, nearby)
 
     def locate(self, points: Host) -> Host:
         """The leaf that holds each point."""
