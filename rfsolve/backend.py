@@ -121,6 +121,17 @@ class Backend:
         """Factorise an upper triangle stacked on more rows; both may be overwritten."""
         return self.qr(self.xp.concat([triangle, rows], axis=0))
 
+    def analysed(self, values: Host) -> Host:
+        """The amplitudes of the waves of real functions, along all axes but the first."""
+        axes = tuple(range(1, values.ndim))
+        return self.to_host(self.xp.fft.rfftn(self.asarray(values), axes=axes, norm="forward"))
+
+    def synthesised(self, waves: Host, shape: list[int]) -> Host:
+        """The inverse of that, on a grid of some shape. The waves may be overwritten."""
+        axes = tuple(range(1, waves.ndim))
+        values = self.xp.fft.irfftn(self.asarray(waves), s=shape, axes=axes, norm="forward")
+        return self.to_host(values)
+
 
 class _ExplicitRotation:
     def __init__(self, q: Array) -> None:

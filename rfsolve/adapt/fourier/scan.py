@@ -9,7 +9,7 @@ from rfsolve.arrays import Host
 from rfsolve.geometry.partition import Window
 from rfsolve.problem.bumps import bump_depths
 from rfsolve.problem.rows import Relation
-from rfsolve.solvers.collocation.periodic.equations import require
+from rfsolve.discrete.fourier.equations import require
 from rfsolve.symbolic import nodes
 from rfsolve.symbolic.nodes import UNKNOWN, Node
 from rfsolve.symbolic.program import Program, by_axis, stack

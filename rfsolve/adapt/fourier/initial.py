@@ -1,0 +1,131 @@
+"""The spectrum of the initial values, and the grid that they and the equations ask for."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from rfsolve.adapt.fourier.scan import narrowest
+from rfsolve.arrays import EPSILON, UNDERFLOW, Host, measured_against
+from rfsolve.context import Context
+from rfsolve.discrete.fourier.equations import Semilinear, is_opaque, require
+from rfsolve.discrete.fourier.grid import Grid
+from rfsolve.discrete.fourier.space import Sampling
+from rfsolve.geometry.placement import MIDPOINTS
+from rfsolve.symbolic.program import Program, stack
+
+TOP = 0.4
+"""Waves of more cycles a point than this stand for those that a grid lacks."""
+# So many points along an axis miss no feature that is too wide to count as a narrow bump.
+_FEWEST_POINTS = 15
+# Samples of the initial values: at first, at first if they are opaque, and at most.
+_FIRST_SAMPLES, _OPAQUE_SAMPLES, _MOST_SAMPLES = 1 << 10, 1 << 16, 1 << 21
+# Each sampling has about so many times the points of the last.
+_LEAP = 4.0
+# Shares of the tolerance: for aliasing, which may be amplified, and for the waves that are left out.
+_ALIASING, _OMITTED = 3e-3, 0.25
+# Up to so many points, even the first instant meets the tolerance, though it has no measure.
+_AMPLE_POINTS = 1 << 13
+# Unstable waves are sought in steps of this ratio.
+_WAVE_RATIO = 1.03
+
+
+class InitialValues:
+    """The symbols' spectra at the first instant, from a sampling that is checked by another."""
+
+    def __init__(self, equations: Semilinear, most: Host, context: Context) -> None:
+        """It is unsuited if a grid would need ``most`` points along some axis."""
+        self._equations, self._most, self._tol, evolution = equations, most, context.tol, equations.evolution
+        graphs = [evolution.first_value(twin, 0, {}) for twin in evolution.spatial.symbols]
+        self._program, grid = Program(graphs), _first_samples(equations, context)
+        while True:
+            context.budget.require()
+            self.grid, self.spectra = grid, self._sampled(grid)
+            self.misses = self.spectra - self._sampled(grid.shifted)
+            """Those of another sampling."""
+            self._energies = grid.energies(self.spectra)
+            squares = np.array([self._energies[:, 1:].sum(axis=1), self._energies.sum(axis=1)])
+            sizes = measured_against(*np.sqrt(squares @ equations.members))
+            self._weights = equations.members @ (1 / (sizes**2 + UNDERFLOW))
+            missed = np.sqrt(self._weights @ grid.energies(self.misses).sum(axis=1))
+            noise = np.sqrt(self._weights @ squares[1]) * EPSILON * np.log(grid.size)
+            if missed <= _ALIASING * self._tol + noise or _LEAP * grid.size > _MOST_SAMPLES:
+                break
+            grid = grid.resized(grid.shape * _LEAP ** (1 / len(grid.shape)))
+        is_top = grid.fineness.max(axis=0) > TOP
+        self.aliasing = np.sqrt((np.abs(self.spectra[:, is_top]) ** 2).mean(axis=1))
+        """For each symbol, about how wrong any amplitude is: two samplings may agree by luck."""
+
+    def _sampled(self, grid: Grid) -> Host:
+        values = stack(self._program(grid.coordinates()), grid.size)
+        require(np.isfinite(values).all(), "the initial values are not finite")
+        return grid.spectra(values)
+
+    def omitted(self, grid: Grid) -> Host:
+        """For each symbol, the mean square of the waves that a grid lacks."""
+        return np.asarray(self._energies @ ~self.grid.held_by(grid))
+
+    def least_grid(self) -> Grid:
+        """One with a point on each bump of the data, and each wave that outgrows the mean."""
+        equations, problem = self._equations, self._equations.evolution.stated
+        interior = [relation for relation in problem.relations if relation.is_interior]
+        counts = np.maximum(1 / narrowest(problem.domain.extent.box, interior)[1:], _FEWEST_POINTS)
+        grid, time = self._allowed(counts, "the data are narrow"), equations.evolution.span[:1]
+        spectra = grid.adopt(self.spectra, self.grid)
+        slopes = Sampling(equations, grid).slopes(spectra, np.array(time)).mean(axis=2)
+        harmonics = rays(self._most, _WAVE_RATIO)
+        wavevectors = 2 * np.pi * harmonics / (grid.box.upper - grid.box.lower)[:, None]
+        rates = equations.growth_rates(wavevectors, slopes)
+        grows = equations.span * (rates - max(rates[0], 0)) > 1
+        reach = harmonics[:, grows].max(axis=1, initial=0)
+        return self._allowed(np.maximum(counts, reach / TOP), "short waves grow")
+
+    def first_grid(self, grid: Grid) -> Grid:
+        """The first grid, from one upwards, that holds enough of the waves."""
+        equations, fine = self._equations, self.grid
+        rates = np.einsum("iik->ik", equations.rates(fine.wavevectors)).real.max(axis=0)
+        # The share of the span for which each wave's energy lasts.
+        lifetimes = 1 / np.maximum(-2 * equations.span * rates, 1)
+        energies = self._weights @ self._energies / (_OMITTED * self._tol) ** 2
+        # By axis and harmonic, what the shorter waves have at first and over all time.
+        tails = [
+            [np.bincount(along, own)[::-1].cumsum()[::-1] for along in np.abs(fine.harmonics)]
+            for own in (energies, energies * lifetimes)
+        ]
+        at_first, lasting = (
+            np.array([2 * np.count_nonzero(tail > 1 / len(own)) for tail in own]) for own in tails
+        )
+        if not equations.is_dissipative:
+            at_first = lasting
+        is_ample = at_first.prod() <= _AMPLE_POINTS and (at_first <= self._most).all()
+        grid = self._allowed(np.maximum(grid.shape, at_first if is_ample else lasting), "it starts rough")
+        held = lifetimes @ (fine.copies * fine.held_by(grid))
+        aliased = held * self._weights @ self.aliasing**2
+        require(aliased < (_OMITTED * self._tol) ** 2, "samples cannot place the initial jumps")
+        return grid
+
+    def _allowed(self, counts: Host, reason: str) -> Grid:
+        require((counts <= self._most).all(), reason)
+        return self.grid.resized(counts)
+
+
+def rays(counts: Host, ratio: float) -> Host:
+    """The zero harmonic, and some along each axis and the diagonal of a grid, in steps of a ratio."""
+    top, count = counts.max() / 2, len(counts)
+    lengths = np.unique(np.round(ratio ** np.arange(np.log(top) / np.log(ratio) + 1)))
+    directions = np.unique(np.vstack([np.eye(count), np.ones(count)]), axis=0) * counts / counts.max()
+    return np.column_stack([np.zeros(count), *(np.outer(own, lengths) for own in directions)])
+
+
+def _first_samples(equations: Semilinear, context: Context) -> Grid:
+    """A grid with points on each bump of the initial values, and between any two jumps."""
+    problem = equations.evolution.stated
+    conditions = [relation for relation in problem.relations if not relation.is_interior]
+    graphs, whole = [relation.residual for relation in conditions], problem.domain.extent.box
+    shares = narrowest(whole, conditions)[1:]
+    for condition in conditions:
+        panels = condition.region.cut_at(graphs).nodes(MIDPOINTS, whole).weights
+        shares = shares.clip(max=panels[panels > 0].min() / panels.sum() / 2)
+    count = _OPAQUE_SAMPLES if is_opaque(graphs) else _FIRST_SAMPLES
+    counts = np.maximum(1 / shares, max(count ** (1 / len(shares)), _FEWEST_POINTS))
+    require(counts.prod() <= _MOST_SAMPLES, "the initial values are narrow")
+    return Grid(equations.box, counts, context.backend)

@@ -1,0 +1,1 @@
+"""The Fourier pseudospectral method, for semilinear evolutions in a periodic box."""
