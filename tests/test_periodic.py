@@ -3,6 +3,7 @@
 import functools
 import pickle
 
+import array_api_strict
 import numpy as np
 import pytest
 from benchmarks.problems import ROWS, Case, relative_error
@@ -10,11 +11,11 @@ from numpy import cos, cosh, exp, pi, sin
 from scipy.integrate import solve_ivp
 
 import rfsolve as rf
-from rfsolve.discrete.collocation.form import strong_form
-from rfsolve.geometry.partition import leaves
+from rfsolve.backend import Backend
 from rfsolve.models.waves import WaveFeatures
-from rfsolve.solvers.collocation.periodic.march import march_in_waves
+from rfsolve.problem.evolution import evolution_of
 from rfsolve.solvers.options import context_for
+from rfsolve.solvers.periodic import in_waves
 
 
 def ring(duration, start, stop, dtype=float):
@@ -38,10 +39,7 @@ def driven(u, operator, exact):
 
 
 def is_in_waves(solution):
-    if not hasattr(solution.functions, "tree"):
-        return False
-    piece = next(leaves(solution.functions.tree))
-    return all(isinstance(basis.features, WaveFeatures) for basis in piece.bases.values())
+    return solution.stats.formulation == "Fourier"
 
 
 def series(problem, amplitudes, rates, count):
@@ -113,6 +111,36 @@ def jump():
     return series(problem, lambda k: 1j * (exp(-0.37j * k) - 1) / k, lambda k: -k * k / 100, 2000)
 
 
+def corner():
+    """With no weak form, rough initial values stay in waves."""
+    t, x, u = ring(1, 0, 1)
+    problem = starting(u, u.diff(t) + u.diff(x, 4) / 1e5 == 0, u == rf.where(x < 0.37, 0.63, -0.37))
+    return series(problem, lambda k: 1j * (exp(-0.37j * k) - 1) / k, lambda k: -(k**4) / 1e5, 2000)
+
+
+def sawtooth():
+    """The source jumps at the seam."""
+    t, x, u = ring(1, 0, 1)
+    problem = starting(u, u.diff(t) + u.diff(x, 4) / 1e4 == x - 0.5, u == 0)
+
+    def table():
+        points, k = problem.domain.sample(300), 2 * pi * np.arange(1, 2000)
+        growths = -np.expm1(-np.outer(points[:, 0], k**4) / 1e4) * 1e4 / k**4
+        return points, (growths * sin(np.outer(points[:, 1], k))) @ (-2 / k)
+
+    return Case(problem, table=table)
+
+
+def cube():
+    domain = rf.Time(0, 0.5) * rf.Box((0, 0, 0), (2 * pi, 2 * pi, 1))
+    t, *_, z = domain.coords
+    return driven(
+        rf.Field("u", domain),
+        lambda u: u.diff(t) - rf.laplacian(u) / 10 + u * u.diff(z),
+        lambda t, x, y, z: cos(2 * pi * z + sin(x - y - t)),
+    )
+
+
 def speck():
     t, x, u = ring(0.1, -1, 1)
 
@@ -140,11 +168,11 @@ def switch():
 
 
 def overtone():
-    """On 16 or 32 points this source is uniform."""
+    """On 15, 21 or 35 points this source is uniform."""
     t, x, u = ring(1, 0, 2 * pi)
-    equation = u.diff(t) == u.diff(x, 2) / 96**2 + cos(96 * x)
+    equation = u.diff(t) == -u.diff(x, 4) / 105**4 + cos(105 * x)
     return closed_form(
-        u, equation, lambda t, x: sin(x) * exp(-t / 96**2) + cos(96 * x) * (1 - exp(-t))
+        u, equation, lambda t, x: sin(x) * exp(-t / 105**4) + cos(105 * x) * (1 - exp(-t))
     )
 
 
@@ -161,9 +189,13 @@ def faint_instability():
     ("build", "tol"),
     [
         *((build, tol) for build in (soliton, copper, phases) for tol in (1e-3, 1e-10)),
-        *((build, 1e-6) for build in (shallow_water, trap, torus, speck, flash, switch, overtone)),
-        *((build, 1e-4) for build in (kink, jump, faint_instability)),
-        (ROWS["B2"].build, 1e-4),
+        *(
+            (build, 1e-6)
+            for build in (shallow_water, trap, torus, cube, switch, overtone)
+        ),
+        *((build, 1e-4) for build in (kink, corner, faint_instability)),
+        (sawtooth, 1e-3),
+        (ROWS["B3"].build, 1e-7),
     ],
 )
 def test_the_estimate_covers_the_error(build, tol):
@@ -172,6 +204,16 @@ def test_the_estimate_covers_the_error(build, tol):
     assert is_in_waves(solution)
     assert case.error(solution) <= solution.error_estimate + 1e-12
     assert solution.error_estimate <= tol
+
+
+@pytest.mark.parametrize(
+    ("build", "tol"), [(speck, 1e-6), (flash, 1e-6), (jump, 1e-4), (ROWS["B2"].build, 1e-6)]
+)
+def test_narrow_features_that_diffuse_go_to_the_cells(build, tol):
+    case = build()
+    solution = rf.solve(case.problem, tol=tol, max_time=30)
+    assert not is_in_waves(solution)
+    assert case.error(solution) <= tol
 
 
 def test_chaos_is_followed_as_a_method_of_lines_follows_it():
@@ -202,6 +244,26 @@ def test_sound_in_si_units():
     assert is_in_waves(solution)
     for field, exact in ((p, 1e5 + right + left), (v, (right - left) / 408)):
         assert relative_error(solution[field](points), solution[exact](points)) < 1e-8
+
+
+def test_a_corner_travels_for_a_thousand_periods_in_few_steps():
+    t, x, p = ring(1000, 0, 1)
+    v, pulse = rf.Field("v", p.domain), lambda x: (x % 1 - 0.5) ** 2
+    equations = [p.diff(t) + 50 * v.diff(x) == 0, 50 * v.diff(t) + p.diff(x) == 0]
+    solution = rf.solve(starting(p, equations, p == 2 * (x - 0.5) ** 2, v == 0), tol=1e-4)
+    points = p.domain.sample(300)
+    right, left = pulse(points @ [-1, 1]), pulse(points @ [1, 1])
+    assert solution.stats.cells < 10
+    assert relative_error(solution[p](points), right + left) < 1e-4
+    assert relative_error(solution[v](points), (right - left) / 50) < 1e-4
+
+
+def test_a_guess_lends_its_grid():
+    case = soliton()
+    fine = rf.solve(case.problem, tol=1e-9)
+    own, lent = (rf.solve(case.problem, tol=1e-3, guess=guess) for guess in (None, fine))
+    assert own.functions.plan < lent.functions.plan == fine.functions.plan
+    assert case.error(lent) < 1e-3
 
 
 @functools.cache
@@ -238,8 +300,21 @@ def test_it_pickles_and_serves_as_data_and_as_a_guess():
 
 
 def test_any_backend_gets_the_same_answer(backend):
-    case = copper()
-    assert case.error(rf.solve(case.problem, backend=backend)) == case.error(rf.solve(case.problem))
+    case = torus()
+    points, solutions = (
+        case.problem.domain.sample(50),
+        (rf.solve(case.problem, backend=b) for b in (backend, "numpy")),
+    )
+    np.testing.assert_allclose(*(solution(points) for solution in solutions), atol=1e-12)
+
+
+def test_the_transforms_are_the_backends(monkeypatch):
+    backend, shapes = Backend("strict", array_api_strict), []
+    monkeypatch.setattr(
+        backend, "to_host", lambda array: shapes.append(array.shape) or np.from_dlpack(array).copy()
+    )
+    assert is_in_waves(rf.solve(copper().problem, backend=backend))
+    assert shapes
 
 
 def test_the_features_are_those_that_the_format_names():
@@ -266,7 +341,7 @@ def test_the_features_are_those_that_the_format_names():
         pytest.param(lambda t, x, u: u.diff(t) == sin(x) * t**-0.7, id="a pole in time"),
         pytest.param(lambda t, x, u: u.diff(t) == (1 - cos(x - 1)) ** -0.1, id="a pole in space"),
         pytest.param(
-            lambda t, x, u: u.diff(t) == 1e3 * (sin(x - t) ** 3 - u**3) + u.diff(x, 2), id="stiff"
+            lambda t, x, u: u.diff(t) == 1e6 * (sin(x - t) ** 3 - u**3) + u.diff(x, 2), id="stiff"
         ),
         pytest.param(lambda t, x, u: u.diff(t) == rf.integral(u), id="nonlocal"),
     ],
@@ -276,7 +351,7 @@ def test_what_is_left_to_the_cells(equation):
     problem = starting(u, equation(t, x, u), u == 2 + sin(x))
     context = context_for(1e-2, "numpy", None, 0, 30, None)
     with np.errstate(all="ignore"):
-        assert march_in_waves(strong_form(problem), context) is None
+        assert in_waves(evolution_of(problem), None, context) is None
 
 
 def test_bad_data_and_limits_are_reported():
@@ -285,3 +360,19 @@ def test_bad_data_and_limits_are_reported():
         rf.solve(starting(u, u.diff(t) == u.diff(x, 2), u == np.sqrt(x)))
     with pytest.raises(rf.ConvergenceError, match="max_time"):
         rf.solve(soliton().problem, max_time=1e-4)
+
+
+def test_the_time_that_was_reached_is_kept():
+    t, x, u = ring(1e5, 0, 22)
+    equation = u.diff(t) + u * u.diff(x) + u.diff(x, 3) == 0
+    with pytest.raises(rf.ConvergenceError, match="up to t") as failure:
+        rf.solve(starting(u, equation, u == cos(2 * pi * x / 22)), max_time=1)
+    assert failure.value.solution(t=0, x=0) == pytest.approx(1, abs=1e-5)
+
+
+@pytest.mark.parametrize("level", [0, 5])
+def test_a_state_of_rest(level):
+    t, x, u = ring(1, 0, 1)
+    solution = rf.solve(starting(u, u.diff(t) + u * u.diff(x) + u.diff(x, 3) == 0, u == level))
+    assert is_in_waves(solution)
+    assert solution(t=1, x=0.3) == pytest.approx(level, abs=1e-12)

@@ -3,20 +3,17 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
 
 from rfsolve.adapt.fourier.initial import InitialValues
+from rfsolve.adapt.fourier.limits import Limits
 from rfsolve.adapt.fourier.lines import FourierLines, Setting
 from rfsolve.adapt.stepping.march import march
-from rfsolve.adapt.stepping.step import Step
-from rfsolve.arrays import Host
 from rfsolve.budget import Stuck
 from rfsolve.context import Best, Context
-from rfsolve.discrete.fourier.equations import Semilinear, Unsuited, require
-from rfsolve.discrete.fourier.grid import Grid
+from rfsolve.discrete.fourier.equations import Semilinear, Unsuited
 from rfsolve.discrete.fourier.pieces import in_pieces
 from rfsolve.discrete.galerkin.form import weak_form
 from rfsolve.problem.evolution import Evolution
@@ -25,25 +22,33 @@ from rfsolve.results.solution import Solution
 
 logger = logging.getLogger("rfsolve")
 
-FOURIER = "Fourier"
-_MOST_POINTS = 1 << 19
-_LOCAL = 0, 128, 256, 128
+_FORMULATION = "Fourier"
 
 
 def in_waves(evolution: Evolution, guess: Solution | None, context: Context) -> Answer | None:
+    """None if the problem is of another kind, or proves to be better left to the cells."""
     own = replace(context, best=None)
     try:
-        equations = Semilinear(evolution)
-        d = len(equations.box.lower)
-        most = np.full(d, (1 << 16, 1024, 128)[d - 1])
-        initial = InitialValues(equations, most, context)
-        least = initial.least_grid()
-
-        def suited(grid):
-            require((grid.shape <= most).all(), "narrow")
-
-        setting = Setting(equations, initial, least.shape, suited, lambda step: None, own)
-        return in_pieces(march(evolution, FourierLines.first(setting, initial.first_grid(least)), FOURIER, own))
-    except Unsuited as reason:
+        return in_pieces(march(evolution, _first_lines(evolution, guess, own), _FORMULATION, own))
+    except (Unsuited, Stuck) as reason:
         logger.debug("waves give way to cells: %s", reason)
+    finally:
+        context.steps = own.steps
+    try:
+        context.budget.require()
+    except Stuck:
+        if best := own.best:
+            context.best = Best(lambda: in_pieces(best.answer()), best.error)
+        raise
     return None
+
+
+def _first_lines(evolution: Evolution, guess: Solution | None, context: Context) -> FourierLines:
+    equations, timing = Semilinear(evolution), evolution.timing(*evolution.span)
+    limits = Limits(equations, lambda: bool(weak_form(evolution.spatial, timing=timing)))
+    initial = InitialValues(equations, limits, context)
+    grid = initial.first_grid(least := initial.least_grid())
+    lent = getattr(guess and guess.functions, "plan", None)
+    if isinstance(lent, np.ndarray) and lent.shape == grid.shape.shape:
+        grid = grid.resized(np.maximum(grid.shape, lent))
+    return FourierLines.first(Setting(initial, least.shape, limits, context), equations, grid)

@@ -22,7 +22,9 @@ def first_frequencies(sampling: Sampling, spectra: Host, tol: float) -> Host:
     """Those of the waves whose rates at the first instant are nearly all their own turning."""
     equations, grid = sampling.equations, sampling.grid
     time, modes = np.array(equations.evolution.span[:1]), equations.unmixing @ spectra
-    own = np.einsum("iik->ik", equations.rates(grid.wavevectors, sampling.slopes(spectra, time).mean(axis=2)))
+    own = np.einsum(
+        "iik->ik", equations.rates(grid.wavevectors, sampling.slopes(spectra, time).mean(axis=2))
+    )
     constant = np.einsum("ijk,jk->ik", equations.rates(grid.wavevectors), modes)
     rates, energies = constant + sampling.rest(time)(spectra[None])[0], grid.energies(modes)
     is_free = np.abs(rates - 1j * own.imag * modes) ** 2 < _GAIN * np.abs(rates) ** 2
@@ -55,7 +57,9 @@ def better_frequencies(space: Space, step: Step, sizes: Host, tol: float) -> Hos
     turns = np.exp(1j * times[:, None, None] * (present - other))
     forces = (rates - (diagonal.rates - 1j * present) * envelopes) * turns[1:]
     own = diagonal.rates - 1j * other
-    increments = responses(rule, inverses(rule, step.length, own), forces + own * stack[0] * turns[0])
+    increments = responses(
+        rule, inverses(rule, step.length, own), forces + own * stack[0] * turns[0]
+    )
     weights = np.abs(space.equations.mixing.T) ** 2 @ space.equations.members @ (tol * sizes) ** -2
     tails, others = (
         weights[:, None] * space.grid.energies(np.tensordot(rule.modes[-2:, 1:], a, 1)).sum(axis=0)

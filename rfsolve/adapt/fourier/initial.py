@@ -4,13 +4,16 @@ from __future__ import annotations
 
 import numpy as np
 
+from rfsolve.adapt.fourier.limits import MOST_ALONG, Limits
 from rfsolve.adapt.fourier.scan import narrowest
-from rfsolve.arrays import EPSILON, UNDERFLOW, Host, measured_against
+from rfsolve.arrays import EPSILON, Host, measured_against
 from rfsolve.context import Context
 from rfsolve.discrete.fourier.equations import Semilinear, is_opaque, require
 from rfsolve.discrete.fourier.grid import Grid
 from rfsolve.discrete.fourier.space import Sampling
 from rfsolve.geometry.placement import MIDPOINTS
+from rfsolve.problem.norms import TINY
+from rfsolve.symbolic.nodes import TIME
 from rfsolve.symbolic.program import Program, stack
 
 TOP = 0.4
@@ -32,31 +35,36 @@ _WAVE_RATIO = 1.03
 class InitialValues:
     """The symbols' spectra at the first instant, from a sampling that is checked by another."""
 
-    def __init__(self, equations: Semilinear, most: Host, context: Context) -> None:
-        """It is unsuited if a grid would need ``most`` points along some axis."""
-        self._equations, self._most, self._tol, evolution = equations, most, context.tol, equations.evolution
-        graphs = [evolution.first_value(twin, 0, {}) for twin in evolution.spatial.symbols]
-        self._program, grid = Program(graphs), _first_samples(equations, context)
-        while True:
+    def __init__(self, equations: Semilinear, limits: Limits, context: Context) -> None:
+        self._equations, self._limits, self._tol = equations, limits, context.tol
+        evolution, grid = equations.evolution, _first_samples(equations, context)
+        self._program = Program(
+            [evolution.first_value(s, 0, {}) for s in evolution.spatial.symbols]
+        )
+        while not self._sample(grid) and _LEAP * grid.size <= _MOST_SAMPLES:
             context.budget.require()
-            self.grid, self.spectra = grid, self._sampled(grid)
-            self.misses = self.spectra - self._sampled(grid.shifted)
-            """Those of another sampling."""
-            self._energies = grid.energies(self.spectra)
-            squares = np.array([self._energies[:, 1:].sum(axis=1), self._energies.sum(axis=1)])
-            sizes = measured_against(*np.sqrt(squares @ equations.members))
-            self._weights = equations.members @ (1 / (sizes**2 + UNDERFLOW))
-            missed = np.sqrt(self._weights @ grid.energies(self.misses).sum(axis=1))
-            noise = np.sqrt(self._weights @ squares[1]) * EPSILON * np.log(grid.size)
-            if missed <= _ALIASING * self._tol + noise or _LEAP * grid.size > _MOST_SAMPLES:
-                break
+            limits.require_global(self._counts(1.0))
             grid = grid.resized(grid.shape * _LEAP ** (1 / len(grid.shape)))
-        is_top = grid.fineness.max(axis=0) > TOP
+
+    def _sample(self, grid: Grid) -> bool:
+        """Take the spectra from a grid, and say whether that is fine enough."""
+        members, is_top = self._equations.members, grid.fineness.max(axis=0) > TOP
+        self.grid, self.spectra = grid, self._spectra(grid)
+        self.misses = self.spectra - self._spectra(grid.shifted)
+        """What another sampling differs by."""
         self.aliasing = np.sqrt((np.abs(self.spectra[:, is_top]) ** 2).mean(axis=1))
         """For each symbol, about how wrong any amplitude is: two samplings may agree by luck."""
+        self._energies = grid.energies(self.spectra)
+        variances, squares = self._energies[:, 1:].sum(axis=1), self._energies.sum(axis=1)
+        sizes = measured_against(np.sqrt(variances @ members), np.sqrt(squares @ members))
+        self._weights = members @ (sizes + TINY) ** -2
+        missed = grid.energies(self.misses).sum(axis=1) + grid.size * self.aliasing**2
+        noise = (EPSILON * np.log(grid.size)) ** 2 * squares
+        return bool(self._weights @ (missed - noise) <= (_ALIASING * self._tol) ** 2)
 
-    def _sampled(self, grid: Grid) -> Host:
-        values = stack(self._program(grid.coordinates()), grid.size)
+    def _spectra(self, grid: Grid) -> Host:
+        first = np.full(grid.size, self._equations.evolution.span[0])
+        values = stack(self._program(grid.coordinates() | {TIME: first}), grid.size)
         require(np.isfinite(values).all(), "the initial values are not finite")
         return grid.spectra(values)
 
@@ -69,15 +77,14 @@ class InitialValues:
         equations, problem = self._equations, self._equations.evolution.stated
         interior = [relation for relation in problem.relations if relation.is_interior]
         counts = np.maximum(1 / narrowest(problem.domain.extent.box, interior)[1:], _FEWEST_POINTS)
-        grid, time = self._allowed(counts, "the data are narrow"), equations.evolution.span[:1]
+        grid, time = self._allowed(counts), equations.evolution.span[:1]
         spectra = grid.adopt(self.spectra, self.grid)
         slopes = Sampling(equations, grid).slopes(spectra, np.array(time)).mean(axis=2)
-        harmonics = rays(self._most, _WAVE_RATIO)
-        wavevectors = 2 * np.pi * harmonics / (grid.box.upper - grid.box.lower)[:, None]
-        rates = equations.growth_rates(wavevectors, slopes)
+        harmonics = rays(np.full(len(counts), MOST_ALONG), _WAVE_RATIO)
+        rates = equations.growth_rates(grid.units * harmonics, slopes)
         grows = equations.span * (rates - max(rates[0], 0)) > 1
         reach = harmonics[:, grows].max(axis=1, initial=0)
-        return self._allowed(np.maximum(counts, reach / TOP), "short waves grow")
+        return self._allowed(np.maximum(counts, reach / TOP))
 
     def first_grid(self, grid: Grid) -> Grid:
         """The first grid, from one upwards, that holds enough of the waves."""
@@ -85,26 +92,22 @@ class InitialValues:
         rates = np.einsum("iik->ik", equations.rates(fine.wavevectors)).real.max(axis=0)
         # The share of the span for which each wave's energy lasts.
         lifetimes = 1 / np.maximum(-2 * equations.span * rates, 1)
-        energies = self._weights @ self._energies / (_OMITTED * self._tol) ** 2
-        # By axis and harmonic, what the shorter waves have at first and over all time.
-        tails = [
-            [np.bincount(along, own)[::-1].cumsum()[::-1] for along in np.abs(fine.harmonics)]
-            for own in (energies, energies * lifetimes)
-        ]
-        at_first, lasting = (
-            np.array([2 * np.count_nonzero(tail > 1 / len(own)) for tail in own]) for own in tails
-        )
-        if not equations.is_dissipative:
-            at_first = lasting
-        is_ample = at_first.prod() <= _AMPLE_POINTS and (at_first <= self._most).all()
-        grid = self._allowed(np.maximum(grid.shape, at_first if is_ample else lasting), "it starts rough")
-        held = lifetimes @ (fine.copies * fine.held_by(grid))
-        aliased = held * self._weights @ self.aliasing**2
+        at_first = self._counts(1.0)
+        counts = at_first if at_first.prod() <= _AMPLE_POINTS else self._counts(lifetimes)
+        grid = self._allowed(np.maximum(grid.shape, counts))
+        aliased = lifetimes @ (fine.copies * fine.held_by(grid)) * self._weights @ self.aliasing**2
         require(aliased < (_OMITTED * self._tol) ** 2, "samples cannot place the initial jumps")
         return grid
 
-    def _allowed(self, counts: Host, reason: str) -> Grid:
-        require((counts <= self._most).all(), reason)
+    def _counts(self, lifetimes: Host | float) -> Host:
+        """The points along each axis that leave out little, of waves that last so long."""
+        energies, harmonics = self._weights @ self._energies * lifetimes, self.grid.harmonics
+        tails = (np.bincount(along, energies)[::-1].cumsum() for along in np.abs(harmonics))
+        allowed = (_OMITTED * self._tol) ** 2 / len(harmonics)
+        return np.array([2 * np.count_nonzero(tail > allowed) for tail in tails])
+
+    def _allowed(self, counts: Host) -> Grid:
+        self._limits.require_grid(counts)
         return self.grid.resized(counts)
 
 
@@ -112,7 +115,9 @@ def rays(counts: Host, ratio: float) -> Host:
     """The zero harmonic, and some along each axis and the diagonal of a grid, in steps of a ratio."""
     top, count = counts.max() / 2, len(counts)
     lengths = np.unique(np.round(ratio ** np.arange(np.log(top) / np.log(ratio) + 1)))
-    directions = np.unique(np.vstack([np.eye(count), np.ones(count)]), axis=0) * counts / counts.max()
+    directions = (
+        np.unique(np.vstack([np.eye(count), np.ones(count)]), axis=0) * counts / counts.max()
+    )
     return np.column_stack([np.zeros(count), *(np.outer(own, lengths) for own in directions)])
 
 

@@ -11,11 +11,12 @@ import numpy as np
 
 from rfsolve.adapt.fourier.carriers import better_frequencies, first_frequencies
 from rfsolve.adapt.fourier.initial import TOP, InitialValues, rays
+from rfsolve.adapt.fourier.limits import Limits
 from rfsolve.adapt.stepping.lines import Linearised, Norm, Remeshed, Review
 from rfsolve.adapt.stepping.step import Step
 from rfsolve.arrays import EPSILON, UNDERFLOW, Host
 from rfsolve.context import Context
-from rfsolve.discrete.fourier.equations import Semilinear, require
+from rfsolve.discrete.fourier.equations import Semilinear
 from rfsolve.discrete.fourier.grid import Grid
 from rfsolve.discrete.fourier.pieces import WaveStretch
 from rfsolve.discrete.fourier.space import Diagonal, Sampling, Space, flattened
@@ -43,13 +44,10 @@ _ARRAYS = 60
 class Setting:
     """What all grids of an evolution have in common."""
 
-    equations: Semilinear
     initial: InitialValues
     least: Host
     """The fewest points along each axis."""
-    require_suited: Callable[[Grid], None]
-    note: Callable[[Step], None]
-    """Is told of each accepted step."""
+    limits: Limits
     context: Context
 
 
@@ -57,25 +55,35 @@ class FourierLines:
     """A state is that of a space."""
 
     def __init__(self, setting: Setting, space: Space) -> None:
-        self._setting, self._space, equations = setting, space, setting.equations
+        self._setting, self._space, equations = setting, space, space.equations
         self.symbols, self.plan = (equations.evolution.spatial.symbols, ()), space.grid.shape
         self.is_linear, self.is_constant = equations.is_linear, equations.is_constant
         self.is_dissipative = equations.is_dissipative
+        self._linearised_at: Stencil | None = None
         count, waves = space.frequencies.shape
-        self.indices, levels = np.zeros(2 * count * waves, int), np.zeros((count, count, waves), complex)
+        self.indices, levels = (
+            np.zeros(2 * count * waves, int),
+            np.zeros((count, count, waves), complex),
+        )
         levels[..., 0] = np.eye(count)
-        self.norm = Norm.of(space.weights.reshape(count * waves, -1).repeat(2, axis=0), flattened(levels))
+        self.norm = Norm.of(
+            space.weights.reshape(count * waves, -1).repeat(2, axis=0), flattened(levels)
+        )
 
     @classmethod
-    def first(cls, setting: Setting, grid: Grid) -> FourierLines:
+    def first(cls, setting: Setting, equations: Semilinear, grid: Grid) -> FourierLines:
         """Those of a grid, with the carriers that suit the initial values."""
-        sampling, initial = Sampling(setting.equations, grid), setting.initial
+        sampling, initial = Sampling(equations, grid), setting.initial
         spectra = grid.adopt(initial.spectra, initial.grid)
-        return cls(setting, Space(sampling, first_frequencies(sampling, spectra, setting.context.tol)))
+        return cls(
+            setting, Space(sampling, first_frequencies(sampling, spectra, setting.context.tol))
+        )
 
     def start(self, varied: Any = None) -> tuple[Host, Host]:
         space, grid, initial = self._space, self._space.grid, self._setting.initial
-        spectra, misses = (grid.adopt(own, initial.grid) for own in (initial.spectra, initial.misses))
+        spectra, misses = (
+            grid.adopt(own, initial.grid) for own in (initial.spectra, initial.misses)
+        )
         rounding = EPSILON * np.sqrt(grid.energies(spectra).sum(axis=1) / grid.size)
         errors = misses + (initial.aliasing + rounding)[:, None] * self._signs
         errors += self._standing_for(initial.omitted(grid))
@@ -100,9 +108,10 @@ class FourierLines:
         if equations.members.shape[1] == 1:
             return np.ones(1)
         slopes = np.abs(self._slopes(state, np.array(equations.evolution.span[:1]))).mean(axis=2)
-        longest = 2 * np.pi / (grid.box.upper - grid.box.lower)[:, None]
-        rates = equations.mixing @ equations.rates(longest, slopes)[..., 0] @ equations.unmixing
-        weights = np.abs(rates) * (np.abs(rates) > EPSILON**0.75 * np.abs(rates).max(axis=1)[:, None])
+        rates = equations.mixing @ equations.rates(grid.units, slopes)[..., 0] @ equations.unmixing
+        weights = np.abs(rates) * (
+            np.abs(rates) > EPSILON**0.75 * np.abs(rates).max(axis=1)[:, None]
+        )
         return balanced_units((weights + rate * np.eye(len(rates))) @ equations.members)
 
     def admissible(self, state: Host, time: float) -> tuple[Host, Host]:
@@ -120,10 +129,14 @@ class FourierLines:
     def linearised(self, stack: Host, stencil: Stencil, shifts: Host) -> Linearised:
         space, grid, equations = self._space, self._space.grid, self._space.equations
         self._setting.context.budget.require(_ARRAYS * stack.size)
+        # A step asks again only if its iteration did not settle.
+        if stencil is self._linearised_at:
+            self._setting.limits.note_failure()
+        self._linearised_at = stencil
         slopes = self._slopes((stencil.derivatives[0] @ stack)[0], stencil.times)
         means, local = slopes.mean(axis=2), slopes[..., :: -(-grid.size // _GROWTH_POINTS)]
         # Each wave grows as the mean lets it, and a long one as its own place does.
-        waves = 2 * np.pi * rays(grid.shape, _GROWTH_RATIO) / (grid.box.upper - grid.box.lower)[:, None]
+        waves = grid.units * rays(grid.shape, _GROWTH_RATIO)
         growth = equations.growth_rates(
             np.pad(waves, [(0, 0), (0, local.shape[2])]),
             np.concatenate([means[..., None].repeat(waves.shape[1], axis=2), local], axis=2),
@@ -152,11 +165,17 @@ class FourierLines:
         ratios = (bands[:, -1] / (bands[:, -2] + UNDERFLOW)).clip(*_RATIOS)
         lacking = _MARGIN * ratios / (1 - ratios) * bands[:, -1]
         factor = np.sqrt(lacking.sum() / (bands[:, -1].sum() + UNDERFLOW))
-        roughness = flattened(self._space.amplitudes(step.states) * (factor * self._bands[:, -1].max(axis=0)))
+        roughness = flattened(
+            self._space.amplitudes(step.states) * (factor * self._bands[:, -1].max(axis=0))
+        )
         return Review(lacking.sum(axis=0), roughness, (lacking, bands.sum(axis=1), sizes))
 
     def require_sound(self, step: Step, sizes: Host) -> None:
-        self._setting.note(step)
+        tail = (
+            np.sqrt(self.norm.squares(step.modes[-1])) / sizes
+        ).max() / self._setting.context.tol
+        left = self._space.equations.evolution.span[1] - step.stop
+        self._setting.limits.require_mild(tail, left / step.length)
 
     def remeshed(
         self, step: Step, review: Review, excess: float, allowed: float | None
@@ -166,30 +185,36 @@ class FourierLines:
         counts = 1.0 * grid.shape
         if excess > _EARLY:
             aliased = self.norm.squares(step.made[1]).max(axis=0) / sizes**2
-            errors = lacking.max(axis=1) + aliased.max() * (aliased.max() > lacking.sum(axis=0).max())
+            errors = lacking.max(axis=1) + aliased.max() * (
+                aliased.max() > lacking.sum(axis=0).max()
+            )
             counts[errors >= _ROUGH**2 * errors.max()] *= np.clip(excess**_RESPONSE, *_GAINS)
         elif allowed:
             is_spare = short.max(axis=1) < (_SPARE * allowed) ** 2
             counts = np.where(is_spare, np.maximum(_KEPT * counts, setting.least), counts)
-        other = grid.resized(counts)
-        if other is not grid:
-            setting.require_suited(other)
+        if (other := grid.resized(counts)).size > grid.size:
+            setting.limits.require_grid(other.shape)
         if not allowed and step.start == space.equations.evolution.span[0]:
-            lines = FourierLines.first(setting, other)
+            lines = FourierLines.first(setting, space.equations, other)
             return Remeshed(lines, lambda states: lines._adopted(space, step.start, states))
         better = better_frequencies(space, step, sizes, setting.context.tol) if allowed else None
         if other is grid and better is None:
             return None
         sampling = space.sampling if other is grid else Sampling(space.equations, other)
         frequencies = other.adopt(space.frequencies if better is None else better, grid)
-        lines, time = FourierLines(setting, Space(sampling, frequencies)), step.stop if allowed else step.start
+        lines, time = (
+            FourierLines(setting, Space(sampling, frequencies)),
+            step.stop if allowed else step.start,
+        )
         loss = lines._lost(space, step) if (other.shape < grid.shape).any() else 0.0
         return Remeshed(lines, lambda states: lines._adopted(space, time, states), loss)
 
     def _adopted(self, old: Space, time: float, states: Host) -> Host:
         """Those of another space, at some time."""
         space, elapsed = self._space, time - old.equations.evolution.span[0]
-        modes, frequencies = (space.grid.adopt(a, old.grid) for a in (old.envelopes(states), old.frequencies))
+        modes, frequencies = (
+            space.grid.adopt(a, old.grid) for a in (old.envelopes(states), old.frequencies)
+        )
         return space.states(modes * np.exp(1j * elapsed * (frequencies - space.frequencies)))
 
     def _lost(self, old: Space, step: Step) -> Host:

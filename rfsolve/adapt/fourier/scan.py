@@ -6,10 +6,10 @@ import numpy as np
 
 from rfsolve.adapt.collocation.audit import peaks
 from rfsolve.arrays import Host
+from rfsolve.discrete.fourier.equations import require
 from rfsolve.geometry.partition import Window
 from rfsolve.problem.bumps import bump_depths
 from rfsolve.problem.rows import Relation
-from rfsolve.discrete.fourier.equations import require
 from rfsolve.symbolic import nodes
 from rfsolve.symbolic.nodes import UNKNOWN, Node
 from rfsolve.symbolic.program import Program, by_axis, stack

@@ -113,7 +113,10 @@ class Semilinear:
 
         That is by mode, mode and wave. The slopes are by jet and equation, and maybe by wave.
         """
-        terms = [*self._constant.items(), *(zip(self.jets, slopes, strict=True) if slopes is not None else ())]
+        terms = [
+            *self._constant.items(),
+            *(zip(self.jets, slopes, strict=True) if slopes is not None else ()),
+        ]
         rates = np.zeros((*self.mixing.shape, wavevectors.shape[1]), complex)
         for jet, factors in terms:
             loads = self.forcing @ factors.reshape(len(factors), -1)
@@ -136,7 +139,10 @@ def _constants(residuals: list[Node], jet: Node) -> Host | None:
 
 def _plain_residuals(problem: Problem) -> list[Node]:
     """Waves need a whole box, and equations that do not switch from place to place."""
-    extent, patches = problem.domain.extent, [p for r in problem.relations for p in r.region.patches]
+    extent, patches = (
+        problem.domain.extent,
+        [p for r in problem.relations for p in r.region.patches],
+    )
     residuals = [relation.residual for relation in problem.relations if relation.is_interior]
     require(
         type(extent.solid) is BoxSolid

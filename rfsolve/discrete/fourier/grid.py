@@ -34,6 +34,8 @@ class Grid:
         self.box, self.backend = box, backend
         self.shape = _COUNTS[np.searchsorted(_COUNTS, [*counts])]
         self.size = int(self.shape.prod())
+        self.units = 2 * np.pi / (box.upper - box.lower)[:, None]
+        """The wavenumber of the first harmonic along each axis, as a column."""
         self._layout = (*self.shape[:-1].tolist(), int(self.shape[-1]) // 2 + 1)
         self._offsets = np.full(len(self.shape), _OFFSET)
 
@@ -46,7 +48,7 @@ class Grid:
     @cached_property
     def wavevectors(self) -> Host:
         """By axis and wave."""
-        return np.asarray(2 * np.pi * self.harmonics / (self.box.upper - self.box.lower)[:, None])
+        return np.asarray(self.units * self.harmonics)
 
     @cached_property
     def fineness(self) -> Host:
@@ -73,7 +75,9 @@ class Grid:
     @cached_property
     def _phases(self) -> Host:
         signs = (1 - 2 * (self.harmonics.sum(axis=0) % 2)) * (self.copies > 0)
-        return np.asarray(signs * np.exp(2j * np.pi * (self._offsets / self.shape) @ self.harmonics))
+        return np.asarray(
+            signs * np.exp(2j * np.pi * (self._offsets / self.shape) @ self.harmonics)
+        )
 
     @cached_property
     def shifted(self) -> Grid:

@@ -51,9 +51,14 @@ class WaveStretch(Stretch):
         scales = np.sqrt(2 * np.arange(len(tails)) + 1)[:, None, None] * self.grid.copies
         amplitudes = np.moveaxis(self.fields * scales, 1, -1)
         # By symbol, component and wave.
-        shares = np.where(is_carried, self.equations.mixing[..., None], np.eye(len(lengths))[..., None])
+        shares = np.where(
+            is_carried, self.equations.mixing[..., None], np.eye(len(lengths))[..., None]
+        )
         terms = [np.nonzero(lengths * (own != 0)) for own in shares]
-        whole, first = self.equations.evolution.stated.domain.extent.box, self.equations.evolution.span[0]
+        whole, first = (
+            self.equations.evolution.stated.domain.extent.box,
+            self.equations.evolution.span[0],
+        )
         for (start, stop), own in zip(itertools.pairwise(self.times), amplitudes, strict=True):
             window, bases, coefficients = whole.between(0, start, stop), {}, {}
             for symbol, share, kept in zip(self.equations.symbols, shares, terms, strict=True):
@@ -69,7 +74,9 @@ class WaveStretch(Stretch):
 def in_pieces(answer: Answer) -> Answer:
     """That of a march, with functions that stand alone."""
     (errors,) = map(_stretches, answer.error_terms)
-    negligible = [_DROPPED**2 * np.tensordot(e.energies().sum(axis=0), e.weights, 2) for e in errors]
+    negligible = [
+        _DROPPED**2 * np.tensordot(e.energies().sum(axis=0), e.weights, 2) for e in errors
+    ]
 
     def expansion(stretches: list[WaveStretch]) -> Expansion:
         pairs = zip(stretches, negligible, strict=True)

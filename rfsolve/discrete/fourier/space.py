@@ -26,7 +26,9 @@ class Sampling:
     def __init__(self, equations: Semilinear, grid: Grid) -> None:
         self.equations, self.grid = equations, grid
         self._columns = [*map(equations.column, equations.jets)]
-        self._factors = np.array([derivative(grid.wavevectors, j.payload.axes) for j in equations.jets])
+        self._factors = np.array(
+            [derivative(grid.wavevectors, j.payload.axes) for j in equations.jets]
+        )
         self._lasting: dict[StagedProgram, list[Any]] = {}
 
     @cached_property
