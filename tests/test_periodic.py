@@ -111,6 +111,14 @@ def jump():
     return series(problem, lambda k: 1j * (exp(-0.37j * k) - 1) / k, lambda k: -k * k / 100, 2000)
 
 
+def viscous_kink():
+    """The highest derivative damps, but far too little to stop the ripples."""
+    t, x, u = ring(0.3, 0, 1)
+    equation = u.diff(t) + 0.01 * u.diff(x, 3) + 1e-10 * u.diff(x, 4) == 0
+    problem = starting(u, equation, u == x * x - x + 1 / 6)
+    return series(problem, lambda k: 2 / k**2, lambda k: 0.01j * k**3 - 1e-10 * k**4, 5000)
+
+
 def corner():
     """With no weak form, rough initial values stay in waves."""
     t, x, u = ring(1, 0, 1)
@@ -189,11 +197,8 @@ def faint_instability():
     ("build", "tol"),
     [
         *((build, tol) for build in (soliton, copper, phases) for tol in (1e-3, 1e-10)),
-        *(
-            (build, 1e-6)
-            for build in (shallow_water, trap, torus, cube, switch, overtone)
-        ),
-        *((build, 1e-4) for build in (kink, corner, faint_instability)),
+        *((build, 1e-6) for build in (shallow_water, trap, torus, cube, switch, overtone)),
+        *((build, 1e-4) for build in (kink, viscous_kink, corner, faint_instability)),
         (sawtooth, 1e-3),
         (ROWS["B3"].build, 1e-7),
     ],
@@ -349,7 +354,7 @@ def test_the_features_are_those_that_the_format_names():
 def test_what_is_left_to_the_cells(equation):
     t, x, u = ring(2, 0, 2 * pi)
     problem = starting(u, equation(t, x, u), u == 2 + sin(x))
-    context = context_for(1e-2, "numpy", None, 0, 30, None)
+    context = context_for(1e-5, "numpy", None, 0, 30, None)
     with np.errstate(all="ignore"):
         assert in_waves(evolution_of(problem), None, context) is None
 

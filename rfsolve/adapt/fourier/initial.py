@@ -9,22 +9,22 @@ from rfsolve.adapt.fourier.scan import narrowest
 from rfsolve.arrays import EPSILON, Host, measured_against
 from rfsolve.context import Context
 from rfsolve.discrete.fourier.equations import Semilinear, is_opaque, require
-from rfsolve.discrete.fourier.grid import Grid
+from rfsolve.discrete.fourier.grid import TOP, Grid
 from rfsolve.discrete.fourier.space import Sampling
 from rfsolve.geometry.placement import MIDPOINTS
 from rfsolve.problem.norms import TINY
 from rfsolve.symbolic.nodes import TIME
 from rfsolve.symbolic.program import Program, stack
 
-TOP = 0.4
-"""Waves of more cycles a point than this stand for those that a grid lacks."""
 # So many points along an axis miss no feature that is too wide to count as a narrow bump.
 _FEWEST_POINTS = 15
 # Samples of the initial values: at first, at first if they are opaque, and at most.
 _FIRST_SAMPLES, _OPAQUE_SAMPLES, _MOST_SAMPLES = 1 << 10, 1 << 16, 1 << 21
 # Each sampling has about so many times the points of the last.
 _LEAP = 4.0
-# Shares of the tolerance: for aliasing, which may be amplified, and for the waves that are left out.
+# A sampling errs by at most this times its difference from another.
+_MARGIN = 1.5
+# Shares of the tolerance: for aliasing, which may be amplified, and for the omitted waves.
 _ALIASING, _OMITTED = 3e-3, 0.25
 # Up to so many points, even the first instant meets the tolerance, though it has no measure.
 _AMPLE_POINTS = 1 << 13
@@ -41,17 +41,21 @@ class InitialValues:
         self._program = Program(
             [evolution.first_value(s, 0, {}) for s in evolution.spatial.symbols]
         )
-        while not self._sample(grid) and _LEAP * grid.size <= _MOST_SAMPLES:
+        while not self._sample(grid):
+            if _LEAP * grid.size > _MOST_SAMPLES:
+                return
             context.budget.require()
             limits.require_global(self._counts(1.0))
             grid = grid.resized(grid.shape * _LEAP ** (1 / len(grid.shape)))
+        # Unlike the misses, which stay where they arise, that would seed every instability.
+        self.aliasing *= 0.0
 
     def _sample(self, grid: Grid) -> bool:
         """Take the spectra from a grid, and say whether that is fine enough."""
         members, is_top = self._equations.members, grid.fineness.max(axis=0) > TOP
         self.grid, self.spectra = grid, self._spectra(grid)
-        self.misses = self.spectra - self._spectra(grid.shifted)
-        """What another sampling differs by."""
+        self.misses = _MARGIN * (self.spectra - self._spectra(grid.shifted))
+        """Their errors, by another sampling."""
         self.aliasing = np.sqrt((np.abs(self.spectra[:, is_top]) ** 2).mean(axis=1))
         """For each symbol, about how wrong any amplitude is: two samplings may agree by luck."""
         self._energies = grid.energies(self.spectra)
@@ -112,7 +116,7 @@ class InitialValues:
 
 
 def rays(counts: Host, ratio: float) -> Host:
-    """The zero harmonic, and some along each axis and the diagonal of a grid, in steps of a ratio."""
+    """The zero harmonic, and some in steps of a ratio along the axes and diagonal of a grid."""
     top, count = counts.max() / 2, len(counts)
     lengths = np.unique(np.round(ratio ** np.arange(np.log(top) / np.log(ratio) + 1)))
     directions = (

@@ -1,4 +1,4 @@
-"""When a Fourier space gives way to cells: once the solution is local, or its reactions are stiff."""
+"""When a Fourier space gives way to cells: once the solution is local, or the rest is stiff."""
 
 from __future__ import annotations
 

@@ -122,13 +122,19 @@ class Semilinear:
             loads = self.forcing @ factors.reshape(len(factors), -1)
             along = derivative(wavevectors, jet.payload.axes)
             rates += (loads * along)[:, None] * self.mixing[self.column(jet), :, None]
-        return np.asarray(rates * (np.abs(rates) > _ROUND_OFF * np.abs(rates).max(axis=1)[:, None]))
+        return without_round_off(rates)
 
     def growth_rates(self, wavevectors: Host, slopes: Host) -> Host:
         """The greatest of each of those waves."""
         rates = np.moveaxis(self.rates(wavevectors, slopes), 2, 0)
         values = np.linalg.eigvals(rates) if rates.shape[1] > 1 else rates[:, 0]
         return np.asarray((values.real - np.sqrt(_ROUND_OFF) * np.abs(values)).max(axis=1))
+
+
+def without_round_off(matrices: Host) -> Host:
+    """With zeros for the entries that are next to nothing in their rows, along the second axis."""
+    sizes = np.abs(matrices)
+    return np.asarray(matrices * (sizes > _ROUND_OFF * sizes.max(axis=1, keepdims=True)))
 
 
 def _constants(residuals: list[Node], jet: Node) -> Host | None:

@@ -10,8 +10,10 @@ import numpy as np
 from rfsolve.arrays import Host
 from rfsolve.backend import Backend
 from rfsolve.geometry.partition import Window
-from rfsolve.symbolic.nodes import TIME, Axes
+from rfsolve.symbolic.nodes import Axes
 
+TOP = 0.4
+"""Waves of more cycles a point than this stand for those that a grid lacks."""
 # The counts of points along an axis. Their transforms are fast, and as they are odd no wave is lost
 # for having two points a cycle.
 _COUNTS = np.unique(np.prod(np.array([3, 5, 7]) ** np.mgrid[:15, :10, :2].reshape(3, -1).T, axis=1))
@@ -95,7 +97,7 @@ class Grid:
         """The points, by axis."""
         ends = zip(self.box.lower, self.box.upper, self.shape, self._offsets, strict=True)
         lines = (a + (b - a) * (np.arange(n) + offset) / n for a, b, n, offset in ends)
-        return dict(enumerate(map(np.ravel, np.meshgrid(*lines, indexing="ij")), TIME + 1))
+        return dict(enumerate(map(np.ravel, np.meshgrid(*lines, indexing="ij"))))
 
     def values(self, spectra: Host) -> Host:
         """The functions at the points."""

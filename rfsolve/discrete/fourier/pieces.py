@@ -1,4 +1,4 @@
-"""Steps of a Fourier space as pieces of an expansion, without the coefficients that do not matter."""
+"""Steps of a Fourier space as pieces of an expansion, less the coefficients that do not matter."""
 
 from __future__ import annotations
 
@@ -50,22 +50,17 @@ class WaveStretch(Stretch):
         lengths, is_carried = is_kept.sum(axis=0), self.frequencies.any(axis=0)
         scales = np.sqrt(2 * np.arange(len(tails)) + 1)[:, None, None] * self.grid.copies
         amplitudes = np.moveaxis(self.fields * scales, 1, -1)
+        equations, whole = self.equations, self.equations.evolution.stated.domain.extent.box
         # By symbol, component and wave.
-        shares = np.where(
-            is_carried, self.equations.mixing[..., None], np.eye(len(lengths))[..., None]
-        )
+        shares = np.where(is_carried, equations.mixing[..., None], np.eye(len(lengths))[..., None])
         terms = [np.nonzero(lengths * (own != 0)) for own in shares]
-        whole, first = (
-            self.equations.evolution.stated.domain.extent.box,
-            self.equations.evolution.span[0],
-        )
         for (start, stop), own in zip(itertools.pairwise(self.times), amplitudes, strict=True):
             window, bases, coefficients = whole.between(0, start, stop), {}, {}
-            for symbol, share, kept in zip(self.equations.symbols, shares, terms, strict=True):
+            for symbol, share, kept in zip(equations.symbols, shares, terms, strict=True):
                 # The features' time starts from the middle of the step.
                 rates, harmonics = self.frequencies[kept], self.grid.harmonics.T[kept[1]]
                 features = WaveFeatures(harmonics, rates * (stop - start) / 2, lengths[kept])
-                factors = share[kept] * np.exp(1j * rates * ((start + stop) / 2 - first))
+                factors = share[kept] * np.exp(1j * rates * ((start + stop) / 2 - whole.lower[0]))
                 bases[symbol] = Basis(features, window, symbol.axes, symbol.axes)
                 coefficients[symbol] = features.coefficients(factors[:, None] * own[kept])
             yield Piece(window, bases, coefficients, dict.fromkeys(bases, 0.0))

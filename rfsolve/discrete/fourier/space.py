@@ -38,7 +38,7 @@ class Sampling:
 
     @cached_property
     def constant(self) -> tuple[Host, Host | None]:
-        """What the terms of constant factors do to each mode by itself, and to others if anything."""
+        """What the constant terms do to each mode by itself, and to others if anything."""
         rates = self.equations.rates(self.grid.wavevectors)
         coupling = rates * (1 - np.eye(len(rates)))[..., None]
         return np.einsum("iik->ik", rates), coupling if coupling.any() else None
@@ -54,7 +54,7 @@ class Sampling:
         return [self.grid.values(spectra[..., column, :] * factors) for column, factors in pairs]
 
     def rest(self, times: Host) -> Callable[[Host], Host]:
-        """What takes the symbols' spectra, by anything and those times, to its part of the rates."""
+        """What takes the symbols' spectra, at those times, to its part of the modes' rates."""
         equations, data = self.equations, self._data(self.equations.rest, times)
 
         def rest(spectra: Host) -> Host:
@@ -88,7 +88,7 @@ class Space:
         """The carriers' ``frequencies`` are by mode and wave."""
         self.sampling, self.frequencies = sampling, frequencies
         self.equations, self.grid = sampling.equations, sampling.grid
-        self.is_carried = frequencies.any(axis=0)
+        self.is_carried = np.asarray(frequencies.any(axis=0))
         self._carried = np.flatnonzero(self.is_carried)
 
     def amplitudes(self, states: Host) -> Host:
@@ -103,6 +103,14 @@ class Space:
     def states(self, envelopes: Host) -> Host:
         """The inverse of that."""
         return flattened(self._unless_carried(self.equations.mixing, envelopes))
+
+    def adopt(self, old: Space, time: float, states: Host) -> Host:
+        """Those of another space, at some time."""
+        envelopes = self.grid.adopt(old.envelopes(states), old.grid)
+        gaps = self.grid.adopt(old.frequencies, old.grid) - self.frequencies
+        return self.states(
+            envelopes * np.exp(1j * gaps * (time - self.equations.evolution.span[0]))
+        )
 
     def _unless_carried(self, matrix: Host, amplitudes: Host) -> Host:
         if not self.equations.is_mixed:
@@ -146,8 +154,8 @@ class Space:
             envelopes, rows = self.amplitudes(both)
             modes = envelopes if carriers is None else envelopes * carriers
             forces = rest(self.spectra(modes))
-            for column in range(len(own)) if coupling is not None else ():
-                forces += coupling[:, column] * modes[..., column, None, :]
+            if coupling is not None:
+                forces += np.einsum("ijk,...jk->...ik", coupling, modes)
             rows -= forces if backwards is None else forces * backwards
             rows -= own * envelopes
             return flattened(rows)
