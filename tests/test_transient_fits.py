@@ -72,7 +72,9 @@ def cooled(times, places, diffusivity, biot, length):
     return decays @ (amplitudes * cos(np.outer(places, roots) / length)).T
 
 
-@pytest.mark.parametrize(("count", "guesses"), [(10_000, (1e-5, 500)), (50, (1e-9, 1e6))])
+@pytest.mark.parametrize(
+    ("count", "guesses"), [(10_000, (1e-5, 500)), (50, (1e-9, 1e6)), (50, (1, 1))]
+)
 def test_the_diffusivity_and_film_of_a_quenched_rod(count, guesses):
     rod, places = rf.Time(0, 300) * rf.Interval(0, 0.05), [0, 0.015, 0.03, 0.04, 0.048]
     (t, x), heat, times = rod.coords, rf.Field("T", rod), np.linspace(0, 300, count + 1)[1:]

@@ -22,7 +22,7 @@ from rfsolve.results.answer import WEAK_FORM, Answer
 from rfsolve.solvers.fitting.marquardt import FIRST_RADIUS, Minimum, Quadratic
 from rfsolve.solvers.fitting.transient.readings import Readings
 from rfsolve.solvers.fitting.transient.search import search, settled
-from rfsolve.solvers.fitting.transient.shooting import DISCERNING, Shooting
+from rfsolve.solvers.fitting.transient.shooting import Shooting
 from rfsolve.solvers.fitting.transient.shot import Shot
 from rfsolve.solvers.transient import first_lines
 from rfsolve.symbolic.nodes import ZERO, Node, Symbol
@@ -34,6 +34,8 @@ _ROUGH = 2e-3
 _SHARE, _ENOUGH = 0.6, 0.8
 # Each tolerance is below the last by between these factors; the last, by at most the third.
 _LEAST_FALL, _MOST_FALL, _MOST_LAST_FALL = 4.0, 1e3, 40.0
+# Cells of this tolerance show whether the readings determine a number.
+_DISCERNING = 1e-5
 # Descents that may fail to settle.
 _MOST_FAILURES = 2
 
@@ -82,11 +84,11 @@ def _polished(found: Minimum[Shot], context: Context) -> Answer:
         is_quick = fit.change**2 < _tightened(tol, aim) * last.change(step)
         found = Minimum(shot, fit.change, True, second) if is_quick else settled(shot, second)
         failures += not found.is_settled
-        is_discerning = tol <= DISCERNING or not shot.problem.domain.extent.solid
+        is_discerning = tol <= _DISCERNING or not shot.problem.domain.extent.solid
         if failures > _MOST_FAILURES or (found.point.undetermined and is_discerning):
             raise found.point.failure()
         if found.point.undetermined:
-            aim = min(aim, DISCERNING)
+            aim = min(aim, _DISCERNING)
         elif fit.is_near and found.point is shot:
             aim = min(aim, tol * _SHARE * context.tol / fit.own_error)
 

@@ -12,7 +12,7 @@ from rfsolve.budget import Stuck
 from rfsolve.errors import ProblemError
 from rfsolve.solvers.fitting.marquardt import FIRST_RADIUS, Minimum, descend
 from rfsolve.solvers.fitting.misfit import BETTER, SAME
-from rfsolve.solvers.fitting.transient.shooting import DISCERNING, Shooting
+from rfsolve.solvers.fitting.transient.shooting import Shooting
 from rfsolve.solvers.fitting.transient.shot import Shot
 from rfsolve.symbolic.nodes import Jet
 
@@ -63,7 +63,8 @@ def _is_believable(shot: Shot, ends: list[Shot]) -> bool:
     agreeing = (
         np.linalg.norm([(e.numbers - shot.numbers) * shot.scales for e in ends], axis=1) < SAME
     ).sum()
-    is_doubtful = _flat(shot) or any(m.noise is not None for m in shot.problem.measurements)
+    is_stated = any(m.noise is not None for m in shot.problem.measurements)
+    is_doubtful = is_stated or _flat(shot) or shot.undetermined
     needed = 1 + bool(is_doubtful) if shot.explains_the_data else _AGREEING
     return _is_plausible(shot) or bool(agreeing >= needed)
 
@@ -86,8 +87,8 @@ def _starts(shooting: Shooting, is_dissipative: bool, ends: list[Shot]) -> Itera
     yield (first := shooting.attempt(guess))
     if first and _flat(ends[-1]):
         yield _off_plateaus(ends[-1])
-    if first and not is_ordinary and ends[-1].undetermined:
-        yield shooting.within(DISCERNING).attempt(ends[-1].numbers, ends[-1])
+    if first and ends[-1].undetermined:
+        yield _along_valley(ends[-1])
     if is_dissipative:
         yield _by_horizons(shooting, guess)
     if not is_ordinary:
@@ -168,6 +169,21 @@ def _scaled(shot: Shot, j: int, factor: float) -> Shot | None:
         if effect > shot.shooting.tol and _effect(further, j) < effect:
             break
         shot = further
+    return None
+
+
+def _along_valley(shot: Shot) -> Shot | None:
+    """Scale the coefficients together, unseen by the readings, until those determine them."""
+    amounts = shot.numbers * ~shot.shooting.are_loads
+    if len(scaled := np.flatnonzero(amounts)) < 2:
+        return None
+    columns, powers = (shot.jacobian * amounts)[:, scaled], np.zeros(len(amounts))
+    powers[scaled] = np.linalg.eigh(columns.T @ columns)[1][:, 0]
+    for leap in range(1, _MOST_LEAPS // 2 + 1):
+        for ratio in _LEAP**leap, _LEAP**-leap:
+            further = shot.shooting.attempt(shot.numbers * ratio**powers, shot)
+            if further and not further.undetermined:
+                return further
     return None
 
 

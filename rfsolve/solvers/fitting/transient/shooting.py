@@ -29,8 +29,6 @@ from rfsolve.symbolic.nodes import UNKNOWN, Node, Symbol
 
 logger = logging.getLogger("rfsolve")
 
-DISCERNING = 1e-5
-"""Cells of this tolerance show whether the readings determine a number."""
 # A march may err by so many times its tolerance, since a stricter one is to follow.
 _SLACK = 10.0
 # A trial is given up after so many times the work of the one that it came from, and so much more.
@@ -57,7 +55,7 @@ class Shooting:
         """The guesses."""
         return np.array([*self.evolution.held.values()])
 
-    def within(self, tol: float, enough: float | None = None) -> Shooting:
+    def within(self, tol: float, enough: float | None) -> Shooting:
         """The same for another tolerance."""
         return replace(self, tol=tol, enough=enough)
 
