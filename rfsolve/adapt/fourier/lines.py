@@ -96,7 +96,8 @@ class FourierLines:
         equations, grid = self._space.equations, self._space.grid
         if equations.members.shape[1] == 1:
             return np.ones(1)
-        slopes = np.abs(self._slopes(state, np.array(equations.evolution.span[:1]))).mean(axis=2)
+        time = np.array(equations.evolution.span[:1])
+        slopes = np.abs(self._space.sampling.slopes(self._spectra(state, time), time)).mean(axis=2)
         rates = equations.mixing @ equations.rates(grid.units, slopes)[..., 0] @ equations.unmixing
         weights = without_round_off(np.abs(rates)) + rate * np.eye(len(rates))
         return balanced_units(weights @ equations.members)
@@ -108,10 +109,10 @@ class FourierLines:
         rows = self._space.rows(stencil)
         return lambda stacks, _: rows(stacks)
 
-    def _slopes(self, state: Host, time: Host) -> Host:
+    def _spectra(self, state: Host, time: Host) -> Host:
         space, carriers = self._space, self._space.carriers(time)
         modes = space.envelopes(state) * (1.0 if carriers is None else carriers[0])
-        return space.sampling.slopes(space.spectra(modes), time)
+        return space.spectra(modes)
 
     def linearised(self, stack: Host, stencil: Stencil, shifts: Host) -> Linearised:
         space, grid, equations = self._space, self._space.grid, self._space.equations
@@ -120,9 +121,12 @@ class FourierLines:
         if stencil is self._linearised_at:
             self._setting.limits.note_failure()
         self._linearised_at = stencil
-        slopes = self._slopes((stencil.derivatives[0] @ stack)[0], stencil.times)
-        means, local = slopes.mean(axis=2), slopes[..., :: -(-grid.size // _GROWTH_POINTS)]
-        # Each wave grows as the mean lets it, and a long one as its own place does.
+        spectra = self._spectra((stencil.derivatives[0] @ stack)[0], stencil.times)
+        slopes, local = (
+            space.sampling.slopes(spectra, stencil.times, own) for own in (False, True)
+        )
+        means, local = slopes.mean(axis=2), local[..., :: -(-grid.size // _GROWTH_POINTS)]
+        # Each wave grows as the mean lets it, and a long one as the reactions at its place do.
         waves = grid.units * rays(grid.shape, _GROWTH_RATIO)
         growth = equations.growth_rates(
             np.pad(waves, [(0, 0), (0, local.shape[2])]),

@@ -65,10 +65,17 @@ class Sampling:
 
         return rest
 
-    def slopes(self, spectra: Host, time: Host) -> Host:
-        """Those of the rest about the symbols' spectra at one time, by jet, equation and point."""
-        program = self.equations.slopes
-        values = stack(program(self._data(program, time), self._jets(spectra)), self.grid.size)
+    def slopes(self, spectra: Host, time: Host, is_level: bool = False) -> Host:
+        """Those of the rest about the symbols' spectra at one time, by jet, equation and point.
+
+        At each point, the symbols may be taken to be level.
+        """
+        program, pairs = (
+            self.equations.slopes,
+            zip(self.equations.jets, self._jets(spectra), strict=True),
+        )
+        jets = [0 * own if is_level and jet.payload.axes else own for jet, own in pairs]
+        values = stack(program(self._data(program, time), jets), self.grid.size)
         finite = np.where(np.isfinite(values), values, 0.0)
         return finite.reshape(len(self._columns), len(spectra), self.grid.size)
 
