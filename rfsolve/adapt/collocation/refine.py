@@ -20,9 +20,8 @@ from rfsolve.adapt.collocation.grading import (
 )
 from rfsolve.arrays import Host
 from rfsolve.budget import TOO_FINE, Stalled
-from rfsolve.discrete.collocation.degrees import HALF_DEGREE
+from rfsolve.discrete.collocation.degrees import HALF_DEGREE, Limits
 from rfsolve.discrete.collocation.partition import Cell, Partition, cut, separate
-from rfsolve.discrete.collocation.system import CollocationSystem
 from rfsolve.geometry.partition import Split, map_leaves
 from rfsolve.models.sampling import feature_count
 
@@ -121,7 +120,7 @@ class _Changes:
             self.changes |= graded_towards(system, cell, corner, gain)
             self.least_share, self._tails[number] = _SINGULAR_SHARE, decay.tails.max()
             return
-        degrees, rough = _raise_or_cut(system, decay, wanted)
+        degrees, rough = _raise_or_cut(limits, len(system.elements) == 1, decay, wanted)
         if rough.any() and fit.indicators[number] < _CUT_SHARE * fit.indicators.max():
             return
         if rough.any() and (holes := small_holes(form, cell)):
@@ -144,9 +143,9 @@ def _allowance(errors: Host, goal: float) -> float:
     return float(np.sqrt(levels.max()))
 
 
-def _raise_or_cut(system: CollocationSystem, decay: Decay, wanted: Host) -> tuple[Host, Host]:
+def _raise_or_cut(limit: Limits, alone: bool, decay: Decay, wanted: Host) -> tuple[Host, Host]:
     """The next degrees of a cell or its parts, and which columns to cut it across."""
-    limit, alone, now = system.space.family.limits, len(system.elements) == 1, decay.degrees
+    now = decay.degrees
     most = limit.most_alone if alone else limit.most
     # An axis far smoother than the roughest waits: its tail may be the other's noise.
     tails = decay.tails / decay.tails.max()

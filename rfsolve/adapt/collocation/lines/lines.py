@@ -15,7 +15,7 @@ from rfsolve.adapt.collocation.lines.check import Check
 from rfsolve.adapt.collocation.lines.conformity import conforming
 from rfsolve.adapt.collocation.lines.growth import FrozenSymbol, is_dissipative
 from rfsolve.adapt.collocation.lines.posedness import Progress, require_unique
-from rfsolve.adapt.collocation.lines.remesh import coarser, finer
+from rfsolve.adapt.collocation.lines.remesh import coarser, finer, narrowed
 from rfsolve.adapt.collocation.lines.start import first_states, first_system, form_at
 from rfsolve.adapt.collocation.survey import like_earlier
 from rfsolve.adapt.stepping.audit import Watch
@@ -168,7 +168,10 @@ class StrongLines:
     def remeshed(
         self, step: Step, review: Review, excess: float, allowed: float | None
     ) -> Remeshed | None:
-        snapshot, evolution = review.details, self._setting.evolution
+        evolution = self._setting.evolution
+        snapshot = narrowed(
+            review.details, step.linearised.growth * (evolution.span[1] - step.start)
+        )
         if not allowed:
             self._progress = self._progress.after((step.start, step.stop), excess)
         has_past = bool(allowed) or step.start > evolution.span[0]

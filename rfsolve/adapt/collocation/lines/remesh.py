@@ -10,6 +10,7 @@ import numpy as np
 from rfsolve.adapt.collocation.lines.check import Snapshot
 from rfsolve.adapt.collocation.lines.coarsen import coarsened
 from rfsolve.adapt.collocation.refine import refined
+from rfsolve.adapt.stepping.allowance import AMPLIFYING
 from rfsolve.adapt.stepping.step import Step
 from rfsolve.discrete.collocation.partition import Cell, Partition
 from rfsolve.discrete.collocation.space import FeatureSpace
@@ -26,6 +27,18 @@ _HOLDING = 0.45
 _COARSE_SHARE = 0.02
 # It pays if it saves this share of the features, and so many.
 _SAVED_SHARE, _LEAST_SAVED = 0.2, 40
+
+
+def narrowed(snapshot: Snapshot, foldings: float) -> Snapshot:
+    """With no room for higher degrees, if a disturbance may yet grow by many e-foldings.
+
+    A wide cell spreads its error to where that is amplified. On a line, accuracy is cheap anyway.
+    """
+    space, limits = snapshot.space, snapshot.space.family.limits
+    if foldings < AMPLIFYING or len(space.form.extent.axes) == 1:
+        return snapshot
+    limits = limits._replace(most=limits.first, most_alone=limits.first)
+    return replace(snapshot, space=replace(space, family=replace(space.family, limits=limits)))
 
 
 def finer(
