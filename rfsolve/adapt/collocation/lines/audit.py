@@ -87,10 +87,8 @@ def _gaps(cell: CellModes, program: Program, points: Host, values: Host, is_inte
         rim = cell.element.points[cell.element.shares == 0]
         return _outside(values, _values(program, rim)) if len(rim) else 0 * values
     coefficients = cell.projected(seen := _values(program, cell.points))
-    usual = np.abs(seen - cell.values @ coefficients).max()
-    return np.asarray(
-        np.abs(values - cell.at(points).table[:, 0] @ coefficients) - SURPRISE * usual
-    )
+    usual = np.abs(seen - cell.modes.values @ coefficients).max()
+    return np.asarray(np.abs(values - cell.at(points) @ coefficients) - SURPRISE * usual)
 
 
 def _bump(window: Window, points: Host, gaps: Host) -> Window:

@@ -33,6 +33,7 @@ class Check:
     def __init__(self, weighted: Weighted, stack: Host, stencil: Stencil) -> None:
         self._weighted, self._lines = weighted, (lines := weighted.lines)
         self._states, upper = lines.states, stack * ~lines.states.is_lower
+        self._rounding = weighted.term(0, lines.states.rounding(stack[0] + stack[-1]))
         self._upper = stencil.derivatives[0] @ upper
         gaps = stencil.derivatives @ (self._nearest(weighted.rows(upper)) - upper)
         self._residuals = weighted.weights * lines.rows(stencil)(stack[None])[0]
@@ -55,9 +56,11 @@ class Check:
         return np.array([squares[rows].sum() for rows in self._lines.rows_of])
 
     def loads(self) -> Host:
-        """The rows of the error that spreads. Only the part that fewer modes can see does."""
+        """The rows of the error that spreads: what fewer modes can see, and round-off."""
         seen, weights = self._weighted.rows(self._nearest(self._changes)), self._weighted.weights
-        return np.asarray(self._share * seen / np.where(weights, weights, np.inf))
+        return np.asarray(
+            (self._share * seen + self._rounding) / np.where(weights, weights, np.inf)
+        )
 
     def review(self, step: Step, sizes: Host, misfits: Host | float, spread: Host) -> Review:
         """Given mean squares: the start's error's by cell, and that of the loads' response."""

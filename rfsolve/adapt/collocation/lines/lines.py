@@ -112,7 +112,7 @@ class StrongLines:
         errors = np.array([states.standing_for(own) for own in misfits])
         values[0], error = self.admissible(values[0], evolution.span[0])
         self._misfits[evolution.span[0]] += states.by_cell(errors[0] ** 2)
-        errors[0] += error
+        errors[0] += error + states.rounding(values[0])
         return values, errors
 
     def units(self, state: Host, rate: float) -> Host:

@@ -7,9 +7,6 @@ coarser space.
 
 from __future__ import annotations
 
-from collections.abc import Hashable
-from weakref import WeakValueDictionary
-
 import numpy as np
 from numpy.polynomial.legendre import legvander
 
@@ -42,21 +39,20 @@ class Modes:
         varying -= np.outer(constant, means @ varying)
         self.combinations = np.column_stack([constant, varying])
         """Features by modes."""
-        left, triangle = np.linalg.qr(values.T @ self.combinations * roots[:, None])
+        self.values = values.T @ self.combinations
+        """By point and mode."""
+        left, triangle = np.linalg.qr(self.values * roots[:, None])
         self.projector = np.linalg.solve(triangle, left.T).T * roots[:, None]
         """From values at the points to coefficients. The last modes are orthogonal only roughly."""
-        self._tables: WeakValueDictionary[Hashable, Host] = WeakValueDictionary()
 
     def _plain(self, points: Host, along: tuple[int, ...]) -> Host:
         matrix = self.features.at(points).matrix((along,), np.ones((1, len(points))))
         return self.features.backend.to_host(matrix)
 
     def at(self, points: Host, derivatives: Derivatives) -> Host:
-        """By point, derivative and mode. Cells with the same points share one table."""
-        if (table := self._tables.get(key := (derivatives, key_of(points)))) is None:
-            parts = [self._plain(points, along).T @ self.combinations for along in derivatives]
-            table = self._tables[key] = np.stack(parts, axis=1)
-        return table
+        """By point, derivative and mode."""
+        parts = [self._plain(points, along).T @ self.combinations for along in derivatives]
+        return np.stack(parts, axis=1)
 
 
 def key_of(values: Host) -> bytes:

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rfsolve.arrays import Host
+from rfsolve.arrays import EPSILON, Host
 from rfsolve.discrete.collocation.element import Element
 from rfsolve.discrete.collocation.lines.modes import Modes, key_of
 from rfsolve.discrete.collocation.system import CollocationSystem, spans_of
@@ -19,6 +19,9 @@ from rfsolve.geometry.partition import locate, map_leaves
 from rfsolve.models.features import Derivatives
 from rfsolve.results.expansion import Basis, Piece
 from rfsolve.results.trajectory import Layout, Stretch
+
+# A mode's round-off beside its coefficients, with a margin for that of the solves.
+_ROUNDING = 4 * EPSILON
 
 
 class Tabulated(NamedTuple):
@@ -37,8 +40,9 @@ class CellModes:
         inside = element.shares > 0
         self.points, self.share = element.points[inside], float(element.shares.sum())
         self.weights, mapped = element.shares[inside] / self.share, self.basis.mapped(self.points)
-        key = self.basis.features, key_of(mapped), key_of(self.weights)
-        self.modes = known[key] = known.get(key) or Modes(
+        self.key = self.basis.features, key_of(mapped), key_of(self.weights)
+        """The same for cells that can share their modes."""
+        self.modes = known[self.key] = known.get(self.key) or Modes(
             self.basis.features, degrees, mapped, self.weights
         )
         self.size, counts = self.modes.size, np.array(degrees) + 1
@@ -46,15 +50,9 @@ class CellModes:
         self.lower = max(1, round(self.size * kept.prod()))
         """How many of them the check has."""
 
-    def at(self, points: Host, derivatives: Derivatives = ((),)) -> Tabulated:
-        """At any points."""
-        table = self.modes.at(self.basis.mapped(points), derivatives)
-        return Tabulated(table, self.basis.terms(derivatives)[1][:, 0])
-
-    @cached_property
-    def values(self) -> Host:
-        """At its own points, by point and mode."""
-        return self.at(self.points).table[:, 0]
+    def at(self, points: Host) -> Host:
+        """At any points, by point and mode."""
+        return self.modes.at(self.basis.mapped(points), ((),))[:, 0]
 
     def projected(self, values: Host) -> Host:
         """The coefficients nearest to values at its points, along the last axis."""
@@ -65,7 +63,25 @@ class CellModes:
 
     def misfits(self, values: Host) -> Host:
         """The mean squares of what those leave out."""
-        return np.asarray((values - self.projected(values) @ self.values.T) ** 2 @ self.weights)
+        return np.asarray(
+            (values - self.projected(values) @ self.modes.values.T) ** 2 @ self.weights
+        )
+
+
+class Tables:
+    """Modes at points. Cells with the same points share a table, which may be an earlier one."""
+
+    def __init__(self, earlier: Tables | None) -> None:
+        self._earlier: dict[Hashable, Host] = earlier._own if earlier else {}
+        self._own: dict[Hashable, Host] = {}
+
+    def at(self, cell: CellModes, points: Host, derivatives: Derivatives) -> Tabulated:
+        """Some derivatives of a cell's."""
+        key = cell.modes, derivatives, key_of(mapped := cell.basis.mapped(points))
+        if key not in self._own:
+            is_old = key in self._earlier
+            self._own[key] = self._earlier[key] if is_old else cell.modes.at(mapped, derivatives)
+        return Tabulated(self._own[key], cell.basis.terms(derivatives)[1][:, 0])
 
 
 class States:
@@ -120,7 +136,7 @@ class States:
         """The fields of some states, by state, field and point."""
         found = np.empty((len(states), len(self.fields), len(points)))
         for cell, index in locate(self.layout.tree, points):
-            table = self.cells[cell].at(points[index]).table[:, 0]
+            table = self.cells[cell].at(points[index])
             found[..., index] = self.parts(states, cell)[0] @ table.T
         return found
 
@@ -152,6 +168,26 @@ class States:
             last = self.parts(state, i)[0][:, cell.lower :]
             last[...] = np.sqrt(squares[i, :, None] / max(last.shape[1], 1))
         return state
+
+    def rounding(self, state: Host) -> Host:
+        """One for a state's round-off, which is that of its modes' great coefficients."""
+        norms, starts = self._amplifications, np.flatnonzero(self.mode_of == 0)
+        sizes = np.sqrt(np.add.reduceat((state * norms) ** 2, starts))
+        # Unequal parts, which cannot cancel in any smooth function.
+        parts = self._signs / (1 + self.mode_of)
+        return np.asarray(_ROUNDING * parts * sizes.repeat(np.diff(starts, append=self.size)))
+
+    @cached_property
+    def _amplifications(self) -> Host:
+        """For each entry, the norm of its mode's coefficients."""
+        found = np.ones(self.size)
+        for i, cell in enumerate(self.cells):
+            self.parts(found, i)[0][...] = np.linalg.norm(cell.modes.combinations, axis=0)
+        return found
+
+    @cached_property
+    def _signs(self) -> Host:
+        return self.system.context.rng.choice([-1.0, 1.0], self.size)
 
     def pieces(self, state: Host) -> list[Piece]:
         """A state's functions on each cell."""

@@ -5,10 +5,9 @@ Rows are numbered as a collocated system's are: those of the cells, the constrai
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, MutableMapping
+from collections.abc import Callable, Hashable
 from functools import cache, cached_property, partial
 from typing import NamedTuple
-from weakref import WeakValueDictionary
 
 import numpy as np
 
@@ -17,7 +16,7 @@ from rfsolve.context import Context
 from rfsolve.discrete.collocation.continuity import Continuity
 from rfsolve.discrete.collocation.lines.equations import Equation, Histories, Sampled
 from rfsolve.discrete.collocation.lines.modes import Modes
-from rfsolve.discrete.collocation.lines.states import CellModes, States, Tabulated
+from rfsolve.discrete.collocation.lines.states import CellModes, States, Tables, Tabulated
 from rfsolve.discrete.collocation.partition import Partition
 from rfsolve.discrete.collocation.space import FeatureSpace
 from rfsolve.discrete.collocation.system import CollocationSystem, spans_of
@@ -47,15 +46,14 @@ class SemiDiscrete:
         self.space, self._timing = space, timing
         system = CollocationSystem(space, context, earlier.system if earlier else None)
         self.system: CollocationSystem = system
-        self._known: MutableMapping[Hashable, Modes] = (
-            earlier._known if earlier else WeakValueDictionary()
-        )
         old = {cell.element: cell for cell in earlier.states.cells} if earlier else {}
+        modes: dict[Hashable, Modes] = {cell.key: cell.modes for cell in old.values()}
+        self._tables: Tables = Tables(earlier._tables if earlier else None)
         context.budget.require(sum(e.entries for e in system.elements))
         cells = []
         for element in system.elements:
             context.budget.require()
-            cells.append(old.get(element) or CellModes(element, self._known))
+            cells.append(old.get(element) or CellModes(element, modes))
         self.states: States = States(system, cells)
         known: dict[Relation, Equation] = earlier.equations if earlier else {}
         self.equations: dict[Relation, Equation] = {
@@ -81,7 +79,9 @@ class SemiDiscrete:
         numbers = {element: i for i, element in enumerate(system.elements)}
         parts = [(numbers[e], e.points) for e in system.elements]
         parts += ((numbers[term.element], term.sample.points) for term in system.terms)
-        self._parts = [(i, cells[i].at(points, self.derivatives)) for i, points in parts]
+        self._parts = [
+            (i, self._tables.at(cells[i], points, self.derivatives)) for i, points in parts
+        ]
         """The cells' own points, and then those of the constraints' terms."""
         self._point_spans = spans_of([len(points) for _, points in parts])
         faces = list(zip(system.faces, system.links[len(system.constraints) :], strict=True))
@@ -112,7 +112,7 @@ class SemiDiscrete:
         states, found = self.states, []
         derivatives = tuple(dict.fromkeys(jet.axes for jet in face.jets))
         for i, points, sign in zip(cells, face.points, (1, -1), strict=True):
-            tabulated = states.cells[i].at(points, derivatives)
+            tabulated = self._tables.at(states.cells[i], points, derivatives)
             picks = np.zeros((len(face.jets), 1, len(states.symbols), len(derivatives)))
             for pick, (symbol, axes) in zip(picks, face.jets, strict=True):
                 pick[:, states.symbols.index(symbol), derivatives.index(axes)] = sign
