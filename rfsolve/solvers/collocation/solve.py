@@ -71,7 +71,7 @@ def _answer(
         if energy:
             require_convex(energy, answer, context.rng)
         return answer
-    if not energy and (stepped := _by_steps(space, guesses, guess, context)):
+    if stepped := _by_steps(space, guesses, guess, context):
         return stepped
     mesh = first_mesh(space := with_peaks(space), guess, context)
     if space.form.problem.measurements:

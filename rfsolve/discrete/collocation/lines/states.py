@@ -187,7 +187,7 @@ class States:
 
     @cached_property
     def _signs(self) -> Host:
-        return self.system.context.rng.choice([-1.0, 1.0], self.size)
+        return np.asarray(self.system.context.rng.choice([-1.0, 1.0], self.size))
 
     def pieces(self, state: Host) -> list[Piece]:
         """A state's functions on each cell."""
