@@ -9,7 +9,7 @@ from benchmarks.problems import ROWS, relative_error
 from numpy import cos, cosh, exp, pi, sin
 from scipy.integrate import solve_ivp
 from scipy.optimize import brentq
-from scipy.special import erf
+from scipy.special import erf, j0, jn_zeros
 
 import rfsolve as rf
 
@@ -107,6 +107,42 @@ def test_a_vibrating_plate():
         rf.on(domain.initial, u == exact(0, x, y), u.diff(t) == 0),
     )
     check(problem, exact, 1e-5)
+
+
+def test_a_drum():
+    def profile(squared_radius):
+        term = total = 1.0
+        for m in range(1, 20):
+            total = total + (term := -term * k**2 * squared_radius / (2 * m) ** 2)
+        return total
+
+    domain, k = rf.Time(0, 2) * rf.Ball((0, 0), 1), jn_zeros(0, 2)[1]
+    (t, x, y), u = domain.coords, rf.Field("u", domain)
+    problem = rf.Problem(
+        u.diff(t, 2) == rf.laplacian(u),
+        rf.on(domain.boundary, u == 0),
+        rf.on(domain.initial, u == profile(x**2 + y**2), u.diff(t) == 0),
+    )
+    check(problem, lambda t, x, y: j0(k * np.hypot(x, y)) * cos(k * t), 1e-5, activation="tanh")
+
+
+def test_the_kinks_of_a_plucked_string_meet_no_wide_cell():
+    def shape(x):
+        return np.minimum(x / 0.3, (1 - x) / 0.7)
+
+    def odd(z):
+        return np.where(z % 2 < 1, shape(z % 2), -shape(2 - z % 2))
+
+    domain, t, x, u = rod(0.3)
+    problem = rf.Problem(
+        u.diff(t, 2) == u.diff(x, 2),
+        rf.on(domain.boundary, u == 0),
+        rf.on(domain.initial, u == shape(x), u.diff(t) == 0),
+    )
+    solution = check(problem, lambda t, x: (odd(x - t) + odd(x + t)) / 2, 1e-3, activation="tanh")
+    for stretch in solution.functions.stretches:
+        widths = [(b.window.upper - b.window.lower)[0] for b in stretch.layout.bases]
+        assert np.abs(np.diff(np.log(widths))).max(initial=0) < np.log(3)
 
 
 def test_a_soliton_between_walls():

@@ -15,7 +15,7 @@ from rfsolve.adapt.collocation.lines.check import Check
 from rfsolve.adapt.collocation.lines.conformity import conforming
 from rfsolve.adapt.collocation.lines.growth import FrozenSymbol, is_dissipative
 from rfsolve.adapt.collocation.lines.posedness import Progress, require_unique
-from rfsolve.adapt.collocation.lines.remesh import coarser, finer, narrowed
+from rfsolve.adapt.collocation.lines.remesh import balanced, coarser, finer, narrowed
 from rfsolve.adapt.collocation.lines.start import first_states, first_system, form_at
 from rfsolve.adapt.collocation.survey import like_earlier
 from rfsolve.adapt.stepping.audit import Watch
@@ -73,6 +73,8 @@ def first_lines(
     plan = getattr(guess.functions, "plan", None) if guess else None
     if isinstance(plan, Plan) and plan.axes == space.form.extent.axes:
         system = system.on(like_earlier(space.form, space.mesh, plan.mesh))
+    if not is_dissipative(system, evolution) and len(system.states.cells) > 1:
+        system = system.on(balanced(space.form, system.space.mesh))
     return StrongLines(Setting(evolution, guesses, walls), system)
 
 
@@ -179,7 +181,7 @@ class StrongLines:
             return self._on(mesh, step.states[-1:] if allowed else step.stack[:1])
         if not allowed or self._steps % _COARSENING_PERIODS[self.is_dissipative]:
             return None
-        if not (mesh := coarser(snapshot, step, allowed, self._setting.walls)):
+        if not (mesh := coarser(snapshot, step, allowed, self._setting.walls, self.is_dissipative)):
             return None
         new, most = self._on(mesh, step.states), _LOST_SHARE * allowed * snapshot.sizes
         return new if (new.lines.norm.squares(np.asarray(new.loss)) <= most**2).all() else None

@@ -12,7 +12,9 @@ from rfsolve.adapt.collocation.lines.coarsen import coarsened
 from rfsolve.adapt.collocation.refine import refined
 from rfsolve.adapt.stepping.allowance import AMPLIFYING
 from rfsolve.adapt.stepping.step import Step
-from rfsolve.discrete.collocation.partition import Cell, Partition
+from rfsolve.discrete.collocation.continuity import contacts
+from rfsolve.discrete.collocation.form import StrongForm
+from rfsolve.discrete.collocation.partition import Cell, Partition, cut
 from rfsolve.discrete.collocation.space import FeatureSpace
 from rfsolve.geometry.partition import Wall, leaves, locate, map_leaves
 from rfsolve.geometry.placement import MIDPOINTS
@@ -23,10 +25,29 @@ from rfsolve.models.sampling import feature_count
 _EARLY, _AIM = (0.35, 0.7), 0.15
 # A part of a cell holds all that the whole does, with its degree times this power of its share.
 _HOLDING = 0.45
+# Without dissipation, a cell is at most so many times as wide as its neighbour.
+_MOST_RATIO = 2.5
 # Coarsening aims at this share of the allowance.
 _COARSE_SHARE = 0.02
 # It pays if it saves this share of the features, and so many.
 _SAVED_SHARE, _LEAST_SAVED = 0.2, 40
+
+
+def balanced(form: StrongForm, mesh: Partition) -> Partition:
+    """With no cell far wider than its neighbour, as waves need.
+
+    Such a cell reflects the waves that it cannot hold, and so do its fewer modes, unnoticed.
+    """
+    wide: dict[Cell, dict[int, float]] = {}
+    for below, above, column in contacts(form, [*leaves(mesh)]):
+        if isinstance(column, int):
+            pair = below, above
+            widths = [cell.window.upper[column] - cell.window.lower[column] for cell in pair]
+            if max(widths) > _MOST_RATIO * min(widths):
+                wide.setdefault(pair[np.argmax(widths)], {})[column] = 0.5
+    if not wide:
+        return mesh
+    return balanced(form, map_leaves(mesh, lambda cell: cut(form, cell, wide.get(cell, {}))))
 
 
 def narrowed(snapshot: Snapshot, foldings: float) -> Snapshot:
@@ -50,6 +71,7 @@ def finer(
     mesh = refined(snapshot, _AIM * early * snapshot.predicted / excess)
     # What a cell has promised is for the same solution, and the next one is later.
     mesh = map_leaves(mesh, lambda c: c if c.promised == np.inf else replace(c, promised=np.inf))
+    mesh = mesh if is_dissipative else balanced(snapshot.form, mesh)
     return _holding(mesh, snapshot.space) if has_past else mesh
 
 
@@ -70,7 +92,7 @@ def _holding(mesh: Partition, old: FeatureSpace) -> Partition:
 
 
 def coarser(
-    snapshot: Snapshot, step: Step, allowed: float, walls: Collection[Wall]
+    snapshot: Snapshot, step: Step, allowed: float, walls: Collection[Wall], is_dissipative: bool
 ) -> Partition | None:
     """With some walls kept; None unless it saves enough."""
     states, count = snapshot.states, _features(snapshot.space.mesh)
@@ -83,6 +105,7 @@ def coarser(
     # A front is coming where the last modes grow.
     is_free = after < 2 * before + (_COARSE_SHARE**2 * allowed) ** 2 * states.shares
     mesh = coarsened(snapshot, _COARSE_SHARE * allowed, is_free, walls)
+    mesh = mesh if is_dissipative else balanced(snapshot.form, mesh)
     return mesh if count - _features(mesh) >= max(_SAVED_SHARE * count, _LEAST_SAVED) else None
 
 

@@ -14,8 +14,9 @@ from rfsolve.arrays import Host
 from rfsolve.models.features import Derivatives, Features
 from rfsolve.models.sampling import feature_count
 
-# Combinations with a smaller singular value than this are round-off.
-_RANK = 3e-14
+# Combinations with a smaller singular value than this are round-off. Where a boundary cuts a cell,
+# the last of them also measured too noisy to meet its conditions.
+_RANK, _RANK_IF_CUT = 3e-14, 1e-11
 # Points of two cells are the same if they agree to so many bits.
 _EQUAL_BITS = 44
 
@@ -24,7 +25,12 @@ class Modes:
     """The first is 1, and each has a mean square of 1 by some weights at points of [-1, 1]^d."""
 
     def __init__(
-        self, features: Features, degrees: tuple[int, ...], points: Host, weights: Host
+        self,
+        features: Features,
+        degrees: tuple[int, ...],
+        points: Host,
+        weights: Host,
+        is_cut: bool,
     ) -> None:
         self.features, roots = features, np.sqrt(weights)
         values = self._plain(points, ())
@@ -32,7 +38,7 @@ class Modes:
         level = np.abs(means * ~features.weights.any(axis=1)).argmax()
         constant[level] = 1 / means[level]
         left, sizes, right = np.linalg.svd((values - means[:, None]) * roots, full_matrices=False)
-        rank = int((sizes > _RANK).sum())
+        rank = int((sizes > (_RANK_IF_CUT if is_cut else _RANK)).sum())
         self.size = min(rank + 1, feature_count(degrees) - 1)
         polynomials = _graded_polynomials(points, degrees, self.size - 1) * roots[:, None]
         varying = left[:, :rank] / sizes[:rank] @ np.linalg.qr(right[:rank] @ polynomials)[0]

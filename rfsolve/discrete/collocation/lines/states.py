@@ -22,6 +22,8 @@ from rfsolve.results.trajectory import Layout, Stretch
 
 # A mode's round-off beside its coefficients, with a margin for that of the solves.
 _ROUNDING = 4 * EPSILON
+# A cell that fills less than this of its box is cut.
+_WHOLE = 0.99
 
 
 class Tabulated(NamedTuple):
@@ -40,10 +42,12 @@ class CellModes:
         inside = element.shares > 0
         self.points, self.share = element.points[inside], float(element.shares.sum())
         self.weights, mapped = element.shares[inside] / self.share, self.basis.mapped(self.points)
+        box = np.prod(element.cell.window.upper - element.cell.window.lower)
+        is_cut = bool(self.share * element.space.form.volume < _WHOLE * box)
         self.key = self.basis.features, key_of(mapped), key_of(self.weights)
         """The same for cells that can share their modes."""
         self.modes = known[self.key] = known.get(self.key) or Modes(
-            self.basis.features, degrees, mapped, self.weights
+            self.basis.features, degrees, mapped, self.weights, is_cut
         )
         self.size, counts = self.modes.size, np.array(degrees) + 1
         kept = 1 - element.space.family.limits.check_step(counts - 1) / counts
