@@ -26,7 +26,7 @@ _SKEWS = 0.03, 0.12
 _SPARE_ON_LINES = 1.4
 # Only about half of the usual ridges are independent in float64, and orthonormal modes need all.
 # So a line gets more of them, and other cells steeper ones.
-_RIDGES_PER_MODE, _STEEPENING = 2, 1.5
+_RIDGES_PER_MODE, _STEEPENING = 3, 1.5
 
 
 class _GaussNodes(Collocation):

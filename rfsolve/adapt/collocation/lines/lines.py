@@ -176,8 +176,7 @@ class StrongLines:
         )
         if not allowed:
             self._progress = self._progress.after((step.start, step.stop), excess)
-        has_past = bool(allowed) or step.start > evolution.span[0]
-        if mesh := finer(snapshot, excess, self.is_dissipative, has_past):
+        if mesh := finer(snapshot, excess, self.is_dissipative):
             return self._on(mesh, step.states[-1:] if allowed else step.stack[:1])
         if not allowed or self._steps % _COARSENING_PERIODS[self.is_dissipative]:
             return None

@@ -62,9 +62,7 @@ def narrowed(snapshot: Snapshot, foldings: float) -> Snapshot:
     return replace(snapshot, space=replace(space, family=replace(space.family, limits=limits)))
 
 
-def finer(
-    snapshot: Snapshot, excess: float, is_dissipative: bool, has_past: bool
-) -> Partition | None:
+def finer(snapshot: Snapshot, excess: float, is_dissipative: bool) -> Partition | None:
     """For an error that is so many times too great; None if that is far from being so."""
     if excess <= (early := _EARLY[is_dissipative]):
         return None
@@ -72,11 +70,11 @@ def finer(
     # What a cell has promised is for the same solution, and the next one is later.
     mesh = map_leaves(mesh, lambda c: c if c.promised == np.inf else replace(c, promised=np.inf))
     mesh = mesh if is_dissipative else balanced(snapshot.form, mesh)
-    return _holding(mesh, snapshot.space) if has_past else mesh
+    return _holding(mesh, snapshot.space)
 
 
 def _holding(mesh: Partition, old: FeatureSpace) -> Partition:
-    """A finer mesh with degrees enough for the old one's state, which is not solved for again."""
+    """A finer mesh with degrees enough for all that the old one holds, at any node of a step."""
 
     def raised(cell: Cell) -> Cell:
         window = cell.window
