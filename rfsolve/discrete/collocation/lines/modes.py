@@ -7,9 +7,6 @@ coarser space.
 
 from __future__ import annotations
 
-from collections.abc import Hashable
-from weakref import WeakValueDictionary
-
 import numpy as np
 from numpy.polynomial.legendre import legvander
 
@@ -17,8 +14,9 @@ from rfsolve.arrays import Host
 from rfsolve.models.features import Derivatives, Features
 from rfsolve.models.sampling import feature_count
 
-# Combinations with a smaller singular value than this are round-off.
-_RANK = 3e-14
+# Combinations with a smaller singular value than this are round-off. Where a boundary cuts a cell,
+# the last of them also measured too noisy to meet its conditions.
+_RANK, _RANK_IF_CUT = 3e-14, 1e-11
 # Points of two cells are the same if they agree to so many bits.
 _EQUAL_BITS = 44
 
@@ -27,7 +25,12 @@ class Modes:
     """The first is 1, and each has a mean square of 1 by some weights at points of [-1, 1]^d."""
 
     def __init__(
-        self, features: Features, degrees: tuple[int, ...], points: Host, weights: Host
+        self,
+        features: Features,
+        degrees: tuple[int, ...],
+        points: Host,
+        weights: Host,
+        is_cut: bool,
     ) -> None:
         self.features, roots = features, np.sqrt(weights)
         values = self._plain(points, ())
@@ -35,28 +38,27 @@ class Modes:
         level = np.abs(means * ~features.weights.any(axis=1)).argmax()
         constant[level] = 1 / means[level]
         left, sizes, right = np.linalg.svd((values - means[:, None]) * roots, full_matrices=False)
-        rank = int((sizes > _RANK).sum())
+        rank = int((sizes > (_RANK_IF_CUT if is_cut else _RANK)).sum())
         self.size = min(rank + 1, feature_count(degrees) - 1)
         polynomials = _graded_polynomials(points, degrees, self.size - 1) * roots[:, None]
         varying = left[:, :rank] / sizes[:rank] @ np.linalg.qr(right[:rank] @ polynomials)[0]
         varying -= np.outer(constant, means @ varying)
         self.combinations = np.column_stack([constant, varying])
         """Features by modes."""
-        left, triangle = np.linalg.qr(values.T @ self.combinations * roots[:, None])
+        self.values = values.T @ self.combinations
+        """By point and mode."""
+        left, triangle = np.linalg.qr(self.values * roots[:, None])
         self.projector = np.linalg.solve(triangle, left.T).T * roots[:, None]
         """From values at the points to coefficients. The last modes are orthogonal only roughly."""
-        self._tables: WeakValueDictionary[Hashable, Host] = WeakValueDictionary()
 
     def _plain(self, points: Host, along: tuple[int, ...]) -> Host:
         matrix = self.features.at(points).matrix((along,), np.ones((1, len(points))))
         return self.features.backend.to_host(matrix)
 
     def at(self, points: Host, derivatives: Derivatives) -> Host:
-        """By point, derivative and mode. Cells with the same points share one table."""
-        if (table := self._tables.get(key := (derivatives, key_of(points)))) is None:
-            parts = [self._plain(points, along).T @ self.combinations for along in derivatives]
-            table = self._tables[key] = np.stack(parts, axis=1)
-        return table
+        """By point, derivative and mode."""
+        parts = [self._plain(points, along).T @ self.combinations for along in derivatives]
+        return np.stack(parts, axis=1)
 
 
 def key_of(values: Host) -> bytes:
