@@ -26,6 +26,8 @@ from rfsolve.discrete.radau import Stencil
 # The margins of a steady estimate are for corners. In layers and fronts, what stays in a cell
 # measured below this share of it.
 _LOCAL_SHARE = 0.4
+# Below this ratio ρ a cell is smooth, and a higher degree mends whatever its error comes from.
+_SMOOTH = 0.2
 
 
 class _Load(NamedTuple):
@@ -88,8 +90,17 @@ class Doubts:
         found = replace(found, squares=_LOCAL_SHARE**2 * found.squares)
         for (_, causes, is_rough), spread in pairs:
             if causes is not None:
-                more = found.plus(np.outer(shares_of(causes), spread))
-                found = more if is_rough else replace(more, ratios=found.ratios)
+                found = also(found, np.outer(shares_of(causes), spread), is_rough=is_rough)
         if self._strains:
             found = self._strains.added_to(found, self._system.space, sizes, 0 * sizes)
         return found, _LOCAL_SHARE * roughness
+
+
+def also(
+    found: Estimate, pollution: Host, squares: Host | float = 0.0, is_rough: bool = True
+) -> Estimate:
+    """With errors of another kind, which have a cell cut only if it is not smooth."""
+    more = found.plus(pollution, squares)
+    return replace(
+        more, ratios=np.where(is_rough & (found.ratios > _SMOOTH), more.ratios, found.ratios)
+    )

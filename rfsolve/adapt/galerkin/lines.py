@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from rfsolve.adapt.galerkin.audit import missed_in_time
-from rfsolve.adapt.galerkin.doubts import Doubts
+from rfsolve.adapt.galerkin.doubts import Doubts, also
 from rfsolve.adapt.galerkin.estimate import Estimate, shares_of
 from rfsolve.adapt.galerkin.growth import FrozenSymbol
 from rfsolve.adapt.galerkin.norms import by_unknown
@@ -189,7 +189,7 @@ class WeakLines:
         if step.start == self._setting.evolution.span[0] and self._misfits is not None:
             members = np.eye(len(sizes))[form.unknown_of[: len(form.fields)]]
             squares = shares_of(space.cells.volumes)[:, None] * self._misfits @ members / sizes**2
-            found = found.plus(0 * found.pollution, squares)
+            found = also(found, 0 * found.pollution, squares)
         return Review(found.squares.sum(axis=0), roughness, _Details(found, sizes))
 
     def require_sound(self, step: Step, sizes: Host) -> None:

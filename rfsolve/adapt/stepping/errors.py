@@ -27,7 +27,7 @@ _ADVANCE = 0.3
 # Past so many budgets a pass will be repeated, and need only show how its errors grow.
 _DOOMED = 3.0
 # Where errors have already grown, a step of the next pass may add this share of what it aims at.
-_LATE_SHARE = 0.05
+_LATE_SHARE = 0.1
 # The carried error falls faster than the steps' own, which need only this power of its excess.
 _RESPONSE = 0.85
 # A pass that has missed is followed by one that aims at this share of the tolerance.

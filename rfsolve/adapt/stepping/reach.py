@@ -70,6 +70,12 @@ def _jump(lines: Lines, step: Step, verdict: Verdict, cost: str) -> Stuck:
 
 
 def _moves_a_jump(lines: Lines, step: Step, sizes: Host) -> bool:
-    changes = step.stack[-1, :, None] ** 2 / sizes**2 * (lines.norm.weights > 0)
-    peaks, means = changes.max(axis=0), (changes * lines.norm.weights).sum(axis=0)
-    return bool(np.any((peaks > _JUMP**2) & (means < _NARROW * peaks)))
+    """A peak that blows up changes as narrowly, but only grows."""
+    weights, ends = lines.norm.weights, np.array([step.stack[0], step.states[-1]])
+    changes = step.stack[-1, :, None] ** 2 / sizes**2 * (weights > 0)
+    peaks, means = changes.max(axis=0), (changes * weights).sum(axis=0)
+    before, after = (np.abs(ends)[..., None] * (weights > 0)).max(axis=1) / sizes
+    is_spike = (
+        (after - before > np.sqrt(peaks) / 2) & (not lines.is_linear) & (step.linearised.growth > 0)
+    )
+    return bool(np.any((peaks > _JUMP**2) & (means < _NARROW * peaks) & ~is_spike))

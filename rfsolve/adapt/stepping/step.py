@@ -18,7 +18,9 @@ from rfsolve.discrete.radau import Radau, Stencil
 _DEFECT_MARGIN = 2.0
 # Errors in space have no known shape. A nonlinear problem may amplify the true one so much more.
 _UNSIGNED_MARGIN = 1.4
-# The accuracy of that response.
+# A jump leaves modes of equal size, and a smooth start a last one below this share of the first.
+_SMOOTH = 0.03
+# The accuracy of those responses.
 _ERROR_ACCURACY = 0.05
 
 
@@ -100,7 +102,10 @@ def take_step(
     (stack, carried), resolvents = stacks, iteration.factors.linearised.resolvents
     has_multipliers = (lines.indices == 2).any()
     leading = rule.leading @ stack[rule.order :] * (lines.indices == 2)
-    release(stack, rule, lines.indices, start.is_fresh)
+    if has_multipliers and start.is_fresh and _starts_smoothly(rule.modes @ stack, lines):
+        _reconcile(stack, rule, lines.indices, is_consistent=True)
+    else:
+        release(stack, rule, lines.indices, start.is_fresh)
     defects = rule.projection @ lines.rows(stencils[1])(stack[None], resolvents)[0]
     loads = np.array([_DEFECT_MARGIN * defects, *lines.loads(stack, stencils, resolvents)])
     if not np.isfinite(responses := -iteration.response(loads, _ERROR_ACCURACY)).all():
@@ -122,7 +127,9 @@ def take_step(
         for own in [carried, *made] if has_multipliers else [carried]:
             _reconcile(own, rule, lines.indices)
     if has_multipliers and start.is_fresh and rule.stages > 1:
-        mistaken = np.outer(rule.impulse, _smooth_part(leading, rule.modes @ stack, lines.norm))
+        # Part of what was taken for an impulse was the multipliers' own last mode.
+        shares = _explained(leading, (rule.modes @ stack)[:-2], lines.norm)
+        mistaken = np.outer(rule.impulse, leading * ((lines.norm.weights > 0) @ shares))
         for own in carried, made[0]:
             own[rule.order :] += mistaken
     at_nodes = made[:, :1] + made[:, rule.order :]
@@ -139,13 +146,19 @@ def _unseen(modes: Host, norm: Norm) -> Host:
     return np.asarray(modes[-1] * ((norm.weights > 0) @ decays))
 
 
-def _smooth_part(leading: Host, modes: Host, norm: Norm) -> Host:
-    """How much of the last mode, which was taken for an impulse, the others' decay explains."""
-    before, last, taken = np.sqrt(norm.squares(np.array([*modes[-4:-2], leading])))
-    expected = _DEFECT_MARGIN * last * np.minimum(last / (before + UNDERFLOW), 1.0)
-    return np.asarray(
-        leading * ((norm.weights > 0) @ np.minimum(expected / (taken + UNDERFLOW), 1.0))
-    )
+def _starts_smoothly(modes: Host, lines: Lines) -> bool:
+    """Whether the last mode of what has rates shows no jump at the start."""
+    own = modes * (lines.indices == 0)
+    first, last = lines.norm.squares(own[[1, -1]])
+    is_decaying = len(modes) > 3 and np.all(last <= _SMOOTH**2 * first)
+    return bool(is_decaying and np.all(_explained(own[-1], own[:-1], lines.norm) >= 1))
+
+
+def _explained(last: Host, lower: Host, norm: Norm) -> Host:
+    """For each unknown, the share of a mode that the decay of the lower ones explains."""
+    before, latest, taken = np.sqrt(norm.squares(np.array([*lower[-2:], last])))
+    expected = _DEFECT_MARGIN * latest * np.minimum(latest / (before + UNDERFLOW), 1.0)
+    return np.asarray(np.minimum((expected + UNDERFLOW) / (taken + UNDERFLOW), 1.0))
 
 
 def release(stack: Host, rule: Radau, indices: Host, is_fresh: bool) -> None:
@@ -156,15 +169,15 @@ def release(stack: Host, rule: Radau, indices: Host, is_fresh: bool) -> None:
         _restart(stack, rule, indices == 2)
 
 
-def _reconcile(stack: Host, rule: Radau, indices: Host) -> None:
+def _reconcile(stack: Host, rule: Radau, indices: Host, is_consistent: bool = False) -> None:
     """Start what may jump from its own stages, and take the impulse out of any multipliers.
 
-    With those, the first values of the rest may break their constraints too.
+    With those, the rest may break their constraints at first, unless they are known not to.
     """
     increments, is_multiplier = stack[rule.order :], indices == 2
     if is_multiplier.any() and rule.stages > 1:
         increments -= np.outer(rule.impulse, rule.leading @ increments * is_multiplier)
-    _restart(stack, rule, (indices > 0) | is_multiplier.any())
+    _restart(stack, rule, (indices > 0) | (is_multiplier.any() and not is_consistent))
 
 
 def _restart(stack: Host, rule: Radau, is_chosen: Host) -> None:
