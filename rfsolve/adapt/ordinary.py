@@ -77,7 +77,9 @@ class OrdinaryLines:
         return lambda stacks, _: rows(stacks)
 
     def linearised(self, stack: Host, stencil: Stencil, shifts: Host) -> Linearised:
-        jacobians = self._equations.jacobians(stack, stencil)
+        # A root has no slope at zero, and a correction without it moves away from there.
+        terms = self._equations.jacobians(stack, stencil).terms
+        jacobians = Jacobians(np.where(np.isinf(terms), 0.0, terms))
         matrices = jacobians.at(shifts)
         scales = 1 / (np.abs(matrices) @ (self._members @ self._units))[..., None]
         inverses = np.linalg.inv(scales * matrices) * scales.mT

@@ -21,15 +21,20 @@ _SWITCHES = frozenset({*nodes.COMPARISONS, *_KINKS, np.absolute})
 
 def switch_levels(roots: Iterable[Node]) -> list[Node]:
     """Functions of the coordinates whose zeros are the jumps and kinks of the roots."""
+    return [n for n in levels_of(roots) if not n.traits & (UNKNOWN | NORMAL | COMPLEX)]
+
+
+def levels_of(roots: Iterable[Node]) -> list[Node]:
+    """The same of any kind, such as those of the unknowns."""
     levels: list[Node] = []
     for node in nodes.walk(roots):
         if node.op in nodes.COMPARISONS or node.op in _KINKS:
             levels.append(node.args[0] - node.args[1])
-        elif node.op is np.absolute:
+        elif node.op is np.absolute or (node.op is np.sign and node.traits & UNKNOWN):
             levels.append(node.args[0])
         elif isinstance(node.op, HostFunction):
             levels.extend(node.args[0] - kink for kink in node.op.breaks)
-    return [n for n in dict.fromkeys(levels) if not n.traits & (UNKNOWN | NORMAL | COMPLEX)]
+    return list(dict.fromkeys(levels))
 
 
 def has_switch(graph: Node) -> bool:

@@ -32,15 +32,36 @@ _SAME = 1e-11
 def breaks_of(graphs: Sequence[Node], first: float, last: float) -> Host:
     """Those strictly between two times."""
     known, times = switch_times(graphs, first, last), np.linspace(first, last, _SAMPLES)
-    found = [known[:0]]
+    found, gap = [known[:0]], _SAME * (last - first)
     for node in filter(_may_hide_breaks, nodes.walk(graphs)):
-        program = Program([node])
-        found += _sampled(lambda own: stack(program({TIME: own}), len(own))[0], times)  # noqa: B023
-    more, gap = np.unique(np.concatenate(found)), _SAME * (last - first)
+        if node.op in nodes.COMPARISONS:
+            # A brief pulse begins at a break of its level, or lies around an extremum.
+            inner = np.concatenate(
+                [known, *found, _extrema(_in_time(node.args[0] - node.args[1]), times)]
+            )
+            own = np.union1d(times, np.add.outer(inner, [-gap, 0.0, gap]).clip(first, last))
+            flips = np.flatnonzero(np.diff((function := _in_time(node))(own)))
+            found.append(_bisected(function, own[flips], own[flips + 1]))
+        else:
+            found += _sampled(_in_time(node), times)
+    more = np.unique(np.concatenate(found))
     more = more[np.diff(more, prepend=first) > gap]
     ends = np.concatenate([[first], known, [last]])
     places = np.searchsorted(ends, more).clip(1, len(ends) - 1)
     return np.union1d(known, more[np.minimum(more - ends[places - 1], ends[places] - more) > gap])
+
+
+def _in_time(graph: Node) -> Callable[[Host], Host]:
+    program = Program([graph])
+    return lambda times: stack(program({TIME: times}), len(times))[0]
+
+
+def _extrema(function: Callable[[Host], Host], times: Host) -> Host:
+    """By parabolas through the samples."""
+    rises = np.diff(function(times))
+    turns = np.flatnonzero(rises[1:] * rises[:-1] < 0)
+    shares = rises[turns] / (rises[turns] - rises[turns + 1])
+    return np.asarray(times[turns] + (shares + 0.5) * (times[1] - times[0]))
 
 
 def _may_hide_breaks(node: Node) -> bool:

@@ -28,10 +28,10 @@ _ADVANCE = 0.3
 _DOOMED = 3.0
 # Where errors have already grown, a step of the next pass may add this share of what it aims at.
 _LATE_SHARE = 0.1
-# The carried error falls faster than the steps' own, which need only this power of its excess.
-_RESPONSE = 0.85
 # A pass that has missed is followed by one that aims at this share of the tolerance.
 _AIM = 0.5
+# Steps that passed on less than this share of the usual were no cause of that.
+_SLIGHT = 0.2
 
 
 class Verdict(NamedTuple):
@@ -66,8 +66,8 @@ class Tally:
     kicks: float = 0.0
     """The mean square of those of the steps."""
     share: float = 0.0
-    history: list[tuple[float, Host]] = field(default_factory=list)
-    """The carried error at the end of each step."""
+    history: list[tuple[float, float, Host]] = field(default_factory=list)
+    """Each step's end, its kick, and the carried error."""
 
     def judged(self, lines: Lines, step: Step, sizes: Host, allowance: Allowance) -> Verdict:
         """A step's errors, given the pass so far."""
@@ -99,7 +99,11 @@ class Tally:
         self.kicks += shares.max() * verdict.kick**2
         self.share += shares.max()
         self.history.append(
-            (step.stop, np.sqrt(carried * shares / shares.max()) * lines.is_dissipative)
+            (
+                step.stop,
+                verdict.kick,
+                np.sqrt(carried * shares / shares.max()) * lines.is_dissipative,
+            )
         )
 
     def errors(self, sizes: Host) -> Host:
@@ -115,12 +119,13 @@ class Tally:
         strictness = strictness._replace(local=strictness.local / max(local, 1.0))
         if carried <= 1:
             return strictness
-        carried **= _RESPONSE
-        times, errors = map(np.array, zip(*self.history, strict=True))
+        times, kicks, errors = map(np.array, zip(*self.history, strict=True))
         # What is made before errors grow is amplified the most.
         late = _LATE_SHARE * (errors / sizes).max(axis=1) / tol * (self.share > 1 - EPSILON**0.5)
         before = np.interp(times, strictness.times, strictness.passed)
-        typical = np.minimum(math.sqrt(self.kicks / self.share), before)
+        usual, nearby = math.sqrt(self.kicks / self.share), np.pad(kicks, 1, "edge")
+        nearby = np.max([nearby[:-2], kicks, nearby[2:]], axis=0)
+        typical = np.minimum(nearby.clip(_SLIGHT * usual, usual), before)
         # Every step errs by at most half as much as before.
         passed = np.minimum(np.maximum(typical, late) / carried, before / min(carried, 2.0))
         return strictness._replace(times=times, passed=passed)

@@ -11,6 +11,7 @@ import numpy as np
 from rfsolve.adapt.stepping.allowance import Allowance, Strictness
 from rfsolve.adapt.stepping.audit import Watch
 from rfsolve.adapt.stepping.errors import Tally, Verdict
+from rfsolve.adapt.stepping.events import Events
 from rfsolve.adapt.stepping.iteration import Store
 from rfsolve.adapt.stepping.lines import Follower, Lines, Remeshed
 from rfsolve.adapt.stepping.pace import Pace, growth_limit
@@ -31,7 +32,7 @@ logger = logging.getLogger("rfsolve")
 # After so many failures at one time, a step of one stage is tried, by damped Newton steps.
 _CAUTION = 2
 # A step shorter than this share of the span is no step.
-_SHORTEST = 1e-15
+_SHORTEST = 1e-22
 # A step may be so many times as long as growth allows. One with more corrections does not grow.
 _OVERGROWN, _LABORIOUS = 1.3, 20
 # So many times its allowance, which is the most that a step may ever err by.
@@ -73,6 +74,8 @@ class Pass:
         self._guide: Guide | None = None
         self._credit, self._reach = 1.0, Reach(self._last, course.context.budget)
         self._is_direct, self._growth = True, 0.0
+        self._events, self._until = Events(evolution, course.context.tol), np.inf
+        """The switches, and where the next step must stop for one."""
         self.past: Moments | None = None
         self.opening = lines
         """Those of the first step."""
@@ -109,7 +112,8 @@ class Pass:
             self._foresee()
         while not self.is_finished:
             self._context.budget.require()
-            time, stop = self._start.time, self._audited(self._pace.stop(self._start.time))
+            time = self._start.time
+            stop, self._until = self._audited(min(self._pace.stop(time), self._until)), np.inf
             if stop - time < _SHORTEST * (self._last - self._first) + 64 * np.spacing(abs(stop)):
                 raise self._dead_end()
             allowance = self._allowance(time, stop)
@@ -117,6 +121,8 @@ class Pass:
                 logger.debug("t = %g: a step of %.2e failed", time, stop - time)
                 self._pace.failed(stop - time)
                 self._guide = None
+            elif length := self._events.sooner(self._store.lines, step):
+                self._until, self._guide = time + length, None
             elif verdict := self._judge(step, allowance):
                 lines, is_early = self._store.lines, allowance.progress < _EARLY
                 is_lasting = lines.is_dissipative and not lines.is_linear and verdict.is_doomed
