@@ -27,9 +27,11 @@ _ADVANCE = 0.3
 # Past so many budgets a pass will be repeated, and need only show how its errors grow.
 _DOOMED = 3.0
 # Where errors have already grown, a step of the next pass may add this share of what it aims at.
-_LATE_SHARE = 0.1
+_LATE_SHARE = 0.15
 # A pass that has missed is followed by one that aims at this share of the tolerance.
 _AIM = 0.5
+# More steps pass on more errors, so theirs must fall by this power of the carried one's excess.
+_CAUTION = 1.2
 # Steps that passed on less than this share of the usual were no cause of that.
 _SLIGHT = 0.2
 
@@ -119,6 +121,7 @@ class Tally:
         strictness = strictness._replace(local=strictness.local / max(local, 1.0))
         if carried <= 1:
             return strictness
+        carried **= _CAUTION
         times, kicks, errors = map(np.array, zip(*self.history, strict=True))
         # What is made before errors grow is amplified the most.
         late = _LATE_SHARE * (errors / sizes).max(axis=1) / tol * (self.share > 1 - EPSILON**0.5)

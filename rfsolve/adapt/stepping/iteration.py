@@ -31,7 +31,8 @@ _SLOWEST = 0.85
 # What is left after a correction is at most this times the next.
 _REMAINDER = 3.0
 # The inherited error is iterated until it changes by this much of itself.
-_ERROR_ACCURACY = 0.03
+# With no space it is cheap to keep an orbit's error in phase from leaking into its energy.
+_ERROR_ACCURACIES = 0.03, 1e-5
 # It joins the iteration within so many times the state's accuracy.
 _NEARLY = 300.0
 # The relative size of a difference quotient's step in a nonlinear problem.
@@ -115,6 +116,7 @@ class Iteration:
         """``sizes`` takes the states at the nodes to what errors are relative to."""
         self._store, self._lines, self.rule, self.length = store, store.lines, rule, length
         (self._nodes, _, self._mean), self._sizes, self.accuracy = stencils, sizes, accuracy
+        self._error_accuracy = _ERROR_ACCURACIES[not store.lines.symbols[0]]
         self._rows, self.corrections = store.lines.rows(self._nodes), 0
 
     def response(self, rows: Host, share: float, accuracy: float = np.inf) -> Host:
@@ -197,12 +199,14 @@ class Iteration:
     def _is_known(self, error: Host, move: Host, is_exact: bool) -> bool:
         left = self._norm(move) * (min(1.0, _REMAINDER * self.factors.leak) if is_exact else 1.0)
         size = self._norm(error[0] + error[self.rule.order :])
-        return left <= max(_ERROR_ACCURACY * size, self._negligible(size))
+        return left <= max(self._error_accuracy * size, self._negligible(size))
 
     def _negligible(self, error: float) -> float:
         """What may be left of an inherited error of some size. One that may grow always counts."""
         may_grow = self.factors.linearised.growth > 0 or not self._lines.symbols[0]
-        return min(self.accuracy, max(_ERROR_ACCURACY * error, UNDERFLOW) if may_grow else np.inf)
+        return min(
+            self.accuracy, max(self._error_accuracy * error, UNDERFLOW) if may_grow else np.inf
+        )
 
     def _moves(self, stacks: Host, share: float = _INNER_SHARES[0]) -> Host:
         """The corrections of a stack, and maybe of its error, whose rows are a difference."""

@@ -31,8 +31,10 @@ logger = logging.getLogger("rfsolve")
 
 # After so many failures at one time, a step of one stage is tried, by damped Newton steps.
 _CAUTION = 2
-# A step shorter than this share of the span is no step.
-_SHORTEST = 1e-22
+# The shortest step is this share of the span, and so many roundings of the time.
+_SHORTEST, _ROUNDINGS = 1e-22, 64
+# It need not meet its allowance in time, but only so many in a row may be that short.
+_MOST_CORNERED = 8
 # A step may be so many times as long as growth allows. One with more corrections does not grow.
 _OVERGROWN, _LABORIOUS = 1.3, 20
 # So many times its allowance, which is the most that a step may ever err by.
@@ -73,7 +75,7 @@ class Pass:
         """As the last step left it, and as the lines admit it."""
         self._guide: Guide | None = None
         self._credit, self._reach = 1.0, Reach(self._last, course.context.budget)
-        self._is_direct, self._growth = True, 0.0
+        self._is_direct, self._growth, self._cornered = True, 0.0, 0
         self._events, self._until = Events(evolution, course.context.tol), np.inf
         """The switches, and where the next step must stop for one."""
         self.past: Moments | None = None
@@ -114,8 +116,11 @@ class Pass:
             self._context.budget.require()
             time = self._start.time
             stop, self._until = self._audited(min(self._pace.stop(time), self._until)), np.inf
-            if stop - time < _SHORTEST * (self._last - self._first) + 64 * np.spacing(abs(stop)):
+            shortest = _SHORTEST * (self._last - self._first) + _ROUNDINGS * np.spacing(abs(stop))
+            self._cornered = self._cornered + 1 if stop - time < shortest else 0
+            if self._cornered > _MOST_CORNERED:
                 raise self._dead_end()
+            stop = min(max(stop, time + shortest), self._pace.barrier(time))
             allowance = self._allowance(time, stop)
             if not (step := self._attempt(stop, allowance)):
                 logger.debug("t = %g: a step of %.2e failed", time, stop - time)
@@ -219,6 +224,7 @@ class Pass:
         self._look_ahead(known := self._known(step.rule, step.states, allowance), allowance)
         verdict = self.tally.judged(lines, step, sizes := self._sizes(known, allowance), allowance)
         in_time, in_space = verdict.in_time, verdict.in_space
+        in_time = min(in_time, 1.0) if self._cornered else in_time
         logger.debug(
             "%.3f s: t = %g, a step of %.2e with %d x %d unknowns and %d corrections: "
             "excess %.2g in time, %.2g in space",
@@ -226,7 +232,9 @@ class Pass:
             *(step.iteration.corrections, in_time, in_space),
         )
         is_long = in_time > in_space or pace.confirms(step.start, step.length, in_time)
-        factor = pace.factor(step.start, step.length, in_time, verdict.order, lines.is_dissipative)
+        factor = pace.factor(
+            step.start, step.length, verdict.in_time, verdict.order, lines.is_dissipative
+        )
         # One step may overdraw, if the last one did not: that is cheaper than taking it twice.
         if is_accepted := max(in_time, in_space) <= self._credit:
             self._credit = _CREDIT if max(in_time, in_space) <= 1 and lines.is_dissipative else 1.0

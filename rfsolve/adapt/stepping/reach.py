@@ -10,11 +10,13 @@ import numpy as np
 from rfsolve.adapt.stepping.errors import Verdict
 from rfsolve.adapt.stepping.lines import Lines
 from rfsolve.adapt.stepping.step import Step
-from rfsolve.arrays import Host
+from rfsolve.arrays import UNDERFLOW, Host
 from rfsolve.budget import TOO_FINE, Budget, Stuck
 
 # A step moves a jump if it changes a field by the first share of its size, in the second of space.
 _JUMP, _NARROW = 0.03, 0.02
+# That must also be below this share of where the field is, unless it is very narrow.
+_EDGE = 0.25
 # The march ends once, for so many seconds, its pace would have needed so many times those left.
 _PATIENCE, _OVERRUN = 2.0, 2.0
 # A step that misses will cost at least this power of its excess more, even if the jump is a front.
@@ -70,12 +72,16 @@ def _jump(lines: Lines, step: Step, verdict: Verdict, cost: str) -> Stuck:
 
 
 def _moves_a_jump(lines: Lines, step: Step, sizes: Host) -> bool:
-    """A peak that blows up changes as narrowly, but only grows."""
-    weights, ends = lines.norm.weights, np.array([step.stack[0], step.states[-1]])
-    changes = step.stack[-1, :, None] ** 2 / sizes**2 * (weights > 0)
-    peaks, means = changes.max(axis=0), (changes * weights).sum(axis=0)
-    before, after = (np.abs(ends)[..., None] * (weights > 0)).max(axis=1) / sizes
-    is_spike = (
-        (after - before > np.sqrt(peaks) / 2) & (not lines.is_linear) & (step.linearised.growth > 0)
-    )
-    return bool(np.any((peaks > _JUMP**2) & (means < _NARROW * peaks) & ~is_spike))
+    weights, start, end = lines.norm.weights, step.stack[0], step.states[-1]
+
+    def reach(state: Host) -> tuple[Host, Host]:
+        """For each unknown, its relative peak, and the share of space that it fills."""
+        peaks = (np.abs(state)[:, None] * (weights > 0)).max(axis=0)
+        return peaks / sizes, lines.norm.squares(state) / (peaks**2 + UNDERFLOW)
+
+    (change, changed), (before, _), (after, filled) = map(reach, (end - start, start, end))
+    # A small smooth pulse changes as narrowly, but over all of itself.
+    is_edge = changed < np.clip(_EDGE * filled, _NARROW**2, _NARROW)
+    # So does a peak that blows up, but it only grows.
+    is_spike = (after - before > change / 2) & (step.linearised.growth > 0 and not lines.is_linear)
+    return bool(np.any((change > _JUMP) & is_edge & ~is_spike))

@@ -235,10 +235,11 @@ class Form:
 
     @cached_property
     def is_diffusive(self) -> bool:
-        """Whether the law that diffuses a field has no other field's rate in place of its own."""
-        width, pairs = self.dimension + 1, self.interior.by_rates[0].slopes
-        own = {(row // width, k // width) for row, k in pairs if row < self.traced * width}
-        return all((law, law) in own for law, _ in own)
+        """Whether no two laws hold each other's rates in place of their own, as a wave's do."""
+        width = self.dimension + 1
+        rates = {(row // width, k // width) for row, k in self.interior.by_rates[0].slopes}
+        timed = {law for law, _ in rates}
+        return all((law, law) in rates or k not in timed for law, k in rates if law < self.traced)
 
     @cached_property
     def has_spatial_data(self) -> bool:
