@@ -7,7 +7,8 @@ from benchmarks.problems import ROWS
 from numpy import cos, exp, pi, sin
 from numpy.testing import assert_allclose
 from scipy.integrate import solve_ivp
-from scipy.special import erfc
+from scipy.optimize import brentq
+from scipy.special import erfc, erfcx
 from truth import assert_row_is_met, assert_survives, error, solved
 
 import rfsolve as rf
@@ -218,6 +219,7 @@ KNOTS = np.sort(np.random.default_rng(0).uniform(0, 10, 40))
         (lambda t: rf.function(lambda t: np.float32(sin(t)), t), []),
         (lambda t: rf.function(lambda t: sin(t).round(3), t), []),
         (lambda t: abs(sin(3 * t)), np.arange(1, 10) * pi / 3),
+        (lambda t: rf.where(t % 4 < 1e-6, 1, 0), [1e-6, 4, 4 + 1e-6, 8, 8 + 1e-6]),
         (lambda t: t % 3, [3, 6, 9]),
         (lambda t: rf.where(2 * t > 1, 1, 0), [0.5]),
     ],
@@ -267,4 +269,177 @@ def test_ordinary_equations_that_hold_in_turn_from_coupled_values():
         rf.on(span.initial, u + v == 1, u - v == 1),
         formulas={"u": lambda t: np.cos(np.maximum(t, 2 * t - 30))},
         tol=1e-6,
+    )
+
+
+def by_scipy(rates, span, first, **options):
+    found = solve_ivp(rates, span, first, "LSODA", None, True, rtol=1e-11, atol=1e-13, **options)
+    return found.sol
+
+
+@pytest.mark.parametrize("tol", [1e-2, 1e-5])
+def test_a_rectifier_conducts_between_the_nodes(tol):
+    def rate(t, u):
+        return 1e3 * np.maximum(10 * sin(100 * pi * t) - u, 0) - u
+
+    domain, t, u = lumped(0.1)
+    truth = by_scipy(rate, (0, 0.1), [0], max_step=5e-5)
+    items = u.diff(t) == rate(t, u), rf.on(domain.initial, u == 0)
+    solved(*items, formulas={"u": lambda t: truth(t)[0]}, tol=tol)
+
+
+def test_dry_friction_takes_the_same_from_each_swing():
+    def exact(t):
+        swings = np.floor(t / pi)
+        return (-1) ** swings * 0.02 + (0.98 - 0.04 * swings) * cos(t)
+
+    domain, t, u = lumped(20)
+    equation = u.diff(t, 2) == -u - 0.02 * np.sign(u.diff(t))
+    solved(equation, rf.on(domain.initial, u == 1, u.diff(t) == 0), formulas={"u": exact}, tol=1e-5)
+
+
+def test_a_switch_that_chatters_is_named():
+    domain, t, u = lumped(3)
+    thermostat = u.diff(t) == rf.where(u < 0.5, 1, 0) - u
+    with pytest.raises(rf.ConvergenceError, match=r"back and forth without end at t = 0\.693"):
+        rf.solve(rf.Problem(thermostat, rf.on(domain.initial, u == 0)), tol=1e-3)
+
+
+def test_a_pendulum_in_cartesian_coordinates():
+    span = rf.Time(0, 5)
+    (t,), (x, y, pull) = span.coords, (rf.Field(name, span) for name in ("x", "y", "pull"))
+    angle = by_scipy(lambda t, a: [a[1], -sin(a[0])], (0, 5), [pi / 2, 0])
+    solved(
+        x.diff(t, 2) == -pull * x,
+        y.diff(t, 2) == -pull * y - 1,
+        x**2 + y**2 == 1,
+        rf.on(span.initial, x == 1, y == 0, x.diff(t) == 0, y.diff(t) == 0),
+        formulas={"x": lambda t: sin(angle(t)[0]), "pull": lambda t: 3 * cos(angle(t)[0])},
+        tol=1e-6,
+    )
+
+
+def test_an_eccentric_orbit():
+    def exact(t):
+        anomaly = t
+        for _ in range(400):
+            anomaly = t + 0.9 * sin(anomaly)
+        return cos(anomaly) - 0.9
+
+    span = rf.Time(0, 40)
+    (t,), x, y = span.coords, rf.Field("x", span), rf.Field("y", span)
+    solved(
+        *(own.diff(t, 2) == -own / (x**2 + y**2) ** 1.5 for own in (x, y)),
+        rf.on(span.initial, x == 0.1, y == 0, x.diff(t) == 0, y.diff(t) == 19**0.5),
+        formulas={"x": exact},
+        tol=1e-5,
+    )
+
+
+def test_a_swing_that_is_pumped_from_next_to_nothing():
+    def force(t, u):
+        return -(1 + 0.4 * cos(2 * t)) * (u - t / 150)
+
+    domain, t, u = lumped(150)
+    truth = by_scipy(lambda t, y: [y[1], force(t, y[0])], (0, 150), [1e-5, 1 / 150], max_step=0.2)
+    first = rf.on(domain.initial, u == 1e-5, u.diff(t) == 1 / 150)
+    solved(u.diff(t, 2) == force(t, u), first, formulas={"u": lambda t: truth(t)[0]}, tol=1e-2)
+
+
+def test_growth_that_an_integral_feeds():
+    def exact(t, x):
+        return 1e-9 * exp(25 * t) + cos(pi * x) * exp(-0.1 * pi**2 * t)
+
+    domain, t, x, u = rod()
+    given = rf.on(domain.initial, u == exact(0, x)), rf.on(domain.boundary, rf.dn(u) == 0)
+    equation = u.diff(t) == 0.1 * u.diff(x, 2) + 25 * rf.integral(u)
+    solved(equation, *given, formulas={"u": exact}, tol=1e-4)
+
+
+@pytest.mark.parametrize("tol", [1e-2, 1e-6])
+def test_a_condition_too_many(tol):
+    domain, t, x, u = rod(0.1)
+    problem = rf.Problem(
+        u.diff(t) == u.diff(x, 2),
+        rf.on(domain.initial, u == 0),
+        rf.on(domain.boundary, rf.dn(u) == 0),
+        rf.on(domain.face(x=0), u == 1),
+    )
+    with pytest.raises(rf.ProblemError, match="contradict"):
+        rf.solve(problem, tol=tol)
+
+
+@pytest.mark.parametrize("tol", [5e-2, 2e-2])
+@pytest.mark.parametrize("diffusivity", [1e-5, 1e-6])
+def test_a_front_that_upwinding_smears(diffusivity, tol):
+    def exact(t, x):
+        ahead, behind = ((x + own) / np.sqrt(4 * diffusivity * t) for own in (-t, t))
+        return (erfc(ahead) + exp(-(ahead**2)) * erfcx(behind)) / 2
+
+    domain, t, x, u = rod(0.7)
+    solved(
+        u.diff(t) + u.diff(x) == diffusivity * u.diff(x, 2),
+        rf.on(domain.initial, u == 0),
+        rf.on(domain.face(x=0), u == 1),
+        rf.on(domain.face(x=1), u.diff(x) == 0),
+        formulas={"u": exact},
+        tol=tol,
+    )
+
+
+def test_a_flux_that_is_infinite_at_first():
+    domain, t, x, u = rod(0.01)
+    solved(
+        u.diff(t) == u.diff(x, 2),
+        rf.on(domain.initial | domain.face(x=1), u == 0),
+        rf.on(domain.face(x=0), rf.dn(u) == 1 / np.sqrt(pi * t)),
+        formulas={"u": lambda t, x: erfc(x / np.sqrt(4 * t))},
+        tol=1e-3,
+    )
+
+
+def test_a_value_that_is_switched_late_in_a_long_span():
+    domain, t, x, u = rod(100)
+    problem = rf.Problem(
+        u.diff(t) == u.diff(x, 2),
+        rf.on(domain.initial, u == 0),
+        rf.on(domain.boundary, u == rf.where(t > 50, 1, 0)),
+    )
+    middle = rf.solve(problem)(t=50.2, x=0.5)
+    assert middle == pytest.approx(1 - 4 / pi * exp(-0.2 * pi**2), abs=1e-5)
+
+
+def test_a_soil_consolidates():
+    def pressure(t, x):
+        k = pi * (np.arange(2000)[:, None] + 0.5)
+        return (2 / k * exp(-k * k * t) * sin(k * x)).sum(axis=0)
+
+    domain, t, x, u = rod(0.5)
+    p = rf.Field("p", domain)
+    solved(
+        (u.diff(x) - p).diff(x) == 0,
+        u.diff(x, t) == p.diff(x, 2),
+        rf.on(domain.face(x=0), u.diff(x) - p == -1, p == 0),
+        rf.on(domain.face(x=1), u == 0, p.diff(x) == 0),
+        rf.on(domain.initial, u == 0),
+        formulas={"p": pressure},
+        tol=1e-4,
+    )
+
+
+@pytest.mark.parametrize("activation", [None, "sin"])
+def test_a_mass_at_the_end_of_a_quenched_rod(activation):
+    k = np.array(
+        [[brentq(lambda k: k * sin(k) - cos(k), j * pi, (j + 0.5) * pi)] for j in range(300)]
+    )
+    amplitudes = ((1 - cos(k)) / k + sin(k)) / (0.5 - sin(2 * k) / 4 / k + sin(k) ** 2)
+    domain, t, x, u = rod()
+    solved(
+        u.diff(t) == u.diff(x, 2),
+        rf.on(domain.initial, u == 1),
+        rf.on(domain.face(x=0), u == 0),
+        rf.on(domain.face(x=1), u.diff(t) + u.diff(x) == 0),
+        formulas={"u": lambda t, x: (amplitudes * exp(-k * k * t) * sin(k * x)).sum(axis=0)},
+        tol=1e-3,
+        activation=activation,
     )

@@ -84,7 +84,8 @@ class OrdinaryLines:
         scales = 1 / (np.abs(matrices) @ (self._members @ self._units))[..., None]
         inverses = np.linalg.inv(scales * matrices) * scales.mT
         if self._growth is None or not self.is_constant:
-            self._growth = float(growth_rates(jacobians.terms[:, None], abs(shifts[0]))[0])
+            rates = growth_rates(jacobians.terms[:, None], abs(shifts[0]), 2 in self.indices)
+            self._growth = float(rates[0])
         return Linearised(_Inverses(inverses), self._growth)
 
     def loads(self, *_: Any) -> list[Host]:

@@ -1,14 +1,19 @@
 """The roots of small matrix polynomials."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from rfsolve.arrays import Host
 
-# A root so many times farther than the shift is infinite, as an algebraic equation's is.
-_INFINITE = 1e7
+# A root so many times farther than the shift is infinite, as an algebraic equation's is. A
+# multiplier's is a multiple one, which round-off brings far nearer.
+_INFINITE = 1e7, 30.0
+# Arnoldi's steps, and the relative residual of a value that has settled.
+_STEPS, _SETTLED = 10, 3e-3
 
 
-def growth_rates(terms: Host, shift: float) -> Host:
+def growth_rates(terms: Host, shift: float, has_multipliers: bool = False) -> Host:
     """The greatest real part of a finite λ with ``Σ λ^k terms[k]`` singular, or else zero.
 
     ``terms`` is by order, batch, rows and columns, and ``shift`` as large as the roots that matter.
@@ -25,5 +30,25 @@ def growth_rates(terms: Host, shift: float) -> Host:
     inverted = np.linalg.eigvals(
         np.linalg.solve(point * masses - forces + 1e-14 * np.eye(order * size), masses)
     )
-    roots = point - 1 / np.where(np.abs(inverted) * _INFINITE > 1, inverted, 1 / point)
+    roots = point - 1 / np.where(
+        np.abs(inverted) * _INFINITE[has_multipliers] > 1, inverted, 1 / point
+    )
     return np.asarray(shift * roots.real.max(axis=1).clip(0))
+
+
+def ritz_values(apply: Callable[[Host], Host], first: Host, weights: Host) -> Host:
+    """Those of an operator's greatest eigenvalues that a few of Arnoldi's steps settle."""
+    basis, hessenberg = list[Host](), np.zeros((_STEPS + 1, _STEPS), complex)
+    image, size = first + 0j, np.sqrt(np.abs(first) ** 2 @ weights)
+    while len(basis) < _STEPS and size > _SETTLED**3 * np.abs(hessenberg).max():
+        basis.append(image / size)
+        image, count = apply(basis[-1]) + 0j, len(basis)
+        for _ in range(2):
+            overlaps = np.conj(basis) @ (weights * image)
+            hessenberg[:count, count - 1] += overlaps
+            image -= overlaps @ np.array(basis)
+        size = hessenberg[count, count - 1] = np.sqrt(np.abs(image) ** 2 @ weights)
+    if not (basis and np.isfinite(hessenberg).all()):
+        return np.empty(0)
+    values, vectors = np.linalg.eig(hessenberg[: len(basis), : len(basis)])
+    return np.asarray(values[size * np.abs(vectors[-1]) < _SETTLED * np.abs(values)])

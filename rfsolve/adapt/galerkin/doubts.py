@@ -26,6 +26,8 @@ from rfsolve.discrete.radau import Stencil
 # The margins of a steady estimate are for corners. In layers and fronts, what stays in a cell
 # measured below this share of it.
 _LOCAL_SHARE = 0.4
+# Past this Péclet number at the nodes, upwinding smears a front for good.
+_PECLET = 8.0
 # Below this ratio ρ a cell is smooth, and a higher degree mends whatever its error comes from.
 _SMOOTH = 0.2
 
@@ -48,9 +50,12 @@ class Doubts:
         self._system, self._at = system, at
         self._strains: Strains | None = None
         self._states = states = stencils[0].derivatives[0] @ stack
-        rows = SPREAD_MARGIN * system.penalty_rows(states, at)
+        rows, swept = SPREAD_MARGIN * system.penalty_rows(states, at), 0.0
         if system.form.is_advective:
             rows += upwinding_rows(system, at, states)
+            swept = shares_of(system.space.by_cell(np.abs(rows).sum(axis=0))) @ self._are_swept()
+        self.is_swept = bool(swept > 0.5)
+        """Whether most of the error is made where the flow outruns diffusion."""
         self._loads = [_Load(rows), _Load(coupling_rows(system, at, states))]
         self._loads += self._steady_loads(stencils[0].times)
         self._loads[1:] = [load for load in self._loads[1:] if load.rows.any()]
@@ -94,6 +99,14 @@ class Doubts:
         if self._strains:
             found = self._strains.added_to(found, self._system.space, sizes, 0 * sizes)
         return found, _LOCAL_SHARE * roughness
+
+    def _are_swept(self) -> Host:
+        """The cells in which upwinding, and not diffusion, sets the width of a front."""
+        space, own = self._system.space, self._at.stabilisation
+        widths = space.cells.mesh.widths[space.cells.boxes, None] / space.degree**2
+        return np.asarray(
+            (own.speeds * widths > _PECLET * np.abs(own.diffusivities)).any(axis=(1, 2))
+        )
 
 
 def also(

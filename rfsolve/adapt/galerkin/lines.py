@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import NamedTuple
 
@@ -38,7 +38,7 @@ from rfsolve.results.trajectory import Stretch
 from rfsolve.symbolic.nodes import Node, Symbol
 
 # Spare constraints contradict the rest if their loads move the fields by so many tolerances.
-_CONTRADICTORY = 10.0
+_CONTRADICTORY = 2.0
 # A tolerance below this is no measure of what is wrongly posed.
 _ROUNDING = 1e-8
 
@@ -54,6 +54,8 @@ class Setting:
     degree: int
     waves: Host
     context: Context
+    pushes: list[Host] = field(default_factory=list)
+    """How far the loads of spare constraints have moved the fields in this pass, if at all."""
 
 
 class _Details(NamedTuple):
@@ -80,7 +82,7 @@ class WeakLines:
         self._remesher = Remesher(
             space, setting.base, setting.degree, setting.context.tol, self.is_dissipative
         )
-        self._steps = 0
+        self._steps, self._factorised, self._gain = 0, 0, 0.0
 
     @cached_property
     def norm(self) -> Norm:
@@ -173,7 +175,26 @@ class WeakLines:
         system, at, terms, growth = self._frozen
         will_last = self.is_constant and not self.is_dissipative and self.space.form.dimension < 3
         resolvents = Resolvents(system, at, terms, shifts, self._setting.context, will_last)
-        return Linearised(resolvents, growth, resolvents.worth)
+        self._factorised += 1
+        if self._may_gain and (
+            self._factorised == 1 or not self.is_constant and self._is_due(self._factorised)
+        ):
+            self._gain = resolvents.growth(
+                self.norm.weights @ by_unknown(self.space, at.units) ** -2
+            )
+        return Linearised(resolvents, max(growth, self._gain), resolvents.worth)
+
+    @staticmethod
+    def _is_due(count: int) -> bool:
+        """At every power of two."""
+        return not count & (count - 1)
+
+    @cached_property
+    def _may_gain(self) -> bool:
+        """Whether growth may come from a wall or an integral, which no frozen symbol shows."""
+        assert self._frozen
+        is_mixed = any(own.slopes and np.any(own.gain) for own in self._frozen[1].boundary)
+        return self._setting.evolution.order == 1 and (is_mixed or bool(self.space.form.numbers))
 
     def loads(self, stack: Host, stencils: Sequence[Stencil], resolvents: Resolvents) -> list[Host]:
         self._doubts = Doubts(self.system, resolvents.at, stack, stencils)
@@ -190,7 +211,9 @@ class WeakLines:
             members = np.eye(len(sizes))[form.unknown_of[: len(form.fields)]]
             squares = shares_of(space.cells.volumes)[:, None] * self._misfits @ members / sizes**2
             found = also(found, 0 * found.pollution, squares)
-        return Review(found.squares.sum(axis=0), roughness, _Details(found, sizes))
+        return Review(
+            found.squares.sum(axis=0), roughness, _Details(found, sizes), self._doubts.is_swept
+        )
 
     def require_sound(self, step: Step, sizes: Host) -> None:
         space, form, tol = self.space, self.space.form, self._setting.context.tol
@@ -202,12 +225,18 @@ class WeakLines:
         allowed = max(tol, _ROUNDING) * sizes
         amounts = np.abs(space.parts(step.states)[2][:, len(form.numbers) :]).max(axis=0)
         if amounts.any():
-            loads = np.tile(amounts @ resolvents.at.loads[: form.spare], (1, step.rule.stages, 1))
-            moved = np.sqrt(self.norm.squares(step.response(loads)[0, -1] * (self.indices < 2)))
+            push, shift = resolvents.pushed(amounts @ resolvents.at.loads[: form.spare])
+            moved, pushes = (
+                np.sqrt(self.norm.squares(push * (self.indices < 2))),
+                self._setting.pushes,
+            )
+            # A source's effects add up. One in a multiplier's law acts at once, and no longer.
+            if 2 not in self.indices:
+                moved = moved * shift * step.length + (0.0 if is_first else sum(pushes))
+            pushes[:] = [moved]
             if (moved > _CONTRADICTORY * allowed).any():
                 raise contradiction(form)
-        # At every power of two.
-        if form.has_axis and not self._steps & (self._steps - 1):
+        if form.has_axis and self._is_due(self._steps):
             share = step.length / np.ptp(self._setting.evolution.span)
             system = self.system.at(step.stencils[0].times[-1:])
             require_regular(system, step.states[-1], allowed / np.sqrt(share))

@@ -8,12 +8,12 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from rfsolve.arrays import UNDERFLOW, Host
-from rfsolve.discrete.radau import Radau, Stencil, modes_at
+from rfsolve.discrete.radau import Radau, modes_at
 from rfsolve.errors import ProblemError
 from rfsolve.geometry.domains import Domain
 from rfsolve.geometry.placement import Random
 from rfsolve.geometry.regions import Region
-from rfsolve.geometry.switches import is_opaque, switch_levels
+from rfsolve.geometry.switches import has_switch, is_opaque, levels_of, switch_levels
 from rfsolve.problem.bumps import (
     AUDIT_POINTS,
     NOISE,
@@ -31,6 +31,8 @@ from rfsolve.symbolic.nodes import COMPLEX, NORMAL, TIME, UNKNOWN, Node
 from rfsolve.symbolic.program import Program, by_axis, stack
 
 _SUMS = np.add, np.subtract, np.negative
+# Such data are resolved at least to this share, by steps that shrink by this factor.
+_GATED, _SHORTER = 1e-3, 0.7
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,20 +44,25 @@ class Watch:
     points: Host
     values: Host
     noise: float
+    is_gated: bool = False
+    """Whether its effect may be hidden from the defect, so that steps must resolve it."""
 
     def samples(self, start: float, stop: float) -> slice:
         """Those within a step."""
         return slice(*np.searchsorted(self.points[:, 0], [start, stop]))
 
     def pulse(
-        self, samples: slice, rule: Radau, stencils: list[Stencil], start: float, stop: float
+        self, samples: slice, rule: Radau, start: float, stop: float, tol: float
     ) -> float | None:
         """The time of the sample farthest from what a step's nodes see, if any is too far."""
+        stencils = rule.stencils(start, stop)
         points, times = self.points[samples], np.append(stencils[0].node_times, stencils[1].times)
         places = {axis: column[:, None] for axis, column in by_axis(points, True).items()}
         (seen,) = self.program(places | {TIME: times[None]})
         modes = seen[:, : rule.stages + 1] @ rule.to_modes.T
         usual = np.abs(seen[:, rule.stages + 1 :] - modes @ modes_at(rule.checks, rule.stages).T)
+        if self.is_gated and usual.max() > min(tol, _GATED) * np.ptp(self.values) + self.noise:
+            return start + _SHORTER * (stop - start)
         fits = (modes * modes_at((points[:, 0] - start) / (stop - start), rule.stages)).sum(axis=1)
         gaps = np.abs(self.values[samples] - fits) - SURPRISE * (usual.max(axis=1) + self.noise)
         return float(points[gaps.argmax(), 0]) if gaps.max() > 0 else None
@@ -67,16 +74,30 @@ def watches(problem: Problem, rng: np.random.Generator) -> Iterator[Watch]:
     for relation in [*problem.relations, *problem.totals]:
         if not (lasting := [patch for patch in relation.region.patches if not patch.instants()]):
             continue
-        for term in _terms(relation.residual):
+        gates = (level for level in levels_of([relation.residual]) if _is_of_fields(level))
+        hidden = [term for level in gates for term in _terms(level)]
+        # A coefficient that swings may pump a mode that is still too slight to show.
+        pumps = (term for own in relation.factors for term in _terms(own) if term.axes == {TIME})
+        gated = [term for term in [*hidden, *pumps] if not has_switch(term)]
+        for term in dict.fromkeys([*_terms(relation.residual), *gated]):
             depths = [d for d in bump_depths([term]) if may_be_narrow(d, extent.box, True)]
-            if (depths or any(map(_may_jump, nodes.walk([term])))) and (
-                term,
-                relation.region,
-            ) not in seen:
+            is_doubted = depths or term in gated or any(map(_may_jump, nodes.walk([term])))
+            if is_doubted and (term, relation.region) not in seen:
                 seen.add((term, relation.region))
                 in_time = Domain(replace(extent, solid=None), "").interior
                 region = in_time if term.axes == {TIME} else Region(extent, lasting, "")
-                yield _watch(term, depths, region, rng)
+                yield replace(_watch(term, depths, region, rng), is_gated=term in gated)
+
+
+def starts_at_a_pole(problem: Problem, time: float) -> bool:
+    """Whether a load is infinite at the first instant, as 1/√t is."""
+    terms = (term for relation in problem.relations for term in _terms(relation.residual))
+    values = Program([term for term in terms if term.axes == {TIME}])({TIME: np.array([time])})
+    return any(np.isinf(own).any() for own in values)
+
+
+def _is_of_fields(level: Node) -> bool:
+    return bool(level.traits & UNKNOWN and level.axes - {TIME})
 
 
 def _terms(residual: Node) -> Iterator[Node]:

@@ -24,6 +24,8 @@ _LEAST_ORDER = 0.75
 _LEAST_PORTIONS = 0.15, 0.003
 # Without dissipation, this share of the budget may be spent at once, and the rest as time passes.
 _ADVANCE = 0.3
+# A smeared front's error is up to so many times that of its worst step.
+_SMEARING = 1.4
 # Past so many budgets a pass will be repeated, and need only show how its errors grow.
 _DOOMED = 3.0
 # Where errors have already grown, a step of the next pass may add this share of what it aims at.
@@ -31,7 +33,7 @@ _LATE_SHARE = 0.15
 # A pass that has missed is followed by one that aims at this share of the tolerance.
 _AIM = 0.5
 # More steps pass on more errors, so theirs must fall by this power of the carried one's excess.
-_CAUTION = 1.2
+_CAUTION = 1.1
 # Steps that passed on less than this share of the usual were no cause of that.
 _SLIGHT = 0.2
 
@@ -65,6 +67,8 @@ class Tally:
     carried: Host | float = 0.0
     lost: Host | float = 0.0
     """Of the carried error, what steps have damped and the equations would not have."""
+    smeared: Host | float = 0.0
+    """The greatest squared error of a step whose cells smear a front, which no later one mends."""
     kicks: float = 0.0
     """The mean square of those of the steps."""
     share: float = 0.0
@@ -73,7 +77,8 @@ class Tally:
 
     def judged(self, lines: Lines, step: Step, sizes: Host, allowance: Allowance) -> Verdict:
         """A step's errors, given the pass so far."""
-        rule, norm, allowed = step.rule, lines.norm, allowance.error(lines.is_dissipative)
+        rule, norm, review = step.rule, lines.norm, lines.review(step, sizes)
+        allowed = allowance.error(lines.is_dissipative and not review.is_lasting)
         tails, order = _tails(norm.squares(step.modes[1:][-4:]) / sizes**2, rule.stages)
 
         def worst(squares: Host) -> Host:
@@ -85,7 +90,6 @@ class Tally:
         kicks = worst(norm.squares(made[:, -1] * (lines.indices == 0)) + _damped(lines, rule, made))
         budgets = float(worst(rule.weights @ norm.squares(carried) + self.lost))
         passed = np.maximum(kicks / allowance.passed, _urgency(lines, budgets, kicks, allowance))
-        review = lines.review(step, sizes)
         in_time = math.hypot(tails.max() / allowed, in_time)
         in_space = max(np.sqrt(review.squares.max()) / allowed, in_space)
         in_time, in_space = np.maximum(np.array([in_time, in_space]) / allowance.local, passed)
@@ -96,6 +100,10 @@ class Tally:
         rule, squares = step.rule, lines.norm.squares
         self.lost = self.lost + _damped(lines, rule, step.carried[rule.order :])
         carried = squares(rule.modes @ step.carried).sum(axis=0) + self.lost
+        if verdict.review.is_lasting:
+            own = carried + verdict.review.squares * sizes**2
+            self.smeared = np.maximum(self.smeared, _SMEARING**2 * own)
+        carried = np.maximum(carried, self.smeared)
         self.local = self.local + shares * (verdict.tails**2 + verdict.review.squares) * sizes**2
         self.carried = self.carried + shares * carried
         self.kicks += shares.max() * verdict.kick**2

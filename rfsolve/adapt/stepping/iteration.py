@@ -31,7 +31,7 @@ _SLOWEST = 0.85
 # What is left after a correction is at most this times the next.
 _REMAINDER = 3.0
 # The inherited error is iterated until it changes by this much of itself.
-# With no space it is cheap to keep an orbit's error in phase from leaking into its energy.
+# With no space and no multiplier, it is cheap to keep an orbit's error in phase from its energy.
 _ERROR_ACCURACIES = 0.03, 1e-5
 # It joins the iteration within so many times the state's accuracy.
 _NEARLY = 300.0
@@ -116,7 +116,6 @@ class Iteration:
         """``sizes`` takes the states at the nodes to what errors are relative to."""
         self._store, self._lines, self.rule, self.length = store, store.lines, rule, length
         (self._nodes, _, self._mean), self._sizes, self.accuracy = stencils, sizes, accuracy
-        self._error_accuracy = _ERROR_ACCURACIES[not store.lines.symbols[0]]
         self._rows, self.corrections = store.lines.rows(self._nodes), 0
 
     def response(self, rows: Host, share: float, accuracy: float = np.inf) -> Host:
@@ -200,6 +199,12 @@ class Iteration:
         left = self._norm(move) * (min(1.0, _REMAINDER * self.factors.leak) if is_exact else 1.0)
         size = self._norm(error[0] + error[self.rule.order :])
         return left <= max(self._error_accuracy * size, self._negligible(size))
+
+    @property
+    def _error_accuracy(self) -> float:
+        return _ERROR_ACCURACIES[
+            not self._lines.symbols[0] and not (self._lines.indices == 2).any()
+        ]
 
     def _negligible(self, error: float) -> float:
         """What may be left of an inherited error of some size. One that may grow always counts."""

@@ -73,6 +73,8 @@ class Review(NamedTuple):
     """States that stand for that, at the nodes."""
     details: Any = None
     """What refinement goes by."""
+    is_lasting: bool = False
+    """Whether the cells damp what stands for the error, and the equations would not."""
 
 
 class Remeshed(NamedTuple):

@@ -9,7 +9,7 @@ from dataclasses import replace
 import numpy as np
 
 from rfsolve.adapt.stepping.allowance import Strictness
-from rfsolve.adapt.stepping.audit import watches
+from rfsolve.adapt.stepping.audit import starts_at_a_pole, watches
 from rfsolve.adapt.stepping.lines import Follower, Lines
 from rfsolve.adapt.stepping.passes import Course, Pass
 from rfsolve.adapt.stepping.sizes import Outlook
@@ -42,9 +42,11 @@ def march(
 ) -> Answer:
     """The answer, from a first mesh."""
     tol, (first, last), strictness = context.tol, evolution.span, Strictness()
-    watched = list(watches(evolution.as_data(evolution.stated), context.rng))
+    watched = list(watches(stated := evolution.as_data(evolution.stated), context.rng))
     rule = radau(_stages(lines, tol), evolution.order)
-    course = Course(evolution, rule, watched, formulation, context, follower)
+    course = Course(
+        evolution, rule, watched, starts_at_a_pole(stated, first), formulation, context, follower
+    )
     multipliers = np.flatnonzero((lines.indices == 2) @ lines.norm.weights).tolist()
     units = lines.units(lines.start()[0][0], _TYPICAL_TURNS / (last - first))
     outlook = Outlook(evolution.stated, units, multipliers=frozenset(multipliers))

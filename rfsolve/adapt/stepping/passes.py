@@ -54,6 +54,8 @@ class Course:
     evolution: Evolution
     rule: Radau
     watches: list[Watch]
+    has_pole: bool
+    """Whether a load is infinite at the first instant."""
     formulation: str
     context: Context
     follower: Follower | None
@@ -175,9 +177,8 @@ class Pass:
         time, rule = self._start.time, self._course.rule
         for watch in self._course.watches:
             while (samples := watch.samples(time, stop)).stop > samples.start:
-                if (
-                    pulse := watch.pulse(samples, rule, rule.stencils(time, stop), time, stop)
-                ) and time < pulse < stop:
+                pulse = watch.pulse(samples, rule, time, stop, self._context.tol)
+                if pulse is not None and time < pulse < stop:
                     stop = pulse
                 elif watch.points.shape[1] > 1 and (
                     new := self._store.lines.seeing(watch, samples)
@@ -193,6 +194,8 @@ class Pass:
         has_stores = any(rate.is_store for rate in self._course.evolution.rates.values())
         accuracy = allowance.accuracy(has_stores or not lines.is_dissipative)
 
+        is_at_pole = self._course.has_pole and start.time == self._first
+
         def sizes(rule: Radau, states: Host) -> Host:
             return self._sizes(self._known(rule, states, allowance), allowance)
 
@@ -203,7 +206,9 @@ class Pass:
                 if guide and rule.stages > 1
                 else 0.0
             )
-            return take_step(self._store, rule, start, stop, guess, partial(sizes, rule), accuracy)
+            return take_step(
+                self._store, rule, start, stop, guess, partial(sizes, rule), accuracy, is_at_pole
+            )
 
         is_cautious = self._pace.failures >= _CAUTION and not lines.is_linear
         return tried(rule) or (tried(radau(1, rule.order)) if is_cautious else None)

@@ -16,6 +16,8 @@ from rfsolve.discrete.radau import Radau, Stencil
 
 # The error that a step commits is at most this times the response to its defect.
 _DEFECT_MARGIN = 2.0
+# At a pole of the data it is this, since the checks miss nearly as much of the load as the nodes do.
+_POLE_MARGIN = 12.0
 # Errors in space have no known shape. A nonlinear problem may amplify the true one so much more.
 _UNSIGNED_MARGIN = 1.4
 # A jump leaves modes of equal size, and a smooth start a last one below this share of the first.
@@ -91,6 +93,7 @@ def take_step(
     guess: Host | float,
     sizes: Callable[[Host], Host],
     accuracy: float,
+    is_at_pole: bool = False,
 ) -> Step | None:
     """From a guess at the increments; None if the iteration fails."""
     lines, stencils, size = store.lines, rule.stencils(start.time, stop), start.values.shape[1]
@@ -107,7 +110,8 @@ def take_step(
     else:
         release(stack, rule, lines.indices, start.is_fresh)
     defects = rule.projection @ lines.rows(stencils[1])(stack[None], resolvents)[0]
-    loads = np.array([_DEFECT_MARGIN * defects, *lines.loads(stack, stencils, resolvents)])
+    margin = _POLE_MARGIN if is_at_pole else _DEFECT_MARGIN
+    loads = np.array([margin * defects, *lines.loads(stack, stencils, resolvents)])
     if not np.isfinite(responses := -iteration.response(loads, _ERROR_ACCURACY)).all():
         return None
     made, weights = np.zeros((len(loads), *stack.shape)), iteration.weights * (lines.indices == 0)

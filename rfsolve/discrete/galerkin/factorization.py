@@ -182,7 +182,8 @@ class Factorization:
         order[solved] = np.arange(len(solved))
         self._order = backend.asarray(order[:-1])
 
-    def _solve_fields(self, loads: Host, transposed: bool) -> Host:
+    def solve_fields(self, loads: Host, transposed: bool) -> Host:
+        """With the numbers held, and without the constraints."""
         backend, xp, shape = self._backend, self._backend.xp, loads.shape
         count = shape[-2]
         loads = loads.swapaxes(0, -2).reshape(count, -1).astype(self._dtype, copy=False)
@@ -233,7 +234,7 @@ class Factorization:
         mixtures = np.diag(np.append(self.at.units[len(form.fields) :], np.ones(form.spare)))
         for _ in range(2):
             mixed = mixtures @ columns
-            responses = self._solve_fields(mixed[..., :start], False)
+            responses = self.solve_fields(mixed[..., :start], False)
             complement = mixed[..., start:].mT - rows @ responses.mT
             scales = 1 / np.abs(complement).max(axis=-1, keepdims=True)
             found = mixtures, responses, np.linalg.inv(scales * complement) * scales.mT, rows
@@ -247,7 +248,7 @@ class Factorization:
     def solve(self, loads: Host) -> Host:
         """The states that the Jacobian takes to some rows. A pencil's shifts are a first axis."""
         start = self.system.space.number_start
-        fields = self._solve_fields(loads[..., :start], False)
+        fields = self.solve_fields(loads[..., :start], False)
         if start == loads.shape[-1]:
             return np.ascontiguousarray(fields)
         mixtures, responses, inverse, rows = self._border
@@ -258,10 +259,10 @@ class Factorization:
         """The weights of the rows that make up some linear functions of the state."""
         start = self.system.space.number_start
         if start == goals.shape[1]:
-            return np.ascontiguousarray(self._solve_fields(goals, True))
+            return np.ascontiguousarray(self.solve_fields(goals, True))
         mixtures, responses, inverse, rows = self._border
         numbers = (goals[:, start:] @ mixtures.T - goals[:, :start] @ responses.T) @ inverse
-        fields = self._solve_fields(goals[:, :start] - numbers @ rows, True)
+        fields = self.solve_fields(goals[:, :start] - numbers @ rows, True)
         return np.hstack([fields, numbers])
 
     def shifted(self, states: Host) -> Host:

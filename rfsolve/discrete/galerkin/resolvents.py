@@ -17,6 +17,7 @@ from rfsolve.discrete.galerkin.factorization import Factorization
 from rfsolve.discrete.galerkin.system import Linearisation, Pencil, System
 from rfsolve.discrete.radau import Radau
 from rfsolve.linalg.gmres import Goal, gmres
+from rfsolve.linalg.pencils import ritz_values
 
 # A system is large if its cells' matrices have so many entries.
 _LARGE = 3e5
@@ -47,7 +48,8 @@ class Resolvents:
         """About as many corrections as cost what the factors did."""
         self._context = context
         self._shift = float(np.abs(shifts).mean())
-        pencil = Pencil(terms, shifts if self.is_direct else np.array([self._shift]))
+        self._shifts = shifts if self.is_direct else np.array([self._shift])
+        pencil = Pencil(terms, self._shifts)
         inertia, may_be_rough = (
             np.zeros(space.form.traced),
             not (self.is_direct or context.needs_double),
@@ -56,7 +58,7 @@ class Resolvents:
             system, at, inertia, context.backend, context.budget, may_be_rough, pencil
         )
         context.needs_double |= self.factors.needs_double
-        self._diagonals = [] if self.is_direct else [_diagonal(system, term) for term in terms]
+        self._diagonals = [None if self.is_direct else _diagonal(system, term) for term in terms]
 
     def response(self, rows: Host, rule: Radau, length: float, goal: Goal) -> Host:
         """By stack and node, the increments that some rows at the nodes of a step cause."""
@@ -73,6 +75,32 @@ class Resolvents:
             )
 
         return gmres(perturbation, self._real(loads), goal)
+
+    def growth(self, weights: Host) -> float:
+        """The greatest rate among the modes nearest its first shift, in a norm with some weights."""
+        shifts = self._shifts
+
+        def resolvent(rows: Host) -> Host:
+            if not self.is_direct:
+                return self._real(rows[None])[0]
+            loads = np.tile(rows if shifts.imag.any() else rows.real, (len(shifts), 1, 1))
+            return np.asarray(self.factors.solve(loads)[0, 0])
+
+        first = resolvent(
+            self.at.loads[0] + self._masses(np.ones((1, len(weights)), complex), 0)[0]
+        )
+        values = ritz_values(
+            lambda state: resolvent(self._masses(state[None], 0)[0]), first, weights
+        )
+        return float((shifts[0] - 1 / values).real.max(initial=0.0))
+
+    def pushed(self, load: Host) -> tuple[Host, float]:
+        """The size of a response at one shift with the constraints let go, and that shift's."""
+        shifts = self._shifts
+        state, start = np.zeros(len(load)), self.system.space.number_start
+        loads = np.tile(load[:start], (len(shifts), 1, 1))
+        state[:start] = np.abs(self.factors.solve_fields(loads, False)[0, 0])
+        return state, float(abs(shifts[0]))
 
     def real_factors(self) -> Factorization:
         """Those of one real shift, as large as the others, in float64."""

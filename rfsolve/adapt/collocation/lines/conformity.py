@@ -39,13 +39,16 @@ def conforming(lines: SemiDiscrete, evolution: Evolution, state: Host, time: flo
     )
     units = units_for(lines, term_sizes(lines, coefficients, 1 / span))[states.unknown_of]
     scales = (units / _costs(lines, coefficients, has_rate))[states.cell_of, states.symbol_of]
-    whole = [own[0] * scales[entries] for own, entries in zip(matrices, states.spans, strict=True)]
-    norms, rates = (
-        row_norms(lines, own) for own in (whole, [np.hstack([*m[1:]]) for m in matrices])
-    )
-    is_held = ~lines.is_interior & (rates == 0) & (norms > 0)
+    rates = row_norms(lines, [np.hstack([*own[1:]]) for own in matrices])
+    is_held, is_stored = (~lines.is_interior & own for own in (rates == 0, rates > 0))
+    # A mass at a wall keeps what it has.
+    whole = [
+        np.where(is_stored[rows, None], own[1:].sum(axis=0), own[0]) * scales[entries]
+        for own, rows, entries in zip(matrices, lines.rows_of, states.spans, strict=True)
+    ]
+    norms = row_norms(lines, whole)
     firmness = _FIRMNESS if len(system.form.extent.axes) > 1 else _FIRMNESS_ON_LINES
-    weights = firmness / np.where(is_held, norms, np.inf)
+    weights = firmness / np.where((is_held | is_stored) & (norms > 0), norms, np.inf)
     whole = [own * weights[rows, None] for own, rows in zip(whole, lines.rows_of, strict=True)]
     factors = Squares(lines, whole, np.ones(len(whole)), np.ones(states.size, bool))
     is_plain = has_rate.all() and not system.constraints
