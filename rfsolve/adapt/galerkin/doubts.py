@@ -53,7 +53,9 @@ class Doubts:
         rows, swept = SPREAD_MARGIN * system.penalty_rows(states, at), 0.0
         if system.form.is_advective:
             rows += upwinding_rows(system, at, states)
-            swept = shares_of(system.space.by_cell(np.abs(rows).sum(axis=0))) @ self._are_swept()
+            swept = shares_of(system.space.by_cell(np.abs(rows).sum(axis=0)))[
+                self._are_swept()
+            ].sum()
         self.is_swept = bool(swept > 0.5)
         """Whether most of the error is made where the flow outruns diffusion."""
         self._loads = [_Load(rows), _Load(coupling_rows(system, at, states))]

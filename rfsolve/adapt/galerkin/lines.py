@@ -32,6 +32,7 @@ from rfsolve.discrete.galerkin.space import Space
 from rfsolve.discrete.galerkin.stages import Stages
 from rfsolve.discrete.galerkin.system import Linearisation, System
 from rfsolve.discrete.radau import Stencil
+from rfsolve.errors import ProblemError
 from rfsolve.problem.evolution import Evolution
 from rfsolve.problem.rows import describe_point
 from rfsolve.results.trajectory import Stretch
@@ -177,7 +178,7 @@ class WeakLines:
         resolvents = Resolvents(system, at, terms, shifts, self._setting.context, will_last)
         self._factorised += 1
         if self._may_gain and (
-            self._factorised == 1 or not self.is_constant and self._is_due(self._factorised)
+            self._factorised == 1 or (not self.is_constant and self._is_due(self._factorised))
         ):
             self._gain = resolvents.growth(
                 self.norm.weights @ by_unknown(self.space, at.units) ** -2
@@ -221,7 +222,12 @@ class WeakLines:
         assert isinstance(resolvents, Resolvents)
         is_first = step.start == self._setting.evolution.span[0]
         if is_first and self._setting.evolution.indices([*form.fields, *form.numbers]).any():
-            Probe(resolvents.real_factors()).require_unique()
+            try:
+                Probe(resolvents.real_factors()).require_unique()
+            except ProblemError:
+                # In a very short step a pressure answers any load almost without bound.
+                slowest = 1 / float(np.ptp(self._setting.evolution.span))
+                Probe(resolvents.real_factors(slowest)).require_unique()
         allowed = max(tol, _ROUNDING) * sizes
         amounts = np.abs(space.parts(step.states)[2][:, len(form.numbers) :]).max(axis=0)
         if amounts.any():

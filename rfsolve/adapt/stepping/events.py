@@ -1,7 +1,7 @@
 """Switches that the unknown numbers throw, as in a thermostat, a diode or a contact.
 
-No node need land where one is on, so each step's polynomial is searched for them. Steps then close in
-on the first, and a very short one crosses it.
+No node need land where one is on, so each step's polynomial is searched for them. Steps then close
+in on the first, and a very short one crosses it.
 """
 
 from __future__ import annotations
@@ -28,7 +28,7 @@ _SHORT = 1e-3
 _CROSSING = 1e-3
 # It has at least so many roundings of the time.
 _ROUNDINGS = 1e3
-# A switch chatters if it is crossed so many times with no step between that is so many times as long.
+# A switch chatters if it is crossed so often with no step between that is so many times as long.
 _CHATTER, _RESPITE = 40, 30.0
 
 
@@ -75,8 +75,8 @@ class Events:
         self._crossed += 1
         if self._crossed > _CHATTER:
             raise Stuck(
-                f"a switch in the unknowns goes back and forth without end at t = {step.start:.6g}, "
-                "as when dry friction sticks: smooth it, with tanh for instance"
+                f"a switch in the unknowns goes back and forth without end at t = {step.start:.6g}"
+                ", as when dry friction sticks: smooth it, with tanh for instance"
             )
         return None
 

@@ -31,6 +31,8 @@ _STAGES_PER_DIGIT, _STAGES = 0.8, (4, 12)
 _SPARE_STAGES = 4.0, 1.8
 # No step can be held to less than this.
 _STRICTEST = EPSILON**1.25
+# Round-off is what grows, if a pass that is so many times as strict has over half of the error.
+_IN_VAIN = 30.0
 
 
 def march(
@@ -50,6 +52,7 @@ def march(
     multipliers = np.flatnonzero((lines.indices == 2) @ lines.norm.weights).tolist()
     units = lines.units(lines.start()[0][0], _TYPICAL_TURNS / (last - first))
     outlook = Outlook(evolution.stated, units, multipliers=frozenset(multipliers))
+    last_error, last_passed = np.inf, 1.0
     for number in range(_MOST_PASSES):
         current = Pass(course, lines, outlook, strictness)
         try:
@@ -71,6 +74,11 @@ def march(
             if follower:
                 follower.end(sizes)
             return current.answer()
+        passed = strictness.passed.min()
+        if current.is_finished and last_passed > _IN_VAIN * passed and 2 * error > last_error:
+            break
+        # An error of the solution's own size says nothing of how it falls.
+        last_error, last_passed = error if current.is_finished and error < 1 else np.inf, passed
         outlook = replace(outlook, whole=past if current.is_finished else None)
         strictness = tally.tightened(strictness, sizes, tol)
         if tol * min(strictness.local, strictness.passed.min()) < _STRICTEST:

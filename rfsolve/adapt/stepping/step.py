@@ -10,13 +10,13 @@ from typing import NamedTuple
 import numpy as np
 
 from rfsolve.adapt.stepping.iteration import Iteration, Store
-from rfsolve.adapt.stepping.lines import Linearised, Norm
+from rfsolve.adapt.stepping.lines import Linearised, Lines, Norm
 from rfsolve.arrays import UNDERFLOW, Host
 from rfsolve.discrete.radau import Radau, Stencil
 
 # The error that a step commits is at most this times the response to its defect.
 _DEFECT_MARGIN = 2.0
-# At a pole of the data it is this, since the checks miss nearly as much of the load as the nodes do.
+# At a pole of the data it is this, since the checks miss nearly as much as the nodes do.
 _POLE_MARGIN = 12.0
 # Errors in space have no known shape. A nonlinear problem may amplify the true one so much more.
 _UNSIGNED_MARGIN = 1.4

@@ -77,12 +77,12 @@ class Resolvents:
         return gmres(perturbation, self._real(loads), goal)
 
     def growth(self, weights: Host) -> float:
-        """The greatest rate among the modes nearest its first shift, in a norm with some weights."""
+        """The greatest rate among the modes nearest its first shift. A norm has the weights."""
         shifts = self._shifts
 
         def resolvent(rows: Host) -> Host:
             if not self.is_direct:
-                return self._real(rows[None])[0]
+                return np.asarray(self._real(rows[None])[0])
             loads = np.tile(rows if shifts.imag.any() else rows.real, (len(shifts), 1, 1))
             return np.asarray(self.factors.solve(loads)[0, 0])
 
@@ -102,11 +102,11 @@ class Resolvents:
         state[:start] = np.abs(self.factors.solve_fields(loads, False)[0, 0])
         return state, float(abs(shifts[0]))
 
-    def real_factors(self) -> Factorization:
-        """Those of one real shift, as large as the others, in float64."""
-        if not self.is_direct and self.system.form.traced < len(self.system.form.fields):
+    def real_factors(self, shift: float | None = None) -> Factorization:
+        """Those of one real shift, by default as large as the others, in float64."""
+        if not (shift or self.is_direct) and self.system.form.traced < len(self.system.form.fields):
             return self.factors
-        context, pencil = self._context, Pencil(self._terms, np.array([self._shift]))
+        context, pencil = self._context, Pencil(self._terms, np.array([shift or self._shift]))
         inertia = np.zeros(self.system.form.traced)
         return Factorization(
             self.system, self.at, inertia, context.backend, context.budget, pencil=pencil
