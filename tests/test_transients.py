@@ -173,11 +173,7 @@ def test_a_mode_that_grows_from_next_to_nothing():
         return exp(-0.2 * t) * sin(2 * x) + 1e-9 * exp(t) * sin(x)
 
     given = rf.on(domain.boundary, u == 0), rf.on(domain.initial, u == exact(0, x))
-    solved(u.diff(t) == 0.4 * u.diff(x, 2) + 1.4 * u, *given, formulas={"u": exact}, tol=1e-3)
-    with pytest.raises(rf.ConvergenceError, match="too fast in time for float64"):
-        rf.solve(
-            rf.Problem(u.diff(t) == 0.4 * u.diff(x, 2) + 1.4 * u, *given), tol=1e-8, max_time=30
-        )
+    solved(u.diff(t) == 0.4 * u.diff(x, 2) + 1.4 * u, *given, formulas={"u": exact}, tol=1e-6)
 
 
 @pytest.mark.parametrize("tol", [1e-3, 1e-6, 1e-8])

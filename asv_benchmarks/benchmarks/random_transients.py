@@ -348,7 +348,7 @@ def front(rng):
         def rates(t, values):
             own = np.append(1.0, values[0])
             middle = np.append(1.0, (own[2:] + own[1:-1]) / 2)
-            fluxes = conductivity(middle) * np.diff(own) / gaps - carried(middle)
+            fluxes = conductivity(middle.clip(-1, 2)) * np.diff(own) / gaps - carried(middle)
             fluxes[0] = -radiated(own[1]) if kind == "radiation" else fluxes[0]
             change = np.diff(fluxes, append=-carried(own[-1])) / np.diff(faces) + made(own[1:])
             return change / (stored(own[1:] + 1e-30j).imag * 1e30)

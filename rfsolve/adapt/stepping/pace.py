@@ -49,7 +49,7 @@ class Pace:
         self.length, self.since, self.failures = self._span, 0, 0
         """The length that is wanted; the steps since the last break; the failures since a step."""
         self._last: _Trial | None = None
-        self._may_grow, self._ceiling = True, np.inf
+        self._may_grow, self._ceiling, self._missed = True, np.inf, np.inf
 
     def barrier(self, time: float) -> float:
         """The next break."""
@@ -63,7 +63,7 @@ class Pace:
     def stop(self, time: float) -> float:
         """The end of the next step, which leaves no sliver."""
         left = (barrier := self.barrier(time)) - time
-        if left < _STRETCH * self.length:
+        if left < min(_STRETCH * self.length, _MOST_AFTER_MISS * self._missed):
             return barrier
         return time + (left / 2 if left < _SHARED * self.length else self.length)
 
@@ -102,6 +102,7 @@ class Pace:
 
     def missed(self, length: float, factor: float) -> None:
         """After a step that was too long."""
+        self._missed = length
         self.length, self._may_grow = length * min(factor, _MOST_AFTER_MISS), not self.since
 
     def passed(self, stop: float, length: float, factor: float) -> None:
@@ -112,7 +113,7 @@ class Pace:
             max(wanted, self.length) if length < self.length / _SHARED and factor > 1 else wanted
         )
         self.since = 0 if stop in self._ends else self.since + 1
-        self._may_grow, self.failures = True, 0
+        self._may_grow, self.failures, self._missed = True, 0, np.inf
 
     def snap(self, length: float, is_constant: bool) -> None:
         """Take a length whose factors are kept: the last one, or a rung of a ladder of halves."""

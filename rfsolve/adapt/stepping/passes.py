@@ -18,7 +18,7 @@ from rfsolve.adapt.stepping.pace import Pace, growth_limit
 from rfsolve.adapt.stepping.reach import Reach, too_fine
 from rfsolve.adapt.stepping.record import Guide, Record
 from rfsolve.adapt.stepping.sizes import Moments, Outlook
-from rfsolve.adapt.stepping.step import Start, Step, take_step
+from rfsolve.adapt.stepping.step import Start, Step, first_start, take_step
 from rfsolve.arrays import EPSILON, UNDERFLOW, Host
 from rfsolve.budget import Stuck
 from rfsolve.context import Best, Context
@@ -73,7 +73,7 @@ class Pass:
         self._pace, self.tally = Pace(evolution.span, evolution.breaks), Tally()
         self._record = Record(evolution, course.rule.stages, course.context.budget)
         self._store = Store(lines, course.context)
-        self._given = self._start = Start(self._first, *lines.start(), True)
+        self._given = self._start = first_start(lines, self._first)
         """As the last step left it, and as the lines admit it."""
         self._guide: Guide | None = None
         self._credit, self._reach = 1.0, Reach(self._last, course.context.budget)
@@ -310,7 +310,7 @@ class Pass:
         if self.past:
             self._admit(Start(time, values, errors, True))
         else:
-            self._given = self._start = Start(time, *new.lines.start(), True)
+            self._given = self._start = first_start(new.lines, time)
         self._guide = guide and guide._replace(modes=modes)
 
     def _admit(self, given: Start) -> None:

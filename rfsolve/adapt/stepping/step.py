@@ -11,7 +11,7 @@ import numpy as np
 
 from rfsolve.adapt.stepping.iteration import Iteration, Store
 from rfsolve.adapt.stepping.lines import Linearised, Lines, Norm
-from rfsolve.arrays import UNDERFLOW, Host
+from rfsolve.arrays import EPSILON, UNDERFLOW, Host
 from rfsolve.discrete.radau import Radau, Stencil
 
 # The error that a step commits is at most this times the response to its defect.
@@ -83,6 +83,14 @@ class Step:
         """What the next step starts from."""
         values, errors = self.rule.ends(np.array([self.stack, self.carried]), self.length)
         return Start(self.stop, values, errors, False)
+
+
+def first_start(lines: Lines, time: float) -> Start:
+    """The initial values. Their rounding is an error too, which growth may make the greatest."""
+    (values, errors), norm = lines.start(), lines.norm
+    level = norm.members @ np.sqrt(norm.squares(values[0])) @ norm.levels
+    errors[0] += EPSILON * (level + np.abs(values[0])) * norm.weights.any(axis=1)
+    return Start(time, values, errors, True)
 
 
 def take_step(
