@@ -39,7 +39,7 @@ def test_larger_ones_loosely(name, tol):
     assert_row_is_met(name, tol)
 
 
-@pytest.mark.parametrize("seed", [0, 2, 3, 5, 7])
+@pytest.mark.parametrize("seed", [0, 2, 3, 5, 7, 1110])
 def test_random_transients(seed):
     _, problem, tol, truth = random_transients.draw(seed)
     assert random_transients.true_error(rf.solve(problem, tol=tol), *truth()) <= tol

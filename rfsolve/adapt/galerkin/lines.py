@@ -195,7 +195,8 @@ class WeakLines:
         """Whether growth may come from a wall or an integral, which no frozen symbol shows."""
         assert self._frozen
         is_mixed = any(own.slopes and np.any(own.gain) for own in self._frozen[1].boundary)
-        return self._setting.evolution.order == 1 and (is_mixed or bool(self.space.form.numbers))
+        is_plain = self._setting.evolution.order == 1 and 2 not in self.indices
+        return is_plain and (is_mixed or bool(self.space.form.numbers))
 
     def loads(self, stack: Host, stencils: Sequence[Stencil], resolvents: Resolvents) -> list[Host]:
         self._doubts = Doubts(self.system, resolvents.at, stack, stencils)

@@ -23,6 +23,8 @@ from rfsolve.linalg.pencils import ritz_values
 _LARGE = 3e5
 # Factorising costs one more correction for so many rows of a cell's matrix.
 _ROWS_PER_CORRECTION = 40.0
+# A rate so many times as far as the shift may be an algebraic equation's, moved by round-off.
+_FARTHEST = 30.0
 
 
 class Resolvents:
@@ -92,6 +94,7 @@ class Resolvents:
         values = ritz_values(
             lambda state: resolvent(self._masses(state[None], 0)[0]), first, weights
         )
+        values = values[np.abs(values * shifts[0]) * _FARTHEST > 1]
         return float((shifts[0] - 1 / values).real.max(initial=0.0))
 
     def pushed(self, load: Host) -> tuple[Host, float]:
