@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rfsolve.adapt.stepping.allowance import Allowance, Strictness
+from rfsolve.adapt.stepping.allowance import AMPLIFYING, Allowance, Strictness
 from rfsolve.adapt.stepping.lines import Lines, Review
 from rfsolve.adapt.stepping.step import Step
 from rfsolve.arrays import EPSILON, UNDERFLOW, Host
@@ -22,7 +22,7 @@ _LEAST_ORDER = 0.75
 # While the carried error is over its budget, a step adds only its own portion of that, or at least
 # so much: where most is dissipated, and with no space.
 _LEAST_PORTIONS = 0.15, 0.003
-# Without dissipation, this share of the budget may be spent at once, and the rest as time passes.
+# Where errors last or grow, this share of the budget may be spent at once, and the rest in time.
 _ADVANCE = 0.3
 # A smeared front's error is up to so many times that of its worst step.
 _SMEARING = 1.4
@@ -87,9 +87,11 @@ class Tally:
         carried = step.carried[0] + step.carried[rule.order :]
         made = np.array([step.made[0], step.made[1:].sum(axis=0)])
         in_time, in_space = worst(rule.weights @ norm.squares(made))
-        kicks = worst(norm.squares(made[:, -1] * (lines.indices == 0)) + _damped(lines, rule, made))
+        ends, damped = norm.squares(made[:, -1] * (lines.indices == 0)), _damped(lines, rule, made)
+        # What is damped adds up only in squares.
+        kicks, summed = worst(ends + damped), worst(ends + allowance.portion * damped)
         budgets = float(worst(rule.weights @ norm.squares(carried) + self.lost))
-        passed = np.maximum(kicks / allowance.passed, _urgency(lines, budgets, kicks, allowance))
+        passed = np.maximum(kicks / allowance.passed, _urgency(lines, budgets, summed, allowance))
         in_time = math.hypot(tails.max() / allowed, in_time)
         in_space = max(np.sqrt(review.squares.max()) / allowed, in_space)
         in_time, in_space = np.maximum(np.array([in_time, in_space]) / allowance.local, passed)
@@ -150,15 +152,17 @@ def _damped(lines: Lines, rule: Radau, increments: Host) -> Host:
 
 def _urgency(lines: Lines, budgets: float, kicks: Host, allowance: Allowance) -> Host | float:
     """How many times too great some kicks are, while the carried error is so many budgets."""
+    is_doomed = budgets > _DOOMED and bool(lines.symbols[0])
+    if allowance.foldings > AMPLIFYING or not lines.is_dissipative:
+        budgets /= _ADVANCE + allowance.progress
     if lines.is_dissipative:
         least = max(allowance.portion, _LEAST_PORTIONS[0])
     elif lines.symbols[0]:
         # The errors of waves are mostly ripples, which long steps damp and short ones keep.
         return 0.0
     else:
-        budgets /= _ADVANCE + allowance.progress
         least = max(allowance.portion, _LEAST_PORTIONS[1])
-    return np.minimum(budgets, kicks / least) * (budgets < _DOOMED or not lines.symbols[0])
+    return np.minimum(budgets, kicks / least) * (not is_doomed)
 
 
 def _tails(squares: Host, stages: int) -> tuple[Host, float]:

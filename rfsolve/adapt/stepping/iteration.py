@@ -17,6 +17,8 @@ from rfsolve.linalg.gmres import Goal
 
 # Direct factors serve a step whose length is within the first factor of theirs; others the second.
 _NARROW, _WIDE = 1.25, 3.0
+# Below this mismatch two lengths are the same.
+_SAME = 1e-8
 # Direct factors of so many lengths are kept, if the Jacobians never change.
 _KEPT = 4
 # Cheap factors are dropped once they have cost so many more corrections than they did when fresh.
@@ -32,7 +34,7 @@ _SLOWEST = 0.85
 _REMAINDER = 3.0
 # The inherited error is iterated until it changes by this much of itself.
 # With no space and no multiplier, it is cheap to keep an orbit's error in phase from its energy.
-_ERROR_ACCURACIES = 0.03, 1e-5
+_ERROR_ACCURACIES = 0.03, 1e-4
 # It joins the iteration within so many times the state's accuracy.
 _NEARLY = 300.0
 # The relative size of a difference quotient's step in a nonlinear problem.
@@ -77,7 +79,9 @@ class Store:
     def old(self, rule: Radau, length: float) -> Factors | None:
         """The nearest, if they will do."""
         mismatches = [own.mismatch(rule, length) for own in self._kept]
-        if min(mismatches, default=np.inf) > 1:
+        # With no space, exact factors cost less than the corrections that they save.
+        is_cheap = self.lines.is_constant and not self.lines.symbols[0]
+        if min(mismatches, default=np.inf) > (_SAME if is_cheap else 1):
             return None
         self._kept.append(self._kept.pop(int(np.argmin(mismatches))))
         return self._kept[-1]
@@ -153,7 +157,7 @@ class Iteration:
         lines, factors, order = self._lines, self.factors, self.rule.order
         is_direct = factors.linearised.resolvents.is_direct
         is_exact = (
-            lines.is_constant and is_direct and factors.mismatch(self.rule, self.length) < 1e-8
+            lines.is_constant and is_direct and factors.mismatch(self.rule, self.length) < _SAME
         )
         mixers, changes, left = (Anderson(), Anderson()), list[float](), np.inf
         share = _INNER_SHARES[lines.is_linear]
@@ -202,9 +206,8 @@ class Iteration:
 
     @property
     def _error_accuracy(self) -> float:
-        return _ERROR_ACCURACIES[
-            not self._lines.symbols[0] and not (self._lines.indices == 2).any()
-        ]
+        lines = self._lines
+        return _ERROR_ACCURACIES[not (lines.symbols[0] or lines.is_constant or 2 in lines.indices)]
 
     def _negligible(self, error: float) -> float:
         """What may be left of an inherited error of some size. One that may grow always counts."""

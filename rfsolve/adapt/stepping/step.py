@@ -16,6 +16,8 @@ from rfsolve.discrete.radau import Radau, Stencil
 
 # The error that a step commits is at most this times the response to its defect.
 _DEFECT_MARGIN = 2.0
+# In nonlinear ordinary equations, whose estimates may cancel by chance, it counts so many times.
+_LUMPED_MARGIN = 2.5
 # At a pole of the data it is this, since the checks miss nearly as much as the nodes do.
 _POLE_MARGIN = 12.0
 # Errors in space have no known shape. A nonlinear problem may amplify the true one so much more.
@@ -128,7 +130,7 @@ def take_step(
         unseen = _unseen(rule.modes @ stack, lines.norm) * (lines.indices == 0)
         sign = np.copysign(1.0, (carried[0] + carried[-1] + made[0, -1]) * weights @ unseen)
         made[0, rule.order :] += sign * np.outer(rule.nodes, unseen)
-    carried += made[0]
+    carried += made[0] * (1.0 if lines.is_linear or lines.symbols[0] else _LUMPED_MARGIN)
     for own, response in zip(made[1:], responses[1:], strict=True):
         # These have no true sign. Where few modes grow, they must not cancel the rest by chance.
         if not lines.is_linear and (carried[0] + carried[-1]) * weights @ response[-1] < 0:
