@@ -23,7 +23,7 @@ problem = rf.Problem(
     rf.on(outlet, traction == 0),
     rf.on(domain.initial | (domain.boundary - inlet - outlet), v == 0),
 )
-solution = rf.solve(problem, tol=1e-2, max_time=600)
+solution = rf.solve(problem, tol=1e-2)
 
 forces = solution.integrate(-2 * traction / diameter, body, t=np.arange(3.5, 6, 0.01))
 drag, lift = forces.max(axis=0)

@@ -28,6 +28,8 @@ class Strictness(NamedTuple):
     local: float = 1.0
     times: Host = np.zeros(1)
     passed: Host = np.ones(1)
+    ceilings: Host | None = None
+    """By time, the relative carried error past which the pass will miss, as the last one shows."""
 
     def at(self, start: float, stop: float) -> float:
         """The least of the latter within a step."""
@@ -38,7 +40,7 @@ class Strictness(NamedTuple):
         """The same, but tighter by a factor until some time."""
         times = np.union1d(self.times, [until, np.nextafter(until, np.inf)])
         passed = np.interp(times, self.times, self.passed) / np.where(times <= until, factor, 1.0)
-        return self._replace(times=times, passed=passed)
+        return Strictness(self.local, times, passed)
 
 
 class Allowance(NamedTuple):

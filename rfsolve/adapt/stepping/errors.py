@@ -30,6 +30,8 @@ _SMEARING = 1.4
 _DOOMED = 3.0
 # Where errors have already grown, a step of the next pass may add this share of what it aims at.
 _LATE_SHARE = 0.15
+# Errors are mostly those that grow, once they have reached this share of their greatest.
+_GROWN = 0.2
 # A pass that has missed is followed by one that aims at this share of the tolerance.
 _AIM = 0.5
 # More steps pass on more errors, so theirs must fall by this power of the carried one's excess.
@@ -131,17 +133,33 @@ class Tally:
         strictness = strictness._replace(local=strictness.local / max(local, 1.0))
         if carried <= 1:
             return strictness
-        carried **= _CAUTION
+        carried, is_finished = carried**_CAUTION, self.share > 1 - EPSILON**0.5
         times, kicks, errors = map(np.array, zip(*self.history, strict=True))
         # What is made before errors grow is amplified the most.
-        late = _LATE_SHARE * (errors / sizes).max(axis=1) / tol * (self.share > 1 - EPSILON**0.5)
+        late = _LATE_SHARE * (errors / sizes).max(axis=1) / tol * is_finished
         before = np.interp(times, strictness.times, strictness.passed)
         usual, nearby = math.sqrt(self.kicks / self.share), np.pad(kicks, 1, "edge")
         nearby = np.max([nearby[:-2], kicks, nearby[2:]], axis=0)
         typical = np.minimum(nearby.clip(_SLIGHT * usual, usual), before)
         # Every step errs by at most half as much as before.
         passed = np.minimum(np.maximum(typical, late) / carried, before / min(carried, 2.0))
-        return strictness._replace(times=times, passed=passed)
+        # Once errors have begun to grow, those of the next pass keep in proportion.
+        grown, whole = (errors / sizes).max(axis=1), self.errors(sizes).max()
+        is_growing = grown > max(_DOOMED * tol, _GROWN * grown.max())
+        is_growing &= times < times[grown.argmax()]
+        ceilings = np.where(is_growing & is_finished, grown * tol / whole, np.inf)
+        return Strictness(strictness.local, times, passed, ceilings)
+
+    def foreseen(self, strictness: Strictness, sizes: Host) -> Strictness | None:
+        """A strictness to restart with, if the last step shows that this pass will miss."""
+        (time, _, errors), (_, times, passed, ceilings) = self.history[-1], strictness
+        if (
+            ceilings is None
+            or (excess := (errors / sizes).max() / np.interp(time, times, ceilings)) <= 1
+        ):
+            return None
+        tighter = passed / (excess / _AIM) ** _CAUTION
+        return Strictness(strictness.local, times, tighter) if np.isfinite(excess) else None
 
 
 def _damped(lines: Lines, rule: Radau, increments: Host) -> Host:

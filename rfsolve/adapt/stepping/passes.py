@@ -110,7 +110,7 @@ class Pass:
     def run(self, may_restart: bool) -> Strictness | None:
         """March to the end, or until the errors that are carried along have swamped all.
 
-        If the first steps already leave too much, stop with a strictness to restart with.
+        If its first steps, or the last pass, show that it will miss, stop with a strictness to restart with.
         """
         if self._may_foresee and self._store.lines.is_dissipative:
             self._foresee()
@@ -136,6 +136,8 @@ class Pass:
                 if may_restart and is_early and is_lasting:
                     return self._strictness.opening(stop, _EARLY_MARGIN * verdict.budgets)
                 assert self.past is not None
+                if sooner := self.tally.foreseen(self._strictness, self.outlook.sizes(self.past)):
+                    return sooner
                 if not self.tally.errors(self.past.spreads()[1] + UNDERFLOW).min() < _HOPELESS:
                     break
         return None
