@@ -17,7 +17,7 @@ import rfsolve as rf
 from rfsolve.backend import Backend
 
 _READS = ("__dlpack__", "__float__", "__bool__", "__int__", "__index__")
-_DEFAULT_ROWS = ("A1", "A2", "A3", "A8", "B5", "B8", "C12b")
+_DEFAULT_ROWS = ("A1", "A2", "A3", "A8", "B5", "C12b")
 
 
 class CountingBackend(Backend):

@@ -110,7 +110,7 @@ class Pass:
     def run(self, may_restart: bool) -> Strictness | None:
         """March to the end, or until the errors that are carried along have swamped all.
 
-        If its first steps, or the last pass, show that it will miss, stop with a strictness to restart with.
+        If it is seen early to be doomed, stop with a strictness to restart with.
         """
         if self._may_foresee and self._store.lines.is_dissipative:
             self._foresee()
