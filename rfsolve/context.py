@@ -46,7 +46,7 @@ class Context:
 
     @contextmanager
     def reporting(self, problem: Problem) -> Iterator[None]:
-        """If the work within gets stuck, say what was reached, why no more, and where."""
+        """If the work within gets stuck, say why, and where."""
         try:
             yield
         except (Stuck, MemoryError) as stuck:
@@ -58,15 +58,12 @@ class Context:
         raise self._failure(problem, cause) from None
 
     def _failure(self, problem: Problem, stuck: str) -> ConvergenceError:
-        reached, solution = "no solution was reached", None
-        if best := self.best:
-            answer, reached = best.answer(), f"the error is about {best.error:.1e}"
+        """It quotes no error, since no check has confirmed that of the best answer."""
+        place = f" The trouble is greatest in {self.place}." if self.place else ""
+        missed, solution = f"tol = {self.tol:g} was not met", None
+        if self.best:
+            answer = self.best.answer()._replace(error=np.inf)
             solution = answer.solution(problem, self.steps, self.budget.seconds())
             if (until := answer.expansion.until) is not None:
-                reached += f" up to t = {until:.6g}"
-            elif best.error <= self.tol:
-                reached += ", but no check has confirmed it"
-        place = f" The trouble is greatest in {self.place}." if self.place else ""
-        return ConvergenceError(
-            f"tol = {self.tol:g} was not met ({reached}): {stuck}.{place}", solution
-        )
+                missed += f", and the solution stops at t = {until:.6g}"
+        return ConvergenceError(f"{stuck}.{place} So {missed}.", solution)

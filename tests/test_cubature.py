@@ -12,7 +12,7 @@ from rfsolve.discrete.galerkin.form import weak_form
 from rfsolve.discrete.galerkin.mesh import SHARP, Features
 from rfsolve.discrete.galerkin.meshing import first_mesh, graded, integrable
 from rfsolve.discrete.galerkin.traces import Traces
-from rfsolve.geometry.integration import integrate
+from rfsolve.geometry.integration import Accuracy, integrate
 from rfsolve.geometry.surfaces import LevelSet
 from rfsolve.symbolic import nodes
 
@@ -206,7 +206,7 @@ def measure(region):
     def ones(sample):
         return np.ones((1, len(sample.weights)))
 
-    return integrate(ones, region, [region.extent.box], 1e-11)[0]
+    return integrate(ones, region, [region.extent.box], Accuracy(1e-11, 1e-11, 0.0))[0]
 
 
 @pytest.mark.parametrize("seed", [0, 3, 5, 8])

@@ -100,7 +100,7 @@ class OrdinaryLines:
     def remeshed(self, *_: Any) -> None:
         return None
 
-    seeing = remeshed
+    seeing = around = remeshed
 
     def between(self, start: float, stop: float) -> OrdinaryLines:
         return self

@@ -49,9 +49,10 @@ class Ordinary:
         for row, jet in enumerate(held, len(problem.relations)):
             slopes[0, row, self._places[jet]] = ONE
         residuals = [relation.residual for relation in problem.relations] + [ZERO] * len(held)
-        self._rows, self._slopes = (
-            StagedProgram(own, jets) for own in (residuals, [*slopes.values()])
-        )
+        switches = (n for n in nodes.walk(residuals, nodes.Lacking(UNKNOWN)) if n.op is np.where)
+        tests = [*dict.fromkeys(n.args[0] for n in switches if n.args[0].traits & UNKNOWN)]
+        self._rows, self._tests = StagedProgram(residuals, jets + tests), StagedProgram(tests, jets)
+        self._slopes, self._has_tests = StagedProgram([*slopes.values()], jets), bool(tests)
         self._stores = Program([*stores.values()], [*self._places])
         self._entries = tuple(np.array([*slopes]).T)
         self.is_linear = all(is_linear(evolution.valued(own), ()) for own in residuals) and not any(
@@ -61,12 +62,19 @@ class Ordinary:
         """Whether the Jacobians are."""
 
     def rows(self, stencil: Stencil) -> Callable[[Host], Host]:
-        """What takes some stacks to their rows, by stack and time."""
-        data = self._rows.data({TIME: stencil.times})
+        """What takes some stacks to their rows, by stack and time.
+
+        The first throws the switches for all, or a difference of rows would have their jumps.
+        """
+        data = self._rows.data(times := {TIME: stencil.times})
+        tested = self._tests.data(times) if self._has_tests else []
 
         def rows(stacks: Host) -> Host:
             found = np.empty((len(stacks), len(stencil.times), self._shape[1]))
-            for row, values in enumerate(self._rows(data, self._inputs(stacks, stencil))):
+            inputs = self._inputs(stacks, stencil)
+            if self._has_tests:
+                inputs += self._tests(tested, [own[0] for own in inputs])
+            for row, values in enumerate(self._rows(data, inputs)):
                 found[..., row] = values
             return found
 

@@ -1,6 +1,8 @@
 """Integrals over regions, refined until two Gauss rules agree in each box."""
 
+import itertools
 from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -8,7 +10,7 @@ from rfsolve.arrays import EPSILON, Host
 from rfsolve.errors import ConvergenceError
 from rfsolve.geometry.covering import Boxes, Covering
 from rfsolve.geometry.partition import Window
-from rfsolve.geometry.placement import Quadrature, Sample, concatenate
+from rfsolve.geometry.placement import MIDPOINTS, Quadrature, Sample, concatenate
 from rfsolve.geometry.regions import Patch, Region
 from rfsolve.geometry.sweep import MOST_SWEPT_DIMENSIONS
 
@@ -17,24 +19,34 @@ Integrand = Callable[[Sample], Host]
 
 # Nodes a panel in rules that are each compared with the next, by the dimension of space.
 _COUNTS = {1: (30, 44), 2: (9, 13, 19, 28, 40), 3: (5, 7, 10, 14, 20)}
-# Past three dimensions this stands for some 130,000 of Sobol's points, and is not checked.
-_SCATTERED = Quadrature(24)
 # Enough for several point singularities, which take a few boxes for each of 40 halvings.
 _MOST_HALVINGS = 2000
+# Errors that have not fallen in so many rounds of halving never will.
+_PATIENCE = 40
 # Points are moved by so many roundings to measure an integrand's noise.
 _ROUNDINGS = 4
 # The nodes of so many whole boxes are evaluated at once. Cut ones have several times as many.
 _BLOCK = 1 << 17
 
 
+class Accuracy(NamedTuple):
+    """Errors relative to the integral of the modulus."""
+
+    aim: float
+    enough: float
+    """If the integrand is too rough for that."""
+    at_poles: float
+    """If a singular weight magnifies the integrand's own error, so that refining makes it worse."""
+
+
 def integrate(
     integrand: Integrand,
     region: Region,
     windows: Sequence[Window],
-    tol: float,
+    accuracy: Accuracy,
     is_smooth: bool = False,
 ) -> Host:
-    """The integrals, to ``tol`` times the integral of their modulus.
+    """In up to three dimensions.
 
     If the integrand ``is_smooth`` on the scale of each window, small ones start with few nodes.
     """
@@ -42,17 +54,18 @@ def integrate(
     # With no point, this gives the number of integrals. Normals are asked for all the same.
     none = Sample(np.empty((0, width)), np.empty(0), np.empty((0, solid.dimension if solid else 0)))
     total, (covering, others) = integrand(none).sum(axis=1), _covered(region, windows)
-    for sample in (patch.nodes(_SCATTERED, window) for patch in others for window in windows):
+    for sample in (patch.nodes(MIDPOINTS, window) for patch in others for window in windows):
         if len(sample.weights):
             total = total + integrand(sample) @ sample.weights
     if covering:
-        refinement = _Refinement(integrand, len(total), covering, is_smooth)
-        if error := refinement.settle(tol):
+        with np.errstate(all="ignore"):
+            totals = _Refinement(integrand, len(total), covering, is_smooth).settled(accuracy)
+        if totals is None:
             raise ConvergenceError(
-                f"the integral over {region} settled only to {error:.1e}: "
-                "the integrand is singular or very rough"
+                f"the integral over {region} does not settle: the integrand is NaN, singular or very "
+                "rough. If its limit is finite, a tighter tol may let it"
             )
-        total = total + refinement.totals[:-1]
+        total = total + totals
     return np.asarray(total)
 
 
@@ -89,21 +102,13 @@ class _Refinement:
             self._sums(integrand, self._boxes, self._levels - back) for back in (1, 0)
         )
 
-    @property
-    def totals(self) -> Host:
-        """The integrals, then that of their modulus."""
-        return np.asarray(self._fine.sum(axis=0))
-
-    def settle(self, tol: float) -> float:
-        """Refine to a tolerance, or to round-off. If that fails, return the relative error."""
-        halvings, noise = 0, None
-        while True:
-            errors, size = (
-                np.abs(self._fine - self._rough)[:, :-1].max(axis=1),
-                self.totals[-1].real,
-            )
-            if not errors.sum() > (allowed := tol * size + (noise or 0.0)):
-                return 0.0
+    def settled(self, accuracy: Accuracy) -> Host | None:
+        """The integrals, refined to an accuracy or to round-off; None if they never get there."""
+        halvings, noise, history = 0, None, list[tuple[float, Host]]()
+        while np.isfinite(totals := self._fine.sum(axis=0)).all():
+            errors, size = np.abs(self._fine - self._rough)[:, :-1].max(axis=1), totals[-1].real
+            if not errors.sum() > (allowed := accuracy.aim * size + (noise or 0.0)):
+                return np.asarray(totals[:-1])
             order, is_low = np.argsort(errors), self._levels < len(self._counts) - 1
             marked = order[np.cumsum(errors[order]) > allowed / 2]
             if is_low[marked].any():
@@ -114,10 +119,21 @@ class _Refinement:
                 # What is rough in one box may have fallen between the nodes of another.
                 self._raise(np.flatnonzero(is_low))
             else:
+                history.append((errors.sum() / size, totals[:-1]))
                 marked = marked[errors[marked] > errors.max() / 4]
-                if (halvings := halvings + len(marked)) > _MOST_HALVINGS:
-                    return float(errors.sum() / size)
+                halvings, least = halvings + len(marked), np.argmin([own for own, _ in history])
+                is_enough = halvings > _MOST_HALVINGS / 10 and history[-1][0] <= accuracy.enough
+                if is_enough:
+                    return np.asarray(totals[:-1])
+                if halvings > _MOST_HALVINGS:
+                    return None
+                if len(history) - least > _PATIENCE:
+                    break
                 self._halve(marked)
+        # One difference may be small by chance.
+        pairs = ((max(a[0], b[0]), b[1]) for a, b in itertools.pairwise(history))
+        error, best = min(pairs, key=lambda pair: pair[0], default=(np.inf, None))
+        return best if error <= accuracy.at_poles else None
 
     def _noise(self) -> float:
         """What rounding the points changes. An integrand that should vanish is little else."""

@@ -102,10 +102,22 @@ class Quadrature(Placement):
         return _each(len(lengths), (1 - np.cos(angles)) / 2, weights * np.pi / 2 * np.sin(angles))
 
     def cloud(self, dimension: int, share: int = 1) -> Host:
+        power = int(np.log2(self.count**3 * 16))
+        return Scrambled(power, np.random.default_rng(0)).cloud(dimension, share)
+
+
+class Scrambled(Quadrature):
+    """A random one of Sobol's samples of about ``2**power`` points, past three dimensions."""
+
+    def __init__(self, power: int, rng: np.random.Generator) -> None:
+        super().__init__(1)
+        self._power, self._rng = power, rng
+
+    def cloud(self, dimension: int, share: int = 1) -> Host:
         from scipy.stats import qmc
 
-        power = max(6, int(np.log2(self.count**3 * 16 / share)))
-        return np.asarray(qmc.Sobol(dimension, seed=0).random_base2(power))
+        power = max(6, int(self._power - np.log2(share)))
+        return np.asarray(qmc.Sobol(dimension, seed=self._rng).random_base2(power))
 
 
 MIDPOINTS = Quadrature(1)
@@ -164,3 +176,15 @@ class Random(Placement):
 
     def cloud(self, dimension: int, share: int = 1) -> Host:
         return self._rng.random((-(-self._count // share), dimension))
+
+
+class Stratified(Random):
+    """The same, but evenly spaced on a lone line, where random points would leave wide gaps."""
+
+    def fractions(
+        self, axis: int, lines: Host, lengths: Host, rounded: bool
+    ) -> tuple[Host, Host, Host]:
+        index, positions, weights = super().fractions(axis, lines, lengths, rounded)
+        each = len(index) // max(1, len(lengths))
+        ranks = np.arange(len(index)) % max(each, 1)
+        return index, (ranks + positions[index * each]) * weights, weights

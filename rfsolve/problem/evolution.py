@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import math
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -111,7 +112,7 @@ class Evolution:
 
     def timing(self, start: float, stop: float) -> Timing:
         """With a snapshot between two breaks, at no instant that is likely to be special."""
-        return Timing(self.rates, start + (stop - start) / np.e)
+        return Timing(self.rates, start + (stop - start) / math.e)
 
     def indices(self, symbols: Sequence[Symbol]) -> Host:
         """0 for one with a rate; 2 for a multiplier, only in equations with rates; else 1."""

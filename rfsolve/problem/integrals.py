@@ -11,11 +11,11 @@ import numpy as np
 from rfsolve.arrays import Host
 from rfsolve.errors import ProblemError
 from rfsolve.geometry.domains import Domain
-from rfsolve.geometry.integration import integrate
+from rfsolve.geometry.integration import Accuracy
 from rfsolve.geometry.partition import Window
 from rfsolve.geometry.placement import Sample
 from rfsolve.geometry.regions import Region
-from rfsolve.problem.bumps import around_bumps
+from rfsolve.problem.quadrature import Pieces, integral_of
 from rfsolve.problem.unknowns import Field
 from rfsolve.symbolic import nodes
 from rfsolve.symbolic.derivatives import differentiate
@@ -23,8 +23,8 @@ from rfsolve.symbolic.expression import Expr, as_expr
 from rfsolve.symbolic.nodes import NONLOCAL, NORMAL, TIME, ZERO, Axes, Node, Symbol
 from rfsolve.symbolic.program import Program, by_axis, stack
 
-# For integrals of data, relative to the integral of the modulus.
-_DATA_TOLERANCE = 1e-13
+EXACTLY = Accuracy(1e-13, 1e-9, 1e-7)
+"""For integrals of data."""
 
 
 @dataclass(frozen=True)
@@ -94,10 +94,10 @@ def widest_domain(unknowns: Iterable[Any]) -> Domain | None:
 
 
 def known_integral(
-    symbol: Symbol, density: Node, region: Region, windows: Iterable[Window], tol: float = 0.0
+    symbol: Symbol, density: Node, region: Region, pieces: Pieces, accuracy: Accuracy = EXACTLY
 ) -> Symbol:
     """An integral's symbol as data, given a density with no unknown and where that is smooth."""
-    values = IntegralValues(density, region.cut_at([density]), tuple(windows), tol)
+    values = IntegralValues(density, region.cut_at([density]), pieces, accuracy)
     return Symbol(symbol.name, symbol.axes, values=values)
 
 
@@ -107,8 +107,8 @@ class IntegralValues:
 
     density: Node
     region: Region
-    windows: tuple[Window, ...]
-    tol: float = 0.0
+    pieces: Pieces
+    accuracy: Accuracy = EXACTLY
 
     def __call__(self, coordinates: Mapping[int, Host], axes: Axes) -> Any:
         density, span = self.density, self.region.extent.span
@@ -125,11 +125,11 @@ class IntegralValues:
             values = program(by_axis(sample.points, time is not None), sample.normals)
             return stack(values, len(sample.points))
 
-        region, windows = self.region, list(self.windows)
+        region, windows = self.region, list(self.pieces.windows)
         if time is not None:
             region, windows = at_instant(region, windows, time)
-        windows = around_bumps(program.outputs, region, windows)
-        return float(integrate(integrand, region, windows, self.tol or _DATA_TOLERANCE)[0])
+        pieces = self.pieces._replace(windows=windows)
+        return float(integral_of(integrand, program.outputs, region, pieces, self.accuracy)[0])
 
 
 def at_instant(

@@ -26,6 +26,7 @@ from rfsolve.problem.integrals import (
 )
 from rfsolve.problem.items import Energy, On, Periodic, require_equation, require_no_normal
 from rfsolve.problem.observations import Measurement, Observation, square_roots
+from rfsolve.problem.quadrature import Pieces
 from rfsolve.problem.rows import Relation
 from rfsolve.problem.typesetting import typeset
 from rfsolve.problem.unknowns import Field, Mean, Unknown
@@ -233,11 +234,11 @@ class Problem(Typeset):
         density, extent = self._localised(symbol.owner.density), self.domain.extent
         region = symbol.owner.region_in(self.domain)
         if not density.traits & nodes.UNKNOWN:
-            return 1.0, known_integral(symbol, density, region, [extent.box])
+            return 1.0, known_integral(symbol, density, region, Pieces([extent.box]))
         mean = Mean(symbol.name, symbol.axes)
         self.unknowns.append(mean)
         self.totals.append(Relation(region, density - mean.nodes[0], symbol.name))
-        return IntegralValues(ONE, region, (extent.box,))({}, ()), mean.symbols[0]
+        return IntegralValues(ONE, region, Pieces([extent.box]))({}, ()), mean.symbols[0]
 
 
 def _flatten(items: Any) -> Iterator[Any]:

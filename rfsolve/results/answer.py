@@ -11,7 +11,7 @@ from rfsolve.results.expansion import Expansion
 from rfsolve.results.solution import Solution, Stats
 from rfsolve.results.trajectory import Trajectory
 
-WEAK_FORM = "weak form"
+WEAK_FORM, FOURIER = "weak form", "Fourier"
 
 
 class Answer(NamedTuple):

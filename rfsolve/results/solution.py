@@ -11,17 +11,16 @@ import numpy as np
 from rfsolve.arrays import EPSILON, Host, finite_number, measured_against
 from rfsolve.errors import ProblemError
 from rfsolve.geometry.domains import Domain
-from rfsolve.geometry.integration import gauss_nodes, integrate
+from rfsolve.geometry.integration import gauss_nodes
 from rfsolve.geometry.placement import Sample
 from rfsolve.geometry.regions import Region
-from rfsolve.problem.bumps import around_bumps
 from rfsolve.problem.integrals import at_instant
 from rfsolve.problem.items import require_no_normal
+from rfsolve.problem.quadrature import integral_of
 from rfsolve.problem.unknowns import Parameter, Unknown
 from rfsolve.results.expansion import Functions, Sum
 from rfsolve.results.solved import Binding, Solved
 from rfsolve.symbolic import nodes
-from rfsolve.symbolic.calculus import HostFunction
 from rfsolve.symbolic.expression import Expr, as_expr
 
 if TYPE_CHECKING:
@@ -29,8 +28,6 @@ if TYPE_CHECKING:
 
     from rfsolve.files import PathLike
 
-# Integrals are taken to a tenth of the solution's error, within these bounds.
-_INTEGRAL_TOLERANCES = 1e-12, 1e-8
 # Gauss nodes along each axis of a cell for the norm of an error, by the number of axes.
 _NORM_NODES = {1: 40, 2: 16, 3: 8}
 # What varies by less than so many times its error is constant, like a flux through a wall.
@@ -76,11 +73,13 @@ class Solution:
         self.domain, self.functions, self.stats = domain, functions, stats
         self.error_estimate, self.has_cutoff = error_estimate, has_cutoff
         self.unknowns = {unknown.name: unknown for unknown in unknowns}
-        tolerance = float(np.clip((error_estimate or 1.0) / 10, *_INTEGRAL_TOLERANCES))
-        self._binding = self._binder(domain, unknowns, functions, tolerance)
+        self._binding = self._binder(
+            domain, unknowns, functions, np.inf if error_estimate is None else error_estimate
+        )
 
     def __repr__(self) -> str:
         error = "" if self.error_estimate is None else f", error {self.error_estimate:.1e}"
+        error = ", unchecked" if self.error_estimate == np.inf else error
         stats, unknowns = self.stats, ", ".join(map(self._summary, self.unknowns.values()))
         cells = f"{stats.cells} cell{'s' * (stats.cells != 1)}"
         cost = f"{stats.unknowns} unknowns in {cells}, {stats.seconds:.3g} s"
@@ -143,21 +142,18 @@ class Solution:
             require_no_normal(solved, part)
         if np.ndim(t):
             return np.array([self.integrate(expression, region, instant) for instant in t])
-        windows = self.functions.windows()
+        pieces = self._binding.pieces
         if self.domain.extent.has_time or t is not None:
             part, t = self._at_time(part, t)
-            part, windows = at_instant(part, windows, t)
+            part, windows = at_instant(part, pieces.windows, t)
+            pieces = pieces._replace(windows=windows)
 
         def integrand(sample: Sample) -> Host:
             inner = sample.points if is_inside else None
             return solved.evaluate(sample.points, sample.normals, inner)
 
         is_inside = all(patch.kind == "interior" for patch in part.patches)
-        parts = around_bumps(solved.nodes, part, windows)
-        is_smooth = len(parts) == len(windows) and not any(
-            isinstance(node.op, HostFunction) for node in nodes.walk(solved.nodes)
-        )
-        total = integrate(integrand, part, parts, self._binding.integral_tolerance, is_smooth)
+        total = integral_of(integrand, solved.nodes, part, pieces, self._binding.accuracy)
         return total.reshape(solved.shape) if solved.shape else total.item()
 
     def error_of(self, expression: Any, region: Region | Domain | None = None) -> float:

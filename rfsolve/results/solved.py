@@ -12,11 +12,16 @@ import numpy as np
 from rfsolve.arrays import Host
 from rfsolve.errors import ProblemError
 from rfsolve.geometry.domains import Domain
+from rfsolve.geometry.integration import Accuracy
 from rfsolve.geometry.points import read_points
 from rfsolve.geometry.regions import Region
 from rfsolve.problem.integrals import integral_jets, known_integral
+from rfsolve.problem.narrow.views import Boxes, lattice
+from rfsolve.problem.quadrature import Pieces
 from rfsolve.problem.unknowns import Unknown
+from rfsolve.ragged import chunks
 from rfsolve.results.expansion import Functions
+from rfsolve.results.limits import limits_at
 from rfsolve.symbolic import nodes
 from rfsolve.symbolic.expression import Expr
 from rfsolve.symbolic.frame import Frame
@@ -25,6 +30,10 @@ from rfsolve.symbolic.program import Program, by_axis, stack
 
 # Points evaluated at once, which bounds the memory of an expression's intermediate values.
 _BLOCK_POINTS = 1 << 17
+# Integrals are taken to a tenth of a solution's error: at best, and at worst if smooth or rough.
+_ROUNDING, _LOOSEST = 1e-12, (1e-8, 1e-3)
+# The points that stand for a solution's features, and the least in a cell.
+_LANDMARKS, _LEAST_LANDMARKS = 2000, 8
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,7 +43,19 @@ class Binding:
     domain: Domain
     unknowns: Sequence[Unknown]
     functions: Functions
-    integral_tolerance: float
+    error: float
+    """Their estimated one."""
+
+    @property
+    def accuracy(self) -> Accuracy:
+        """That of integrals, which ask for no more than the functions have."""
+        aim, enough = (float(np.clip(self.error / 10, _ROUNDING, most)) for most in _LOOSEST)
+        return Accuracy(aim, enough, min(np.sqrt(10 * enough), 10 * _LOOSEST[1]))
+
+    @property
+    def pieces(self) -> Pieces:
+        """Where the functions are smooth."""
+        return Pieces(self.functions.windows(), [*self._known.values()])
 
     @property
     def frame(self) -> Frame:
@@ -91,8 +112,8 @@ class Binding:
             symbol, axes = jet.payload
             integral = replace(symbol.owner, region=self.region(symbol.owner.region))
             (density,) = self.as_data([integral.density])
-            region, windows = integral.region_in(self.domain), self.functions.windows()
-            value = known_integral(symbol, density, region, windows, self.integral_tolerance)
+            region = integral.region_in(self.domain)
+            value = known_integral(symbol, density, region, self.pieces, self.accuracy)
             data[jet] = nodes.jet(value, axes)
         return nodes.substitute(graphs, data) if data else list(graphs)
 
@@ -122,16 +143,36 @@ class Solved(Expr):
             raise ProblemError("give points either as one array or mapping, or as keywords")
         extent = self._extent
         given = read_points(coordinates or points, self._binding.frame, extent.axes)
-        dtype = complex if self.has(nodes.COMPLEX) else float
-        values = np.full((len(given.array), self.entries.size), np.nan, dtype)
+        values = self._at(given.array, given.precision)
+        if not self.has(nodes.NORMAL) and not np.isfinite(values).all():
+            self._take_limits(values, given.array)
+        return given.answer(values, self.shape)
+
+    def _at(self, points: Host, precision: float = 0.0) -> Host:
+        extent, dtype = self._extent, complex if self.has(nodes.COMPLEX) else float
+        values = np.full((len(points), self.entries.size), np.nan, dtype)
         for start in range(0, len(values), _BLOCK_POINTS):
-            block = given.array[start : start + _BLOCK_POINTS]
-            inside = np.flatnonzero(extent.contains(block, given.precision))
+            block = points[start : start + _BLOCK_POINTS]
+            inside = np.flatnonzero(extent.contains(block, precision))
             held = block[inside]
             normals = extent.normals(held) if self.has(nodes.NORMAL) else None
-            inner = extent.inward(held, given.precision) if self._jets else None
+            inner = extent.inward(held, precision) if self._jets else None
             values[start + inside] = self.evaluate(held, normals, inner).T
-        return given.answer(values, self.shape)
+        return values
+
+    def _take_limits(self, values: Host, points: Host) -> None:
+        """Where the expression's formula fails at a point, and not all around it."""
+        if all(node.op == "jet" for node in self.nodes):
+            return
+        extent, index = self._extent, np.flatnonzero(~np.isfinite(values).all(axis=1))
+        index = index[extent.contains(points[index])]
+        with np.errstate(all="ignore"):
+            for part in chunks(len(index), _BLOCK_POINTS // 1000):
+                own = index[part]
+                limits = limits_at(self._at, extent, points[own], self._binding.error)
+                values[own] = np.where(
+                    np.isfinite(values[own]) | np.isnan(limits), values[own], limits
+                )
 
     def evaluate(
         self, points: Host, normals: Host | None = None, inner: Host | None = None
@@ -163,6 +204,14 @@ class Known:
     functions: Functions
     domain: Domain
     symbol: Symbol
+
+    @cached_property
+    def landmarks(self) -> dict[int, Host]:
+        """By axis, points that show all its features: a few in each cell."""
+        extent, windows = self.domain.extent, self.functions.windows()
+        cells = Boxes.of(windows)
+        unit = lattice(max(_LEAST_LANDMARKS, _LANDMARKS // len(windows)), len(extent.axes))
+        return by_axis(cells.parts(unit, unit).lower, extent.has_time)
 
     def __call__(self, coordinates: Mapping[int, Host], axes: Axes) -> Host:
         extent = self.domain.extent

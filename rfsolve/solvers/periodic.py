@@ -13,23 +13,31 @@ from rfsolve.adapt.fourier.lines import FourierLines, Setting
 from rfsolve.adapt.stepping.march import march
 from rfsolve.budget import Stuck
 from rfsolve.context import Best, Context
-from rfsolve.discrete.fourier.equations import Semilinear, Unsuited
+from rfsolve.discrete.fourier.equations import Semilinear, Unsuited, require
 from rfsolve.discrete.fourier.pieces import in_pieces
 from rfsolve.discrete.galerkin.form import weak_form
 from rfsolve.problem.evolution import Evolution
-from rfsolve.results.answer import Answer
+from rfsolve.problem.narrow.narrows import Narrows
+from rfsolve.problem.narrow.search import Lookout
+from rfsolve.problem.problem import Problem
+from rfsolve.results.answer import FOURIER, Answer
+from rfsolve.results.expansion import Expansion
 from rfsolve.results.solution import Solution
+from rfsolve.results.trajectory import Trajectory
 
 logger = logging.getLogger("rfsolve")
 
-_FORMULATION = "Fourier"
+# A field is taken to be smooth in parts of the box so many points wide.
+_SMOOTH_POINTS = 8
 
 
 def in_waves(evolution: Evolution, guess: Solution | None, context: Context) -> Answer | None:
     """None if the problem is of another kind, or proves to be better left to the cells."""
     own = replace(context, best=None)
     try:
-        return in_pieces(march(evolution, _first_lines(evolution, guess, own), _FORMULATION, own))
+        answer = in_pieces(march(evolution, _first_lines(evolution, guess, own), FOURIER, own))
+        _require_none_missed(evolution.stated, answer.expansion, context.tol)
+        return answer
     except (Unsuited, Stuck) as reason:
         logger.debug("waves give way to cells: %s", reason)
     finally:
@@ -41,6 +49,18 @@ def in_waves(evolution: Evolution, guess: Solution | None, context: Context) -> 
             context.best = Best(lambda: in_pieces(best.answer()), best.error)
         raise
     return None
+
+
+def _require_none_missed(problem: Problem, functions: Expansion | Trajectory, tol: float) -> None:
+    """Only cells can close in on what is narrow in the unknowns."""
+    if lookout := Lookout((r.region, r.residual) for r in problem.relations if r.is_interior):
+        box = problem.domain.extent.box
+        widths = (box.upper - box.lower) * np.append(np.inf, _SMOOTH_POINTS / functions.plan)
+        grid = Narrows(box.lower[None], box.upper[None], widths[None])
+        windows = [part for window in functions.windows() for part in grid.parts(window)]
+        require(
+            not lookout.missed(windows, functions.jets, tol), "a term is narrow in the unknowns"
+        )
 
 
 def _first_lines(evolution: Evolution, guess: Solution | None, context: Context) -> FourierLines:

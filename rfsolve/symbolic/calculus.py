@@ -110,7 +110,7 @@ class HostFunction:
                 f"{self.__name__} must return one number for each point: for "
                 f"{columns[0].size} points it gave {values.dtype} values of shape {values.shape}"
             )
-        return values.astype(float).reshape(spread[0].shape if values.size > 1 else ())
+        return values.astype(float).reshape(spread[0].shape if values.size != 1 else ())
 
 
 def function(f: Callable[..., Any], *coordinates: Any, breaks: Any = None) -> Expr:

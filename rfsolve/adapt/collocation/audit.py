@@ -8,22 +8,20 @@ from dataclasses import replace
 import numpy as np
 
 from rfsolve.adapt.collocation.estimate import Fit
+from rfsolve.adapt.collocation.grading import graded_to
 from rfsolve.budget import Stuck
+from rfsolve.discrete.collocation.form import StrongForm
+from rfsolve.discrete.collocation.partition import Partition
 from rfsolve.discrete.collocation.space import FeatureSpace
 from rfsolve.discrete.collocation.system import CollocationSystem
-from rfsolve.geometry.partition import Window
-from rfsolve.geometry.placement import Random, Sample, concatenate
+from rfsolve.geometry.partition import leaves
+from rfsolve.geometry.placement import Collocation, Sample, concatenate
 from rfsolve.geometry.regions import Region
-from rfsolve.problem.bumps import box_of, bump_depths, peaks_of, scan
-from rfsolve.problem.rows import Relation
-from rfsolve.symbolic import nodes
-from rfsolve.symbolic.calculus import HostFunction
-from rfsolve.symbolic.nodes import NORMAL, Node
+from rfsolve.problem.narrow.opaque import SURPRISE, dense_sample, functions_in
+from rfsolve.problem.narrow.search import Lookout, narrow_data
 
-# Points in an audit of the residual where the data are opaque.
-_AUDIT_POINTS = 40_000
-# An audited residual so many times the greatest collocated one marks something missed.
-_SURPRISE = 30.0
+# Those of each region at which the data must be finite.
+_SCAN_POINTS = 1500
 _MOST_SURPRISES = 8
 # The residual of a unit row that is only noise, beside the fields' size.
 _ROUND_OFF = 1e-13
@@ -32,30 +30,30 @@ _QUADRATURE_SHARE = 0.1
 _MOST_OVERSAMPLING = 16
 
 
-def peaks(relations: list[Relation], window: Window) -> Iterator[tuple[Region, Sample, Node]]:
-    """Scan the data for NaN, and find the peak of each narrow bump, with the graph of its depth."""
-    for region in dict.fromkeys(relation.region for relation in relations):
-        own = [relation for relation in relations if relation.region is region]
-        first = scan(region, window)
-        if not len(first.weights):
-            continue
-        for relation in own:
-            relation.at(first)
-        for depth in bump_depths(relation.residual for relation in own):
-            for peak in peaks_of(region, window, first, depth):
-                yield region, peak, depth
+def graded_to_data(form: StrongForm, mesh: Partition) -> Partition:
+    """A mesh with no cell too wide for a narrow feature of the data, which must be finite."""
+    relations, axes = [*form.stated, *form.totals], form.extent.axes
+    spread = Collocation(dict.fromkeys(axes, round(_SCAN_POINTS ** (1 / len(axes)))), 0.07)
+    samples = {
+        region: region.nodes(spread, form.window) for region in {r.region for r in relations}
+    }
+    for relation in (own for own in relations if len(samples[own.region].weights)):
+        relation.at(samples[relation.region])
+    return graded_to(
+        form, mesh, narrow_data(((r.region, r.residual) for r in relations), form.window)
+    )
 
 
-def with_peaks(space: FeatureSpace) -> FeatureSpace:
-    """A space with a point on each narrow bump of the data."""
-    form = space.form
-    found = list(peaks([*form.stated, *form.totals], form.window))
-    bumps = [
-        box_of(region, form.window, peak.points[0], depth)
-        for region, peak, depth in found
-        if not depth.traits & NORMAL and (region is form.interior or form.totals)
-    ]
-    return _with_points(replace(space, bumps=bumps), ((region, peak) for region, peak, _ in found))
+def graded_to_unknowns(fit: Fit, tol: float) -> Partition | None:
+    """A finer mesh, if a fit passes within a cell through something narrow in the unknowns."""
+    form, functions, mesh = fit.form, fit.step.expansion, fit.space.mesh
+    lookout = Lookout(
+        (r.region, r.residual) for r in [*form.stated, *form.totals] if not r.is_linear
+    )
+    if not (found := lookout and lookout.missed(functions.windows(), functions.jets, tol)):
+        return None
+    finer = graded_to(form, mesh, found)
+    return finer if len([*leaves(finer)]) > len([*leaves(mesh)]) else None
 
 
 def _with_points(space: FeatureSpace, more: Iterable[tuple[Region, Sample]]) -> FeatureSpace:
@@ -82,17 +80,15 @@ def _surprises(fit: Fit) -> Iterator[tuple[Region, Sample]]:
     system, weights = fit.system, fit.factors.weights
     for number, relation in enumerate(fit.form.relations):
         rows = np.flatnonzero(system.row_relations == number)
-        if not len(rows) or not any(
-            isinstance(n.op, HostFunction) for n in nodes.walk([relation.residual])
-        ):
+        if not len(rows) or not functions_in([relation.residual]):
             continue
-        sample = relation.region.nodes(Random(_AUDIT_POINTS, system.context.rng), fit.form.window)
+        sample = dense_sample(relation.region, system.context.rng)
         jets = fit.step.expansion.jets([jet.payload for jet in relation.jets], sample.points)
         residuals = np.abs(relation.at(sample).linearise(jets)[0])
         usual = np.abs(fit.step.residuals[rows] / weights[rows]).max()
         noise = _ROUND_OFF * fit.sizes.max() / weights[rows].min() / fit.space.scales.max()
         worst = np.argsort(residuals)[-_MOST_SURPRISES:]
-        yield relation.region, sample.take(worst[residuals[worst] > _SURPRISE * usual + noise])
+        yield relation.region, sample.take(worst[residuals[worst] > SURPRISE * usual + noise])
 
 
 def _is_underintegrated(fit: Fit, tol: float) -> bool:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -13,6 +14,7 @@ from rfsolve.discrete.collocation.space import FeatureSpace
 from rfsolve.discrete.collocation.system import CollocationSystem
 from rfsolve.geometry.partition import Wall, Window, map_leaves
 from rfsolve.geometry.surfaces import Plane, Surface
+from rfsolve.problem.narrow.narrows import Narrows
 
 # A corner is singular if this share of the squared residual lies within this fraction of the cell
 # from it. An even residual has a sixteenth there.
@@ -28,8 +30,6 @@ _WIDE_ENOUGH = 2.0
 # A hole is small below this fraction of a cell. Cells near one are at most so many times wider than
 # their distance from it.
 _SMALL_HOLE, _WIDEST = 0.1, 3.0
-# A Gaussian has died away at so many times the half-width of its upper part.
-_SKIRT = 2.9
 
 
 def singular_corner(fit: Judged, number: int, is_resolved: bool) -> Corner:
@@ -155,21 +155,16 @@ def graded_around(space: FeatureSpace, cell: Cell, holes: list[Surface]) -> Part
     return map_leaves(parts, lambda part: graded_around(space, part, holes))
 
 
-def graded_to_bump(form: StrongForm, cell: Cell, bump: Window) -> Partition:
-    """Cut a cell beside a narrow bump of the data, and in parts across it.
+def graded_to(form: StrongForm, mesh: Partition, narrows: Narrows) -> Partition:
+    """Halve cells until none is too wide for some narrow features, as far as float64 allows.
 
     Least squares spreads the residual of an unresolved bump over the domain.
     """
-    middle, half = (bump.lower + bump.upper) / 2, (bump.upper - bump.lower) / 2
-    lower, upper = cell.window.lower, cell.window.upper
-    if (lower >= middle + _SKIRT * half).any() or (upper <= middle - _SKIRT * half).any():
-        return cell
-    for distance in (_SKIRT, -_SKIRT, 0.0):
-        for column in range(form.extent.has_time, len(lower)):
-            at, width = middle[column] + distance * half[column], half[column]
-            if lower[column] + width / 2 < at < upper[column] - width / 2 and width > narrowest(
-                form, column
-            ):
-                parts = divide(form, cell, Wall(column, float(at)))
-                return map_leaves(parts, lambda part: graded_to_bump(form, part, bump))
-    return cell
+    finest = np.array([narrowest(form, column) for column in range(len(form.window.lower))])
+
+    def halved(own: Narrows, cell: Cell) -> Partition:
+        if not len((own := own.within(cell.window)).lower):
+            return cell
+        return map_leaves(cut(form, cell, {own.column(cell.window): 0.5}), partial(halved, own))
+
+    return map_leaves(mesh, partial(halved, narrows._replace(widths=narrows.widths.clip(finest))))

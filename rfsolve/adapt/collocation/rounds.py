@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rfsolve.adapt.collocation.audit import audited
+from rfsolve.adapt.collocation.audit import audited, graded_to_unknowns
 from rfsolve.adapt.collocation.check import Checked, Converge, check, check_from_below
 from rfsolve.adapt.collocation.decay import measure_decay
 from rfsolve.adapt.collocation.estimate import Fit
@@ -260,6 +260,8 @@ class Collocator:
         if not again.is_like(space):
             return replace(unfinished, following=again, is_restart=True)
         if checked.confirms(self.tol) and not may_be_spurious(fine):
+            if finer := graded_to_unknowns(fine, self.tol):
+                return replace(unfinished, following=space.on(finer), is_restart=True)
             if fine.rounding > self.tol:
                 raise Stuck(ROUND_OFF)
             if not fine.is_forced:

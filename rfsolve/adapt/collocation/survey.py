@@ -7,8 +7,8 @@ from functools import partial
 
 import numpy as np
 
+from rfsolve.adapt.collocation.audit import graded_to_data
 from rfsolve.adapt.collocation.decay import chord_nodes, envelope
-from rfsolve.adapt.collocation.grading import graded_to_bump
 from rfsolve.adapt.collocation.posedness import require_covered
 from rfsolve.arrays import Host
 from rfsolve.context import Context
@@ -46,13 +46,11 @@ def surveyed(space: FeatureSpace, context: Context) -> Partition:
 
 
 def first_mesh(space: FeatureSpace, guess: Solution | None, context: Context) -> Partition:
-    """The same, and then as a guess's were, or else towards the bumps in the data."""
+    """The same, and then as a guess's were, and towards the bumps in the data."""
     mesh = surveyed(space, context)
     if earlier := lent_mesh(space.form, guess):
-        return like_earlier(space.form, mesh, earlier)
-    for bump in space.bumps:
-        mesh = map_leaves(mesh, partial(graded_to_bump, space.form, bump=bump))
-    return mesh
+        mesh = like_earlier(space.form, mesh, earlier)
+    return graded_to_data(space.form, mesh)
 
 
 def lent_mesh(form: StrongForm, guess: Solution | None) -> Partition | None:

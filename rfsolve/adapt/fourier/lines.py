@@ -174,6 +174,8 @@ class FourierLines:
     def seeing(self, *_: Any) -> None:
         """The least grid has a point on every bump."""
 
+    around = seeing
+
     def between(self, start: float, stop: float) -> FourierLines:
         return self
 

@@ -1,4 +1,4 @@
-"""Looking between the nodes for narrow features of data that have no formula."""
+"""Looking between the nodes for what the first mesh could not know to be narrow."""
 
 from __future__ import annotations
 
@@ -8,19 +8,22 @@ import numpy as np
 
 from rfsolve.arrays import UNDERFLOW, Host
 from rfsolve.discrete.galerkin.bases import padded_rules
+from rfsolve.discrete.galerkin.functions import Stored
 from rfsolve.discrete.galerkin.kernel import Site
 from rfsolve.discrete.galerkin.mesh import Features
+from rfsolve.discrete.galerkin.meshing import graded
 from rfsolve.discrete.galerkin.space import Space
 from rfsolve.discrete.galerkin.system import System
 from rfsolve.errors import ProblemError
 from rfsolve.geometry.cubature import Nodes
-from rfsolve.geometry.placement import Random
 from rfsolve.geometry.regions import Region
-from rfsolve.problem.bumps import AUDIT_POINTS, NOISE, SURPRISE
+from rfsolve.problem.narrow.narrows import Narrows
+from rfsolve.problem.narrow.opaque import NOISE, SURPRISE, dense_sample, functions_in
+from rfsolve.problem.narrow.search import Lookout
+from rfsolve.problem.narrow.terms import conserved
 from rfsolve.problem.rows import describe_point
 from rfsolve.ragged import chunks, heaviest
 from rfsolve.symbolic import nodes
-from rfsolve.symbolic.calculus import HostFunction
 from rfsolve.symbolic.nodes import Node
 from rfsolve.symbolic.program import Program, stack
 
@@ -47,9 +50,23 @@ def missed_by(system: System, rng: np.random.Generator) -> Features | None:
     return Features.smooth(points - widths / 100, points + widths / 100, widths)
 
 
+def missed_of_state(space: Space, state: Host, tol: float) -> Features | None:
+    """What is narrow in the unknowns, where a state passes through it within a cell."""
+    problem, mesh = space.form.problem, space.cells.mesh
+    relations = [*problem.relations, *problem.totals] * (not space.form.is_linear)
+    axes = problem.domain.extent.axes
+    if not (lookout := Lookout((r.region, conserved(r.written, axes)) for r in relations)):
+        return None
+    functions = Stored(space).expansion(state)
+    if not (found := lookout.missed(functions.windows(), functions.jets, tol)):
+        return None
+    features = Features.smooth(*found)
+    return features if len(graded(mesh.with_features(features)).lower) > len(mesh.lower) else None
+
+
 def missed_in_time(
     system: System, program: Program, points: Host, values: Host, noise: float, is_interior: bool
-) -> Features | None:
+) -> Narrows | None:
     """Where samples of data at many times are far from what their cells' nodes see then."""
     space, mesh = system.space, system.space.cells.mesh
     owners = space.cells.locate(system.form.problem.domain.extent.inward(points[:, 1:]))
@@ -66,14 +83,12 @@ def missed_in_time(
         return None
     worst = missed[heaviest(np.unique(owners[missed], return_inverse=True)[1], gaps[missed])]
     widths = mesh.widths[space.cells.boxes[owners[worst]]] / 4
-    return Features.smooth(
-        points[worst, 1:] - widths / 100, points[worst, 1:] + widths / 100, widths
-    )
+    return Narrows(points[worst, 1:] - widths / 100, points[worst, 1:] + widths / 100, widths)
 
 
 def _scattered(space: Space, region: Region, rng: np.random.Generator) -> tuple[Host, Host]:
     """Many random points and their cells, in the order of those."""
-    points = region.nodes(Random(AUDIT_POINTS, rng)).points
+    points = dense_sample(region, rng).points
     owners = space.cells.locate(region.extent.inward(points))
     index = np.flatnonzero(owners >= 0)[np.argsort(owners[owners >= 0])]
     return points[index], owners[index]
@@ -81,9 +96,7 @@ def _scattered(space: Space, region: Region, rng: np.random.Generator) -> tuple[
 
 def between_nodes(system: System, rng: np.random.Generator) -> Site | None:
     """Many random points inside, one to a row, if the laws have an ``rf.function``."""
-    if not any(
-        isinstance(node.op, HostFunction) for node in nodes.walk(system.form.interior.outputs)
-    ):
+    if not functions_in(system.form.interior.outputs):
         return None
     points, owners = _scattered(system.space, system.form.problem.domain.interior, rng)
     return Site(owners, points[..., None], np.ones((1, 1)), np.empty(0))
@@ -100,12 +113,8 @@ def _opaque(system: System) -> Iterator[tuple[Node, Region, list[Site]]]:
         for (k, r), own in zip(form.sums, system.sums, strict=True)
     )
     for graphs, region, sites in places:
-        for node in nodes.walk(graphs):
-            if (
-                isinstance(node.op, HostFunction)
-                and not node.traits & nodes.NORMAL
-                and nodes.TIME not in node.axes
-            ):
+        for node in functions_in(graphs):
+            if not node.traits & nodes.NORMAL and nodes.TIME not in node.axes:
                 yield node, region, sites
 
 

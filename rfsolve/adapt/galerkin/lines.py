@@ -25,7 +25,7 @@ from rfsolve.arrays import Host
 from rfsolve.context import Context
 from rfsolve.discrete.galerkin.functions import Stored, projected, transferred
 from rfsolve.discrete.galerkin.kernel import Sampled, Site
-from rfsolve.discrete.galerkin.mesh import Mesh
+from rfsolve.discrete.galerkin.mesh import Features, Mesh
 from rfsolve.discrete.galerkin.meshing import graded
 from rfsolve.discrete.galerkin.resolvents import Resolvents
 from rfsolve.discrete.galerkin.space import Space
@@ -34,6 +34,7 @@ from rfsolve.discrete.galerkin.system import Linearisation, System
 from rfsolve.discrete.radau import Stencil
 from rfsolve.errors import ProblemError
 from rfsolve.problem.evolution import Evolution
+from rfsolve.problem.narrow.narrows import Narrows
 from rfsolve.problem.rows import describe_point
 from rfsolve.results.trajectory import Stretch
 from rfsolve.symbolic.nodes import Node, Symbol
@@ -279,14 +280,15 @@ class WeakLines:
         return new._replace(loss=lines._standing_for(losses))
 
     def seeing(self, watch: Watch, samples: slice) -> Remeshed | None:
-        mesh, points, values = self.space.cells.mesh, watch.points[samples], watch.values[samples]
-        watched = watch.program, points, values, watch.noise, watch.is_interior
-        if not (missed := missed_in_time(self.system, *watched)):
-            return None
-        finer = graded(mesh.with_features(missed)).with_only(self._setting.base.features)
-        return (
-            self._on(Plan(finer, self.space.degree)) if len(finer.lower) > len(mesh.lower) else None
-        )
+        watched = watch.points[samples], watch.values[samples], watch.noise, watch.is_interior
+        missed = missed_in_time(self.system, watch.program, *watched)
+        return self.around(missed) if missed else None
+
+    def around(self, narrows: Narrows) -> Remeshed | None:
+        mesh, features = self.space.cells.mesh, Features.smooth(*narrows)
+        finer = graded(mesh.with_features(features)).with_only(self._setting.base.features)
+        is_finer = len(finer.lower) > len(mesh.lower)
+        return self._on(Plan(finer, self.space.degree)) if is_finer else None
 
     def between(self, start: float, stop: float) -> WeakLines:
         if not self.space.form.has_timed_regions:

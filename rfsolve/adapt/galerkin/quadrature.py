@@ -87,6 +87,9 @@ def _beside_lobatto(
     unit, weights, table = _lobatto(d, space.degree, space.cells.count + 1)
     boxes, mesh = space.cells.boxes[cells], space.cells.mesh
     points = mesh.lower[boxes, :, None] + mesh.widths[boxes, :, None] * unit
+    # In a thin layer, rounding would undo the inset.
+    inset = mesh.solid.gap / 4
+    points = points.clip(mesh.lower[boxes, :, None] + inset, mesh.upper[boxes, :, None] - inset)
     other, modes = (
         Sampled(part.kernel, Site(cells, points, weights, table), part.times),
         mode_count(d, _COMPARED_DEGREE),
@@ -94,7 +97,9 @@ def _beside_lobatto(
     gaps = other.site.moments(system.outputs(other, channels, numbers), modes) - part.site.moments(
         values, modes
     )
-    return np.asarray(np.nan_to_num(np.linalg.norm(gaps, axis=3), posinf=0.0))
+    # A jump that moves past the nodes errs each way in turn, which does not add up.
+    signs = np.copysign(1.0, gaps[..., 0]) if system.form.has_moving_jumps else 1.0
+    return np.asarray(np.nan_to_num(signs * np.linalg.norm(gaps, axis=3), posinf=0.0, neginf=0.0))
 
 
 @cache

@@ -1,4 +1,4 @@
-"""Looking between the nodes for pulses in the data, which no defect would show."""
+"""Looking between the nodes for pulses, which no defect would show."""
 
 from __future__ import annotations
 
@@ -11,20 +11,15 @@ from rfsolve.arrays import UNDERFLOW, Host
 from rfsolve.discrete.radau import Radau, modes_at
 from rfsolve.errors import ProblemError
 from rfsolve.geometry.domains import Domain
-from rfsolve.geometry.placement import Random
 from rfsolve.geometry.regions import Region
-from rfsolve.geometry.switches import has_switch, is_opaque, levels_of, switch_levels
-from rfsolve.problem.bumps import (
-    AUDIT_POINTS,
-    NOISE,
-    SURPRISE,
-    bump_depths,
-    may_be_narrow,
-    peaks_of,
-    scan,
-)
+from rfsolve.geometry.switches import has_switch, levels_of
+from rfsolve.problem.narrow.narrows import Narrows
+from rfsolve.problem.narrow.opaque import NOISE, SURPRISE, dense_sample, functions_in
+from rfsolve.problem.narrow.search import Lookout, narrow_data
+from rfsolve.problem.narrow.terms import conserved
 from rfsolve.problem.problem import Problem
 from rfsolve.problem.rows import describe_point
+from rfsolve.results.answer import FOURIER, WEAK_FORM
 from rfsolve.symbolic import nodes
 from rfsolve.symbolic.calculus import HostFunction
 from rfsolve.symbolic.nodes import COMPLEX, NORMAL, TIME, UNKNOWN, Node
@@ -69,7 +64,7 @@ class Watch:
 
 
 def watches(problem: Problem, rng: np.random.Generator) -> Iterator[Watch]:
-    """One for each term that changes in time, and may be narrow or may jump where no break is."""
+    """One for each term that changes in time, and is opaque or must be resolved for its own sake."""
     extent, seen = problem.domain.extent, set[tuple[Node, Region]]()
     for relation in [*problem.relations, *problem.totals]:
         if not (lasting := [patch for patch in relation.region.patches if not patch.instants()]):
@@ -80,13 +75,26 @@ def watches(problem: Problem, rng: np.random.Generator) -> Iterator[Watch]:
         pumps = (term for own in relation.factors for term in _terms(own) if term.axes == {TIME})
         gated = [term for term in [*hidden, *pumps] if not has_switch(term)]
         for term in dict.fromkeys([*_terms(relation.residual), *gated]):
-            depths = [d for d in bump_depths([term]) if may_be_narrow(d, extent.box, True)]
-            is_doubted = depths or term in gated or any(map(_may_jump, nodes.walk([term])))
+            is_doubted = term in gated or functions_in([term])
             if is_doubted and (term, relation.region) not in seen:
                 seen.add((term, relation.region))
                 in_time = Domain(replace(extent, solid=None), "").interior
                 region = in_time if term.axes == {TIME} else Region(extent, lasting, "")
-                yield replace(_watch(term, depths, region, rng), is_gated=term in gated)
+                yield replace(_watch(term, region, rng), is_gated=term in gated)
+
+
+def narrow_terms(problem: Problem, formulation: str) -> tuple[Narrows, Lookout]:
+    """What the formulas have that is narrow: in data that change in time, and in the unknowns."""
+    extent = problem.domain.extent
+    axes = extent.axes if formulation == WEAK_FORM else (TIME,)
+    graphs = [
+        (r.region, conserved(r.written, axes))
+        for r in [*problem.relations, *problem.totals]
+        if not all(patch.instants() for patch in r.region.patches)
+    ]
+    # Waves have no cells to search in; their whole answer is looked at instead.
+    lookout = Lookout(graphs * (formulation != FOURIER), has_ends=True)
+    return narrow_data(graphs, extent.box, only_in_time=True), lookout
 
 
 def starts_at_a_pole(problem: Problem, time: float) -> bool:
@@ -116,32 +124,8 @@ def _terms(residual: Node) -> Iterator[Node]:
             yield node
 
 
-def _may_jump(term: Node) -> bool:
-    if isinstance(term.op, HostFunction) or term.op in (
-        np.remainder,
-        np.fmod,
-        np.floor,
-        np.ceil,
-        np.sign,
-    ):
-        return True
-    levels = switch_levels([term]) if term.op in nodes.COMPARISONS else []
-    return any(
-        TIME in level.axes and (len(level.axes) > 1 or is_opaque(level) or _is_curved(level))
-        for level in levels
-    )
-
-
-def _is_curved(level: Node) -> bool:
-    """Whether it may cross zero more often than a search for breaks can see."""
-    return any(node.op not in (*_SUMS, np.multiply) for node in nodes.walk([level]) if node.args)
-
-
-def _watch(term: Node, depths: list[Node], region: Region, rng: np.random.Generator) -> Watch:
-    box, program = region.extent.box, Program([term])
-    parts = [region.nodes(Random(AUDIT_POINTS, rng)).points]
-    parts += (peak.points for d in depths for peak in peaks_of(region, box, scan(region, box), d))
-    points = np.vstack(parts)
+def _watch(term: Node, region: Region, rng: np.random.Generator) -> Watch:
+    program, points = Program([term]), dense_sample(region, rng).points
     points = points[np.argsort(points[:, 0])]
     values = stack(program(by_axis(points, True)), len(points))[0]
     if isinstance(term.op, HostFunction) and not np.isfinite(values).all():

@@ -44,6 +44,8 @@ class Events:
         self._program, self._sizes = Program(levels, self._jets), np.zeros((len(levels), 1))
         self._crossing, self._crossed = 0.0, 0
         """The length that may cross the switch ahead, and the crossings since a longer step."""
+        self._starts: list[tuple[float, Host]] = []
+        """The last two times that steps began at, and the levels there."""
 
     def _is_lumped(self, level: Node, evolution: Evolution) -> bool:
         rates = [self._rate(jet) for jet in nodes.unknown_jets([level])]
@@ -85,6 +87,8 @@ class Events:
         stretch = lines.stretch(np.array([step.start, step.stop]), step.modes[None])
         distances = step.length * _FRACTIONS
         levels = self._levels(lines, stretch, distances)
+        if not self._starts or self._starts[-1][0] < step.start:
+            self._starts = [*self._starts[-1:], (step.start, levels[:, 0].copy())]
         self._sizes = np.maximum(self._sizes, np.abs(levels[:, :1]))
         noise = self._share * np.maximum(self._sizes, np.abs(levels).max(axis=1, keepdims=True))
         signs = np.sign(levels[np.arange(len(levels)), (levels != 0).argmax(axis=1)])[:, None]
@@ -94,9 +98,12 @@ class Events:
             return None
         after = int((levels[is_thrown] < 0).any(axis=0).argmax())
         left, right = levels[is_thrown & (levels[:, after] < 0)][:, after - 1 : after + 1].T
-        return float(
-            np.interp((left / (left - right)).min(), [0, 1], distances[after - 1 : after + 1])
-        )
+        found = np.interp((left / (left - right)).min(), [0, 1], distances[after - 1 : after + 1])
+        # A step that lies mostly beyond a switch has the rates from there, and so misplaces it.
+        (time, earlier), own = self._starts[0], levels[is_thrown, 0]
+        ahead = (step.start - time) * own / ((earlier * signs[:, 0])[is_thrown] - own)
+        is_closing = (ahead > 0).all()
+        return float(max(found, min(ahead.min(), step.length / 2)) if is_closing else found)
 
     def _levels(self, lines: Lines, stretch: Stretch, distances: Host) -> Host:
         """By level and time."""

@@ -12,6 +12,7 @@ from rfsolve.arrays import Host
 from rfsolve.discrete.radau import Radau, Stencil
 from rfsolve.linalg.gmres import Goal
 from rfsolve.problem.evolution import Evolution
+from rfsolve.problem.narrow.narrows import Narrows
 from rfsolve.results.trajectory import Stretch
 from rfsolve.symbolic.nodes import Symbol
 
@@ -150,6 +151,9 @@ class Lines(Protocol):
 
     def seeing(self, watch: Watch, samples: slice) -> Remeshed | None:
         """Finer where its nodes miss a feature that some samples of data show."""
+
+    def around(self, narrows: Narrows) -> Remeshed | None:
+        """Finer where its cells are too wide for some features."""
 
     def between(self, start: float, stop: float) -> Lines:
         """The same, with the conditions that hold between two breaks."""

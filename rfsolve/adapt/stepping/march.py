@@ -9,7 +9,7 @@ from dataclasses import replace
 import numpy as np
 
 from rfsolve.adapt.stepping.allowance import Strictness
-from rfsolve.adapt.stepping.audit import starts_at_a_pole, watches
+from rfsolve.adapt.stepping.audit import narrow_terms, starts_at_a_pole, watches
 from rfsolve.adapt.stepping.lines import Follower, Lines
 from rfsolve.adapt.stepping.passes import Course, Pass
 from rfsolve.adapt.stepping.sizes import Outlook
@@ -46,9 +46,8 @@ def march(
     tol, (first, last), strictness = context.tol, evolution.span, Strictness()
     watched = list(watches(stated := evolution.as_data(evolution.stated), context.rng))
     rule = radau(_stages(lines, tol), evolution.order)
-    course = Course(
-        evolution, rule, watched, starts_at_a_pole(stated, first), formulation, context, follower
-    )
+    lookouts = watched, *narrow_terms(stated, formulation), starts_at_a_pole(stated, first)
+    course = Course(evolution, rule, *lookouts, formulation, context, follower)
     multipliers = np.flatnonzero((lines.indices == 2) @ lines.norm.weights).tolist()
     units = lines.units(lines.start()[0][0], _TYPICAL_TURNS / (last - first))
     outlook = Outlook(evolution.stated, units, multipliers=frozenset(multipliers))
@@ -75,7 +74,8 @@ def march(
                 follower.end(sizes)
             return current.answer()
         passed = strictness.passed.min()
-        if current.is_finished and last_passed > _IN_VAIN * passed and 2 * error > last_error:
+        is_in_vain = last_passed > _IN_VAIN * passed and 2 * error > last_error
+        if current.is_finished and is_in_vain and tol * passed < EPSILON**0.5:
             break
         # An error of the solution's own size says nothing of how it falls.
         last_error, last_passed = error if current.is_finished and error < 1 else np.inf, passed

@@ -24,6 +24,8 @@ from rfsolve.budget import Stuck
 from rfsolve.context import Best, Context
 from rfsolve.discrete.radau import Radau, radau
 from rfsolve.problem.evolution import Evolution
+from rfsolve.problem.narrow.narrows import Narrows
+from rfsolve.problem.narrow.search import Lookout
 from rfsolve.progress import report
 from rfsolve.results.answer import Answer
 
@@ -54,6 +56,9 @@ class Course:
     evolution: Evolution
     rule: Radau
     watches: list[Watch]
+    narrows: Narrows
+    """Those of the data that change in time."""
+    lookout: Lookout
     has_pole: bool
     """Whether a load is infinite at the first instant."""
     formulation: str
@@ -130,7 +135,7 @@ class Pass:
                 self._guide = None
             elif length := self._events.sooner(self._store.lines, step):
                 self._until, self._guide = time + length, None
-            elif verdict := self._judge(step, allowance):
+            elif not self._overlooks(step) and (verdict := self._judge(step, allowance)):
                 lines, is_early = self._store.lines, allowance.progress < _EARLY
                 is_lasting = lines.is_dissipative and not lines.is_linear and verdict.is_doomed
                 if may_restart and is_early and is_lasting:
@@ -177,6 +182,7 @@ class Pass:
     def _audited(self, stop: float) -> float:
         """The end of a step that overlooks no pulse, on a mesh that overlooks no bump."""
         time, rule = self._start.time, self._course.rule
+        stop = self._clear_of(self._course.narrows, stop)
         for watch in self._course.watches:
             while (samples := watch.samples(time, stop)).stop > samples.start:
                 pulse = watch.pulse(samples, rule, time, stop, self._context.tol)
@@ -189,6 +195,32 @@ class Pass:
                 else:
                     break
         return stop
+
+    def _clear_of(self, narrows: Narrows, stop: float) -> float:
+        """The end of a step that is not too long for some features, on cells not too wide."""
+        if not len(narrows.lower):
+            return stop
+        time, starts = self._start.time, narrows.lower[:, 0]
+        is_ahead = narrows.upper[:, 0] > time
+        stop = float(np.maximum(starts, time + narrows.widths[:, 0])[is_ahead].min(initial=stop))
+        met = narrows.take(is_ahead & (starts < stop)).in_space()
+        if np.isfinite(met.widths).any() and (new := self._store.lines.around(met)):
+            self._move(new)
+        return stop
+
+    def _overlooks(self, step: Step) -> bool:
+        """Whether a step has passed something narrow in the unknowns. If so, prepare another."""
+        lines, lookout = self._store.lines, self._course.lookout
+        if not lookout:
+            return False
+        functions = self._record.trial(lines, step)
+        if not (missed := lookout.missed(functions.windows(), functions.jets, self._context.tol)):
+            return False
+        stop = self._clear_of(missed, step.stop)
+        if stop == step.stop and lines is self._store.lines:
+            return False
+        self._until = stop
+        return True
 
     def _attempt(self, stop: float, allowance: Allowance) -> Step | None:
         start, lines, rule = self._start, self._store.lines, self._course.rule

@@ -13,6 +13,7 @@ from rfsolve.budget import Budget
 from rfsolve.discrete.radau import Radau, modes_at
 from rfsolve.problem.evolution import Evolution
 from rfsolve.results.trajectory import Stretch, Trajectory
+from rfsolve.symbolic.nodes import Symbol
 
 # In the function that stands for the error, this much of a step's last mode stands for its tail.
 _TAIL = 0.5
@@ -70,14 +71,22 @@ class Record:
             self._stretches.append([self._lines.stretch(times, own) for own in both])
             self._times, self._open = self._times[-1:], []
 
+    def trial(self, lines: Lines, step: Step) -> Trajectory:
+        """That of one step, which is not kept."""
+        stretch = lines.stretch(np.array([step.start, step.stop]), step.modes[None])
+        return Trajectory(*self._stated(lines), [stretch])
+
     def trajectories(self) -> list[Trajectory]:
         """Those of the solution and of its error, so far."""
         self._close()
         assert self._lines is not None
-        evolution, (reached,) = self._evolution, self._times
-        stated = dict(zip(evolution.spatial.symbols, evolution.stated.symbols, strict=True))
-        fields, numbers = ([stated[symbol] for symbol in own] for own in self._lines.symbols)
-        until = reached if reached < evolution.span[1] else None
+        (reached,), (fields, numbers) = self._times, self._stated(self._lines)
+        until = reached if reached < self._evolution.span[1] else None
         return [
             Trajectory(fields, numbers, own, until) for own in zip(*self._stretches, strict=True)
         ]
+
+    def _stated(self, lines: Lines) -> tuple[list[Symbol], list[Symbol]]:
+        evolution = self._evolution
+        stated = dict(zip(evolution.spatial.symbols, evolution.stated.symbols, strict=True))
+        return [stated[s] for s in lines.symbols[0]], [stated[s] for s in lines.symbols[1]]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -10,7 +10,6 @@ from rfsolve.arrays import Host
 from rfsolve.discrete.collocation.family import FeatureFamily
 from rfsolve.discrete.collocation.form import StrongForm
 from rfsolve.discrete.collocation.partition import Partition
-from rfsolve.geometry.partition import Window
 from rfsolve.geometry.placement import Quadrature, Sample
 from rfsolve.geometry.regions import Region
 
@@ -32,9 +31,7 @@ class FeatureSpace:
     zone_weights: Mapping[int, float] = field(default_factory=dict)
     """For the rows of zones in which the fields vary far less than they do elsewhere."""
     extra_points: Mapping[Region, Sample] = field(default_factory=dict)
-    """Points on narrow features of the data, which every mesh collocates."""
-    bumps: Sequence[Window] = ()
-    """Boxes around those features."""
+    """Points on narrow features of opaque data, which every mesh collocates."""
     oversampling: int = 1
     """How many times the usual Gauss nodes the integrals get."""
 

@@ -253,6 +253,18 @@ class Form:
         slopes, width = self.interior.slopes.items(), self.dimension + 1
         return _vary_in_space([slope for (row, k), slope in slopes if row % width and k % width])
 
+    @property
+    def diffusivities(self) -> list[Node]:
+        """The slope of each flux by its own gradient, where that has no unknown."""
+        slopes, width = self.interior.slopes.items(), self.dimension + 1
+        own = (slope for (row, k), slope in slopes if row == k and k % width)
+        return [slope for slope in dict.fromkeys(own) if not slope.traits & UNKNOWN]
+
+    @cached_property
+    def has_moving_jumps(self) -> bool:
+        """Whether the laws' data switch on a surface that moves."""
+        return any(own.axes > {TIME} for own in switch_levels(self.interior.outputs))
+
     @cached_property
     def has_timed_regions(self) -> bool:
         """Whether a condition holds for only part of the time."""

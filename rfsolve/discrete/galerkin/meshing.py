@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
@@ -15,22 +14,19 @@ from rfsolve.discrete.galerkin.singularities import are_singular
 from rfsolve.geometry.arrangement import CROWDED, MOST_CUTTERS, Arrangement
 from rfsolve.geometry.corners import Places, corners, poles_and_necks
 from rfsolve.geometry.covering import Covering
-from rfsolve.geometry.placement import Sample
 from rfsolve.geometry.solids import Solid
 from rfsolve.geometry.surfaces import Plane, Surface, Surfaces
 from rfsolve.geometry.switches import switch_surfaces
-from rfsolve.problem.bumps import box_of, bump_depths, may_be_narrow, peaks_of, scan
-from rfsolve.problem.rows import Relation
+from rfsolve.problem.narrow.search import narrow_data
+from rfsolve.problem.narrow.terms import conserved
 from rfsolve.ragged import heaviest
-from rfsolve.symbolic.nodes import NORMAL, TIME
+from rfsolve.symbolic.nodes import TIME
 
 GRADING = 0.25
 """The ratio of geometric grading."""
 # A cell at a corner is at most so many times as wide as the corner is far from all else. A
 # larger one, and its estimate, would miss a neck, a small hole or a small electrode.
 _CORNER_REACH = 16.0
-# The same for the box of a narrow bump, on which Gauss nodes must land.
-_BUMP_REACH = 2.0
 # A curved face whose normal has a greater variance than this may have the two sides of a slot.
 _FOLDED = 0.48
 # Past this degree, Arnoldi's recurrence breaks down in a cell bent by so many times its thickness.
@@ -56,9 +52,7 @@ def first_mesh(form: Form) -> Mesh | None:
     arrangement = Arrangement(surfaces, solid.dimension, solid.gap, periods)
     sharp, smooth = corners(arrangement, solid), poles_and_necks(arrangement, solid)
     features = Features(*_widths(sharp), SHARP + are_singular(form, *sharp))
-    features = features.joined(Features.smooth(*_widths(smooth)))
-    for bump in _bumps(form):
-        features = features.joined(bump)
+    features = features.joined(Features.smooth(*_widths(smooth))).joined(_narrow(form))
     box = np.array([solid.lower, solid.upper])
     for axis, ends in periods.items():
         box[:, axis] = ends
@@ -90,26 +84,13 @@ def _widths(places: Places) -> tuple[Host, Host, Host]:
     return lower, upper, np.where(lower == upper, _CORNER_REACH * sizes[:, None], np.inf)
 
 
-def _bumps(form: Form) -> Iterator[Features]:
-    problem, box = form.problem, form.problem.domain.extent.box
-    relations = [r for r in [*problem.relations, *problem.totals] if r.residual.axes]
-    relations += (Relation(problem.domain.interior, graph, "") for graph in form.initial)
-    for region in dict.fromkeys(relation.region for relation in relations):
-        depths = bump_depths(r.residual for r in relations if r.region is region)
-        first: Sample | None = None
-        for depth in (
-            d
-            for d in depths
-            if not d.traits & NORMAL and TIME not in d.axes and may_be_narrow(d, box)
-        ):
-            first = first or scan(region, box)
-            for peak in peaks_of(region, box, first, depth):
-                bump = box_of(region, box, peak.points[0], depth)
-                yield Features.smooth(
-                    bump.lower[None],
-                    bump.upper[None],
-                    _BUMP_REACH * (bump.upper - bump.lower)[None],
-                )
+def _narrow(form: Form) -> Features:
+    """Those of the data, and of resistances, which are narrow where a diffusivity nearly vanishes."""
+    problem, axes = form.problem, range(TIME, form.dimension)
+    graphs = [(r.region, conserved(r.written, axes)) for r in [*problem.relations, *problem.totals]]
+    inner = [*form.initial, *(1 / own for own in form.diffusivities if own.axes - {TIME})]
+    graphs += ((problem.domain.interior, graph) for graph in inner)
+    return Features.smooth(*narrow_data(graphs, problem.domain.extent.box))
 
 
 def _along_walls(mesh: Mesh) -> Mesh:

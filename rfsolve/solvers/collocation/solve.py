@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
-from rfsolve.adapt.collocation.audit import with_peaks
 from rfsolve.adapt.collocation.continuation import solve_or_continue
 from rfsolve.adapt.collocation.posedness import missing_condition
 from rfsolve.adapt.collocation.start import lent_functions, starting_point
@@ -73,7 +72,7 @@ def _answer(
         return answer
     if stepped := _by_steps(space, guesses, guess, context):
         return stepped
-    mesh = first_mesh(space := with_peaks(space), guess, context)
+    mesh = first_mesh(space, guess, context)
     if space.form.problem.measurements:
         from rfsolve.solvers.collocation.fitting.inverse import Fitter
 

@@ -8,7 +8,7 @@ from functools import partial
 
 import numpy as np
 
-from rfsolve.adapt.galerkin.audit import missed_by
+from rfsolve.adapt.galerkin.audit import missed_by, missed_of_state
 from rfsolve.adapt.galerkin.consistency import completed
 from rfsolve.adapt.galerkin.estimate import Estimate, estimate
 from rfsolve.adapt.galerkin.newton import converge, factorise
@@ -93,7 +93,8 @@ class SteadySolver:
             return self(Space(form, space.traces), Round(space, state, checked))
         if not probe.is_resolved:
             return Round(space, state, *probe.estimate())
-        if missed := _hidden_waves(factors, probe) or missed_by(system, self._context.rng):
+        missed = _hidden_waves(factors, probe) or missed_by(system, self._context.rng)
+        if missed := missed or missed_of_state(space, state, tol):
             return Round(space, state, checked, missed=missed)
         # Quadrature leaves an imbalance too, but refinement changes that.
         earlier, self._imbalance = self._imbalance, probe.imbalance(state, sizes)

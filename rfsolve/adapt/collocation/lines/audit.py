@@ -3,24 +3,26 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from functools import partial
 
 import numpy as np
 
-from rfsolve.adapt.collocation.grading import graded_to_bump
+from rfsolve.adapt.collocation.grading import graded_to
 from rfsolve.adapt.stepping.audit import Watch
 from rfsolve.arrays import Host
 from rfsolve.discrete.collocation.lines.states import CellModes, States
 from rfsolve.discrete.collocation.partition import Cell, Partition, cut
 from rfsolve.geometry.partition import Window, leaves, locate, map_leaves
-from rfsolve.geometry.placement import Random
 from rfsolve.geometry.regions import Region
-from rfsolve.problem.bumps import AUDIT_POINTS, NOISE, SURPRISE
 from rfsolve.problem.evolution import Evolution
+from rfsolve.problem.narrow.narrows import Narrows
+from rfsolve.problem.narrow.opaque import NOISE, SURPRISE, dense_sample
 from rfsolve.symbolic import nodes
 from rfsolve.symbolic.calculus import HostFunction
 from rfsolve.symbolic.nodes import NORMAL, TIME, UNKNOWN, Node
 from rfsolve.symbolic.program import Program, by_axis, stack
+
+# A Gaussian has died away at so many times its half-width.
+_SKIRT = 3.0
 
 
 def seeing(states: States, watch: Watch, samples: slice) -> Partition | None:
@@ -53,7 +55,7 @@ def around_missed(states: States, evolution: Evolution) -> Partition | None:
     """A mesh graded to the bumps of steady ``rf.function``s that its points miss, if any."""
     system, mesh = states.system, states.system.space.mesh
     for graph, region in _opaque(states, evolution):
-        points = region.nodes(Random(AUDIT_POINTS, system.context.rng)).points
+        points = dense_sample(region, system.context.rng).points
         values = _values(program := Program([graph]), points)
         noise = NOISE * np.abs(values).max(initial=0.0)
         for number, index in locate(states.layout.tree, region.extent.inward(points)):
@@ -61,7 +63,7 @@ def around_missed(states: States, evolution: Evolution) -> Partition | None:
             gaps = _gaps(cell, program, points[index], values[index], is_interior)
             if gaps.max() > SURPRISE * noise:
                 bump = _bump(cell.element.cell.window, points[index], gaps)
-                mesh = map_leaves(mesh, partial(graded_to_bump, system.form, bump=bump))
+                mesh = graded_to(system.form, mesh, bump)
     return mesh if len([*leaves(mesh)]) > len(states.cells) else None
 
 
@@ -91,9 +93,11 @@ def _gaps(cell: CellModes, program: Program, points: Host, values: Host, is_inte
     return np.asarray(np.abs(values - cell.at(points) @ coefficients) - SURPRISE * usual)
 
 
-def _bump(window: Window, points: Host, gaps: Host) -> Window:
+def _bump(window: Window, points: Host, gaps: Host) -> Narrows:
     """A box from the greatest gap to the nearest that is less than half of it."""
     peak, widths = points[gaps.argmax()], window.upper - window.lower
     distances = np.abs((points - peak) / widths).max(axis=1)
     half = widths * distances[gaps < gaps.max() / 2].min(initial=1.0)
-    return Window(peak - half, peak + half)
+    return Narrows(
+        *np.array([peak - _SKIRT * half, peak + _SKIRT * half, 2 * _SKIRT * half])[:, None]
+    )

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from rfsolve.adapt.collocation.grading import graded_to
 from rfsolve.adapt.collocation.lines.audit import seeing
 from rfsolve.adapt.collocation.lines.check import Check
 from rfsolve.adapt.collocation.lines.conformity import conforming
@@ -28,8 +29,9 @@ from rfsolve.discrete.collocation.lines.system import Jacobians, SemiDiscrete
 from rfsolve.discrete.collocation.lines.weighted import term_sizes, units_for
 from rfsolve.discrete.collocation.partition import Partition
 from rfsolve.discrete.radau import Stencil, radau
-from rfsolve.geometry.partition import Split, Wall, in_prefix_order
+from rfsolve.geometry.partition import Split, Wall, in_prefix_order, leaves
 from rfsolve.problem.evolution import Evolution
+from rfsolve.problem.narrow.narrows import Narrows
 from rfsolve.results.solution import Solution
 from rfsolve.results.trajectory import Stretch
 from rfsolve.symbolic.nodes import TIME, Axes, Node, Symbol
@@ -196,6 +198,10 @@ class StrongLines:
 
     def seeing(self, watch: Watch, samples: slice) -> Remeshed | None:
         return self._on(mesh) if (mesh := seeing(self._states, watch, samples)) else None
+
+    def around(self, narrows: Narrows) -> Remeshed | None:
+        mesh = graded_to(self._system.space.form, self._system.space.mesh, narrows)
+        return self._on(mesh) if len([*leaves(mesh)]) > len(self._states.cells) else None
 
     def between(self, start: float, stop: float) -> StrongLines:
         evolution = self._setting.evolution

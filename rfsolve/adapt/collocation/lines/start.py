@@ -9,7 +9,6 @@ from functools import partial
 
 import numpy as np
 
-from rfsolve.adapt.collocation.audit import with_peaks
 from rfsolve.adapt.collocation.lines.audit import around_missed
 from rfsolve.adapt.collocation.survey import first_mesh
 from rfsolve.arrays import Host
@@ -114,9 +113,7 @@ def _first_space(
         )
         for (symbol, _), graph in evolution.initial.items()
     )
-    return space.on(
-        first_mesh(with_peaks(space.posing(stated=stated, totals=totals)), None, context)
-    )
+    return space.on(first_mesh(space.posing(stated=stated, totals=totals), None, context))
 
 
 def first_states(

@@ -16,8 +16,8 @@ from rfsolve.errors import ProblemError
 from rfsolve.geometry.placement import Placement, Random, Sample, concatenate
 from rfsolve.geometry.regions import Region
 from rfsolve.models.features import Features
+from rfsolve.problem.narrow.summits import near_summits
 from rfsolve.problem.rows import Relation
-from rfsolve.solvers.collocation.ridges.peaks import around_peaks
 from rfsolve.solvers.collocation.ridges.pools import Pooled
 from rfsolve.solvers.collocation.ridges.products import Products
 from rfsolve.solvers.collocation.ridges.terms import Term, degree
@@ -77,8 +77,9 @@ class Cloud:
         """Many points of each region that no solve has seen, and more on the data's peaks."""
         samples: dict[Region, Sample] = {}
         for region in self.regions:
-            fresh, own = region.fresh(), [r for r in self.form.relations if r.region is region]
-            peaks = around_peaks(own, fresh, self.context.rng) if own and len(fresh.weights) else ()
+            fresh = region.fresh()
+            own = [r.residual for r in self.form.relations if r.region is region]
+            peaks = near_summits(own, region, fresh, self.context.rng) if len(fresh.weights) else ()
             samples[region] = concatenate([fresh, *peaks], len(self.form.extent.axes))
         return samples
 

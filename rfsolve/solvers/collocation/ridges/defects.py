@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from rfsolve.arrays import Host
+from rfsolve.arrays import UNDERFLOW, Host
 from rfsolve.geometry.placement import Sample
 from rfsolve.geometry.regions import Region
 from rfsolve.problem.rows import Relation
@@ -19,6 +19,8 @@ _STEP = 1e-7
 _LEAST_POINTS, _GRADIENT_ENTRIES = 24, 1500
 # A residual may hide a part that is this much smoother than the whole.
 _SMOOTHER = 2.0
+# No term varies faster than this. A residual that seems to is round-off.
+_FASTEST = 60.0
 
 
 class Defect:
@@ -62,21 +64,23 @@ class Defect:
             for j, c in zip(self.jets, columns, strict=True)
         ]
         terms = np.abs(self.factors) * np.array(typical)[:, None]
-        squares = (terms**2).sum(axis=0)
+        weights = self.sample.weights / self.sample.weights.max()
+        weights, squares = weights / weights.sum(), (terms**2).sum(axis=0)
+        # However rough a residual is, its mean is not.
+        mean = (weights @ self.residuals) ** 2 / (weights @ squares + UNDERFLOW)
         if self.relation.is_interior:
             wavenumbers = np.pad(self._wavenumbers() / _SMOOTHER, (first, 0))
             rough = np.array([[wavenumbers[c].prod()] for c in columns])
             squares = np.fmax(squares, (terms * rough).sum(axis=0) ** 2)
-        weights = self.sample.weights / self.sample.weights.max()
-        residual = (weights * self.residuals**2).sum()
-        ratio = residual and residual / (weights * squares).sum()
+        residual = weights @ self.residuals**2
+        ratio = residual and np.maximum(residual / (weights @ squares), mean)
         return float(np.sqrt(ratio)) if np.isfinite(ratio) else np.inf
 
     def _wavenumbers(self) -> Host:
         """How fast the residual varies along each space axis; medians ignore its steep edges."""
         few = self.thinned(max(_LEAST_POINTS, _GRADIENT_ENTRIES // len(self._halves)))
         ratios = np.median(np.abs(few.gradients), axis=0) / np.median(np.abs(few.residuals))
-        return np.asarray(np.nan_to_num(ratios, posinf=0.0))
+        return np.asarray(np.nan_to_num(ratios, posinf=0.0).clip(max=_FASTEST))
 
     @cached_property
     def gradients(self) -> Host:

@@ -6,7 +6,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rfsolve.adapt.collocation.audit import with_peaks
 from rfsolve.adapt.collocation.check import Checked
 from rfsolve.adapt.collocation.rounds import FIRST_EFFECTIVITY, Collocator
 from rfsolve.adapt.collocation.start import lent_functions, starting_point
@@ -56,7 +55,7 @@ def by_least_squares(
         # In real arithmetic, a complex mode comes with its conjugate.
         parts = 1 + any(unknown.is_complex for unknown in problem.unknowns)
         finder = ModeFinder(space.form, pencil, parts * count, target, context)
-        space, lent = with_peaks(space), lent_functions(space, guess)
+        lent = lent_functions(space, guess)
         space, start = starting_point(space, guesses_for(problem, guess), lent, context)
         space = shift_search(finder, space.on(first_mesh(space, guess, context)), start)
         pairs = _search(finder, space, start, count)

@@ -33,8 +33,8 @@ from rfsolve.discrete.galerkin.meshing import first_mesh, graded
 from rfsolve.discrete.galerkin.space import Space
 from rfsolve.discrete.galerkin.system import System
 from rfsolve.errors import ProblemError
-from rfsolve.problem.bumps import bump_depths
 from rfsolve.problem.fluxes import is_first_order
+from rfsolve.problem.narrow.terms import terms_of
 from rfsolve.problem.noise import NoiseLevels
 from rfsolve.problem.problem import Problem
 from rfsolve.problem.rows import Relation
@@ -205,7 +205,8 @@ def _moved_features(trial: Trial) -> Features | None:
     )
     values = dict(zip(map(nodes.jet, form.held), map(nodes.constant, trial.numbers), strict=True))
     fixed = nodes.substitute([r.residual for r in problem.relations], values)
-    if len(bump_depths(fixed)) == len(bump_depths(r.residual for r in problem.relations)):
+    stated, extent = [r.residual for r in problem.relations], problem.domain.extent
+    if terms_of(fixed, extent, False) == terms_of(stated, extent, False):
         return None
     pairs = zip(problem.relations, fixed, strict=True)
     problem.relations = [Relation(r.region, residual, r.label) for r, residual in pairs]

@@ -1,0 +1,1 @@
+"""Features that no node may land on: bumps, pulses and small regions, however they are spelled."""

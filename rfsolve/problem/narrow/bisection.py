@@ -1,0 +1,178 @@
+"""Halving boxes wherever a term's bounds far exceed what samples show, until they do not.
+
+A feature is then boxed at about its own size, however narrow it is and however it is spelled.
+"""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from rfsolve.arrays import Host
+from rfsolve.budget import Stuck
+from rfsolve.geometry.regions import Region
+from rfsolve.geometry.solids import ImplicitSolid
+from rfsolve.problem.narrow.narrows import Narrows, joined
+from rfsolve.problem.narrow.terms import arguments_of
+from rfsolve.problem.narrow.views import Boxes, Fields, View, lattice
+from rfsolve.problem.rows import describe_point
+from rfsolve.symbolic.nodes import Node
+
+EXCESS = 8.0
+"""Bounds so many times as wide as the usual samples' range may hide a feature."""
+NEGLIGIBLE = 1e-10
+"""A change below this share of a term's size is none."""
+
+# Samples also reach so many sides beyond a box, to see both sides of a front that only clips it.
+_AFAR = 2.0
+# A box holds a feature, and not only its tail, if it has this share of the range around it.
+_CORE = 0.1
+# Bounds are only loose if, on parts so many times smaller, they shrink by between these factors.
+_LENS, _SHRINKS = 16, (4.0, 1000.0)
+# An argument changes much along an axis if by this share of its greatest change.
+_MUCH = 0.2
+# Where the lines cross along which that is measured, off any centre of symmetry.
+_OFF_CENTRE = 0.41
+# A box with no finite bounds is cut in so many parts at once, since none can yet fit a feature.
+_LEAP = 8
+# The least side of a box as a share of the whole; and of one that still has no finite bounds.
+_FINEST, _AT_A_POLE = 1e-13, 1e-8
+# Around a pole, the samples' range is at least this share of the greatest anywhere.
+_SIMILAR = 1e-3
+# The most boxes at a time: with no finite bounds, with nothing yet in sight, and in any case.
+_MOST_UNBOUNDED, _MOST_BLIND, _MOST_BOXES = 256, 1 << 11, 1 << 15
+# By the number of axes along which a box was cut, the multiple of its sides that a cell may have.
+# That is at most about ten widths of a Gaussian.
+_REACHES = np.array([np.inf, 1.0, 2.0, 3.0, 3.0])
+# A cell that is already there may be so many times as wide as that.
+_SLACK = 2.1
+
+
+class Scope(NamedTuple):
+    """The one box that a search stays in, and the unknowns there if it is about those."""
+
+    whole: Boxes
+    fields: Fields | None = None
+    has_ends: bool = False
+    """Whether the solver sees the corners of the first boxes, as it does a step's ends."""
+
+
+class _Look(NamedTuple):
+    """By box: the width of the bounds, the whole and the usual range of the samples around it."""
+
+    widths: Host
+    ranged: Host
+    usual: Host
+    is_open: Host
+    """Whether it may hide something."""
+    is_resolved: Host
+    """Whether it holds something, and its samples show all of that."""
+
+
+class Bisection:
+    """That of one term."""
+
+    def __init__(self, graph: Node, region: Region) -> None:
+        self._region, self.view = region, View([graph], region, is_tight=True)
+        self._arguments = View(arguments_of(graph), region)
+
+    def features(self, starts: Boxes, scope: Scope) -> Narrows:
+        """In some boxes, which are too wide for them."""
+        whole = scope.whole
+        sides = np.where(self.view.varies & (whole.sides > 0), whole.sides, np.nan)
+        boxes, origins = starts, np.arange(len(starts.lower))
+        before, found, ranges = np.full(len(origins), np.inf), list[Narrows](), [np.empty(0)]
+        seen = self.view.at_corners(starts, scope.fields) if scope.has_ends else 0.0 * origins
+        is_sighted, greatest, roughest, at_poles = False, 0.0, 0.0, 0.0
+        while len(origins) and np.isfinite(sides).any():
+            (widths, ranged, usual, is_open, is_resolved), greatest = self._look(
+                boxes, scope, greatest
+            )
+            # A feature's box is the first whose samples show what those of the last did not.
+            is_new = is_resolved & (ranged > EXCESS / 2 * np.maximum(before, seen[origins]))
+            found.append(_narrows(boxes.take(is_new), starts.sides[origins[is_new]]))
+            ranges.append(ranged[is_new] * np.isfinite(found[-1].widths).any(axis=1))
+            is_sighted |= bool(((ranged > EXCESS * usual) & (EXCESS * ranged > widths)).any())
+
+            shares, is_unbounded = boxes.sides / sides, np.isinf(widths)
+            least = np.nanmin(shares, axis=1)
+            is_pole = is_unbounded & ((least < _AT_A_POLE) | (is_unbounded.sum() > _MOST_UNBOUNDED))
+            roughest, at_poles = max(roughest, usual.max()), usual[is_pole].max(initial=at_poles)
+            index = np.flatnonzero(is_open & ~is_pole & (least > _FINEST))
+            if len(index) > _MOST_BOXES:
+                raise self._too_many(boxes.take(index))
+            if not len(index) or (len(index) > _MOST_BLIND and not is_sighted):
+                break
+            count, boxes = _LEAP if is_unbounded[index].all() else 2, boxes.take(index)
+            boxes = _split(boxes, self._axes(boxes, shares[index], scope), count)
+            index = index.repeat(count)[is_near := may_meet(self._region, boxes)]
+            boxes, before, origins = boxes.take(is_near), usual[index], origins[index]
+        # A pole looks alike at every scale. It is no bump, and the estimate sees it.
+        floor = np.inf if at_poles > _SIMILAR * roughest else NEGLIGIBLE * greatest
+        return joined(found, whole.lower.shape[1]).take(np.concatenate(ranges) > floor)
+
+    def _look(self, boxes: Boxes, scope: Scope, greatest: float) -> tuple[_Look, float]:
+        """With the greatest sample so far."""
+        both = boxes.around(scope.whole).joined(boxes.around(scope.whole, _AFAR))
+        (widths,), seen = (
+            self.view.widths(boxes, scope.fields),
+            self.view.spread(both, scope.fields),
+        )
+        ranged, farther = np.nan_to_num(seen.whole).reshape(2, -1)
+        usual, beyond = seen.usual.reshape(2, -1)
+        greatest = max(greatest, np.nan_to_num(np.abs(seen[:2])).max())
+        is_core = widths > _CORE * np.maximum(ranged, farther)
+        is_open = is_core & (widths > EXCESS * np.maximum(usual, beyond) + NEGLIGIBLE * greatest)
+        if (is_plain := is_open & (ranged <= EXCESS / 2 * usual)).any():
+            is_open[is_plain] = ~self._are_loose(boxes.take(is_plain), widths[is_plain], scope)
+        is_resolved = is_core & (ranged > _CORE * farther) & (~is_open | (EXCESS * usual > ranged))
+        return _Look(widths, ranged, usual, is_open, is_resolved), greatest
+
+    def _are_loose(self, boxes: Boxes, widths: Host, scope: Scope) -> Host:
+        """Whether wide bounds shrink with the box everywhere in it, as a feature's do not."""
+        corners = (1 - 1 / _LENS) * lattice(5, boxes.lower.shape[1])
+        small = self.view.widths(boxes.parts(corners, corners + 1 / _LENS), scope.fields)
+        typical = np.median(small.reshape(len(widths), -1), axis=1)
+        return np.asarray((_SHRINKS[0] * typical < widths) & (widths < _SHRINKS[1] * typical))
+
+    def _axes(self, boxes: Boxes, shares: Host, scope: Scope) -> Host:
+        """For each box, the longest axis of those along which the term's arguments change much."""
+        axes, scores = np.eye(shares.shape[1]), np.nan_to_num(shares)
+        if np.count_nonzero(scores[0]) > 1:
+            crossing = (1 - axes) * _OFF_CENTRE
+            lines = boxes.around(scope.whole, _AFAR).parts(crossing, crossing + axes)
+            changes = np.nan_to_num(self._arguments.widths(lines, scope.fields))
+            changes = changes.reshape(-1, *shares.shape)
+            is_much = (changes > _MUCH * changes.max(axis=2, keepdims=True)).any(axis=0)
+            scores += is_much * (scores > 0)
+        return np.asarray(axes[scores.argmax(axis=1)])
+
+    def _too_many(self, boxes: Boxes) -> Stuck:
+        place = describe_point(self._region.extent, (boxes.lower + boxes.upper)[0] / 2)
+        return Stuck(f"the data have more narrow features than cells can resolve, as near {place}")
+
+
+def _split(boxes: Boxes, axes: Host, count: int) -> Boxes:
+    steps = (boxes.sides * axes / count).repeat(count, axis=0)
+    ranks = np.arange(len(steps))[:, None] % count
+    lower, upper = (end.repeat(count, axis=0) for end in boxes)
+    return Boxes(lower + steps * ranks, upper - steps * (count - 1 - ranks))
+
+
+def _narrows(boxes: Boxes, origins: Host) -> Narrows:
+    """With no limit along an axis where the box that each came from is nearly narrow enough."""
+    is_cut = boxes.sides < (1 - _CORE) * origins
+    widths = _REACHES[is_cut.sum(axis=1), None] * np.where(is_cut, boxes.sides, np.inf)
+    return Narrows(*boxes, np.where(_SLACK * widths < origins, widths, np.inf))
+
+
+def may_meet(region: Region, boxes: Boxes) -> Host:
+    """Which boxes may hold some of a region, by the solid's distance, unless that is a level set's."""
+    solid, first = region.extent.solid, region.extent.has_time
+    if not solid or any(isinstance(own, ImplicitSolid) for own in solid.primitives()):
+        return np.ones(len(boxes.lower), bool)
+    distances = solid.distance((boxes.lower + boxes.upper)[:, first:] / 2)
+    if all(patch.kind == "boundary" for patch in region.patches):
+        distances = np.abs(distances)
+    return np.asarray(distances <= np.linalg.norm(boxes.sides[:, first:], axis=1) / 2 + solid.slack)
