@@ -65,5 +65,5 @@ class Context:
             answer = self.best.answer()._replace(error=np.inf)
             solution = answer.solution(problem, self.steps, self.budget.seconds())
             if (until := answer.expansion.until) is not None:
-                missed += f", and the solution stops at t = {until:.6g}"
+                missed += f", and the solution goes only up to t = {until:.6g}"
         return ConvergenceError(f"{stuck}.{place} So {missed}.", solution)

@@ -11,12 +11,15 @@ import numpy as np
 from rfsolve.arrays import Host
 from rfsolve.errors import ProblemError
 from rfsolve.geometry.extents import Extent
-from rfsolve.geometry.placement import Sample
+from rfsolve.geometry.partition import Window
+from rfsolve.geometry.placement import Collocation, Sample
 from rfsolve.geometry.regions import Region
 from rfsolve.symbolic import nodes
 from rfsolve.symbolic.derivatives import is_linear, partial
 from rfsolve.symbolic.nodes import TIME, Node
 from rfsolve.symbolic.program import StagedProgram, by_axis, stack
+
+_SCAN_POINTS = 1500
 
 
 class Relation:
@@ -87,6 +90,16 @@ class Rows:
         """The residuals ``(n,)`` and factors ``(jets, n)`` at the jets' values ``(jets, n)``."""
         values = stack(self.relation.program(self.data, jets), self.count)
         return values[0], values[1:]
+
+
+def require_finite(relations: Sequence[Relation], window: Window) -> None:
+    """Raise if some data are NaN or infinite at points that are spread over a window."""
+    for region in dict.fromkeys(relation.region for relation in relations):
+        axes = region.extent.axes
+        counts = dict.fromkeys(axes, round(_SCAN_POINTS ** (1 / len(axes))))
+        if len((sample := region.nodes(Collocation(counts, 0.07), window)).weights):
+            for relation in (own for own in relations if own.region is region):
+                relation.at(sample)
 
 
 def describe_point(extent: Extent, point: Host) -> str:

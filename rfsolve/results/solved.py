@@ -30,8 +30,8 @@ from rfsolve.symbolic.program import Program, by_axis, stack
 
 # Points evaluated at once, which bounds the memory of an expression's intermediate values.
 _BLOCK_POINTS = 1 << 17
-# Integrals are taken to a tenth of a solution's error: at best, and at worst if smooth or rough.
-_ROUNDING, _LOOSEST = 1e-12, (1e-8, 1e-3)
+# Integrals are taken to a tenth of a solution's error, within these bounds; or to its root.
+_SMOOTH, _ROUGH, _AT_POLES = (1e-12, 1e-8), (1e-6, 1e-3), (1e-5, 1e-2)
 # The points that stand for a solution's features, and the least in a cell.
 _LANDMARKS, _LEAST_LANDMARKS = 2000, 8
 
@@ -49,8 +49,8 @@ class Binding:
     @property
     def accuracy(self) -> Accuracy:
         """That of integrals, which ask for no more than the functions have."""
-        aim, enough = (float(np.clip(self.error / 10, _ROUNDING, most)) for most in _LOOSEST)
-        return Accuracy(aim, enough, min(np.sqrt(10 * enough), 10 * _LOOSEST[1]))
+        aim, enough = (float(np.clip(self.error / 10, *own)) for own in (_SMOOTH, _ROUGH))
+        return Accuracy(aim, enough, float(np.clip(np.sqrt(self.error), *_AT_POLES)))
 
     @property
     def pieces(self) -> Pieces:

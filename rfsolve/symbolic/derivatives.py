@@ -7,7 +7,7 @@ import numpy as np
 from rfsolve import limits
 from rfsolve.errors import ProblemError
 from rfsolve.symbolic import nodes
-from rfsolve.symbolic.nodes import COMPLEX, ONE, PIECEWISE, TIME, UNKNOWN, ZERO, Node, call
+from rfsolve.symbolic.nodes import COMPLEX, GROWTH, ONE, PIECEWISE, TIME, UNKNOWN, ZERO, Node, call
 from rfsolve.symbolic.rules import PARTIALS
 
 _LINEAR = frozenset({np.add, np.subtract, np.negative, np.real, np.imag, np.conjugate})
@@ -105,7 +105,8 @@ def _chain(node: Node, inner: list[Node]) -> Node:
         left, right = (nodes.damped_product if arg.traits & nodes.ROOT else op for arg in args)
         return call(left, inner[0], args[1]) + call(right, args[0], inner[1])
     if op is np.divide:
-        return (inner[0] - node * inner[1]) / args[1]
+        product = nodes.damped_product if args[1].traits & GROWTH else np.multiply
+        return (inner[0] - call(product, node, inner[1])) / args[1]
     if op is np.absolute and args[0].traits & COMPLEX:
         radial = call(np.real, call(np.conjugate, args[0]) * inner[0])
         return call(nodes.damped_product, 1 / node, radial)
@@ -114,7 +115,8 @@ def _chain(node: Node, inner: list[Node]) -> Node:
     if op is np.maximum or op is np.minimum:
         return call(np.where, call(np.greater if op is np.maximum else np.less, *args), *inner)
 
-    product = nodes.damped_product if nodes.is_root(op, args) else np.multiply
+    is_damped = nodes.is_root(op, args) or (op is np.power and args[0].traits & GROWTH)
+    product = nodes.damped_product if is_damped else np.multiply
     total = ZERO
     rules = PARTIALS.get(op.__name__) or [None] * len(args)
     for rule, derivative in zip(rules, inner, strict=True):

@@ -26,6 +26,8 @@ Axes: TypeAlias = tuple[int, ...]
 
 # Traits: what a node has somewhere beneath it.
 UNKNOWN, COMPLEX, NORMAL, PIECEWISE, NONLOCAL, GRADIENT, FLUX, ROOT = 1, 2, 4, 8, 16, 32, 64, 128
+# An exponential, which may overflow where its reciprocal is merely zero.
+GROWTH = 256
 
 
 def new_token() -> int:
@@ -228,6 +230,8 @@ def call(op: Callable[..., Any], *operands: Operand, traits: int = 0) -> Node:
         traits |= PIECEWISE
     elif op is of_flux:
         traits |= FLUX
+    elif op in (np.exp, np.exp2, np.expm1, np.cosh, np.sinh):
+        traits |= GROWTH
     elif is_root(op, args):
         traits |= ROOT
     return make(op, args, traits=traits, axes=axes)

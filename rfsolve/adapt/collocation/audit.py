@@ -15,13 +15,12 @@ from rfsolve.discrete.collocation.partition import Partition
 from rfsolve.discrete.collocation.space import FeatureSpace
 from rfsolve.discrete.collocation.system import CollocationSystem
 from rfsolve.geometry.partition import leaves
-from rfsolve.geometry.placement import Collocation, Sample, concatenate
+from rfsolve.geometry.placement import Sample, concatenate
 from rfsolve.geometry.regions import Region
 from rfsolve.problem.narrow.opaque import SURPRISE, dense_sample, functions_in
 from rfsolve.problem.narrow.search import Lookout, narrow_data
+from rfsolve.problem.rows import require_finite
 
-# Those of each region at which the data must be finite.
-_SCAN_POINTS = 1500
 _MOST_SURPRISES = 8
 # The residual of a unit row that is only noise, beside the fields' size.
 _ROUND_OFF = 1e-13
@@ -32,13 +31,7 @@ _MOST_OVERSAMPLING = 16
 
 def graded_to_data(form: StrongForm, mesh: Partition) -> Partition:
     """A mesh with no cell too wide for a narrow feature of the data, which must be finite."""
-    relations, axes = [*form.stated, *form.totals], form.extent.axes
-    spread = Collocation(dict.fromkeys(axes, round(_SCAN_POINTS ** (1 / len(axes)))), 0.07)
-    samples = {
-        region: region.nodes(spread, form.window) for region in {r.region for r in relations}
-    }
-    for relation in (own for own in relations if len(samples[own.region].weights)):
-        relation.at(samples[relation.region])
+    require_finite(relations := [*form.stated, *form.totals], form.window)
     return graded_to(
         form, mesh, narrow_data(((r.region, r.residual) for r in relations), form.window)
     )

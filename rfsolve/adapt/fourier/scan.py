@@ -9,7 +9,7 @@ from rfsolve.discrete.fourier.equations import require
 from rfsolve.geometry.partition import Window
 from rfsolve.problem.narrow.search import narrow_data
 from rfsolve.problem.narrow.views import Boxes, View, grid
-from rfsolve.problem.rows import Relation
+from rfsolve.problem.rows import Relation, require_finite
 from rfsolve.symbolic import nodes
 from rfsolve.symbolic.nodes import COMPLEX, UNKNOWN
 from rfsolve.symbolic.rectangular import real_parts
@@ -20,6 +20,7 @@ _POINTS = 10
 
 def narrowest(window: Window, relations: list[Relation]) -> Host:
     """Along each axis, the share of the domain that the grid's spacing may be."""
+    require_finite(relations, window)
     for relation in relations:
         _require_bounded(relation, window)
     widths = narrow_data(((r.region, r.residual) for r in relations), window).widths / _POINTS

@@ -137,6 +137,8 @@ def radicands(sampled: Sampled, space: Space, numbers: Host) -> tuple[Host, Host
             own.values(space.form.at_rest(dict(zip(space.form.numbers, numbers[0], strict=False)))),
             1,
         )[:, :, 0]
+    # What overflows, as under a sech does, is far from vanishing.
+    values = values.clip(-1 / UNDERFLOW**0.5, 1 / UNDERFLOW**0.5)
     low, high = values.min(axis=2), values.max(axis=2)
     return values, np.maximum(low, -high) < _FIRST_NODE / space.degree**2 * (high - low)
 

@@ -38,6 +38,8 @@ _OFF_CENTRE = 0.41
 _LEAP = 8
 # The least side of a box as a share of the whole; and of one that still has no finite bounds.
 _FINEST, _AT_A_POLE = 1e-13, 1e-8
+# What is so much lower and lighter than a feature that was found is only its rim.
+_LOW, _LIGHT = 1e-2, 1e-6
 # Around a pole, the samples' range is at least this share of the greatest anywhere.
 _SIMILAR = 1e-3
 # The most boxes at a time: with no finite bounds, with nothing yet in sight, and in any case.
@@ -84,7 +86,7 @@ class Bisection:
         boxes, origins = starts, np.arange(len(starts.lower))
         before, found, ranges = np.full(len(origins), np.inf), list[Narrows](), [np.empty(0)]
         seen = self.view.at_corners(starts, scope.fields) if scope.has_ends else 0.0 * origins
-        is_sighted, greatest, roughest, at_poles = False, 0.0, 0.0, 0.0
+        is_sighted, greatest, mass, roughest, at_poles = False, 0.0, 0.0, 0.0, 0.0
         while len(origins) and np.isfinite(sides).any():
             (widths, ranged, usual, is_open, is_resolved), greatest = self._look(
                 boxes, scope, greatest
@@ -99,7 +101,10 @@ class Bisection:
             least = np.nanmin(shares, axis=1)
             is_pole = is_unbounded & ((least < _AT_A_POLE) | (is_unbounded.sum() > _MOST_UNBOUNDED))
             roughest, at_poles = max(roughest, usual.max()), usual[is_pole].max(initial=at_poles)
-            index = np.flatnonzero(is_open & ~is_pole & (least > _FINEST))
+            volumes = np.nanprod(shares, axis=1)
+            mass = (ranged * volumes)[is_new].max(initial=mass)
+            is_rim = (widths < _LOW * greatest) & (widths * volumes < _LIGHT * mass)
+            index = np.flatnonzero(is_open & ~is_pole & ~is_rim & (least > _FINEST))
             if len(index) > _MOST_BOXES:
                 raise self._too_many(boxes.take(index))
             if not len(index) or (len(index) > _MOST_BLIND and not is_sighted):
@@ -133,8 +138,8 @@ class Bisection:
         """Whether wide bounds shrink with the box everywhere in it, as a feature's do not."""
         corners = (1 - 1 / _LENS) * lattice(5, boxes.lower.shape[1])
         small = self.view.widths(boxes.parts(corners, corners + 1 / _LENS), scope.fields)
-        typical = np.median(small.reshape(len(widths), -1), axis=1)
-        return np.asarray((_SHRINKS[0] * typical < widths) & (widths < _SHRINKS[1] * typical))
+        least, most = np.sort(small.reshape(len(widths), -1), axis=1)[:, [1, -1]].T
+        return np.asarray((_SHRINKS[0] * most < widths) & (widths < _SHRINKS[1] * least))
 
     def _axes(self, boxes: Boxes, shares: Host, scope: Scope) -> Host:
         """For each box, the longest axis of those along which the term's arguments change much."""

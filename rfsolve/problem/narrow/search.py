@@ -16,6 +16,8 @@ from rfsolve.problem.narrow.views import Boxes, Fields, View, grid, is_searchabl
 from rfsolve.symbolic.intervals import SUMS
 from rfsolve.symbolic.nodes import TIME, Node
 
+# What these make has no plateau, whose edge could make a narrower feature with another's.
+_PEAKED = np.exp, np.exp2, np.power, np.multiply
 # A feature of the unknowns matters if it has this share of its summand's size, or of tol in L2.
 _SLIGHT = 0.1
 
@@ -103,7 +105,7 @@ class _Search:
                     own = self._bisection(node).features(boxes, scope)
                     if len(own.lower) and self._matters(term, own, scope, tol):
                         found.append(own)
-                        explained.add(term.node)
+                        explained.update([term.node] * (term.node.op in _PEAKED))
                 if is_pole:
                     explained.add(term.node)
         return joined(found, starts.lower.shape[1])
