@@ -11,6 +11,13 @@ class UsageError(ProblemError, TypeError):
     """A symbolic object was used where Python or NumPy needs a number or a truth value."""
 
 
+def not_unique(cause: str) -> ProblemError:
+    """The error for a problem in which some function can be added to any solution."""
+    return ProblemError(
+        f"the solution is not unique, as the conditions leave it undetermined: {cause}"
+    )
+
+
 class FreeMultiplier(ProblemError):
     """A constant can be added to an auxiliary unknown, as to the pressure in a closed flow."""
 

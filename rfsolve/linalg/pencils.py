@@ -14,7 +14,12 @@ _STEPS, _SETTLED = 10, 3e-3
 
 
 def growth_rates(terms: Host, shift: float, has_multipliers: bool = False) -> Host:
-    """The greatest real part of a finite λ with ``Σ λ^k terms[k]`` singular, or else zero.
+    """The greatest real part of the ``finite_roots``, or else zero."""
+    return np.asarray(finite_roots(terms, shift, has_multipliers).real.max(axis=1).clip(0))
+
+
+def finite_roots(terms: Host, shift: float, has_multipliers: bool = False) -> Host:
+    """The λ with ``Σ λ^k terms[k]`` singular, with zero in place of the infinite ones.
 
     ``terms`` is by order, batch, rows and columns, and ``shift`` as large as the roots that matter.
     """
@@ -33,7 +38,7 @@ def growth_rates(terms: Host, shift: float, has_multipliers: bool = False) -> Ho
     roots = point - 1 / np.where(
         np.abs(inverted) * _INFINITE[has_multipliers] > 1, inverted, 1 / point
     )
-    return np.asarray(shift * roots.real.max(axis=1).clip(0))
+    return np.asarray(shift * roots)
 
 
 def ritz_values(apply: Callable[[Host], Host], first: Host, weights: Host) -> Host:

@@ -7,16 +7,13 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 from rfsolve.adapt.collocation.estimate import Fit
+from rfsolve.adapt.collocation.waves import foldings
+from rfsolve.adapt.softness import is_floating, require_no_tail
 from rfsolve.arrays import Host
-from rfsolve.discrete.collocation.form import StrongForm
-from rfsolve.errors import FreeMultiplier, ProblemError
-from rfsolve.geometry.placement import Collocation, Sample
-from rfsolve.geometry.regions import Region
+from rfsolve.errors import FreeMultiplier, ProblemError, not_unique
 from rfsolve.problem.rows import Relation, describe_point
 from rfsolve.problem.unknowns import Parameter
 from rfsolve.symbolic import nodes
-from rfsolve.symbolic.nodes import TIME, UNKNOWN, ZERO
-from rfsolve.symbolic.program import by_axis, stack
 
 # A sensitivity above this, beyond what small cells explain, is a null space.
 _FREE = 1e9
@@ -49,6 +46,8 @@ def require_determined(fit: Fit, is_final: bool = False, is_suspect: bool = Fals
     if not is_free:
         return
     name = form.problem.unknowns[field].name
+    if not (form.objective or is_floating(form.problem, form.problem.unknowns[field].symbols)):
+        require_no_tail(foldings(fit))
     values = system.values(fit.factors.softest_mode(field))[form.fields[field]]
     if np.ptp(values, axis=1).max() < 1e-3 * np.abs(values).max():
         if form.problem.unknowns[field].is_auxiliary:
@@ -58,15 +57,13 @@ def require_determined(fit: Fit, is_final: bool = False, is_suspect: bool = Fals
         )
     else:
         place = describe_point(form.extent, system.points[np.abs(values).max(axis=0).argmax()])
-        cause = missing_condition(form) or (
+        cause = (
             f"{name} is free to change, most near {place}; a boundary condition is missing "
             "there, or the problem is at a resonance"
         )
     if form.objective:
         cause = f"the observations do not fix {name}; add a condition, or a regulariser on it"
-    raise ProblemError(
-        f"the solution is not unique, as the conditions leave it undetermined: {cause}"
-    )
+    raise not_unique(cause)
 
 
 def _require_fixed_parameters(fit: Fit, looseness: Host, most: float) -> None:
@@ -84,17 +81,6 @@ def _require_fixed_parameters(fit: Fit, looseness: Host, most: float) -> None:
             f"the solution is not unique, as the {source} cannot determine {' and '.join(free)} "
             f"({cause}): give it a value, or add {source}"
         )
-
-
-def missing_condition(form: StrongForm) -> str:
-    """What is wrong with the count of initial conditions, if anything."""
-    needed = sum(form.orders.get((symbol, TIME), 0) for symbol in form.symbols)
-    given = sum(any(p.instants() for p in r.region.patches) for r in form.stated)
-    if given >= needed or TIME in form.problem.periods or form.problem.measurements:
-        return ""
-    second = given and any(form.orders.get((symbol, TIME), 0) > 1 for symbol in form.symbols)
-    advice = "give the initial velocity too" if second else "give each field's initial value"
-    return f"the equations need {needed} initial conditions and have {given}; {advice}"
 
 
 def require_consistent(fit: Fit, tol: float) -> None:
@@ -154,58 +140,3 @@ def _backward_errors(
         if (violations := np.abs(state.residuals[rows]) * measures[rows]).any():
             point = system.points[system.row_points[rows[violations.argmax()]]]
             yield relation, float(violations.sum() / (terms[rows] @ measures[rows])), point
-
-
-def require_covered(form: StrongForm) -> None:
-    """Raise if part of the boundary has no condition, where a diffusive equation needs one.
-
-    The function that this leaves free may be too rough for the features to show it.
-    """
-    problem, extent = form.problem, form.extent
-    equations = [r for r in problem.relations if r.is_interior and not problem.measurements]
-    if len(equations) != 1 or len(form.symbols) != 1 or not extent.solid or len(extent.axes) < 2:
-        return
-    patches = problem.open_boundary()
-    for relation in problem.relations:
-        lasting = [
-            p for p in relation.region.patches if p.kind == "boundary" or p.points is not None
-        ]
-        if extent.solid.dimension == 1 and any(p.points is not None for p in lasting):
-            return
-        patches = [
-            p
-            for p in Region(extent, patches, "").less(Region(extent, lasting, ""))
-            if p.mask is not ZERO
-        ]
-    sample = Region(extent, patches, "").nodes(Collocation(dict.fromkeys(extent.axes, 4), 0.1))
-    if len(sample.weights) and (needs := _is_diffusive(equations[0], sample)).any():
-        raise ProblemError(
-            "the solution is not unique, as the conditions leave it undetermined: the boundary has "
-            f"no condition near {describe_point(extent, sample.points[needs.argmax()])}; there is "
-            "no default, so state rf.dn(u) == 0 for an insulated side"
-        )
-
-
-def _is_diffusive(equation: Relation, sample: Sample) -> Host:
-    """At which points the second derivatives in space are the highest, and definite.
-
-    Where a coefficient vanishes or is infinite, as on an axis, the equation is its own condition.
-    """
-    axes, timed = [jet.payload.axes for jet in equation.jets], equation.region.extent.has_time
-    data = equation.program.data(by_axis(sample.points, timed))
-    factors = stack(equation.program(data, np.ones((len(axes), 1)))[1:], len(sample.weights))
-    size = sample.points.shape[1] - timed
-    symbol = np.zeros((len(sample.weights), size, size))
-    for along, factor in zip(axes, np.nan_to_num(factors), strict=True):
-        if len(along) == 2 and TIME not in along:
-            symbol[:, along[1], along[0]] = factor / len(set(along))
-    eigenvalues = np.linalg.eigvalsh(symbol)
-    definite = eigenvalues[:, 0] * eigenvalues[:, -1] > 1e-12 * np.abs(eigenvalues).max() ** 2
-    is_plain = equation.is_linear or not any(
-        f.traits & UNKNOWN
-        for f, along in zip(equation.factors, axes, strict=True)
-        if len(along) == 2
-    )
-    return np.asarray(
-        definite & np.isfinite(factors).all(axis=0) & (is_plain and max(map(len, axes)) == 2)
-    )

@@ -22,6 +22,7 @@ from rfsolve.adapt.collocation.posedness import (
 )
 from rfsolve.adapt.collocation.refine import can_climb, is_richer, refined
 from rfsolve.adapt.collocation.scaling import rescaled
+from rfsolve.adapt.collocation.waves import resolving_waves
 from rfsolve.adapt.loop import GAIN, PATIENCE, adapt
 from rfsolve.budget import ROUND_OFF, Stuck
 from rfsolve.context import Best, Context
@@ -260,6 +261,8 @@ class Collocator:
         if not again.is_like(space):
             return replace(unfinished, following=again, is_restart=True)
         if checked.confirms(self.tol) and not may_be_spurious(fine):
+            if mesh := resolving_waves(fine):
+                return replace(unfinished, following=space.on(mesh), is_restart=True)
             if fine.rounding > self.tol:
                 raise Stuck(ROUND_OFF)
             if not fine.is_forced:

@@ -9,7 +9,6 @@ import numpy as np
 
 from rfsolve.adapt.collocation.decay import chord_nodes, envelope
 from rfsolve.adapt.collocation.grading import graded_to_bump
-from rfsolve.adapt.collocation.posedness import require_covered
 from rfsolve.arrays import Host
 from rfsolve.context import Context
 from rfsolve.discrete.collocation.family import family_for
@@ -18,6 +17,7 @@ from rfsolve.discrete.collocation.partition import Cell, Partition, cut, divide,
 from rfsolve.discrete.collocation.space import FeatureSpace
 from rfsolve.geometry.partition import Split, Wall, Window, is_above, map_leaves
 from rfsolve.geometry.placement import MIDPOINTS, Sample
+from rfsolve.problem.closure import require_enough_conditions
 from rfsolve.problem.problem import Problem
 from rfsolve.results.solution import Solution
 
@@ -30,7 +30,8 @@ _SHARE, _EXTRA = 0.55, 4
 
 def first_space(problem: Problem, activation: str | None, context: Context) -> FeatureSpace:
     """The lone cell that a solve starts from."""
-    require_covered(form := strong_form(problem))
+    require_enough_conditions(problem)
+    form = strong_form(problem)
     # Sines measured as fast as the others or faster, on smooth and on sharp problems.
     family = family_for(form, activation or "sin", context.tol, context.backend, context.rng)
     degrees = [family.limits.first] * len(form.window.lower)

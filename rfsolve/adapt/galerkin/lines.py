@@ -12,12 +12,12 @@ import numpy as np
 from rfsolve.adapt.galerkin.audit import missed_in_time
 from rfsolve.adapt.galerkin.doubts import Doubts, also
 from rfsolve.adapt.galerkin.estimate import Estimate, shares_of
-from rfsolve.adapt.galerkin.growth import FrozenSymbol
 from rfsolve.adapt.galerkin.norms import by_unknown
 from rfsolve.adapt.galerkin.posedness import Probe, contradiction, require_regular
 from rfsolve.adapt.galerkin.remeshing import Plan, Remesher
 from rfsolve.adapt.galerkin.rounds import space_on
 from rfsolve.adapt.galerkin.start import limited, with_true_means
+from rfsolve.adapt.galerkin.symbol import frozen_symbol, hidden_bands
 from rfsolve.adapt.stepping.audit import Watch
 from rfsolve.adapt.stepping.lines import Linearised, Norm, Remeshed, Review
 from rfsolve.adapt.stepping.step import Step
@@ -25,8 +25,8 @@ from rfsolve.arrays import Host
 from rfsolve.context import Context
 from rfsolve.discrete.galerkin.functions import Stored, projected, transferred
 from rfsolve.discrete.galerkin.kernel import Sampled, Site
-from rfsolve.discrete.galerkin.mesh import Mesh
-from rfsolve.discrete.galerkin.meshing import graded
+from rfsolve.discrete.galerkin.mesh import Features, Mesh
+from rfsolve.discrete.galerkin.meshing import graded, like
 from rfsolve.discrete.galerkin.resolvents import Resolvents
 from rfsolve.discrete.galerkin.space import Space
 from rfsolve.discrete.galerkin.stages import Stages
@@ -35,6 +35,7 @@ from rfsolve.discrete.radau import Stencil
 from rfsolve.errors import ProblemError
 from rfsolve.problem.evolution import Evolution
 from rfsolve.problem.rows import describe_point
+from rfsolve.problem.symbol import Growth
 from rfsolve.results.trajectory import Stretch
 from rfsolve.symbolic.nodes import Node, Symbol
 
@@ -77,7 +78,7 @@ class WeakLines:
         self.is_linear, self.is_constant = form.is_linear, form.is_constant
         is_real = not any(unknown.is_complex for unknown in form.problem.unknowns)
         self.is_dissipative = setting.evolution.order == 1 and is_real and form.is_diffusive
-        self._frozen: tuple[System, Linearisation, list[Linearisation], float] | None = None
+        self._frozen: tuple[System, Linearisation, list[Linearisation], Growth] | None = None
         self._misfits: Host | None = None
         """By cell and field, the mean square of what the first state leaves out."""
         self._remesher = Remesher(
@@ -169,10 +170,9 @@ class WeakLines:
         if not (self.is_constant and self._frozen):
             system, (state,) = Stages(self.system, stencil).bound(stack[None])
             terms = system.rate_terms(state, at := system.linearise(state))
-            symbol = FrozenSymbol(self.space, [at, *terms])
-            if self._misfits is not None and self.is_linear:
-                symbol.require_well_posed()
-            self._frozen = system, at, terms, symbol.growth(abs(shifts[0]))
+            symbol, span = frozen_symbol(self.space, [at, *terms]), self._setting.evolution.span
+            lengths = self.space.cells.mesh.widths[0]
+            self._frozen = system, at, terms, symbol.growth(lengths, abs(shifts[0]), np.ptp(span))
         system, at, terms, growth = self._frozen
         will_last = self.is_constant and not self.is_dissipative and self.space.form.dimension < 3
         resolvents = Resolvents(system, at, terms, shifts, self._setting.context, will_last)
@@ -183,7 +183,20 @@ class WeakLines:
             self._gain = resolvents.growth(
                 self.norm.weights @ by_unknown(self.space, at.units) ** -2
             )
-        return Linearised(resolvents, max(growth, self._gain), resolvents.worth)
+        hidden = hidden_bands(self.space, growth, self._setting.degree)
+        holding = partial(WeakLines._holding, hidden=hidden) if hidden else None
+        return Linearised(resolvents, max(growth.rate, self._gain), resolvents.worth, holding)
+
+    def _holding(self, is_everywhere: bool, hidden: Features) -> WeakLines:
+        """On cells that are never to be wider than some features ask."""
+        setting, base, mesh = self._setting, self._setting.base, self.space.cells.mesh
+        if is_everywhere:
+            hidden = Features.smooth(base.lower[:1], base.upper[:1], hidden.widths.min(0)[None])
+        count = ((hidden.upper - hidden.lower) / hidden.widths).clip(1).prod(axis=1).sum()
+        setting.context.budget.require(8 * count * self.space.modes**2)
+        base = graded(base.with_features(hidden)).with_only(base.features)
+        space = space_on(self.space.form, like(base, mesh), self.space.degree, setting.context.tol)
+        return WeakLines(replace(setting, base=base), space)
 
     @staticmethod
     def _is_due(count: int) -> bool:

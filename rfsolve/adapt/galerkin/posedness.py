@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+from typing import NoReturn
+
 import numpy as np
 
 from rfsolve.adapt.galerkin.estimate import Estimate, estimate, last_modes
 from rfsolve.adapt.galerkin.norms import by_unknown, norms
-from rfsolve.arrays import EPSILON, Host
+from rfsolve.adapt.softness import is_floating, require_no_tail
+from rfsolve.arrays import EPSILON, UNDERFLOW, Host
 from rfsolve.budget import Stuck
 from rfsolve.discrete.galerkin.factorization import Factorization
 from rfsolve.discrete.galerkin.form import Form
@@ -14,7 +17,7 @@ from rfsolve.discrete.galerkin.kernel import Sampled
 from rfsolve.discrete.galerkin.space import Space
 from rfsolve.discrete.galerkin.system import System
 from rfsolve.discrete.galerkin.units import typical_rate
-from rfsolve.errors import FreeMultiplier, ProblemError
+from rfsolve.errors import FreeMultiplier, ProblemError, not_unique
 from rfsolve.geometry.placement import Sample
 from rfsolve.problem.rows import describe_point
 from rfsolve.problem.unknowns import Parameter
@@ -134,11 +137,22 @@ class Probe:
             # The soft parts' response dwarfs that of a stiff one, however loose that is.
             before, mode = mode, self._borne(mode)
         if self._size(mode) > _UNSUPPORTED * self._size(before):
-            if is_hidden and not _is_floating(self._space.form, self._fields(mode)):
-                raise Stuck(_TOO_SOFT)
-            raise not_unique(self._space, mode, self._units)
+            self._refuse(mode, is_hidden)
         if self.amplification > _UNBOUNDED and not self.is_resolved:
-            raise not_unique(self._space, self.response, self._units)
+            self._refuse(self.response, False)
+
+    def _refuse(self, mode: Host, is_hidden: bool) -> NoReturn:
+        """Call a mode free, unless something could make it as soft as it seems."""
+        space, form = self._space, self._space.form
+        if not is_floating(form.problem, [form.fields[own] for own in self._fields(mode)]):
+            if is_hidden:
+                raise Stuck(_TOO_SOFT)
+            if form.is_advective and len(self._fields(mode)):
+                own = self._factors.at.stabilisation
+                peclet = (own.speeds / (own.diffusivities + UNDERFLOW))[:, self._fields(mode)]
+                # The median, since 1/r on an axis is no drift.
+                require_no_tail(np.median((peclet @ space.cells.mesh.widths[0]).max(axis=1)))
+        raise undetermined(space, mode, self._units)
 
     def _borne(self, state: Host) -> Host:
         """The response to what the shifts bear of a state: the state itself, if it is free."""
@@ -172,12 +186,6 @@ class Probe:
         )
 
 
-def _is_floating(form: Form, fields: Host) -> bool:
-    """Whether only the derivatives of one of some fields appear, so that nothing can hold it."""
-    jets = (jet.payload for relation in form.problem.relations for jet in relation.jets)
-    return not {form.fields[field] for field in fields} <= {j.symbol for j in jets if not j.axes}
-
-
 def contradiction(form: Form) -> ProblemError:
     """The error for constraints that hold only under extra loads."""
     stated = dict.fromkeys(str(r) for r in form.constraints if r not in form.problem.totals)
@@ -187,7 +195,7 @@ def contradiction(form: Form) -> ProblemError:
     )
 
 
-def not_unique(space: Space, mode: Host, units: Host) -> ProblemError:
+def undetermined(space: Space, mode: Host, units: Host) -> ProblemError:
     """The error for a mode that can be added to any solution."""
     form, weights = space.form, norms(space, mode) / units
     number = int(weights.argmax())
@@ -211,6 +219,4 @@ def not_unique(space: Space, mode: Host, units: Host) -> ProblemError:
             f"{unknown} is free to change, most near {where}; "
             "a boundary condition is missing there, or the problem is at a resonance"
         )
-    return ProblemError(
-        f"the solution is not unique, as the conditions leave it undetermined: {cause}"
-    )
+    return not_unique(cause)

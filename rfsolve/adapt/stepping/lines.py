@@ -62,6 +62,9 @@ class Linearised(NamedTuple):
     """The greatest rate at which a disturbance may grow."""
     worth: float = 0.0
     """About as many corrections as cost what these did, if that is many."""
+    holding: Callable[[Any, bool], Lines] | None = None
+    """If waves too short for the cells may outgrow the rest: what refines a first mesh for them,
+    in those cells or everywhere."""
 
 
 class Review(NamedTuple):

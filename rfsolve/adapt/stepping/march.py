@@ -18,6 +18,7 @@ from rfsolve.budget import ROUND_OFF, Stuck
 from rfsolve.context import Context
 from rfsolve.discrete.radau import radau
 from rfsolve.problem.evolution import Evolution
+from rfsolve.problem.hadamard import require_bounded_growth
 from rfsolve.results.answer import Answer
 
 logger = logging.getLogger("rfsolve")
@@ -43,6 +44,7 @@ def march(
     follower: Follower | None = None,
 ) -> Answer:
     """The answer, from a first mesh."""
+    require_bounded_growth(evolution)
     tol, (first, last), strictness = context.tol, evolution.span, Strictness()
     watched = list(watches(stated := evolution.as_data(evolution.stated), context.rng))
     rule = radau(_stages(lines, tol), evolution.order)
@@ -54,11 +56,7 @@ def march(
     outlook = Outlook(evolution.stated, units, multipliers=frozenset(multipliers))
     last_error, last_passed = np.inf, 1.0
     for number in range(_MOST_PASSES):
-        current = Pass(course, lines, outlook, strictness)
-        try:
-            sooner = current.run(may_restart=not number)
-        finally:
-            current.note()
+        current, sooner = _sighted(course, lines, outlook, strictness, not number)
         past, tally, sizes, lines = current.past, current.tally, current.sizes(), current.opening
         if sooner:
             strictness = sooner
@@ -84,6 +82,22 @@ def march(
         if tol * min(strictness.local, strictness.passed.min()) < _STRICTEST:
             break
     raise Stuck("errors grow too fast in time for float64: loosen tol, or shorten the span")
+
+
+def _sighted(
+    course: Course, lines: Lines, outlook: Outlook, strictness: Strictness, may_restart: bool
+) -> tuple[Pass, Strictness | None]:
+    """A pass whose cells hold every band that grows, and what it would restart with."""
+    while True:
+        current = Pass(course, lines, outlook, strictness)
+        try:
+            sooner = current.run(may_restart)
+        finally:
+            current.note()
+        if not current.is_blind:
+            return current, sooner
+        logger.debug("shorter waves may grow: starting again with cells that hold them")
+        lines = current.opening
 
 
 def _stages(lines: Lines, tol: float) -> int:

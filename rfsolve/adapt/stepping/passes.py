@@ -83,6 +83,8 @@ class Pass:
         self.past: Moments | None = None
         self.opening = lines
         """Those of the first step."""
+        self.is_blind = False
+        """Whether it has stopped for growing waves, which only the new ``opening`` holds."""
         if course.follower:
             course.follower.begin()
 
@@ -104,7 +106,7 @@ class Pass:
 
     def note(self) -> None:
         """Keep its answer, unless an earlier pass went further."""
-        if self.past and (self.is_finished or not self._context.best):
+        if self.past and not self.is_blind and (self.is_finished or not self._context.best):
             self._context.best = Best(self.answer, float(self.tally.errors(self.sizes()).max()))
 
     def run(self, may_restart: bool) -> Strictness | None:
@@ -131,6 +133,10 @@ class Pass:
             elif length := self._events.sooner(self._store.lines, step):
                 self._until, self._guide = time + length, None
             elif verdict := self._judge(step, allowance):
+                if holding := step.linearised.holding:
+                    # Their seeds are already lost, and a band that opens late may go on spreading.
+                    self.opening, self.is_blind = holding(self.opening, time > self._first), True
+                    break
                 lines, is_early = self._store.lines, allowance.progress < _EARLY
                 is_lasting = lines.is_dissipative and not lines.is_linear and verdict.is_doomed
                 if may_restart and is_early and is_lasting:
@@ -217,7 +223,7 @@ class Pass:
 
     def _judge(self, step: Step, allowance: Allowance) -> Verdict | None:
         """Accept a step and return its verdict, or else shorten it or refine."""
-        lines, pace, (resolvents, self._growth, _) = self._store.lines, self._pace, step.linearised
+        lines, pace, (resolvents, self._growth, *_) = self._store.lines, self._pace, step.linearised
         self._is_direct, self._guide = (
             resolvents.is_direct,
             Guide(step.start, step.length, step.modes),

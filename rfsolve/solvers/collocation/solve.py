@@ -6,13 +6,14 @@ from collections.abc import Mapping
 
 from rfsolve.adapt.collocation.audit import with_peaks
 from rfsolve.adapt.collocation.continuation import solve_or_continue
-from rfsolve.adapt.collocation.posedness import missing_condition
 from rfsolve.adapt.collocation.start import lent_functions, starting_point
 from rfsolve.adapt.collocation.survey import first_mesh, first_space
 from rfsolve.budget import Stuck
 from rfsolve.context import Context
 from rfsolve.discrete.collocation.space import FeatureSpace
+from rfsolve.problem.closure import surplus_of
 from rfsolve.problem.evolution import evolution_of
+from rfsolve.problem.hadamard import require_rightly_placed
 from rfsolve.problem.problem import Problem
 from rfsolve.results.answer import Answer
 from rfsolve.results.solution import Solution
@@ -32,8 +33,8 @@ def by_least_squares(
     try:
         return _answer(space, energy, guesses, guess, context)
     except Stuck as stuck:
-        if missing := missing_condition(space.form):
-            raise Stuck(f"{stuck}. Note that {missing}") from None
+        if surplus := surplus_of(equations):
+            raise Stuck(f"{surplus}, so they may not be met together; and {stuck}") from None
         raise
 
 
@@ -64,6 +65,7 @@ def _answer(
 ) -> Answer:
     """Each kind of problem has its method. The rarer ones load when they are needed."""
     if not space.form.is_swept:
+        require_rightly_placed(space.form.problem)
         from rfsolve.solvers.collocation.energy.minimise import require_convex
         from rfsolve.solvers.collocation.ridges.search import search
 
@@ -73,6 +75,7 @@ def _answer(
         return answer
     if stepped := _by_steps(space, guesses, guess, context):
         return stepped
+    require_rightly_placed(space.form.problem)
     mesh = first_mesh(space := with_peaks(space), guess, context)
     if space.form.problem.measurements:
         from rfsolve.solvers.collocation.fitting.inverse import Fitter

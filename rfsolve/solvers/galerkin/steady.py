@@ -22,6 +22,7 @@ from rfsolve.adapt.galerkin.posedness import (
 )
 from rfsolve.adapt.galerkin.rounds import Round
 from rfsolve.adapt.galerkin.start import admissible, first_state, on_first_branch
+from rfsolve.adapt.galerkin.symbol import frozen_symbol
 from rfsolve.adapt.loop import adapt
 from rfsolve.adapt.newton import Iterate
 from rfsolve.arrays import EPSILON, UNDERFLOW, Host, measured_against
@@ -147,12 +148,15 @@ def _hidden_waves(factors: Factorization, probe: Probe) -> Features | None:
     """
     space, stabilisation = factors.system.space, factors.at.stabilisation
     widths = space.cells.mesh.widths[space.cells.boxes]
+    symbol, lengths = frozen_symbol(space, [factors.at]), space.cells.mesh.widths[0]
+    rates = np.column_stack([symbol.wavenumbers(*own) for own in enumerate(lengths.tolist())])
     if space.form.is_advective:
         peclet = (stabilisation.speeds / (stabilisation.diffusivities + UNDERFLOW)).max(axis=1)
-        growth = np.log(max(probe.amplification, 1.0)) / space.cells.mesh.widths[0]
-        rates = np.minimum(peclet, growth) * _GROWTH_MARGIN
+        growth = np.log(max(probe.amplification, 1.0)) / lengths
+        rates = np.maximum(rates, np.minimum(peclet, growth) * _GROWTH_MARGIN)
     else:
-        rates = stabilisation.wavenumbers[:, None] * space.form.is_linear
+        # Across slanted fibres, waves are shorter than along any axis.
+        rates = np.maximum(rates, stabilisation.wavenumbers[:, None])
     is_wide = (rates * widths > space.degree).any(axis=1, keepdims=True)
     return hiding_places(space, rates * is_wide) if is_wide.any() else None
 

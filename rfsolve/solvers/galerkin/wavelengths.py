@@ -11,9 +11,7 @@ from rfsolve.discrete.galerkin.kernel import Site
 from rfsolve.discrete.galerkin.mesh import Features
 from rfsolve.discrete.galerkin.meshing import graded
 from rfsolve.discrete.galerkin.space import Space
-
-# A cell has at most so many radians of a mode, or lengths of its decay, for each degree.
-_RADIANS = 1.5
+from rfsolve.problem.symbol import RADIANS
 
 
 def hiding_places(
@@ -23,7 +21,7 @@ def hiding_places(
 
     Where a mode oscillates in only some cells, their neighbours must not be suddenly larger.
     """
-    mesh, is_open, reach = space.cells.mesh, wavenumbers.any(axis=1), _RADIANS * space.degree
+    mesh, is_open, reach = space.cells.mesh, wavenumbers.any(axis=1), RADIANS * space.degree
     boxes = space.cells.boxes[is_open]
     widths = np.minimum(
         reach / (wavenumbers[is_open] + UNDERFLOW),

@@ -2,20 +2,19 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 import numpy as np
 
+from rfsolve.adapt.collocation.waves import holding
 from rfsolve.arrays import Host
 from rfsolve.discrete.collocation.lines.system import SemiDiscrete
-from rfsolve.errors import ProblemError
-from rfsolve.linalg.pencils import growth_rates
+from rfsolve.discrete.collocation.partition import Cell, Partition
+from rfsolve.discrete.collocation.space import FeatureSpace
+from rfsolve.geometry.partition import Window, map_leaves
 from rfsolve.problem.evolution import Evolution
-
-# Waves this much shorter than the domain stand for the shortest.
-_SHORT = 1e4
-# They grow without bound if they do so within the time in which they would diffuse, by this share.
-_UNBOUNDED = 1e-3
-# The ratio of one wavenumber to the next in the search for the fastest growth.
-_RATIO = 1.6
+from rfsolve.problem.symbol import RADIANS, FrozenSymbol, Growth
+from rfsolve.symbolic.nodes import TIME
 
 
 def is_dissipative(lines: SemiDiscrete, evolution: Evolution) -> bool:
@@ -35,60 +34,41 @@ def is_dissipative(lines: SemiDiscrete, evolution: Evolution) -> bool:
     return bool(found) and all(found)
 
 
-class FrozenSymbol:
-    """The mean over each cell of the terms of even order. The others only carry waves along."""
+def growth_of(lines: SemiDiscrete, coefficients: Host, shift: float, span: float) -> Growth:
+    """By cell, with each coefficient frozen at its mean there."""
+    system, states = lines.system, lines.states
+    laws, count = [rows for _, rows in lines.laws], len(states.cells)
+    means = np.zeros((count, len(laws), *coefficients.shape[1:]))
+    for law, rows in enumerate(laws):
+        shares = lines.roots[rows] ** 2 / states.shares[system.row_cells[rows]]
+        np.add.at(means[:, law], system.row_cells[rows], (coefficients[rows].T * shares).T)
+    # An integral's mean has no law in the cells.
+    means = means[:, :, :, [not s.owner.is_auxiliary or bool(s.axes) for s in states.symbols]]
+    entries = {
+        (i, j, (TIME,) * order + lines.derivatives[k]): means[:, i, order, j, k]
+        for i, order, j, k in np.argwhere(means.any(axis=0)).tolist()
+    }
+    symbol = FrozenSymbol(entries if len(laws) == means.shape[3] else {}, len(laws), count)
+    return symbol.growth(system.form.window.upper - system.form.window.lower, shift, span)
 
-    def __init__(self, lines: SemiDiscrete, coefficients: Host) -> None:
-        system, states = lines.system, lines.states
-        self._lines, self._widths = lines, system.form.window.upper - system.form.window.lower
-        laws = [rows for _, rows in lines.laws]
-        means = np.zeros((len(states.cells), len(laws), *coefficients.shape[1:]))
-        for law, rows in enumerate(laws):
-            shares = lines.roots[rows] ** 2 / states.shares[system.row_cells[rows]]
-            np.add.at(means[:, law], system.row_cells[rows], (coefficients[rows].T * shares).T)
-        # An integral's mean has no law in the cells.
-        means = means[:, :, :, [not s.owner.is_auxiliary or bool(s.axes) for s in states.symbols]]
-        self._means = means.transpose(4, 2, 0, 1, 3)
-        """By derivative, order in time, cell, law and symbol."""
-        self._is_square = means.shape[1] == means.shape[3]
-        used = [axes for axes, own in zip(lines.derivatives, self._means, strict=True) if own.any()]
-        self._top = max(map(len, used), default=0)
 
-    def _terms(self, wavenumbers: Host) -> Host:
-        """By order in time, wave along each axis in each cell, law and symbol."""
-        derivatives = self._lines.derivatives
-        halves = np.array([[len(axes) // 2] for axes in derivatives])
-        along = [
-            [axes == (axis,) * (len(axes) // 2 * 2) for axes in derivatives]
-            for axis in range(len(self._widths))
-        ]
-        factors = np.array(along)[..., None] * (-(wavenumbers**2)) ** halves
-        terms = np.einsum("adw,dk...->kaw...", factors, self._means)
-        return np.asarray(terms.reshape(len(terms), -1, *terms.shape[-2:]))
+def hidden_bands(lines: SemiDiscrete, growth: Growth) -> list[tuple[Window, float]]:
+    """The cells too wide for waves that grow in them, each with the wavenumber to hold."""
+    cells = [element.cell for element in lines.system.elements]
+    return [
+        (cell.window, edge)
+        for cell, peak, edge in zip(cells, growth.peaks, growth.edges, strict=True)
+        if (peak * (cell.window.upper - cell.window.lower) > RADIANS * np.array(cell.degrees)).any()
+    ]
 
-    def growth(self, shift: float) -> float:
-        """The greatest rate, among the waves that the cells can hold."""
-        if not self._is_square:
-            return 0.0
-        wavenumbers = np.zeros(1)
-        if self._top % 2 == 0 and (self._top > 2 or self._means.shape[-1] > 1):
-            cells = [element.cell for element in self._lines.system.elements]
-            shortest = max((c.degrees / (c.window.upper - c.window.lower)).max() for c in cells)
-            longest = np.pi / self._widths.max()
-            rungs = np.arange(np.log(2 * shortest / longest) / np.log(_RATIO))
-            wavenumbers = np.append(0.0, longest * _RATIO**rungs)
-        return float(growth_rates(self._terms(wavenumbers), shift).max())
 
-    def require_well_posed(self) -> None:
-        """Raise if ever shorter waves grow ever faster, as they do in backward diffusion."""
-        terms = self._terms(np.array([_SHORT / self._widths.max()]))
-        if terms.shape[-2:] != (1, 1) or self._top % 2 or not self._top or not terms[-1].any():
-            return
-        rate = (np.abs(terms[0]).max() / np.abs(terms[-1]).max()) ** (1 / (len(terms) - 1))
-        longer = self._terms(np.array([_SHORT / 2 / self._widths.max()]))
-        growth, slower = (np.median(growth_rates(own, rate or 1.0)) for own in (terms, longer))
-        if growth > max(_UNBOUNDED * rate, _RATIO * slower):
-            raise ProblemError(
-                "the problem is ill-posed, as the shortest waves grow fastest: "
-                "check the signs of the diffusion and of the derivative in time"
-            )
+def holding_bands(space: FeatureSpace, bands: Sequence[tuple[Window, float]]) -> Partition:
+    """Cells that hold some bands in their windows, however far their degrees are lowered."""
+
+    def parts(cell: Cell) -> Partition:
+        lower, upper = cell.window.lower, cell.window.upper
+        near = (k for own, k in bands if (own.lower < upper).all() and (lower < own.upper).all())
+        wavenumbers = np.full(len(lower), max(near, default=0.0))
+        return holding(space, wavenumbers, space.family.limits.least, cell)
+
+    return map_leaves(space.mesh, parts)

@@ -13,7 +13,12 @@ import numpy as np
 from rfsolve.adapt.collocation.lines.audit import seeing
 from rfsolve.adapt.collocation.lines.check import Check
 from rfsolve.adapt.collocation.lines.conformity import conforming
-from rfsolve.adapt.collocation.lines.growth import FrozenSymbol, is_dissipative
+from rfsolve.adapt.collocation.lines.growth import (
+    growth_of,
+    hidden_bands,
+    holding_bands,
+    is_dissipative,
+)
 from rfsolve.adapt.collocation.lines.posedness import Progress, require_unique
 from rfsolve.adapt.collocation.lines.remesh import balanced, coarser, finer, narrowed
 from rfsolve.adapt.collocation.lines.start import first_states, first_system, form_at
@@ -28,8 +33,9 @@ from rfsolve.discrete.collocation.lines.system import Jacobians, SemiDiscrete
 from rfsolve.discrete.collocation.lines.weighted import term_sizes, units_for
 from rfsolve.discrete.collocation.partition import Partition
 from rfsolve.discrete.radau import Stencil, radau
-from rfsolve.geometry.partition import Split, Wall, in_prefix_order
+from rfsolve.geometry.partition import Split, Wall, Window, in_prefix_order
 from rfsolve.problem.evolution import Evolution
+from rfsolve.problem.symbol import Growth
 from rfsolve.results.solution import Solution
 from rfsolve.results.trajectory import Stretch
 from rfsolve.symbolic.nodes import TIME, Axes, Node, Symbol
@@ -68,14 +74,18 @@ def first_lines(
     timing = evolution.timing(evolution.span[0], [*evolution.breaks, evolution.span[1]][0])
     system = first_system(evolution, timing, activation, context)
     space = system.space
-    dividers = (node.divider for node in in_prefix_order(space.mesh) if isinstance(node, Split))
-    walls = {divider for divider in dividers if isinstance(divider, Wall)}
+    walls = _walls(space.mesh)
     plan = getattr(guess.functions, "plan", None) if guess else None
     if isinstance(plan, Plan) and plan.axes == space.form.extent.axes:
         system = system.on(like_earlier(space.form, space.mesh, plan.mesh))
     if not is_dissipative(system, evolution) and len(system.states.cells) > 1:
         system = system.on(balanced(space.form, system.space.mesh))
     return StrongLines(Setting(evolution, guesses, walls), system)
+
+
+def _walls(mesh: Partition) -> set[Wall]:
+    dividers = (node.divider for node in in_prefix_order(mesh) if isinstance(node, Split))
+    return {divider for divider in dividers if isinstance(divider, Wall)}
 
 
 class StrongLines:
@@ -98,7 +108,7 @@ class StrongLines:
         self._steps: int = earlier._steps if earlier else 0
         self._progress: Progress = earlier._progress if earlier else Progress()
         self._is_probed: bool = earlier._is_probed if earlier else False
-        self._frozen: tuple[Jacobians, float] | None = None
+        self._frozen: tuple[Jacobians, Growth] | None = None
         self._misfits: dict[float, Host] = {}
         """For the time of the last fresh start, its error's mean squares by cell and unknown."""
         self._check: Check | None = None
@@ -143,14 +153,21 @@ class StrongLines:
     def linearised(self, stack: Host, stencil: Stencil, shifts: Host) -> Linearised:
         if not (self.is_constant and self._frozen):
             at = self._system.jacobians(stack, stencil)
-            symbol = FrozenSymbol(self._system, at.coefficients)
-            if self.is_linear and not self._steps:
-                symbol.require_well_posed()
-            self._frozen = at, symbol.growth(abs(shifts[0]))
+            span = np.ptp(self._setting.evolution.span)
+            self._frozen = at, growth_of(self._system, at.coefficients, abs(shifts[0]), span)
         at, growth = self._frozen
-        return Linearised(
-            Resolvents(self._system, at, shifts, self.is_constant, self.is_dissipative), growth
-        )
+        resolvents = Resolvents(self._system, at, shifts, self.is_constant, self.is_dissipative)
+        bands = hidden_bands(self._system, growth)
+        holding = partial(StrongLines._holding, bands=bands) if bands else None
+        return Linearised(resolvents, growth.rate, holding=holding)
+
+    def _holding(self, is_everywhere: bool, bands: list[tuple[Window, float]]) -> StrongLines:
+        """On cells that are never to be too wide for some bands."""
+        space = self._system.space
+        if is_everywhere:
+            bands = [(space.form.window, max(wavenumber for _, wavenumber in bands))]
+        mesh = holding_bands(space, bands)
+        return StrongLines(replace(self._setting, walls=_walls(mesh)), self._system.on(mesh))
 
     def loads(self, stack: Host, stencils: Sequence[Stencil], resolvents: Resolvents) -> list[Host]:
         self._check = Check(resolvents, stack, stencils[0])

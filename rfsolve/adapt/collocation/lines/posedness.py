@@ -11,7 +11,7 @@ from rfsolve.arrays import UNDERFLOW
 from rfsolve.budget import Stalled
 from rfsolve.discrete.collocation.lines.system import Jacobians, SemiDiscrete
 from rfsolve.discrete.collocation.lines.weighted import Weighted, term_sizes, units_for
-from rfsolve.errors import ProblemError
+from rfsolve.errors import not_unique
 from rfsolve.problem.rows import describe_point
 
 # A function whose rows are this small beside a smooth one's is free.
@@ -53,9 +53,7 @@ def require_unique(lines: SemiDiscrete, at: Jacobians, least_rate: float) -> Non
         place = describe_point(form.extent, points[values.argmax()])
         cause = f"{unknown.name} is free to change, most near {place}"
         cause += "; a boundary condition is missing there"
-    raise ProblemError(
-        f"the solution is not unique, as the conditions leave it undetermined: {cause}"
-    )
+    raise not_unique(cause)
 
 
 class Progress(NamedTuple):

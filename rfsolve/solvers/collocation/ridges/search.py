@@ -12,7 +12,6 @@ import numpy as np
 from rfsolve.adapt.collocation.check import Checked
 from rfsolve.adapt.collocation.estimate import Fit
 from rfsolve.adapt.collocation.posedness import (
-    missing_condition,
     require_consistent,
     require_determined,
 )
@@ -23,7 +22,6 @@ from rfsolve.adapt.loop import adapt
 from rfsolve.budget import Stalled
 from rfsolve.context import Best, Context
 from rfsolve.discrete.collocation.space import FeatureSpace
-from rfsolve.errors import ProblemError
 from rfsolve.progress import report
 from rfsolve.results.answer import Answer
 from rfsolve.results.expansion import Functions
@@ -60,9 +58,6 @@ def search(
 ) -> Answer:
     """The answer, on plain sine features."""
     cloud = Cloud(space, context)
-    # The function that this leaves free may lie outside every selection.
-    if missing := missing_condition(cloud.form):
-        raise ProblemError(f"the solution is not unique: {missing}")
     selection = Selection(cloud, may_learn=True)
     try:
         return _searched(cloud, selection, space, guesses, guess)

@@ -1,0 +1,151 @@
+"""The symbol of linearised equations with frozen coefficients: what they make of exp(ζ·x).
+
+Its roots show modes that no features need have: waves that may resonate, bands that grow, and
+solutions that decay from a boundary, each of which takes a condition.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from rfsolve.arrays import Host
+from rfsolve.linalg.determinants import Polynomial, add_product, determinant, monomial
+from rfsolve.linalg.pencils import finite_roots, growth_rates
+from rfsolve.symbolic.nodes import TIME, Axes
+
+# A cell holds at most so many radians of a mode, or lengths of its decay, for each degree.
+RADIANS = 1.5
+# A wave that decays by more than this in a radian cannot resonate.
+_DAMPED = 0.3
+# A band is taken to reach at least so many times its peak's wavenumber.
+_BAND = 1.25
+
+Direction = Mapping[int, Host | complex]
+"""Components by axis, which may differ from place to place."""
+
+
+class Growth(NamedTuple):
+    """That of disturbances, in time."""
+
+    rate: float
+    """The greatest."""
+    peaks: Host
+    edges: Host
+    """By place, the wavenumber of the shortest band that outgrows longer waves, and its end."""
+
+
+@dataclass(frozen=True)
+class FrozenSymbol:
+    """That of as many laws as fields, at some places."""
+
+    entries: Mapping[tuple[int, int, Axes], Host]
+    """By law, field and derivative, a coefficient for each place or for all."""
+    size: int
+    count: int
+
+    def determinant(self, along: Direction, across: Direction) -> dict[tuple[int, int], Host]:
+        """As a polynomial in z and k, for ζ = z along + k across; empty if it is out of reach."""
+        factors = {
+            axis: monomial((1, 0), along.get(axis, 0.0)) | monomial((0, 1), across.get(axis, 0.0))
+            for axis in {axis for *_, axes in self.entries for axis in axes}
+        }
+        # Reactions among many species fill the matrix, and matter least to short waves.
+        for least in 0, 1:
+            rows: list[dict[int, Polynomial]] = [{} for _ in range(self.size)]
+            for (i, j, axes), coefficients in self.entries.items():
+                if len(axes) >= least:
+                    term = monomial((0, 0), 1.0)
+                    for axis in axes:
+                        term = add_product({}, term, factors[axis])
+                    add_product(rows[i].setdefault(j, {}), term, monomial((0, 0), coefficients))
+            if (found := determinant(rows)) is not None:
+                return found
+        return {}
+
+    def _along(self, axis: int) -> Host:
+        """The matrices by order in time and along an axis, for modes that vary along no other."""
+        orders = {k: (k[2].count(TIME) * (axis != TIME), k[2].count(axis)) for k in self.entries}
+        orders = {key: own for key, own in orders.items() if sum(own) == len(key[2])}
+        shape = np.max([(0, 0), *orders.values()], axis=0) + 1
+        terms = np.zeros((*shape, self.count, self.size, self.size))
+        for key, own in orders.items():
+            terms[*own, :, *key[:2]] = self.entries[key]
+        return np.nan_to_num(terms, copy=False, posinf=0.0, neginf=0.0)
+
+    def exponents(self, axis: int, length: float) -> Host:
+        """By place, the z of the steady modes exp(z x) along an axis of some length."""
+        terms = self._along(axis)[0]
+        if len(terms) == 1 or not terms[:-1].any():
+            return np.zeros((self.count, 1))
+        return _roots(terms, 1 / length)
+
+    def wavenumbers(self, axis: int, length: float) -> Host:
+        """By place, the greatest of the steady waves along an axis that may resonate."""
+        roots = self.exponents(axis, length)
+        # A drift makes a wave grow as much one way as it decays the other.
+        drifts = roots.real.sum(axis=1) / np.maximum(np.count_nonzero(roots, axis=1), 1)
+        decays = np.minimum(np.abs(roots.real), np.abs(roots.real - drifts[:, None]))
+        return np.asarray((roots.imag * (decays < _DAMPED * roots.imag)).max(axis=1))
+
+    def growth(self, lengths: Host, shift: float, span: float) -> Growth:
+        """Of waves along axes of some lengths, over a span of time.
+
+        ``shift`` is as large as the rates that matter. Terms of odd order only carry waves along.
+        """
+        rate, bands, last = 0.0, np.zeros((2, self.count)), None
+        for axis, length in enumerate(lengths.tolist()):
+            terms = self._along(axis)[:, ::2]
+            if len(terms) > 1 and not (last is not None and np.array_equal(terms, last)):
+                found, last = _growth(terms, length, shift, span), terms
+                rate, bands = max(rate, found.rate), np.maximum(bands, found[1:])
+        return Growth(rate, *bands)
+
+
+def _roots(terms: Host, least: float) -> Host:
+    """Those of matrix polynomials by order and place, which matter from some size up."""
+    sizes = np.abs(terms).max(axis=(1, 2, 3))
+    used = np.flatnonzero(sizes)
+    if len(used) < 2:
+        return np.zeros((terms.shape[1], 1))
+    typical = (sizes[used[0]] / sizes[used[-1]]) ** (1 / (used[-1] - used[0]))
+    scale = max(typical, least) if terms.shape[-1] == 1 else _balance(terms, least)
+    weights = np.tensordot(scale ** np.arange(len(terms)), np.abs(terms), 1)
+    columns = (weights / (weights.max(axis=2, keepdims=True) + 1e-300)).max(axis=1, keepdims=True)
+    return finite_roots(terms / np.where(columns > 0, columns, 1.0), scale)
+
+
+def _balance(terms: Host, least: float) -> float:
+    """The size of z at which the terms of a system weigh most alike, whatever its units are."""
+    sizes, size = np.abs(terms).max(axis=1), terms.shape[-1]
+    orders, laws, fields = np.nonzero(sizes)
+    design = np.column_stack([orders, np.eye(size)[laws], np.eye(size)[fields]])
+    wanted = -np.log(sizes[orders, laws, fields]) - orders * np.log(least)
+    return float(least * np.exp(max(np.linalg.lstsq(design, wanted)[0][0], 0.0)))
+
+
+def _growth(terms: Host, length: float, shift: float, span: float) -> Growth:
+    """From matrices by order in time, power of -k² and place.
+
+    A band ends where a wave is steady, so the rates are taken at those k² and half way between.
+    """
+    _, powers, count, size, _ = terms.shape
+    squares, nowhere = np.zeros((count, 1)), np.zeros(count)
+    if not terms[0, : max(powers - 1, 1)].any():
+        return Growth(0.0, nowhere, nowhere)
+    if (powers - 1) * size > 1:
+        ends = np.sort(np.column_stack([squares, np.abs(_roots(terms[0], length**-2))]), axis=1)
+        ends = ends.repeat(2, axis=1)
+        squares = (ends[:, :-1] + ends[:, 1:]) / 2
+    matrices = np.einsum("cwp,kpcij->kcwij", (-squares[..., None]) ** np.arange(powers), terms)
+    rates = growth_rates(matrices.reshape(len(terms), -1, size, size), shift).reshape(count, -1)
+    # The last modes of a cell stand for any shorter ones that grow no faster.
+    is_band = (rates - np.minimum.accumulate(rates, axis=1))[:, :-1] * span > 1
+    peaks, edges = (
+        np.sqrt((own * is_band).max(axis=1, initial=0.0))
+        for own in (squares[:, :-1], squares[:, 1:])
+    )
+    return Growth(float(rates.max()), peaks, np.maximum(edges, _BAND * peaks))
