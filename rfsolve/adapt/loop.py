@@ -59,6 +59,5 @@ def adapt(
             record, stalls = np.inf, 0
         waited = waited + last.delay(stalls) if stalls else 0.0
     raise Stalled(
-        "refining no longer helps: the solution may be singular, or the equations and conditions "
-        "may contradict each other"
+        "refining no longer helps: look for rough data, or conditions that cannot all be met"
     )

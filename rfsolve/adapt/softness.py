@@ -7,7 +7,11 @@ from rfsolve.problem.problem import Problem
 from rfsolve.symbolic.nodes import Symbol
 
 # So many e-foldings, with the conditioning of any mesh, may make a held mode seem free.
-_MOST_FOLDINGS = 10.0
+MOST_FOLDINGS = 10.0
+
+
+class Metastable(Stuck):
+    """A mode is too soft for float64."""
 
 
 def is_floating(problem: Problem, symbols: Iterable[Symbol]) -> bool:
@@ -20,8 +24,8 @@ def is_floating(problem: Problem, symbols: Iterable[Symbol]) -> bool:
 
 def require_no_tail(foldings: float) -> None:
     """Raise if a mode that seems free may only be weakened by so many e-foldings."""
-    if foldings > _MOST_FOLDINGS:
-        raise Stuck(
+    if foldings > MOST_FOLDINGS:
+        raise Metastable(
             "round-off in float64 cannot tell the softest mode from a free one, as it may be held "
             "only by an exponentially small tail: give a value where a flow enters or gathers, or "
             "lessen the drift; and check for a missing condition or a resonance"

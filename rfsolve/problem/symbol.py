@@ -83,6 +83,10 @@ class FrozenSymbol:
             return np.zeros((self.count, 1))
         return _roots(terms, 1 / length)
 
+    def drifts(self, axis: int, length: float) -> Host:
+        """By place, the sum of those: a layer's exponent, at the wall where a flow leaves."""
+        return np.asarray(self.exponents(axis, length).real.sum(axis=1))
+
     def wavenumbers(self, axis: int, length: float) -> Host:
         """By place, the greatest of the steady waves along an axis that may resonate."""
         roots = self.exponents(axis, length)

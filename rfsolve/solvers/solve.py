@@ -18,7 +18,7 @@ from rfsolve.progress import showing
 from rfsolve.results.answer import Answer
 from rfsolve.results.solution import Solution
 from rfsolve.solvers.galerkin.energy.minimise import minimise
-from rfsolve.solvers.galerkin.steady import solve_weakly
+from rfsolve.solvers.galerkin.steady import require_held, solve_weakly
 from rfsolve.solvers.options import context_for, guesses_for
 from rfsolve.symbolic.nodes import Node, Symbol
 
@@ -78,6 +78,8 @@ def solve(
             if not found:
                 from rfsolve.solvers.collocation.solve import by_least_squares
 
+                if activation:
+                    require_held(equations, guesses, context)
                 stated = problem if energy else None
                 found = by_least_squares(equations, stated, guesses, guess, activation, context)
         return found.solution(equations, context.steps, context.budget.seconds())

@@ -29,6 +29,8 @@ class Rod:
         self.unit = self.scaled(domain.coords)
         self.size, self.tol = decades(rng, -3, 3), decades(rng, -6, -3)
         self.activation = rng.choice([None, None, "sin", "tanh"])
+        self.rounding = {None: 1e-13, "sin": 1e-11, "tanh": 1e-10}[self.activation]
+        """About what float64 leaves in the functions that answer."""
         if dimension:
             self.left, self.right = (domain.face(x=end) for end in ends)
 
@@ -109,7 +111,7 @@ def an_evolution_lacks_its_start(rng):
 
 
 def a_side_lacks_a_condition(rng):
-    rod = Rod(rng, dimension := rng.integers(1, 3), dimension == 1 or rng.random() < 0.3)
+    rod = Rod(rng, dimension := rng.integers(1, 3), bool(dimension == 1 or rng.random() < 0.3))
     x, u, v, k = rod.unit[rod.is_timed], rod.field(), rod.field("v"), decades(rng, 0.5, 2)
     whole = rod.domain.boundary
     gap = rod.right if dimension == 1 else rod.right.where(abs(rod.unit[-1] - 0.4) < k**-1.5)
@@ -227,7 +229,7 @@ def short_waves_grow_without_bound(rng):
         "terminal": [dt(u) == k * lap(u), rf.on(domain.face(t=rod.span), u == sin(pi * x)), walls],
         "periodic": [dt(u) + k * lap(u) == 0, start, rf.periodic(*rod.space)],
         "nonlinear": [dt(u) + k * (1 + u**2) * lap(u) == 0, start, walls],
-        "in part": [dt(u) == k * (0.7 - rng.choice([t, x])) * lap(u), start, walls],
+        "in part": [dt(u) == k * (0.7 - (t, x)[rng.integers(2)]) * lap(u), start, walls],
         "across": [dt(u) == k * lap(u + 3 * v), dt(v) == k * lap(u + v), start, walls, both],
         "Laplace": [dt(u, 2) + k * lap(u) == 0, start, walls, rf.on(domain.initial, dt(u) == 0)],
         "fourth order": [dt(u) == k * lap(u + k * lap(u)), start, walls, rf.on(whole, lap(u) == 0)],
@@ -249,28 +251,29 @@ def a_band_grows_from_a_seed(rng):
     def d(u):
         return rod.dx(u, 2) / k**2
 
-    name, hinged = str(rng.choice(["Turing", "fourth", "split", "late"])), rf.on(whole, d(u) == 0)
+    name, hinged = str(rng.choice(["Turing", "fourth", "split"])), rf.on(whole, d(u) == 0)
+    delay = rng.choice([0, 1])
+    gain = 2 + delay * (4 * t - 2)
     items = {
         "Turing": [
             dt(u) == rate * (d(u) + 3 * u - 4 * v),
             dt(v) == rate * (8 * d(v) + 4 * u - 7 * v),
             rf.on(domain.initial | whole, v == 0),
         ],
-        "fourth": [dt(u) == -rate * d(2 * u + d(u)), hinged],
-        "split": [dt(u) == -rate * d(v), v == 2 * u + d(u), rf.on(whole, v == 0)],
-        "late": [dt(u) == -rate * d((4 * t) * u + d(u)), hinged],
+        "fourth": [dt(u) == -rate * d(gain * u + d(u)), hinged],
+        "split": [dt(u) == -rate * d(v), v == gain * u + d(u), rf.on(whole, v == 0)],
     }[name]
 
     def amplitude(t, q):
         if name == "Turing":
             matrix = rate * np.array([[3 - q, -4], [4, -7 - 8 * q]])
             return expm(t[:, None, None] * matrix)[:, 0, 0]
-        return exp(rate * t * q * ((2 * t if name == "late" else 2) - q))
+        return exp(rate * t * q * (2 + delay * (2 * t - 2) - q))
 
     def exact(t, x):
         return amplitude(t, (pi / k) ** 2) * sin(pi * x) + seed * amplitude(t, 1) * sin(k * x)
 
-    return rod.trap(f"a band, {name}", [items, first], [(u, exact)])
+    return rod.trap(f"a band, {name}, delay {delay}", [items, first], [(u, exact)])
 
 
 def a_small_value_grows(rng):
@@ -298,8 +301,7 @@ def a_small_value_grows(rng):
         return exp(-slow * t) * main(x) + seed * exp(rate * t) * mode(x)
 
     items = [heat, rf.on(domain.boundary, walls), rf.on(domain.initial, u == exact(*rod.unit))]
-    # Rounding the first values alone leaves this much.
-    cause = "float64" if 1e3 * np.finfo(float).eps / seed > rod.tol else ""
+    cause = "float64" if rod.rounding / seed > rod.tol else ""
     return rod.trap(f"{name} from {seed:.0e}", items, [(u, exact)], cause)
 
 
@@ -320,7 +322,7 @@ def a_mode_is_held_by_a_tail(rng):
     }
     (items, exact), name = one_of(rng, cases)
     # A source of one rounding would move the answer by this much.
-    cause = TOO_SOFT if 1e4 * np.finfo(float).eps * exp(foldings) > rod.tol else ""
+    cause = TOO_SOFT if rod.rounding * exp(foldings) > rod.tol else ""
     return rod.trap(f"{name} of {foldings:.0f} e-foldings", items, [(u, exact)], cause)
 
 

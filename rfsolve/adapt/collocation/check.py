@@ -135,6 +135,12 @@ class Checked:
         return Answer(self.fine.step.expansion, self.error, self.error_terms)
 
     @property
+    def is_rising(self) -> bool:
+        """Whether the sensitivity grows with the degree by more than a corner would make it."""
+        coarse, fine = self.coarse.factors.sensitivities, self.fine.factors.sensitivities
+        return bool((fine > _SOFTENING**0.5 * coarse).any())
+
+    @property
     def is_softening(self) -> bool:
         """Whether the sensitivity leaps with the degree, as when a free function comes in reach."""
         coarse, fine = self.coarse.factors.sensitivities, self.fine.factors.sensitivities

@@ -66,17 +66,18 @@ def graded_to_layers(space: FeatureSpace, rates: Host) -> FeatureSpace:
     """A space cut towards each wall at which ``exp(rate * x)`` is a layer, until that is wide."""
     mesh = space.mesh
     for column, rate in enumerate(rates.tolist()):
-        mesh = map_leaves(mesh, partial(_towards_wall, space.form, column, rate))
+        mesh = map_leaves(mesh, partial(towards_wall, space.form, column, rate))
     return space.on(mesh)
 
 
-def _towards_wall(form: StrongForm, column: int, rate: float, cell: Cell) -> Partition:
+def towards_wall(form: StrongForm, column: int, rate: float, cell: Cell) -> Partition:
+    """The same for one cell, and one of its own walls."""
     if abs(rate) * (cell.window.upper - cell.window.lower)[column] < _WIDE_LAYER:
         return cell
     end = "upper" if rate > 0 else "lower"
 
     def closer(part: Cell) -> Partition:
         at_wall = getattr(part.window, end)[column] == getattr(cell.window, end)[column]
-        return _towards_wall(form, column, rate, part) if at_wall else part
+        return towards_wall(form, column, rate, part) if at_wall else part
 
     return map_leaves(cut(form, cell, {column: 1 - GRADING if rate > 0 else GRADING}), closer)

@@ -7,9 +7,10 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 from rfsolve.adapt.collocation.estimate import Fit
-from rfsolve.adapt.collocation.waves import foldings
+from rfsolve.adapt.collocation.waves import foldings, may_resonate
 from rfsolve.adapt.softness import is_floating, require_no_tail
 from rfsolve.arrays import Host
+from rfsolve.budget import Stuck
 from rfsolve.errors import FreeMultiplier, ProblemError, not_unique
 from rfsolve.problem.rows import Relation, describe_point
 from rfsolve.problem.unknowns import Parameter
@@ -19,6 +20,9 @@ from rfsolve.symbolic import nodes
 _FREE = 1e9
 # So is this one, if it has been leaping with the degree.
 _SUSPECT = 1e7
+# The round-off of other features kept that of a free wave as low as this: once it has
+# stopped rising with the degree, and before.
+_RESONANT = 1e7, 5e5
 # A Parameter that data of seven digits would leave wholly uncertain is not determined by them.
 _UNSEEN = 1e7
 # States that solve nothing measured residuals of at least six times this share of their terms.
@@ -64,6 +68,19 @@ def require_determined(fit: Fit, is_final: bool = False, is_suspect: bool = Fals
     if form.objective:
         cause = f"the observations do not fix {name}; add a condition, or a regulariser on it"
     raise not_unique(cause)
+
+
+def require_off_resonance(fit: Fit, is_softening: bool) -> None:
+    """Only sines can be made so exact that a free wave shows as one."""
+    if fit.space.family.activation == "sin" or fit.form.objective:
+        return
+    widths = np.array([e.cell.window.upper - e.cell.window.lower for e in fit.system.elements])
+    grading = (widths.max(axis=0) / widths.min(axis=0)).max() ** max(fit.form.orders.values())
+    if _looseness(fit, False)[0].max() > _RESONANT[is_softening] * grading and may_resonate(fit):
+        raise Stuck(
+            f"{fit.space.family.activation} features cannot tell the softest wave from a free "
+            "one, so the problem is at or near a resonance: leave out the activation"
+        )
 
 
 def _require_fixed_parameters(fit: Fit, looseness: Host, most: float) -> None:

@@ -19,10 +19,11 @@ from rfsolve.adapt.collocation.posedness import (
     may_be_spurious,
     require_consistent,
     require_determined,
+    require_off_resonance,
 )
 from rfsolve.adapt.collocation.refine import can_climb, is_richer, refined
 from rfsolve.adapt.collocation.scaling import rescaled
-from rfsolve.adapt.collocation.waves import resolving_waves
+from rfsolve.adapt.collocation.waves import may_resonate, resolving_modes
 from rfsolve.adapt.loop import GAIN, PATIENCE, adapt
 from rfsolve.budget import ROUND_OFF, Stuck
 from rfsolve.context import Best, Context
@@ -152,7 +153,7 @@ class Attempt:
         if self.following:
             return 0.0
         if stalls > 1 and fit.is_round_off:
-            raise Stuck(ROUND_OFF)
+            raise _round_off(fit)
         if len(fit.bounds) <= _SPREADING * self.earlier_cells + 1:
             return _LOCAL_DELAY
         is_settled = fit.relative(fit.step.jets - fit.start) < _SETTLED * min(self.bound, 1)
@@ -254,6 +255,7 @@ class Collocator:
     def _judged(self, found: Attempt, checked: Checked) -> Attempt:
         fine, unfinished = checked.fine, replace(found, is_final=False)
         require_determined(fine, is_suspect=found.is_suspect)
+        require_off_resonance(fine, checked.is_rising)
         space = found.fit.space
         again = space.with_floor(_EXACT_FLOOR) if found.is_suspect else space
         if again.is_like(space):
@@ -261,10 +263,11 @@ class Collocator:
         if not again.is_like(space):
             return replace(unfinished, following=again, is_restart=True)
         if checked.confirms(self.tol) and not may_be_spurious(fine):
-            if mesh := resolving_waves(fine):
+            if mesh := resolving_modes(fine):
+                self.context.best = None
                 return replace(unfinished, following=space.on(mesh), is_restart=True)
             if fine.rounding > self.tol:
-                raise Stuck(ROUND_OFF)
+                raise _round_off(fine)
             if not fine.is_forced:
                 require_consistent(fine, self.tol)
             return found
@@ -276,6 +279,10 @@ class Collocator:
             )
         fine.release()
         return unfinished
+
+
+def _round_off(fit: Fit) -> Stuck:
+    return Stuck(ROUND_OFF + ", and check for a resonance" * may_resonate(fit))
 
 
 def _is_at_floor(fit: Fit) -> bool:

@@ -7,15 +7,18 @@ from functools import partial
 import numpy as np
 
 from rfsolve.adapt.collocation.estimate import Fit
-from rfsolve.arrays import Host
+from rfsolve.adapt.collocation.layers import towards_wall
+from rfsolve.arrays import UNDERFLOW, Host
+from rfsolve.discrete.collocation.form import StrongForm
 from rfsolve.discrete.collocation.partition import Cell, Partition, cut
-from rfsolve.discrete.collocation.space import FeatureSpace
-from rfsolve.geometry.partition import leaves, map_leaves
+from rfsolve.geometry.partition import map_leaves
 from rfsolve.problem.laws import Laws
-from rfsolve.problem.symbol import RADIANS, FrozenSymbol
+from rfsolve.problem.symbol import FrozenSymbol
 
 # The symbol is taken at about so many points of each cell.
 _POINTS = 24
+# A wave must be held this well before its sensitivity leaps with the degree, if it resonates.
+_RESIDUAL = 1e-4
 
 
 def _symbol(fit: Fit) -> FrozenSymbol | None:
@@ -34,33 +37,63 @@ def _symbol(fit: Fit) -> FrozenSymbol | None:
     return laws.frozen(system.points[chosen], state)
 
 
-def resolving_waves(fit: Fit) -> Partition | None:
-    """Finer cells, if some are too wide for a wave that may resonate in them."""
+def resolving_modes(fit: Fit) -> Partition | None:
+    """Finer cells, if some are too wide for a wave that may resonate, or for an outflow layer."""
     form, cells = fit.form, [element.cell for element in fit.system.elements]
     if form.objective or not (symbol := _symbol(fit)):
         return None
-    lengths = zip(form.extent.axes, form.window.upper - form.window.lower, strict=True)
-    numbers = np.array([symbol.wavenumbers(*own) for own in lengths])
-    wanted = dict(zip(cells, numbers.reshape(-1, len(cells), _POINTS).max(axis=2).T, strict=True))
-    mesh = map_leaves(fit.space.mesh, lambda cell: holding(fit.space, wanted[cell], None, cell))
-    return None if [*leaves(mesh)] == cells else mesh
+    numbers, drifts = (
+        np.array([method(*own) for own in _lengths(fit)]).reshape(-1, len(cells), _POINTS)
+        for method in (symbol.wavenumbers, symbol.drifts)
+    )
+    # The median, since 1/r on an axis is no drift.
+    wanted = zip(numbers.max(axis=2).T, np.median(drifts, axis=2).T, strict=True)
+    parts = {cell: _finer(form, cell, *own) for cell, own in zip(cells, wanted, strict=True)}
+    is_same = all(part is cell for cell, part in parts.items())
+    return None if is_same else map_leaves(fit.space.mesh, parts.__getitem__)
 
 
-def holding(space: FeatureSpace, wavenumbers: Host, degree: int | None, cell: Cell) -> Partition:
-    """A cell in parts that hold some waves along each column, at a degree or else at their own."""
-    radians = wavenumbers * (cell.window.upper - cell.window.lower)
-    wide = np.flatnonzero(radians > RADIANS * np.array(degree or cell.degrees))
-    if not len(wide):
+def _finer(form: StrongForm, cell: Cell, wavenumbers: Host, drifts: Host) -> Partition:
+    degrees = np.array(cell.degrees)
+    # What degree p leaves out of a wave of θ radians is about (eθ / 4p)^p.
+    radians = 4 * degrees / np.e * _RESIDUAL ** (1 / degrees)
+    mesh = narrower(form, radians / (wavenumbers + UNDERFLOW), cell)
+    for column, rate in enumerate(drifts.tolist()):
+        wall = (form.window.upper if rate > 0 else form.window.lower)[column]
+        if rate and form.extent.axes[column] not in form.problem.periods:
+            mesh = map_leaves(mesh, partial(_at_wall, form, column, rate, wall))
+    return mesh
+
+
+def _at_wall(form: StrongForm, column: int, rate: float, wall: float, cell: Cell) -> Partition:
+    is_there = wall in (cell.window.lower[column], cell.window.upper[column])
+    return towards_wall(form, column, rate, cell) if is_there else cell
+
+
+def narrower(form: StrongForm, widths: Host, cell: Cell) -> Partition:
+    """A cell, halved until its parts are within some widths."""
+    if not len(wide := np.flatnonzero(cell.window.upper - cell.window.lower > widths)):
         return cell
-    parts = cut(space.form, cell, dict.fromkeys(wide.tolist(), 0.5))
-    return map_leaves(parts, partial(holding, space, wavenumbers, degree))
+    parts = cut(form, cell, dict.fromkeys(wide.tolist(), 0.5))
+    return map_leaves(parts, partial(narrower, form, widths))
+
+
+def may_resonate(fit: Fit) -> bool:
+    """Whether the equations have a steady wave, of which a quarter fits in the domain."""
+    if not (symbol := _symbol(fit)):
+        return False
+    return any(symbol.wavenumbers(axis, own).max() * own > np.pi / 2 for axis, own in _lengths(fit))
+
+
+def _lengths(fit: Fit) -> list[tuple[int, float]]:
+    window = fit.form.window
+    return [*zip(fit.form.extent.axes, (window.upper - window.lower).tolist(), strict=True)]
 
 
 def foldings(fit: Fit) -> float:
     """The most by which a steady mode may grow across the domain."""
     if not (symbol := _symbol(fit)):
         return 0.0
-    lengths = zip(fit.form.extent.axes, fit.form.window.upper - fit.form.window.lower, strict=True)
     # The median, since 1/r on an axis is no drift.
-    rates = (np.abs(symbol.exponents(a, own).real).max(axis=1) * own for a, own in lengths)
+    rates = (np.abs(symbol.exponents(a, own).real).max(axis=1) * own for a, own in _lengths(fit))
     return float(max(map(np.median, rates)))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import logging
 import math
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -12,6 +12,7 @@ from rfsolve.adapt.stepping.allowance import Strictness
 from rfsolve.adapt.stepping.audit import starts_at_a_pole, watches
 from rfsolve.adapt.stepping.lines import Follower, Lines
 from rfsolve.adapt.stepping.passes import Course, Pass
+from rfsolve.adapt.stepping.runaway import BlowUp
 from rfsolve.adapt.stepping.sizes import Outlook
 from rfsolve.arrays import EPSILON
 from rfsolve.budget import ROUND_OFF, Stuck
@@ -34,6 +35,10 @@ _SPARE_STAGES = 4.0, 1.8
 _STRICTEST = EPSILON**1.25
 # Round-off is what grows, if a pass that is so many times as strict has over half of the error.
 _IN_VAIN = 30.0
+# A mode that dips and grows back does each at this multiple of its mean rate of growth.
+_DIPS = 2.0
+# After fewer e-foldings than this, its errors were in sight all along.
+_REGROWTH = 4.0
 
 
 def march(
@@ -54,9 +59,9 @@ def march(
     multipliers = np.flatnonzero((lines.indices == 2) @ lines.norm.weights).tolist()
     units = lines.units(lines.start()[0][0], _TYPICAL_TURNS / (last - first))
     outlook = Outlook(evolution.stated, units, multipliers=frozenset(multipliers))
-    last_error, last_passed = np.inf, 1.0
+    last_error, last_passed, passes = np.inf, 1.0, _Passes(course)
     for number in range(_MOST_PASSES):
-        current, sooner = _sighted(course, lines, outlook, strictness, not number)
+        current, sooner = passes.run(lines, outlook, strictness, not number)
         past, tally, sizes, lines = current.past, current.tally, current.sizes(), current.opening
         if sooner:
             strictness = sooner
@@ -68,7 +73,11 @@ def march(
         logger.debug("the pass has error %.1e", error)
         if EPSILON * (past.spreads()[1] / sizes).max() > tol / 3:
             raise Stuck(ROUND_OFF)
-        if current.is_finished and error <= (follower.enough if follower else tol):
+        # One Jacobian for a long step cannot show its error in a mode that is yet to grow.
+        may_dip = bool(lines.symbols[0]) and lines.is_linear and not lines.is_constant
+        if may_dip and not outlook.growth and current.foldings > _REGROWTH:
+            outlook = replace(outlook, growth=_DIPS * current.foldings / (last - first))
+        elif current.is_finished and error <= (follower.enough if follower else tol):
             if follower:
                 follower.end(sizes)
             return current.answer()
@@ -84,20 +93,37 @@ def march(
     raise Stuck("errors grow too fast in time for float64: loosen tol, or shorten the span")
 
 
-def _sighted(
-    course: Course, lines: Lines, outlook: Outlook, strictness: Strictness, may_restart: bool
-) -> tuple[Pass, Strictness | None]:
-    """A pass whose cells hold every band that grows, and what it would restart with."""
-    while True:
-        current = Pass(course, lines, outlook, strictness)
-        try:
-            sooner = current.run(may_restart)
-        finally:
-            current.note()
-        if not current.is_blind:
-            return current, sooner
-        logger.debug("shorter waves may grow: starting again with cells that hold them")
-        lines = current.opening
+@dataclass
+class _Passes:
+    """Runs them, and keeps the answer of the last one that went farthest."""
+
+    course: Course
+    reached: float = -np.inf
+
+    def run(
+        self, lines: Lines, outlook: Outlook, strictness: Strictness, may_restart: bool
+    ) -> tuple[Pass, Strictness | None]:
+        """One whose cells hold every band that grows, and what it would restart with."""
+        while True:
+            current = Pass(self.course, lines, outlook, strictness)
+            try:
+                sooner = current.run(may_restart)
+            except Stuck as stuck:
+                remark = "" if isinstance(stuck, BlowUp) else current.runaway.remark()
+                raise type(stuck)(f"{self._whose(current)}{remark}{stuck}") from None
+            finally:
+                if not current.is_blind and current.time >= self.reached:
+                    self.reached = current.time
+                    current.note()
+            if not current.is_blind:
+                return current, sooner
+            logger.debug("shorter waves may grow: starting again with cells that hold them")
+            lines = current.opening
+
+    def _whose(self, current: Pass) -> str:
+        """What tells the cause of a failure from the earlier answer that goes with it."""
+        is_behind = current.time < self.reached
+        return f"a stricter pass ended at t = {current.time:.6g}, as " * is_behind
 
 
 def _stages(lines: Lines, tol: float) -> int:

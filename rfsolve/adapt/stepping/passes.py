@@ -17,6 +17,7 @@ from rfsolve.adapt.stepping.lines import Follower, Lines, Remeshed
 from rfsolve.adapt.stepping.pace import Pace, growth_limit
 from rfsolve.adapt.stepping.reach import Reach, too_fine
 from rfsolve.adapt.stepping.record import Guide, Record
+from rfsolve.adapt.stepping.runaway import BlowUp, Runaway
 from rfsolve.adapt.stepping.sizes import Moments, Outlook
 from rfsolve.adapt.stepping.step import Start, Step, first_start, take_step
 from rfsolve.arrays import EPSILON, UNDERFLOW, Host
@@ -80,6 +81,8 @@ class Pass:
         self._is_direct, self._growth, self._cornered = True, 0.0, 0
         self._events, self._until = Events(evolution, course.context.tol), np.inf
         """The switches, and where the next step must stop for one."""
+        self.runaway, self.foldings = Runaway(evolution), 0.0
+        """Those by which a disturbance may have grown."""
         self.past: Moments | None = None
         self.opening = lines
         """Those of the first step."""
@@ -104,9 +107,14 @@ class Pass:
         error, functions.plan = float(self.tally.errors(self.sizes()).max()), self.opening.plan
         return Answer(functions, error, [errors], formulation=self._course.formulation)
 
+    @property
+    def time(self) -> float:
+        """The instant that it has reached."""
+        return self._start.time
+
     def note(self) -> None:
-        """Keep its answer, unless an earlier pass went further."""
-        if self.past and not self.is_blind and (self.is_finished or not self._context.best):
+        """Keep its answer."""
+        if self.past:
             self._context.best = Best(self.answer, float(self.tally.errors(self.sizes()).max()))
 
     def run(self, may_restart: bool) -> Strictness | None:
@@ -229,7 +237,8 @@ class Pass:
             Guide(step.start, step.length, step.modes),
         )
         tol = max(allowance.tol * allowance.passed, EPSILON)
-        longest = growth_limit(self._course.rule, tol) / (self._growth + UNDERFLOW)
+        rate = max(self._growth, self.outlook.growth)
+        longest = growth_limit(self._course.rule, tol) / (rate + UNDERFLOW)
         if step.length > _OVERGROWN * longest:
             pace.length, self._guide = longest, None
             return None
@@ -303,8 +312,12 @@ class Pass:
         if follower := self._course.follower:
             follower.advance(lines, step, self._start.is_fresh)
         self._given = self._start = step.end()
-        self.past = known
+        self.past, self.foldings = known, self.foldings + self._growth * step.length
         report(f"t = {step.stop:.4g}", known.share)
+        if not (lines.is_linear or self.is_finished):
+            means = step.states[-1] * lines.norm.levels.any(axis=0)
+            peak, barrier = means[np.abs(means).argmax()], self._pace.barrier(step.stop)
+            self.runaway.note(step.stop, self._growth, peak, barrier)
 
     def _move(self, new: Remeshed) -> None:
         """Go on with another mesh."""
@@ -332,10 +345,10 @@ class Pass:
         time = self._start.time
         sizes = np.sqrt(self._store.lines.norm.squares(self._start.values[0]))
         if self.past and (sizes > _EXPLOSIVE * self.past.spreads()[1]).any():
-            return Stuck(f"the solution blows up at t = {time:.6g}")
+            return BlowUp(f"the solution blows up at t = {time:.6g}")
         if self._pace.failures:
             return Stuck(
-                f"no step can be taken from t = {time:.6g}: "
-                "the equations are NaN or singular there, or the solution blows up"
+                f"no step from t = {time:.6g} settles, however short: look there for a value at "
+                "which the equations are NaN, infinite or degenerate"
             )
-        return Stuck(f"the solution blows up or is singular at t = {time:.6g}")
+        return Stuck(f"no step is short enough for how fast the solution changes at t = {time:.6g}")

@@ -65,6 +65,8 @@ class Outlook:
     """Those that take up the others' errors, as a pressure does, even if they should be zero."""
     glimpse: Moments | None = None
     """Those to the end of the farthest step that was tried, which damps waves if it is too long."""
+    growth: float = 0.0
+    """The mean rate of growth in an earlier pass. What grew may first have decayed as fast."""
 
     def sizes(self, known: Moments) -> Host:
         """Given the moments so far. Without the whole, those are taken to be typical."""

@@ -20,22 +20,27 @@ from rfsolve.adapt.galerkin.posedness import (
     require_finite_data,
     require_regular,
 )
-from rfsolve.adapt.galerkin.rounds import Round
+from rfsolve.adapt.galerkin.rounds import Round, first_space
 from rfsolve.adapt.galerkin.start import admissible, first_state, on_first_branch
 from rfsolve.adapt.galerkin.symbol import frozen_symbol
 from rfsolve.adapt.loop import adapt
 from rfsolve.adapt.newton import Iterate
+from rfsolve.adapt.softness import MOST_FOLDINGS, Metastable
 from rfsolve.arrays import EPSILON, UNDERFLOW, Host, measured_against
 from rfsolve.budget import ROUND_OFF, Stuck
 from rfsolve.context import Context
 from rfsolve.discrete.galerkin.factorization import Factorization
+from rfsolve.discrete.galerkin.form import weak_form
 from rfsolve.discrete.galerkin.functions import transferred
 from rfsolve.discrete.galerkin.mesh import Features
 from rfsolve.discrete.galerkin.reactions import conserving_change
 from rfsolve.discrete.galerkin.space import Space
 from rfsolve.discrete.galerkin.system import System
 from rfsolve.errors import ProblemError
+from rfsolve.geometry.sweep import MOST_SWEPT_DIMENSIONS
+from rfsolve.problem.laws import Laws
 from rfsolve.problem.norms import slight_unknowns
+from rfsolve.problem.problem import Problem
 from rfsolve.results.answer import Answer
 from rfsolve.solvers.galerkin.wavelengths import hiding_places
 from rfsolve.symbolic.nodes import Node, Symbol
@@ -50,6 +55,8 @@ _NEAR = 30.0
 _PERSISTENT = 0.05
 # An e-folding needs as many modes as so many radians do.
 _GROWTH_MARGIN = 2.0
+# The tolerance of a solve that only asks whether every mode is held.
+_ROUGHLY = 1e-2
 
 
 class SteadySolver:
@@ -185,3 +192,25 @@ def solve_weakly(space: Space, guesses: Mapping[Symbol, Node], context: Context)
     solver = SteadySolver(space, guesses, context)
     found = adapt(solver.space, solver, context)
     return found.answer(found.state, found.estimate)
+
+
+def require_held(problem: Problem, guesses: Mapping[Symbol, Node], context: Context) -> None:
+    """Raise if a drift leaves a mode too soft for float64, in a problem for least squares.
+
+    That would give up a condition in small cells instead, and agree with its own check.
+    """
+    if not (laws := Laws.of(problem)) or problem.domain.extent.has_time or problem.measurements:
+        return
+    rng, box = np.random.default_rng(0), laws.extent.box
+    if len(box.lower) > MOST_SWEPT_DIMENSIONS or all(len(axes) != 1 for *_, axes in laws.terms):
+        return
+    symbol, lengths = laws.frozen(laws.scattered(rng), {}), (box.upper - box.lower).tolist()
+    drifts = (np.abs(symbol.drifts(axis, own)) * own for axis, own in enumerate(lengths))
+    if max(map(np.median, drifts)) > MOST_FOLDINGS and (form := weak_form(problem)):
+        try:
+            if space := first_space(form, _ROUGHLY):
+                solve_weakly(space, guesses, replace(context, tol=_ROUGHLY, rng=rng))
+        except (Stuck, ProblemError) as failure:
+            # Least squares has its own word on anything else.
+            if isinstance(failure, Metastable):
+                raise

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from rfsolve.adapt.collocation.waves import holding
-from rfsolve.arrays import Host
+from rfsolve.adapt.collocation.waves import narrower
+from rfsolve.arrays import UNDERFLOW, Host
 from rfsolve.discrete.collocation.lines.system import SemiDiscrete
 from rfsolve.discrete.collocation.partition import Cell, Partition
 from rfsolve.discrete.collocation.space import FeatureSpace
@@ -68,7 +68,7 @@ def holding_bands(space: FeatureSpace, bands: Sequence[tuple[Window, float]]) ->
     def parts(cell: Cell) -> Partition:
         lower, upper = cell.window.lower, cell.window.upper
         near = (k for own, k in bands if (own.lower < upper).all() and (lower < own.upper).all())
-        wavenumbers = np.full(len(lower), max(near, default=0.0))
-        return holding(space, wavenumbers, space.family.limits.least, cell)
+        width = RADIANS * space.family.limits.least / max(near, default=UNDERFLOW)
+        return narrower(space.form, np.full(len(lower), width), cell)
 
     return map_leaves(space.mesh, parts)

@@ -44,6 +44,8 @@ from rfsolve.symbolic.nodes import TIME, Axes, Node, Symbol
 _COARSENING_PERIODS = 6, 3
 # It may lose this share of the allowance.
 _LOST_SHARE = 0.1
+# Uniqueness is probed at no less than so many times the fastest growth.
+_BEYOND_GROWTH = 4.0
 
 
 @dataclass(frozen=True)
@@ -177,7 +179,9 @@ class StrongLines:
         assert self._check is not None and self._frozen is not None
         if not self._is_probed:
             self._is_probed, span = True, np.ptp(self._setting.evolution.span)
-            require_unique(self._system, self._frozen[0], 1 / span)
+            # At a rate at which some wave grows, that wave would seem free.
+            rate = max(1 / span, _BEYOND_GROWTH * self._frozen[1].rate)
+            require_unique(self._system, self._frozen[0], rate)
         spread = step.rule.weights @ self.norm.squares(step.made[1])
         return self._check.review(step, sizes, self._misfits.get(step.start, 0.0), spread)
 

@@ -69,7 +69,7 @@ class Progress(NamedTuple):
             return Progress(step, excess)
         if self.stalls >= _PATIENCE:
             raise Stalled(
-                f"refining no longer helps at t = {step[0]:.6g}: the solution may be singular, "
-                "round-off may allow no more, or the conditions may contradict each other"
+                f"refining no longer helps at t = {step[0]:.6g}: look for rough data or conditions "
+                "that cannot all be met, or loosen tol"
             )
         return self._replace(stalls=self.stalls + 1)
