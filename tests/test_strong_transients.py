@@ -376,7 +376,7 @@ def test_a_missing_condition_is_named():
         rf.on(domain.face(x=0), u.diff(x) == 0),
         rf.on(domain.initial, u == x**2 * (1 - x), u.diff(t) == 0),
     )
-    with pytest.raises(rf.ProblemError, match=r"not unique.* near x = 0.[6-9]"):
+    with pytest.raises(rf.ProblemError, match=r"not unique.* near x = 1,"):
         rf.solve(problem, max_time=5)
 
 

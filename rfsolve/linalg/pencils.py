@@ -41,7 +41,16 @@ def finite_roots(terms: Host, shift: float, has_multipliers: bool = False) -> Ho
     return np.asarray(shift * roots)
 
 
-def ritz_values(apply: Callable[[Host], Host], first: Host, weights: Host) -> Host:
+def arnoldi_growth(
+    resolvent: Callable[[Host], Host], shift: complex, first: Host, weights: Host
+) -> float:
+    """The greatest rate among the modes nearest a shift. A norm has the weights."""
+    values = _ritz_values(resolvent, first, weights)
+    values = values[np.abs(values * shift) * _INFINITE[True] > 1]
+    return float((shift - 1 / values).real.max(initial=0.0))
+
+
+def _ritz_values(apply: Callable[[Host], Host], first: Host, weights: Host) -> Host:
     """Those of an operator's greatest eigenvalues that a few of Arnoldi's steps settle."""
     basis, hessenberg = list[Host](), np.zeros((_STEPS + 1, _STEPS), complex)
     image, size = first + 0j, np.sqrt(np.abs(first) ** 2 @ weights)

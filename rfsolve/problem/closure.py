@@ -8,7 +8,7 @@ nothing is said of singular points, of steady characteristics, or where observat
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -110,15 +110,27 @@ class _Count:
 
     def surplus(self) -> str:
         extent = self.laws.extent
-        if not extent.solid or len(extent.axes) < 2 or not len(self.nodes.boundary.weights):
+        if not extent.solid or not len(self.nodes.boundary.weights):
             return ""
+        if len(extent.axes) == 1:
+            taken = self._degree(0, self.nodes.boundary.points[0])
+            taken += bool(taken) * sum(not s.axes for s in self.problem.symbols)
+            count = f"there are {self._on_line} conditions on {self._names}"
+            return f"{count}, where the equations take {taken}" if self._on_line > taken > 0 else ""
         if not (excess := self._given - self._needs.most).max() > 0:
             return ""
-        point = describe_point(extent, self.nodes.boundary.points[worst := excess.argmax()])
         return (
-            f"near {point} the boundary has {_several(self._given[worst], 'condition')} on "
-            f"{self._names}, where the equations take {self._needs.most[worst]}"
+            f"near {self._place(worst := int(excess.argmax()))} the boundary has "
+            f"{_several(self._given[worst], 'condition')} on {self._names}, "
+            f"where the equations take {self._needs.most[worst]}"
         )
+
+    def _place(self, node: int) -> str:
+        """That of a node of the boundary, with its time only if the conditions' regions move."""
+        extent, point = self.laws.extent, self.nodes.boundary.points[node]
+        if any(TIME in p.mask.axes for own in self._conditions.values() for p in own):
+            return describe_point(extent, point)
+        return describe_point(replace(extent, span=None), point[extent.has_time :])
 
     def _require_in_time(self) -> None:
         extent, sample = self.laws.extent, self.nodes.initial
@@ -144,7 +156,7 @@ class _Count:
         # In one dimension a pin or an integral can stand for the condition at an end.
         if not (lacking := needed - given).max() > self._spare * (extent.solid.dimension == 1):
             return
-        point = describe_point(extent, self.nodes.boundary.points[worst := lacking.argmax()])
+        point = self._place(worst := int(lacking.argmax()))
         cause = (
             f"the boundary has {_several(given[worst], 'condition')} on {self._names} near "
             f"{point}, where the equations need {needed[worst]}"
@@ -157,15 +169,18 @@ class _Count:
 
     def _require_at_ends(self) -> None:
         """On a line, any places will do if there are enough conditions in all."""
-        points = self.nodes.boundary.points
-        if len(ends := np.unique(points[:, -1])) < 2:
-            return
-        given = self._spare + sum(self._given[points[:, -1] == end].max() for end in ends)
+        points, given = self.nodes.boundary.points, self._on_line
         if given < self.laws.order(0) and given < (needed := self._degree(0, points[0])):
             raise not_unique(
                 f"the equations for {self._names} need {_several(needed, 'boundary condition')} "
                 f"and have {given}; there is no default"
             )
+
+    @cached_property
+    def _on_line(self) -> int:
+        """All the conditions of a domain with one axis of space."""
+        places = self.nodes.boundary.points[:, -1]
+        return int(self._spare + sum(self._given[places == x].max() for x in np.unique(places)))
 
     @cached_property
     def _conditions(self) -> dict[Relation, Sequence[Patch]]:
@@ -243,7 +258,7 @@ class _Count:
         points[:, column] = np.linspace(extent.box.lower, extent.box.upper, _ALONG)[:, column]
         waves = 1j * np.random.default_rng(0).uniform(1, 2, len(extent.axes))
         across = {own: wave for own, wave in zip(extent.axes, waves, strict=True) if own != axis}
-        degrees = []
+        degrees = list[int]()
         for state in self._states:
             symbol = self.laws.frozen(points, state)
             if degrees and not all(np.isfinite(own).all() for own in symbol.entries.values()):
@@ -270,7 +285,7 @@ class _Count:
             tangents += rng.normal(size=normals.shape[1])
             tangents -= normals * (tangents * normals).sum(axis=1, keepdims=True)
         across = {**dict(enumerate(1j * tangents.T)), TIME: self._arrow}
-        inner, least, most = self.laws.scattered(rng), [], []
+        inner, least, most = self.laws.scattered(rng), list[Host](), list[Host]()
         for state in self._states:
             symbol, is_regular = _cleaned(*(self.laws.frozen(at, state) for at in (points, inner)))
             if is_regular.any() or not least:

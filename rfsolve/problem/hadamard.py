@@ -7,7 +7,6 @@ freezing the coefficients.
 
 from __future__ import annotations
 
-from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -16,13 +15,11 @@ from rfsolve.arrays import Host
 from rfsolve.errors import ProblemError
 from rfsolve.linalg.determinants import Roots, count_roots
 from rfsolve.problem.evolution import Evolution
-from rfsolve.problem.laws import Laws
+from rfsolve.problem.laws import Laws, first_state
 from rfsolve.problem.problem import Problem
 from rfsolve.problem.rows import describe_point
 from rfsolve.symbolic import nodes
-from rfsolve.symbolic.derivatives import differentiate
-from rfsolve.symbolic.nodes import TIME, UNKNOWN, Node
-from rfsolve.symbolic.program import Program, by_axis
+from rfsolve.symbolic.nodes import TIME, Node
 
 
 def require_bounded_growth(evolution: Evolution) -> None:
@@ -34,7 +31,8 @@ def require_bounded_growth(evolution: Evolution) -> None:
     points[:, 0] = points[:, 0].clip(*evolution.span)
     if not laws.is_semilinear:
         points[:, 0] = evolution.span[0]
-        state = _first_state(evolution, laws, points)
+        leading = (own for (*_, axes), own in laws.terms.items() if axes)
+        state = first_state(evolution, nodes.unknown_jets(leading), points)
     _refuse(laws, points, _branches(laws, points, state).right > 0)
 
 
@@ -60,25 +58,6 @@ def _branches(laws: Laws, points: Host, state: dict[Node, Any]) -> Roots:
     directions[: 4 * d] = np.tile(np.eye(d), (4, 1))[: len(points)]
     waves = dict(enumerate(1j * directions.T))
     return count_roots(laws.frozen(points, state).determinant({TIME: 1}, waves), len(points), 1)
-
-
-def _first_state(evolution: Evolution, laws: Laws, points: Host) -> dict[Node, Any]:
-    """Those of the coefficients' jets that the initial values give."""
-    twins, state = dict(zip(evolution.stated.symbols, evolution.spatial.symbols, strict=True)), {}
-    for jet in nodes.unknown_jets(own for (*_, axes), own in laws.terms.items() if axes):
-        twin, axes = twins[jet.payload.symbol], jet.payload.axes
-        if (order := axes.count(TIME)) < evolution.orders[twin] and (
-            twin,
-            order,
-        ) in evolution.initial:
-            graph = evolution.valued(evolution.initial[twin, order])
-            # Opaque data have no derivatives.
-            with suppress(ProblemError):
-                for axis in axes[order:]:
-                    (graph,) = differentiate([graph], axis)
-                if not graph.traits & UNKNOWN:
-                    (state[jet],) = Program([nodes.expanded(graph)])(by_axis(points, True))
-    return state
 
 
 def _refuse(laws: Laws, points: Host, is_unbounded: Host) -> None:

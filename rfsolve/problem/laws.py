@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Container, Iterator, Mapping, Sequence
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -10,13 +11,16 @@ from typing import Any
 import numpy as np
 
 from rfsolve.arrays import Host
+from rfsolve.errors import ProblemError
 from rfsolve.geometry.extents import Extent
 from rfsolve.geometry.placement import Sample
+from rfsolve.problem.evolution import Evolution
 from rfsolve.problem.problem import Problem
 from rfsolve.problem.rows import Relation
 from rfsolve.problem.symbol import FrozenSymbol
-from rfsolve.symbolic.nodes import ONE, UNKNOWN, ZERO, Axes, Node, Symbol
-from rfsolve.symbolic.program import by_axis
+from rfsolve.symbolic.derivatives import differentiate
+from rfsolve.symbolic.nodes import ONE, TIME, UNKNOWN, ZERO, Axes, Node, Symbol, expanded
+from rfsolve.symbolic.program import Program, by_axis
 
 # Random points of the domain's box, and the most that are kept of those inside.
 _DRAWN, _KEPT = 400, 100
@@ -72,9 +76,9 @@ class Laws:
         if size > 1 and np.linalg.matrix_rank(pattern) == size:
             responses = np.abs(np.linalg.inv(pattern)).T > _STRUCTURAL
             for is_moved in sorted(np.unique(responses, axis=0), key=np.count_nonzero):
-                laws = np.flatnonzero(pattern @ is_moved)
+                laws = np.flatnonzero(pattern @ is_moved).tolist()
                 if len(laws) == is_moved.sum() < size:
-                    fields = [self.fields[j] for j in np.flatnonzero(is_moved)]
+                    fields = [self.fields[j] for j in np.flatnonzero(is_moved).tolist()]
                     yield Laws(self.extent, [self.relations[i] for i in laws], fields)
         yield self
 
@@ -96,6 +100,25 @@ class Laws:
                 if key in self.terms:
                     entries[key] = np.atleast_1d(values)
         return FrozenSymbol(entries, len(self.fields), len(points))
+
+
+def first_state(evolution: Evolution, jets: Iterable[Node], points: Host) -> dict[Node, Any]:
+    """Those of some jets that the initial values give."""
+    twins, state = dict(zip(evolution.stated.symbols, evolution.spatial.symbols, strict=True)), {}
+    for jet in jets:
+        twin, axes = twins[jet.payload.symbol], jet.payload.axes
+        if (order := axes.count(TIME)) < evolution.orders[twin] and (
+            twin,
+            order,
+        ) in evolution.initial:
+            graph = evolution.valued(evolution.initial[twin, order])
+            # Opaque data have no derivatives.
+            with suppress(ProblemError):
+                for axis in axes[order:]:
+                    (graph,) = differentiate([graph], axis)
+                if not graph.traits & UNKNOWN:
+                    (state[jet],) = Program([expanded(graph)])(by_axis(points, True))
+    return state
 
 
 def factors_at(relation: Relation, sample: Sample, state: Mapping[Node, Any]) -> dict[Node, Any]:

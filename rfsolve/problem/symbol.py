@@ -28,6 +28,18 @@ Direction = Mapping[int, Host | complex]
 """Components by axis, which may differ from place to place."""
 
 
+class Boxes(NamedTuple):
+    """Where modes may hide, and the most that a cell at each may measure along each axis."""
+
+    lower: Host
+    upper: Host
+    widths: Host
+
+    def everywhere(self, lower: Host, upper: Host) -> Boxes:
+        """One box that asks as much as any."""
+        return Boxes(lower[None], upper[None], self.widths.min(axis=0)[None])
+
+
 class Growth(NamedTuple):
     """That of disturbances, in time."""
 
@@ -36,6 +48,14 @@ class Growth(NamedTuple):
     peaks: Host
     edges: Host
     """By place, the wavenumber of the shortest band that outgrows longer waves, and its end."""
+
+    def hidden(self, lower: Host, upper: Host, degrees: Host | int, least: int) -> Boxes | None:
+        """Which cells are too wide for their bands, and what would do even at the least degree."""
+        is_wide = (self.peaks[:, None] * (upper - lower) > RADIANS * degrees).any(axis=1)
+        if not is_wide.any():
+            return None
+        widths = RADIANS * least / self.edges[is_wide, None] + 0 * lower[is_wide]
+        return Boxes(lower[is_wide], upper[is_wide], widths)
 
 
 @dataclass(frozen=True)
@@ -94,6 +114,15 @@ class FrozenSymbol:
         drifts = roots.real.sum(axis=1) / np.maximum(np.count_nonzero(roots, axis=1), 1)
         decays = np.minimum(np.abs(roots.real), np.abs(roots.real - drifts[:, None]))
         return np.asarray((roots.imag * (decays < _DAMPED * roots.imag)).max(axis=1))
+
+    def rates(self, exponents: Host, shift: float) -> Host:
+        """By place, the greatest rate of the mode exp(ζ·x) with real exponents by place and axis."""
+        order = max(axes.count(TIME) for *_, axes in self.entries)
+        terms = np.zeros((order + 1, self.count, self.size, self.size))
+        for (i, j, axes), own in self.entries.items():
+            k = axes.count(TIME)
+            terms[k, :, i, j] += own * exponents[:, axes[k:]].prod(axis=1)
+        return growth_rates(np.nan_to_num(terms, posinf=0.0, neginf=0.0), shift)
 
     def growth(self, lengths: Host, shift: float, span: float) -> Growth:
         """Of waves along axes of some lengths, over a span of time.

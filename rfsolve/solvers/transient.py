@@ -14,9 +14,11 @@ from rfsolve.adapt.stepping.lines import Lines
 from rfsolve.adapt.stepping.march import march
 from rfsolve.context import Context
 from rfsolve.discrete.galerkin.form import weak_form
+from rfsolve.discrete.galerkin.mesh import Features
 from rfsolve.discrete.galerkin.meshing import graded
 from rfsolve.problem.evolution import Evolution, evolution_of
 from rfsolve.problem.problem import Problem
+from rfsolve.problem.walls import growing_layers
 from rfsolve.results.answer import WEAK_FORM, Answer
 from rfsolve.results.solution import Solution
 from rfsolve.symbolic.nodes import Node, Symbol
@@ -68,6 +70,9 @@ def _weak_lines(
     spare = _SPARE_DEGREES[evolution.order > 1][form.dimension]
     if not (space := first_space(form, context.tol, spare=spare)):
         return None
+    if layers := growing_layers(evolution, space.degree):
+        mesh = graded(space.cells.mesh.with_features(Features.smooth(*layers)))
+        space = space_on(space.form, mesh, space.degree, context.tol)
     waves = random_waves(form, context.rng)
     for _ in range(_MOST_AUDITS):
         setting = Setting(evolution, guesses, space.cells.mesh, space.degree, waves, context)

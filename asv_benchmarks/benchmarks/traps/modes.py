@@ -282,20 +282,24 @@ def a_small_value_grows(rng):
     u, v, dt, rate, domain = rod.field(), rod.field("v"), rod.dt, rng.uniform(10, 23), rod.domain
     seed, rod.tol = exp(-rate), decades(rng, -4, -3)
     if name == "regrowth":
+        rate *= rng.uniform(1, 1.5)
         items = [dt(u) == 4 * rate * (2 * rod.unit[0] - 1) * u, rf.on(domain.initial, u == 1)]
         return rod.trap(name, items, [(u, lambda t: exp(4 * rate * t * (t - 1)))])
     if name == "invasion":
         items = [dt(v) == -v * (1 + u), dt(u) == 2 * rate * u * (1 - u)]
         items += [rf.on(domain.initial, u == seed, v == 1)]
         return rod.trap(name, items, [(u, lambda t: 1 / (1 + (1 / seed - 1) * exp(-2 * rate * t)))])
-    k, gain = 2 * pi, rng.uniform(3, 30)
+    k, gain = 2 * pi, decades(rng, 0.5, 3)
     if name == "reaction":
         heat, walls = dt(u) == rate * (rod.dx(u, 2) / pi**2 + 2 * u), u == 0
         slow, main, mode = 2 * rate, lambda x: sin(k * x), lambda x: sin(pi * x)
     else:
         heat, walls = dt(u) == rate / gain**2 * rod.dx(u, 2), rod.dx(u) == gain * u
         slow = rate * (k / gain) ** 2
-        main, mode = lambda x: sin(k * x + np.arctan(k / gain)), lambda x: exp(gain * (x - 1))
+        main, mode = (
+            lambda x: sin(k * x + np.arctan(k / gain)),
+            lambda x: exp(gain * (x - 1)) * gain**0.5,
+        )
 
     def exact(t, x):
         return exp(-slow * t) * main(x) + seed * exp(rate * t) * mode(x)

@@ -57,7 +57,7 @@ def _finer(form: StrongForm, cell: Cell, wavenumbers: Host, drifts: Host) -> Par
     degrees = np.array(cell.degrees)
     # What degree p leaves out of a wave of θ radians is about (eθ / 4p)^p.
     radians = 4 * degrees / np.e * _RESIDUAL ** (1 / degrees)
-    mesh = narrower(form, radians / (wavenumbers + UNDERFLOW), cell)
+    mesh = _narrower(form, radians / (wavenumbers + UNDERFLOW), cell)
     for column, rate in enumerate(drifts.tolist()):
         wall = (form.window.upper if rate > 0 else form.window.lower)[column]
         if rate and form.extent.axes[column] not in form.problem.periods:
@@ -70,12 +70,11 @@ def _at_wall(form: StrongForm, column: int, rate: float, wall: float, cell: Cell
     return towards_wall(form, column, rate, cell) if is_there else cell
 
 
-def narrower(form: StrongForm, widths: Host, cell: Cell) -> Partition:
-    """A cell, halved until its parts are within some widths."""
+def _narrower(form: StrongForm, widths: Host, cell: Cell) -> Partition:
     if not len(wide := np.flatnonzero(cell.window.upper - cell.window.lower > widths)):
         return cell
     parts = cut(form, cell, dict.fromkeys(wide.tolist(), 0.5))
-    return map_leaves(parts, partial(narrower, form, widths))
+    return map_leaves(parts, partial(_narrower, form, widths))
 
 
 def may_resonate(fit: Fit) -> bool:

@@ -17,7 +17,7 @@ from rfsolve.adapt.galerkin.posedness import Probe, contradiction, require_regul
 from rfsolve.adapt.galerkin.remeshing import Plan, Remesher
 from rfsolve.adapt.galerkin.rounds import space_on
 from rfsolve.adapt.galerkin.start import limited, with_true_means
-from rfsolve.adapt.galerkin.symbol import frozen_symbol, hidden_bands
+from rfsolve.adapt.galerkin.symbol import frozen_symbol
 from rfsolve.adapt.stepping.audit import Watch
 from rfsolve.adapt.stepping.lines import Linearised, Norm, Remeshed, Review
 from rfsolve.adapt.stepping.step import Step
@@ -35,7 +35,7 @@ from rfsolve.discrete.radau import Stencil
 from rfsolve.errors import ProblemError
 from rfsolve.problem.evolution import Evolution
 from rfsolve.problem.rows import describe_point
-from rfsolve.problem.symbol import Growth
+from rfsolve.problem.symbol import Boxes, Growth
 from rfsolve.results.trajectory import Stretch
 from rfsolve.symbolic.nodes import Node, Symbol
 
@@ -183,18 +183,20 @@ class WeakLines:
             self._gain = resolvents.growth(
                 self.norm.weights @ by_unknown(self.space, at.units) ** -2
             )
-        hidden = hidden_bands(self.space, growth, self._setting.degree)
+        mesh, boxes = self.space.cells.mesh, self.space.cells.boxes
+        degrees = self.space.degree, self._setting.degree
+        hidden = growth.hidden(mesh.lower[boxes], mesh.upper[boxes], *degrees)
         holding = partial(WeakLines._holding, hidden=hidden) if hidden else None
         return Linearised(resolvents, max(growth.rate, self._gain), resolvents.worth, holding)
 
-    def _holding(self, is_everywhere: bool, hidden: Features) -> WeakLines:
-        """On cells that are never to be wider than some features ask."""
+    def _holding(self, is_everywhere: bool, hidden: Boxes) -> WeakLines:
+        """On cells that are never to be wider than some boxes ask."""
         setting, base, mesh = self._setting, self._setting.base, self.space.cells.mesh
         if is_everywhere:
-            hidden = Features.smooth(base.lower[:1], base.upper[:1], hidden.widths.min(0)[None])
+            hidden = hidden.everywhere(base.lower[0], base.upper[0])
         count = ((hidden.upper - hidden.lower) / hidden.widths).clip(1).prod(axis=1).sum()
         setting.context.budget.require(8 * count * self.space.modes**2)
-        base = graded(base.with_features(hidden)).with_only(base.features)
+        base = graded(base.with_features(Features.smooth(*hidden))).with_only(base.features)
         space = space_on(self.space.form, like(base, mesh), self.space.degree, setting.context.tol)
         return WeakLines(replace(setting, base=base), space)
 

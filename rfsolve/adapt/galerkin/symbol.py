@@ -6,11 +6,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from rfsolve.arrays import UNDERFLOW, Host
-from rfsolve.discrete.galerkin.mesh import Features
+from rfsolve.arrays import Host
 from rfsolve.discrete.galerkin.space import Space
 from rfsolve.discrete.galerkin.system import Linearisation
-from rfsolve.problem.symbol import RADIANS, FrozenSymbol, Growth
+from rfsolve.problem.symbol import FrozenSymbol
 from rfsolve.symbolic.nodes import TIME, Axes
 
 
@@ -28,14 +27,3 @@ def frozen_symbol(space: Space, terms: Sequence[Linearisation]) -> FrozenSymbol:
                     own = entries.setdefault((i, j, axes), np.zeros(len(space.cells)))
                     own[site.cells] += -means if a else means
     return FrozenSymbol(entries, count, len(space.cells))
-
-
-def hidden_bands(space: Space, growth: Growth, degree: int) -> Features | None:
-    """The cells too wide for waves that grow in them, and widths that would do at a degree."""
-    mesh, boxes = space.cells.mesh, space.cells.boxes
-    is_wide = growth.peaks * mesh.widths[boxes].max(axis=1) > RADIANS * space.degree
-    if not is_wide.any():
-        return None
-    lower, upper = mesh.lower[boxes[is_wide]], mesh.upper[boxes[is_wide]]
-    widths = RADIANS * degree / (growth.edges[is_wide, None] + UNDERFLOW)
-    return Features.smooth(lower, upper, widths + 0 * lower)

@@ -56,6 +56,7 @@ class Factors:
     linearised: Linearised
     rule: Radau
     length: float
+    time: float
     fresh: int = 0
     """The corrections that its first step took."""
     waste: int = 0
@@ -91,9 +92,18 @@ class Store:
         self.forget()
         self.context.steps += 1
         self._kept.append(
-            Factors(self.lines.linearised(stack, mean, rule.shifts / length), rule, length)
+            Factors(
+                self.lines.linearised(stack, mean, rule.shifts / length),
+                rule,
+                length,
+                mean.times[0],
+            )
         )
         return self._kept[-1]
+
+    def expire(self, time: float) -> None:
+        """Drop factors from before some time, unless the Jacobians never change."""
+        self._kept = [own for own in self._kept if self.lines.is_constant or own.time >= time]
 
     def forget(self) -> None:
         """Keep only what no state can have spoilt."""

@@ -74,18 +74,20 @@ def march(
         if EPSILON * (past.spreads()[1] / sizes).max() > tol / 3:
             raise Stuck(ROUND_OFF)
         # One Jacobian for a long step cannot show its error in a mode that is yet to grow.
-        may_dip = bool(lines.symbols[0]) and lines.is_linear and not lines.is_constant
-        if may_dip and not outlook.growth and current.foldings > _REGROWTH:
-            outlook = replace(outlook, growth=_DIPS * current.foldings / (last - first))
-        elif current.is_finished and error <= (follower.enough if follower else tol):
+        is_hasty = not (lines.is_constant or outlook.growth) and current.foldings > _REGROWTH
+        is_met = current.is_finished and error <= (follower.enough if follower else tol)
+        if is_met and not (is_hasty and lines.is_linear):
             if follower:
                 follower.end(sizes)
             return current.answer()
+        if is_hasty:
+            outlook = replace(outlook, growth=_DIPS * current.foldings / (last - first))
         passed = strictness.passed.min()
         if current.is_finished and last_passed > _IN_VAIN * passed and 2 * error > last_error:
             break
         # An error of the solution's own size says nothing of how it falls.
-        last_error, last_passed = error if current.is_finished and error < 1 else np.inf, passed
+        is_telling = current.is_finished and error < 1 and not is_hasty
+        last_error, last_passed = error if is_telling else np.inf, passed
         outlook = replace(outlook, whole=past if current.is_finished else None)
         strictness = tally.tightened(strictness, sizes, tol)
         if tol * min(strictness.local, strictness.passed.min()) < _STRICTEST:
@@ -123,7 +125,7 @@ class _Passes:
     def _whose(self, current: Pass) -> str:
         """What tells the cause of a failure from the earlier answer that goes with it."""
         is_behind = current.time < self.reached
-        return f"a stricter pass ended at t = {current.time:.6g}, as " * is_behind
+        return f"a stricter pass ended at t = {current.time:.6g}, as " if is_behind else ""
 
 
 def _stages(lines: Lines, tol: float) -> int:

@@ -38,6 +38,9 @@ _SHORTEST, _ROUNDINGS = 1e-22, 64
 _MOST_CORNERED = 8
 # A step may be so many times as long as growth allows. One with more corrections does not grow.
 _OVERGROWN, _LABORIOUS = 1.3, 20
+# Factors serve for this share of the span. Older ones may still converge, but their rate of growth
+# is stale, and what grows may be too slight to slow them.
+_SHELF_LIFE = 0.2
 # So many times its allowance, which is the most that a step may ever err by.
 _CREDIT = 1.7
 # A pass restarts if it is doomed within this share of the span, and by so many times its excess.
@@ -207,6 +210,7 @@ class Pass:
     def _attempt(self, stop: float, allowance: Allowance) -> Step | None:
         start, lines, rule = self._start, self._store.lines, self._course.rule
 
+        self._store.expire(stop - _SHELF_LIFE * (self._last - self._first))
         has_stores = any(rate.is_store for rate in self._course.evolution.rates.values())
         accuracy = allowance.accuracy(has_stores or not lines.is_dissipative)
 

@@ -72,7 +72,7 @@ class Runaway:
         slopes = (-entries[0, 0, ()] / entries[0, 0, (TIME,)] + 0 * values).reshape(
             -1, len(_MULTIPLES)
         )
-        is_steeper = (slopes >= slopes[:, :1] * _MULTIPLES**_LEAST_POWER / 2).all(axis=1)
+        is_steeper = slopes >= slopes[:, :1] * _MULTIPLES**_LEAST_POWER / 2
         return bool((is_active := slopes[:, 0] > 0).any() and is_steeper[is_active].all())
 
 

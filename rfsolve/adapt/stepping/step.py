@@ -131,9 +131,10 @@ def take_step(
         sign = np.copysign(1.0, (carried[0] + carried[-1] + made[0, -1]) * weights @ unseen)
         made[0, rule.order :] += sign * np.outer(rule.nodes, unseen)
     carried += made[0] * (1.0 if lines.is_linear or lines.symbols[0] else _LUMPED_MARGIN)
+    may_grow = not lines.is_linear or iteration.factors.linearised.growth > 0
     for own, response in zip(made[1:], responses[1:], strict=True):
         # These have no true sign. Where few modes grow, they must not cancel the rest by chance.
-        if not lines.is_linear and (carried[0] + carried[-1]) * weights @ response[-1] < 0:
+        if may_grow and (carried[0] + carried[-1]) * weights @ response[-1] < 0:
             response = -response
         own[rule.order :] = response
         carried[rule.order :] += response * (1.0 if lines.is_linear else _UNSIGNED_MARGIN)

@@ -17,14 +17,12 @@ from rfsolve.discrete.galerkin.factorization import Factorization
 from rfsolve.discrete.galerkin.system import Linearisation, Pencil, System
 from rfsolve.discrete.radau import Radau
 from rfsolve.linalg.gmres import Goal, gmres
-from rfsolve.linalg.pencils import ritz_values
+from rfsolve.linalg.pencils import arnoldi_growth
 
 # A system is large if its cells' matrices have so many entries.
 _LARGE = 3e5
 # Factorising costs one more correction for so many rows of a cell's matrix.
 _ROWS_PER_CORRECTION = 40.0
-# A rate so many times as far as the shift may be an algebraic equation's, moved by round-off.
-_FARTHEST = 30.0
 
 
 class Resolvents:
@@ -91,11 +89,9 @@ class Resolvents:
         first = resolvent(
             self.at.loads[0] + self._masses(np.ones((1, len(weights)), complex), 0)[0]
         )
-        values = ritz_values(
-            lambda state: resolvent(self._masses(state[None], 0)[0]), first, weights
+        return arnoldi_growth(
+            lambda state: resolvent(self._masses(state[None], 0)[0]), shifts[0], first, weights
         )
-        values = values[np.abs(values * shifts[0]) * _FARTHEST > 1]
-        return float((shifts[0] - 1 / values).real.max(initial=0.0))
 
     def pushed(self, load: Host) -> tuple[Host, float]:
         """The size of a response at one shift with the constraints let go, and that shift's."""

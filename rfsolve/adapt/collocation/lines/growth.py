@@ -2,18 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-
 import numpy as np
 
-from rfsolve.adapt.collocation.waves import narrower
-from rfsolve.arrays import UNDERFLOW, Host
+from rfsolve.arrays import Host
 from rfsolve.discrete.collocation.lines.system import SemiDiscrete
-from rfsolve.discrete.collocation.partition import Cell, Partition
+from rfsolve.discrete.collocation.partition import Cell, Partition, cut
 from rfsolve.discrete.collocation.space import FeatureSpace
-from rfsolve.geometry.partition import Window, map_leaves
+from rfsolve.geometry.partition import map_leaves
 from rfsolve.problem.evolution import Evolution
-from rfsolve.problem.symbol import RADIANS, FrozenSymbol, Growth
+from rfsolve.problem.symbol import Boxes, FrozenSymbol, Growth
 from rfsolve.symbolic.nodes import TIME
 
 
@@ -52,23 +49,23 @@ def growth_of(lines: SemiDiscrete, coefficients: Host, shift: float, span: float
     return symbol.growth(system.form.window.upper - system.form.window.lower, shift, span)
 
 
-def hidden_bands(lines: SemiDiscrete, growth: Growth) -> list[tuple[Window, float]]:
-    """The cells too wide for waves that grow in them, each with the wavenumber to hold."""
+def hidden_bands(lines: SemiDiscrete, growth: Growth) -> Boxes | None:
+    """The cells too wide for waves that grow in them, and widths that would do at any degree."""
     cells = [element.cell for element in lines.system.elements]
-    return [
-        (cell.window, edge)
-        for cell, peak, edge in zip(cells, growth.peaks, growth.edges, strict=True)
-        if (peak * (cell.window.upper - cell.window.lower) > RADIANS * np.array(cell.degrees)).any()
-    ]
+    lower, upper = np.array([(cell.window.lower, cell.window.upper) for cell in cells]).swapaxes(
+        0, 1
+    )
+    degrees = np.array([cell.degrees for cell in cells])
+    return growth.hidden(lower, upper, degrees, lines.space.family.limits.least)
 
 
-def holding_bands(space: FeatureSpace, bands: Sequence[tuple[Window, float]]) -> Partition:
-    """Cells that hold some bands in their windows, however far their degrees are lowered."""
+def holding(space: FeatureSpace, boxes: Boxes) -> Partition:
+    """A space's cells, halved until they are as narrow as the boxes that they touch ask."""
 
     def parts(cell: Cell) -> Partition:
         lower, upper = cell.window.lower, cell.window.upper
-        near = (k for own, k in bands if (own.lower < upper).all() and (lower < own.upper).all())
-        width = RADIANS * space.family.limits.least / max(near, default=UNDERFLOW)
-        return narrower(space.form, np.full(len(lower), width), cell)
+        is_near = ((boxes.lower <= upper) & (lower <= boxes.upper)).all(axis=1)
+        wide = np.flatnonzero((upper - lower > boxes.widths[is_near]).any(axis=0)).tolist()
+        return map_leaves(cut(space.form, cell, dict.fromkeys(wide, 0.5)), parts) if wide else cell
 
     return map_leaves(space.mesh, parts)

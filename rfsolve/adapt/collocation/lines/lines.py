@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -16,7 +16,7 @@ from rfsolve.adapt.collocation.lines.conformity import conforming
 from rfsolve.adapt.collocation.lines.growth import (
     growth_of,
     hidden_bands,
-    holding_bands,
+    holding,
     is_dissipative,
 )
 from rfsolve.adapt.collocation.lines.posedness import Progress, require_unique
@@ -33,9 +33,10 @@ from rfsolve.discrete.collocation.lines.system import Jacobians, SemiDiscrete
 from rfsolve.discrete.collocation.lines.weighted import term_sizes, units_for
 from rfsolve.discrete.collocation.partition import Partition
 from rfsolve.discrete.radau import Stencil, radau
-from rfsolve.geometry.partition import Split, Wall, Window, in_prefix_order
+from rfsolve.geometry.partition import Split, Wall, in_prefix_order
 from rfsolve.problem.evolution import Evolution
-from rfsolve.problem.symbol import Growth
+from rfsolve.problem.symbol import Boxes, Growth
+from rfsolve.problem.walls import growing_layers
 from rfsolve.results.solution import Solution
 from rfsolve.results.trajectory import Stretch
 from rfsolve.symbolic.nodes import TIME, Axes, Node, Symbol
@@ -75,6 +76,8 @@ def first_lines(
     """On the cells that the problem's statement shows to be needed."""
     timing = evolution.timing(evolution.span[0], [*evolution.breaks, evolution.span[1]][0])
     system = first_system(evolution, timing, activation, context)
+    if layers := growing_layers(evolution, system.space.family.limits.least):
+        system = system.on(holding(system.space, layers))
     space = system.space
     walls = _walls(space.mesh)
     plan = getattr(guess.functions, "plan", None) if guess else None
@@ -111,6 +114,7 @@ class StrongLines:
         self._progress: Progress = earlier._progress if earlier else Progress()
         self._is_probed: bool = earlier._is_probed if earlier else False
         self._frozen: tuple[Jacobians, Growth] | None = None
+        self._factorised, self._gain = 0, 0.0
         self._misfits: dict[float, Host] = {}
         """For the time of the last fresh start, its error's mean squares by cell and unknown."""
         self._check: Check | None = None
@@ -159,16 +163,29 @@ class StrongLines:
             self._frozen = at, growth_of(self._system, at.coefficients, abs(shifts[0]), span)
         at, growth = self._frozen
         resolvents = Resolvents(self._system, at, shifts, self.is_constant, self.is_dissipative)
+        self._factorised += 1
+        is_due = not (self.is_constant or self._factorised & (self._factorised - 1))
+        if self._may_gain and (self._factorised == 1 or is_due):
+            self._gain = resolvents.growth(self.norm.weights @ resolvents.units**-2)
         bands = hidden_bands(self._system, growth)
-        holding = partial(StrongLines._holding, bands=bands) if bands else None
-        return Linearised(resolvents, growth.rate, holding=holding)
+        refine = partial(StrongLines._holding, bands=bands) if bands else None
+        return Linearised(resolvents, max(growth.rate, self._gain), holding=refine)
 
-    def _holding(self, is_everywhere: bool, bands: list[tuple[Window, float]]) -> StrongLines:
+    @cached_property
+    def _may_gain(self) -> bool:
+        """Whether growth may come from a wall or an integral, which no frozen symbol shows."""
+        evolution = self._setting.evolution
+        conditions = (r for r in evolution.spatial.relations if not r.is_interior)
+        is_mixed = any(len({len(jet.payload.axes) for jet in r.jets}) > 1 for r in conditions)
+        is_plain = evolution.order == 1 and 2 not in self.indices
+        return is_plain and (is_mixed or bool(self._states.numbers))
+
+    def _holding(self, is_everywhere: bool, bands: Boxes) -> StrongLines:
         """On cells that are never to be too wide for some bands."""
         space = self._system.space
         if is_everywhere:
-            bands = [(space.form.window, max(wavenumber for _, wavenumber in bands))]
-        mesh = holding_bands(space, bands)
+            bands = bands.everywhere(space.form.window.lower, space.form.window.upper)
+        mesh = holding(space, bands)
         return StrongLines(replace(self._setting, walls=_walls(mesh)), self._system.on(mesh))
 
     def loads(self, stack: Host, stencils: Sequence[Stencil], resolvents: Resolvents) -> list[Host]:

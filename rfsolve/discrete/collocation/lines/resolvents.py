@@ -17,6 +17,7 @@ from rfsolve.discrete.collocation.lines.system import Jacobians, SemiDiscrete
 from rfsolve.discrete.collocation.lines.weighted import Weighted
 from rfsolve.discrete.radau import Radau
 from rfsolve.linalg.gmres import Goal, gmres
+from rfsolve.linalg.pencils import arnoldi_growth
 
 # With up to so many unknowns those are factorised, not iterated: for a few steps, and for many.
 _MOST_DIRECT = 350, 900
@@ -62,6 +63,16 @@ class Resolvents(Weighted):
         return np.asarray(
             self.scales * rule.decoupled(solve, self.factors.solve(self.weights * rows))
         )
+
+    def growth(self, weights: Host) -> float:
+        """The greatest rate among the modes nearest its real shift. A norm has the weights."""
+
+        def resolvent(state: Host) -> Host:
+            real, imaginary = self.factors.solve(self.term(1, np.array([state.real, state.imag])))
+            return np.asarray(self.scales * (real + 1j * imaginary))
+
+        first = resolvent(self.scales * np.random.default_rng(0).normal(size=len(weights)))
+        return arnoldi_growth(resolvent, self.shift, first, weights)
 
     def _direct(self, loads: Host) -> Host:
         pairs = zip(self._inverses, loads, strict=True)
