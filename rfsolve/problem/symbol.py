@@ -23,6 +23,8 @@ RADIANS = 1.5
 _DAMPED = 0.3
 # A band is taken to reach at least so many times its peak's wavenumber.
 _BAND = 1.25
+# A root below this share of the greatest may be a double zero.
+_LEAST_ROOT = 1e-6
 
 Direction = Mapping[int, Host | complex]
 """Components by axis, which may differ from place to place."""
@@ -116,7 +118,7 @@ class FrozenSymbol:
         return np.asarray((roots.imag * (decays < _DAMPED * roots.imag)).max(axis=1))
 
     def rates(self, exponents: Host, shift: float) -> Host:
-        """By place, the greatest rate of the mode exp(ζ·x) with real exponents by place and axis."""
+        """By place, the greatest rate of the mode exp(ζ·x) for a real ζ by place and axis."""
         order = max(axes.count(TIME) for *_, axes in self.entries)
         terms = np.zeros((order + 1, self.count, self.size, self.size))
         for (i, j, axes), own in self.entries.items():
@@ -140,15 +142,31 @@ class FrozenSymbol:
 
 def _roots(terms: Host, least: float) -> Host:
     """Those of matrix polynomials by order and place, which matter from some size up."""
+    # Round-off would bring the infinite roots of a constraint to where they could pass for waves.
+    is_used = terms[-1].any(axis=0)
+    if not (is_used.any(axis=0).all() and is_used.any(axis=1).all()):
+        terms = _determinants(terms)
     sizes = np.abs(terms).max(axis=(1, 2, 3))
-    used = np.flatnonzero(sizes)
-    if len(used) < 2:
+    if len(used := np.flatnonzero(sizes)) < 2:
         return np.zeros((terms.shape[1], 1))
+    terms = terms[used[0] : used[-1] + 1]
     typical = (sizes[used[0]] / sizes[used[-1]]) ** (1 / (used[-1] - used[0]))
     scale = max(typical, least) if terms.shape[-1] == 1 else _balance(terms, least)
     weights = np.tensordot(scale ** np.arange(len(terms)), np.abs(terms), 1)
     columns = (weights / (weights.max(axis=2, keepdims=True) + 1e-300)).max(axis=1, keepdims=True)
     return finite_roots(terms / np.where(columns > 0, columns, 1.0), scale)
+
+
+def _determinants(terms: Host) -> Host:
+    """The same roots as those of matrices with one row; or none, if they are out of reach."""
+    rows: list[dict[int, Polynomial]] = [{} for _ in range(terms.shape[-1])]
+    for order, i, j in np.argwhere(terms.any(axis=1)).tolist():
+        rows[i].setdefault(j, {}).update(monomial((order, 0), terms[order, :, i, j]))
+    polynomial = determinant(rows) or {}
+    found = np.zeros((max(polynomial, default=(0,))[0] + 1, terms.shape[1], 1, 1))
+    for (order, _), own in polynomial.items():
+        found[order, :, 0, 0] = own
+    return found
 
 
 def _balance(terms: Host, least: float) -> float:
@@ -170,8 +188,11 @@ def _growth(terms: Host, length: float, shift: float, span: float) -> Growth:
     if not terms[0, : max(powers - 1, 1)].any():
         return Growth(0.0, nowhere, nowhere)
     if (powers - 1) * size > 1:
-        ends = np.sort(np.column_stack([squares, np.abs(_roots(terms[0], length**-2))]), axis=1)
-        ends = ends.repeat(2, axis=1)
+        ends = np.abs(_roots(terms[0], length**-2))
+        # The pencil of a constraint is nearly singular at a wavenumber that is only round-off.
+        ends *= ends > np.maximum(_LEAST_ROOT * ends.max(axis=1, keepdims=True), length**-2)
+        ends = np.sort(np.column_stack([squares, ends]), axis=1)
+        ends = ends[:, max(np.count_nonzero(~ends.any(axis=0)) - 1, 0) :].repeat(2, axis=1)
         squares = (ends[:, :-1] + ends[:, 1:]) / 2
     matrices = np.einsum("cwp,kpcij->kcwij", (-squares[..., None]) ** np.arange(powers), terms)
     rates = growth_rates(matrices.reshape(len(terms), -1, size, size), shift).reshape(count, -1)

@@ -7,6 +7,7 @@ cells that are too wide for it would damp it instead, unnoticed while it is slig
 from __future__ import annotations
 
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 
@@ -21,10 +22,19 @@ from rfsolve.symbolic.nodes import TIME
 
 # Nodes along each axis: to look for a gain, and to follow one along a curved wall.
 _NODES = 3, 24
+# A mode that decays by so many e-foldings across the domain does not feel the far side.
+_THIN = 10.0
 
 
-def growing_layers(evolution: Evolution, degree: int) -> Boxes | None:
-    """Those that cells of a degree must be graded towards."""
+class Layers(NamedTuple):
+    """Those that grow."""
+
+    boxes: Boxes
+    rate: float
+
+
+def growing_layers(evolution: Evolution, degree: int) -> Layers | None:
+    """With widths for cells of a degree."""
     stated = evolution.as_data(evolution.stated)
     walls = [
         relation
@@ -34,27 +44,34 @@ def growing_layers(evolution: Evolution, degree: int) -> Boxes | None:
     ]
     if not walls or not (laws := Laws.of(stated)):
         return None
-    rows = [own for wall in walls for own in _layers(evolution, laws, wall, RADIANS * degree)]
-    return Boxes(*np.split(np.unique(np.vstack(rows), axis=0), 3, axis=1)) if rows else None
+    found = [own for wall in walls for own in _layers(evolution, laws, wall, RADIANS * degree)]
+    if not found:
+        return None
+    rows, rates = zip(*found, strict=True)
+    return Layers(Boxes(*np.split(np.unique(np.vstack(rows), axis=0), 3, axis=1)), max(rates))
 
 
-def _layers(evolution: Evolution, laws: Laws, wall: Relation, reach: float) -> Iterator[Host]:
+def _layers(
+    evolution: Evolution, laws: Laws, wall: Relation, reach: float
+) -> Iterator[tuple[Host, float]]:
     space, span = laws.extent.box.space(True), float(np.ptp(evolution.span))
     for count in _NODES:
         counts = dict.fromkeys(laws.extent.axes, count) | {TIME: _NODES[0]}
         sample = wall.region.nodes(Collocation(counts, 0.1))
         gains = _gains(evolution, laws, wall, sample)
-        if not (is_thin := gains * (space.upper - space.lower).max() > reach).any():
+        if not (is_thin := gains * (space.upper - space.lower).max() > _THIN).any():
             return
     (points, _, normals), gains = sample.take(is_thin), gains[is_thin, None]
     assert normals is not None
     jets = nodes.unknown_jets(laws.terms.values())
     symbol = laws.frozen(points, first_state(evolution, jets, points))
-    if (grows := symbol.rates(gains * normals, 1 / span) * span > 1).any():
+    rates = symbol.rates(gains * normals, 1 / span)
+    if (grows := rates * span > 1).any():
         # One box stands for all of a flat wall.
         is_along = (np.abs(normals).max(axis=1, keepdims=True) == 1) & (normals == 0)
         ends = (np.where(is_along, end, points[:, 1:]) for end in (space.lower, space.upper))
-        yield np.hstack([*ends, reach / (gains * np.abs(normals) + UNDERFLOW**0.5)])[grows]
+        widths = reach / (gains * np.abs(normals) + UNDERFLOW**0.5)
+        yield np.hstack([*ends, widths])[grows], float(rates.max())
 
 
 def _gains(evolution: Evolution, laws: Laws, wall: Relation, sample: Sample) -> Host:

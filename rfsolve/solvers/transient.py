@@ -71,11 +71,11 @@ def _weak_lines(
     if not (space := first_space(form, context.tol, spare=spare)):
         return None
     if layers := growing_layers(evolution, space.degree):
-        mesh = graded(space.cells.mesh.with_features(Features.smooth(*layers)))
+        mesh = graded(space.cells.mesh.with_features(Features.smooth(*layers.boxes)))
         space = space_on(space.form, mesh, space.degree, context.tol)
-    waves = random_waves(form, context.rng)
+    waves, gain = random_waves(form, context.rng), layers.rate if layers else 0.0
     for _ in range(_MOST_AUDITS):
-        setting = Setting(evolution, guesses, space.cells.mesh, space.degree, waves, context)
+        setting = Setting(evolution, guesses, space.cells.mesh, space.degree, waves, context, gain)
         if not (missed := missed_by((lines := WeakLines(setting, space)).system, context.rng)):
             break
         mesh = graded(space.cells.mesh.with_features(missed))

@@ -56,6 +56,8 @@ class Setting:
     degree: int
     waves: Host
     context: Context
+    gain: float = 0.0
+    """The rate of a thin mode that a wall feeds at first."""
     pushes: list[Host] = field(default_factory=list)
     """How far the loads of spare constraints have moved the fields in this pass, if at all."""
 
@@ -187,7 +189,8 @@ class WeakLines:
         degrees = self.space.degree, self._setting.degree
         hidden = growth.hidden(mesh.lower[boxes], mesh.upper[boxes], *degrees)
         holding = partial(WeakLines._holding, hidden=hidden) if hidden else None
-        return Linearised(resolvents, max(growth.rate, self._gain), resolvents.worth, holding)
+        rate = max(growth.rate, self._gain, self._setting.gain * self.is_constant)
+        return Linearised(resolvents, rate, resolvents.worth, holding)
 
     def _holding(self, is_everywhere: bool, hidden: Boxes) -> WeakLines:
         """On cells that are never to be wider than some boxes ask."""

@@ -57,6 +57,8 @@ class Setting:
     guesses: Mapping[Symbol, Node]
     walls: Collection[Wall]
     """Those of the first mesh, which the data asked for."""
+    gain: float
+    """The rate of a thin mode that a wall feeds at first."""
 
 
 class Plan(NamedTuple):
@@ -77,7 +79,7 @@ def first_lines(
     timing = evolution.timing(evolution.span[0], [*evolution.breaks, evolution.span[1]][0])
     system = first_system(evolution, timing, activation, context)
     if layers := growing_layers(evolution, system.space.family.limits.least):
-        system = system.on(holding(system.space, layers))
+        system = system.on(holding(system.space, layers.boxes))
     space = system.space
     walls = _walls(space.mesh)
     plan = getattr(guess.functions, "plan", None) if guess else None
@@ -85,7 +87,7 @@ def first_lines(
         system = system.on(like_earlier(space.form, space.mesh, plan.mesh))
     if not is_dissipative(system, evolution) and len(system.states.cells) > 1:
         system = system.on(balanced(space.form, system.space.mesh))
-    return StrongLines(Setting(evolution, guesses, walls), system)
+    return StrongLines(Setting(evolution, guesses, walls, layers.rate if layers else 0.0), system)
 
 
 def _walls(mesh: Partition) -> set[Wall]:
@@ -169,7 +171,8 @@ class StrongLines:
             self._gain = resolvents.growth(self.norm.weights @ resolvents.units**-2)
         bands = hidden_bands(self._system, growth)
         refine = partial(StrongLines._holding, bands=bands) if bands else None
-        return Linearised(resolvents, max(growth.rate, self._gain), holding=refine)
+        rate = max(growth.rate, self._gain, self._setting.gain * self.is_constant)
+        return Linearised(resolvents, rate, holding=refine)
 
     @cached_property
     def _may_gain(self) -> bool:
