@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -14,7 +14,12 @@ from rfsolve.adapt.collocation.grading import graded_to
 from rfsolve.adapt.collocation.lines.audit import seeing
 from rfsolve.adapt.collocation.lines.check import Check
 from rfsolve.adapt.collocation.lines.conformity import conforming
-from rfsolve.adapt.collocation.lines.growth import FrozenSymbol, is_dissipative
+from rfsolve.adapt.collocation.lines.growth import (
+    growth_of,
+    hidden_bands,
+    holding,
+    is_dissipative,
+)
 from rfsolve.adapt.collocation.lines.posedness import Progress, require_unique
 from rfsolve.adapt.collocation.lines.remesh import balanced, coarser, finer, narrowed
 from rfsolve.adapt.collocation.lines.start import first_states, first_system, form_at
@@ -32,6 +37,8 @@ from rfsolve.discrete.radau import Stencil, radau
 from rfsolve.geometry.partition import Split, Wall, in_prefix_order, leaves
 from rfsolve.problem.evolution import Evolution
 from rfsolve.problem.narrow.narrows import Narrows
+from rfsolve.problem.symbol import Boxes, Growth
+from rfsolve.problem.walls import growing_layers
 from rfsolve.results.solution import Solution
 from rfsolve.results.trajectory import Stretch
 from rfsolve.symbolic.nodes import TIME, Axes, Node, Symbol
@@ -40,6 +47,8 @@ from rfsolve.symbolic.nodes import TIME, Axes, Node, Symbol
 _COARSENING_PERIODS = 6, 3
 # It may lose this share of the allowance.
 _LOST_SHARE = 0.1
+# Uniqueness is probed at no less than so many times the fastest growth.
+_BEYOND_GROWTH = 4.0
 
 
 @dataclass(frozen=True)
@@ -50,6 +59,8 @@ class Setting:
     guesses: Mapping[Symbol, Node]
     walls: Collection[Wall]
     """Those of the first mesh, which the data asked for."""
+    gain: float
+    """The rate of a thin mode that a wall feeds at first."""
 
 
 class Plan(NamedTuple):
@@ -69,15 +80,21 @@ def first_lines(
     """On the cells that the problem's statement shows to be needed."""
     timing = evolution.timing(evolution.span[0], [*evolution.breaks, evolution.span[1]][0])
     system = first_system(evolution, timing, activation, context)
+    if layers := growing_layers(evolution, system.space.family.limits.least):
+        system = system.on(holding(system.space, layers.boxes))
     space = system.space
-    dividers = (node.divider for node in in_prefix_order(space.mesh) if isinstance(node, Split))
-    walls = {divider for divider in dividers if isinstance(divider, Wall)}
+    walls = _walls(space.mesh)
     plan = getattr(guess.functions, "plan", None) if guess else None
     if isinstance(plan, Plan) and plan.axes == space.form.extent.axes:
         system = system.on(like_earlier(space.form, space.mesh, plan.mesh))
     if not is_dissipative(system, evolution) and len(system.states.cells) > 1:
         system = system.on(balanced(space.form, system.space.mesh))
-    return StrongLines(Setting(evolution, guesses, walls), system)
+    return StrongLines(Setting(evolution, guesses, walls, layers.rate if layers else 0.0), system)
+
+
+def _walls(mesh: Partition) -> set[Wall]:
+    dividers = (node.divider for node in in_prefix_order(mesh) if isinstance(node, Split))
+    return {divider for divider in dividers if isinstance(divider, Wall)}
 
 
 class StrongLines:
@@ -100,7 +117,8 @@ class StrongLines:
         self._steps: int = earlier._steps if earlier else 0
         self._progress: Progress = earlier._progress if earlier else Progress()
         self._is_probed: bool = earlier._is_probed if earlier else False
-        self._frozen: tuple[Jacobians, float] | None = None
+        self._frozen: tuple[Jacobians, Growth] | None = None
+        self._factorised, self._gain = 0, 0.0
         self._misfits: dict[float, Host] = {}
         """For the time of the last fresh start, its error's mean squares by cell and unknown."""
         self._check: Check | None = None
@@ -145,14 +163,35 @@ class StrongLines:
     def linearised(self, stack: Host, stencil: Stencil, shifts: Host) -> Linearised:
         if not (self.is_constant and self._frozen):
             at = self._system.jacobians(stack, stencil)
-            symbol = FrozenSymbol(self._system, at.coefficients)
-            if self.is_linear and not self._steps:
-                symbol.require_well_posed()
-            self._frozen = at, symbol.growth(abs(shifts[0]))
+            span = np.ptp(self._setting.evolution.span)
+            self._frozen = at, growth_of(self._system, at.coefficients, abs(shifts[0]), span)
         at, growth = self._frozen
-        return Linearised(
-            Resolvents(self._system, at, shifts, self.is_constant, self.is_dissipative), growth
-        )
+        resolvents = Resolvents(self._system, at, shifts, self.is_constant, self.is_dissipative)
+        self._factorised += 1
+        is_due = not (self.is_constant or self._factorised & (self._factorised - 1))
+        if self._may_gain and (self._factorised == 1 or is_due):
+            self._gain = resolvents.growth(self.norm.weights @ resolvents.units**-2)
+        bands = hidden_bands(self._system, growth)
+        refine = partial(StrongLines._holding, bands=bands) if bands else None
+        rate = max(growth.rate, self._gain, self._setting.gain * self.is_constant)
+        return Linearised(resolvents, rate, holding=refine)
+
+    @cached_property
+    def _may_gain(self) -> bool:
+        """Whether growth may come from a wall or an integral, which no frozen symbol shows."""
+        evolution = self._setting.evolution
+        conditions = (r for r in evolution.spatial.relations if not r.is_interior)
+        is_mixed = any(len({len(jet.payload.axes) for jet in r.jets}) > 1 for r in conditions)
+        is_plain = evolution.order == 1 and 2 not in self.indices
+        return is_plain and (is_mixed or bool(self._states.numbers))
+
+    def _holding(self, is_everywhere: bool, bands: Boxes) -> StrongLines:
+        """On cells that are never to be too wide for some bands."""
+        space = self._system.space
+        if is_everywhere:
+            bands = bands.everywhere(space.form.window.lower, space.form.window.upper)
+        mesh = holding(space, bands)
+        return StrongLines(replace(self._setting, walls=_walls(mesh)), self._system.on(mesh))
 
     def loads(self, stack: Host, stencils: Sequence[Stencil], resolvents: Resolvents) -> list[Host]:
         self._check = Check(resolvents, stack, stencils[0])
@@ -162,7 +201,9 @@ class StrongLines:
         assert self._check is not None and self._frozen is not None
         if not self._is_probed:
             self._is_probed, span = True, np.ptp(self._setting.evolution.span)
-            require_unique(self._system, self._frozen[0], 1 / span)
+            # At a rate at which some wave grows, that wave would seem free.
+            rate = max(1 / span, _BEYOND_GROWTH * self._frozen[1].rate)
+            require_unique(self._system, self._frozen[0], rate)
         spread = step.rule.weights @ self.norm.squares(step.made[1])
         return self._check.review(step, sizes, self._misfits.get(step.start, 0.0), spread)
 

@@ -11,7 +11,7 @@ from rfsolve.arrays import UNDERFLOW
 from rfsolve.budget import Stalled
 from rfsolve.discrete.collocation.lines.system import Jacobians, SemiDiscrete
 from rfsolve.discrete.collocation.lines.weighted import Weighted, term_sizes, units_for
-from rfsolve.errors import ProblemError
+from rfsolve.errors import not_unique
 from rfsolve.problem.rows import describe_point
 
 # A function whose rows are this small beside a smooth one's is free.
@@ -53,9 +53,7 @@ def require_unique(lines: SemiDiscrete, at: Jacobians, least_rate: float) -> Non
         place = describe_point(form.extent, points[values.argmax()])
         cause = f"{unknown.name} is free to change, most near {place}"
         cause += "; a boundary condition is missing there"
-    raise ProblemError(
-        f"the solution is not unique, as the conditions leave it undetermined: {cause}"
-    )
+    raise not_unique(cause)
 
 
 class Progress(NamedTuple):
@@ -71,7 +69,7 @@ class Progress(NamedTuple):
             return Progress(step, excess)
         if self.stalls >= _PATIENCE:
             raise Stalled(
-                f"refining no longer helps at t = {step[0]:.6g}: the solution may be singular, "
-                "round-off may allow no more, or the conditions may contradict each other"
+                f"refining no longer helps at t = {step[0]:.6g}: look for rough data or conditions "
+                "that cannot all be met, or loosen tol"
             )
         return self._replace(stalls=self.stalls + 1)
