@@ -11,6 +11,7 @@ from rfsolve.backend import Backend
 from rfsolve.context import Context
 from rfsolve.discrete.galerkin.form import weak_form
 from rfsolve.errors import ProblemError
+from rfsolve.geometry.sweep import MOST_SWEPT_DIMENSIONS
 from rfsolve.problem.compatibility import require_well_stated
 from rfsolve.problem.problem import Problem
 from rfsolve.problem.variation import Lagrangian
@@ -70,8 +71,9 @@ def solve(
     context = context_for(tol, backend, activation, seed, max_time, max_memory)
     guesses = guesses_for(equations, guess)
     with np.errstate(all="ignore"), showing("solve", progress):
-        require_well_stated(equations)
         with context.reporting(equations):
+            _require_room(equations, context)
+            require_well_stated(equations)
             found = (
                 None if activation else _by_weak_form(equations, energy, guesses, guess, context)
             )
@@ -81,6 +83,15 @@ def solve(
                 stated = problem if energy else None
                 found = by_least_squares(equations, stated, guesses, guess, activation, context)
         return found.solution(equations, context.steps, context.budget.seconds())
+
+
+def _require_room(equations: Problem, context: Context) -> None:
+    """Past three dimensions, even the points that check a statement are large."""
+    extent = equations.domain.extent
+    if len(extent.axes) - extent.has_time > MOST_SWEPT_DIMENSIONS:
+        from rfsolve.solvers.collocation.ridges.footprint import to_sample
+
+        context.budget.require(to_sample(equations))
 
 
 def _by_weak_form(

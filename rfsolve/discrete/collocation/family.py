@@ -66,6 +66,9 @@ class FeatureFamily:
     _features: dict[tuple[int, ...], Features] = field(default_factory=dict, init=False)
     _nodes: dict[tuple[int, ...], Collocation] = field(default_factory=dict, init=False)
 
+    def make_room(self, system: object, points: int, rows: int) -> None:
+        """Count what a system takes beside its matrices: in few dimensions, nothing to speak of."""
+
     def features(self, symbol: Symbol, degrees: tuple[int, ...]) -> Features:
         """A symbol's, on a cell of some degrees."""
         own = tuple(degrees[self.axes.index(axis)] for axis in symbol.axes)

@@ -75,6 +75,8 @@ class CollocationSystem:
         self.plan = JetPlan(list(dict.fromkeys([*values, *used])))
         """The jets, starting with the value of each symbol."""
         self._gather_elements({e.cell: e for e in earlier.elements} if earlier else {})
+        sizes = [(len(element.points), len(element.row_points)) for element in self.elements]
+        space.family.make_room(self, *map(sum, zip(*sizes, strict=True)))
         self._join(earlier._contacts if earlier else {})
         self._lay_out()
 

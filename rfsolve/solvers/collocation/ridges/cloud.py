@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -17,6 +17,7 @@ from rfsolve.geometry.placement import Placement, Random, Sample, concatenate
 from rfsolve.geometry.regions import Region
 from rfsolve.models.features import Features
 from rfsolve.problem.rows import Relation
+from rfsolve.solvers.collocation.ridges.footprint import Footprint
 from rfsolve.solvers.collocation.ridges.peaks import around_peaks
 from rfsolve.solvers.collocation.ridges.pools import Pooled
 from rfsolve.solvers.collocation.ridges.products import Products
@@ -36,6 +37,10 @@ class _Chosen(FeatureFamily):
     """Features that a search has chosen, by the axes of their symbols."""
 
     chosen: Mapping[Axes, Features]
+    counted: Callable[[object, int, int], None]
+
+    def make_room(self, system: object, points: int, rows: int) -> None:
+        self.counted(system, points, rows)
 
     def features(self, symbol: Symbol, degrees: tuple[int, ...]) -> Features:
         return self.chosen[symbol.axes]
@@ -61,7 +66,8 @@ class Cloud:
                 "rf.observe; a value at a point can be stated with rf.on(domain.at(point), ...)"
             )
         regions = dict.fromkeys([form.interior, *(r.region for r in form.relations)])
-        pooled = {region: Pooled(region, context.rng) for region in regions}
+        self.footprint = Footprint(form.problem, context.budget)
+        pooled = {region: Pooled(region, context.rng, self.footprint.pool) for region in regions}
         self.regions = list(pooled.values())
         volume = float(sum(pool.weights.sum() for pool in self.regions[0].pools))
         own = [Relation(pooled[r.region], r.residual, r.label) for r in form.relations]
@@ -80,6 +86,7 @@ class Cloud:
             fresh, own = region.fresh(), [r for r in self.form.relations if r.region is region]
             peaks = around_peaks(own, fresh, self.context.rng) if own and len(fresh.weights) else ()
             samples[region] = concatenate([fresh, *peaks], len(self.form.extent.axes))
+        self.footprint.evaluate(max(len(sample.weights) for sample in samples.values()))
         return samples
 
     def space(
@@ -110,6 +117,7 @@ class Cloud:
             old.backend,
             old.rng,
             features,
+            partial(self.footprint.round, leading),
         )
         return replace(like, form=self.form, family=family)
 

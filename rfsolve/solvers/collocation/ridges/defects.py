@@ -83,6 +83,7 @@ class Defect:
         """The residual's difference quotients along the space axes of [-1, 1]^d, by points."""
         (points, _, normals), first = self.sample, int(self.cloud.form.extent.has_time)
         count, size = len(points), points.shape[1] - first
+        self.cloud.footprint.evaluate(size * count)
         # Inwards, since the data need not exist outside.
         outward = self.cloud.reference(points)[:, first:]
         outward = outward if normals is None else np.where(normals == 0, outward, normals)

@@ -91,8 +91,8 @@ def screened(
             break
     ordered, scores = sorted(candidates - present, key=len), dict[Term, float]()
     for start in range(0, len(ordered), _SCREENED_AT_ONCE):
-        cloud.context.budget.require()
         features = cloud.products(ordered[start : start + _SCREENED_AT_ONCE], frame)
+        cloud.footprint.screen(features, max(len(defect.residuals) for defect in defects))
         best = np.max([_correlations(cloud, features, defect) for defect in defects], axis=0)
         scores.update(zip(features.terms, best.tolist(), strict=True))
     strong = [term for term, score in scores.items() if score > SIGNIFICANT]

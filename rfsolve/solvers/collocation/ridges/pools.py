@@ -16,18 +16,23 @@ from rfsolve.geometry.placement import Placement, Random, Sample, concatenate
 from rfsolve.geometry.regions import Patch, Region
 
 # Points in a pool at first: they reach four standard deviations along any direction.
-_POOL_POINTS = 16_000
+POOL_POINTS = 16_000
 # Batches of random points after which a thin region makes do with those that hit it.
 _MOST_BATCHES = 40
 
 
 class Pooled(Region):
-    """A region whose nodes are those last chosen from its pools, one pool for each patch."""
+    """A region whose nodes are those last chosen from its pools, one pool for each patch.
 
-    def __init__(self, region: Region, rng: np.random.Generator) -> None:
+    ``counted`` is told of each pool as it is drawn.
+    """
+
+    def __init__(
+        self, region: Region, rng: np.random.Generator, counted: Callable[[Sample], None]
+    ) -> None:
         super().__init__(region.extent, region.patches, str(region))
-        self._rng = rng
-        self.pools = [_scatter(patch, rng) for patch in self.patches]
+        self._rng, self._counted = rng, counted
+        self.pools = [self._drawn(patch) for patch in self.patches]
         self._chosen = self._join(self.pools)
 
     def nodes(self, placement: Placement, window: Window | None = None) -> Sample:
@@ -54,7 +59,7 @@ class Pooled(Region):
 
     def fresh(self) -> Sample:
         """Points that no solve has seen. They join the pools, in case they reach further."""
-        drawn = [_scatter(patch, self._rng) for patch in self.patches]
+        drawn = [self._drawn(patch) for patch in self.patches]
         for number, (patch, old, new) in enumerate(
             zip(self.patches, self.pools, drawn, strict=True)
         ):
@@ -62,6 +67,10 @@ class Pooled(Region):
                 parts = [s._replace(weights=s.weights * len(s.weights) / total) for s in (old, new)]
                 self.pools[number] = self._join(parts)
         return self._join(drawn)
+
+    def _drawn(self, patch: Patch) -> Sample:
+        self._counted(pool := _scatter(patch, self._rng))
+        return pool
 
     def _some(self, pool: Sample, count: int, leverage: Host) -> Sample:
         if len(pool.weights) <= count:
@@ -78,7 +87,7 @@ class Pooled(Region):
 
 def _scatter(patch: Patch, rng: np.random.Generator) -> Sample:
     """A pool of random points of a patch, or all of them if it is a few points."""
-    box, count = patch.extent.box, _POOL_POINTS
+    box, count = patch.extent.box, POOL_POINTS
     batches = [patch.nodes(Random(count, rng), box)]
     while patch.points is None and len(batches) < _MOST_BATCHES:
         if 2 * sum(len(batch.weights) for batch in batches) >= count:

@@ -153,12 +153,13 @@ class _ProductTable:
         """A row of ones, then each ladder's rungs and their derivatives up to an order."""
         if order != self._order:
             features, backend = self._features, self._features.backend
-            parts = [
-                ladder.derivatives(backend.asarray(features.along(i, self._points)), order, backend)
-                for i, ladder in features.ladders.items()
-            ]
-            ones = backend.zeros(1, len(self._points)) + 1
-            self._order, self._rungs = order, backend.xp.concat([ones, *parts])
+            count = (order + 1) * sum(len(own.mixing) - 1 for own in features.ladders.values())
+            self._order, self._rungs, end = order, backend.empty(1 + count, len(self._points)), 1
+            self._rungs[0, :] = 1.0
+            for i, ladder in features.ladders.items():
+                positions = backend.asarray(features.along(i, self._points))
+                part = ladder.derivatives(positions, order, backend)
+                self._rungs[end : (end := end + part.shape[0]), :] = part
         return self._rungs
 
     def _product(self, table: Array, layer: _Layer) -> Array:
