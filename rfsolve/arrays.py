@@ -6,7 +6,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from rfsolve.errors import ProblemError
+from rfsolve.errors import ProblemError, named
 
 Array: TypeAlias = Any
 """An array of the backend in use, wherever it lives."""
@@ -26,12 +26,25 @@ def measured_against(deviations: Host, norms: Host) -> Host:
     return np.where(deviations > _CONSTANT * norms, deviations, norms)
 
 
+def unmasked(value: Any, what: str) -> Any:
+    """The value, unless it has masked entries: converting it would use whatever they hide."""
+    if isinstance(value, list | tuple):
+        for part in value if {*map(type, value)} - {int, float} else ():
+            unmasked(part, what)
+    elif isinstance(value, np.ndarray) and np.any(getattr(value, "mask", False)):
+        raise ProblemError(
+            f"{what} must not be masked: fill in the missing ones, or leave them out"
+        )
+    return value
+
+
 def real_array(value: Any, what: str) -> Host:
-    """Convert to float64, refusing what is ragged, complex or not numeric."""
+    """Convert to float64, refusing what is masked, ragged, complex or not numeric."""
+    unmasked(value, what)
     try:
         return np.asarray(value).astype(np.float64, casting="same_kind", copy=False)
     except (TypeError, ValueError):
-        raise ProblemError(f"{what} must be real numbers, not {value!r}") from None
+        raise ProblemError(f"{what} must be real numbers, not {named(value)}") from None
 
 
 def finite_array(value: Any, what: str) -> Host:
@@ -55,11 +68,12 @@ def finite_number(value: Any, what: str) -> float:
 
 def whole_number(value: Any, what: str, least: int = 0) -> int:
     """Convert to an integer of at least ``least``; 1e4 counts as whole."""
+    unmasked(value, what)
     try:
         whole = isinstance(value, float | np.floating) and value.is_integer()
         number = int(value) if whole else operator.index(value)
     except TypeError:
-        raise ProblemError(f"{what} must be a whole number, not {value!r}") from None
+        raise ProblemError(f"{what} must be a whole number, not {named(value)}") from None
     if number < least:
         raise ProblemError(f"{what} must be at least {least}, not {number}")
     return number

@@ -2,6 +2,15 @@
 
 from typing import Any
 
+# The characters of a wrong argument that a message shows.
+_LONGEST = 120
+
+
+def named(value: Any) -> str:
+    """A wrong argument as a message shows it, however large it is."""
+    text = repr(value) if isinstance(value, str) else str(value)
+    return text if len(text) <= _LONGEST else f"{text[:_LONGEST]}..."
+
 
 class ProblemError(ValueError):
     """The problem, or an argument, is stated wrongly."""

@@ -10,6 +10,7 @@ import numpy as np
 
 from rfsolve.adapt.stepping.lines import Linearised, Norm, Review
 from rfsolve.arrays import Host
+from rfsolve.budget import Budget
 from rfsolve.discrete.ordinary import Jacobians, Ordinary
 from rfsolve.discrete.radau import Radau, Stencil, radau
 from rfsolve.linalg.pencils import growth_rates
@@ -34,9 +35,11 @@ class OrdinaryLines:
 
     is_dissipative, plan = False, None
 
-    def __init__(self, evolution: Evolution, guesses: Mapping[Symbol, Node]) -> None:
+    def __init__(
+        self, evolution: Evolution, guesses: Mapping[Symbol, Node], budget: Budget
+    ) -> None:
         self._guesses = guesses
-        self._evolution, self._equations = evolution, Ordinary(evolution)
+        self._evolution, self._equations = evolution, Ordinary(evolution, budget)
         problem = evolution.spatial
         self.symbols = (), problem.symbols
         counts = [len(unknown.symbols) for unknown in problem.unknowns]

@@ -8,12 +8,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from rfsolve.arrays import Host
+from rfsolve.budget import Budget
 from rfsolve.discrete.radau import Stencil
 from rfsolve.problem.evolution import Evolution
 from rfsolve.symbolic import nodes
-from rfsolve.symbolic.derivatives import is_linear, partial
+from rfsolve.symbolic.batches import for_few_points
+from rfsolve.symbolic.derivatives import is_linear, partials
 from rfsolve.symbolic.nodes import ONE, TIME, UNKNOWN, ZERO, Node
-from rfsolve.symbolic.program import Program, StagedProgram, stack
+from rfsolve.symbolic.program import Program, stack
 
 
 class Jacobians(NamedTuple):
@@ -29,7 +31,8 @@ class Jacobians(NamedTuple):
 class Ordinary:
     """The equations' rows, and their Jacobians."""
 
-    def __init__(self, evolution: Evolution) -> None:
+    @nodes.in_bulk()
+    def __init__(self, evolution: Evolution, budget: Budget) -> None:
         problem, rates = evolution.spatial, evolution.rates
         self._places = {nodes.jet(symbol): i for i, symbol in enumerate(problem.symbols)}
         self._shape = evolution.order + 1, len(self._places), len(self._places)
@@ -39,18 +42,19 @@ class Ordinary:
         self._orders = [0] * len(self._places) + [rate.order for rate in plain.values()]
         self._columns = [*self._places.values(), *(self._places[r.stored] for r in plain.values())]
         jets, slopes = [*self._places, *plain, *stores], dict[tuple[int, int, int], Node]()
+        chains = {jet: self._chain(*rates.get(jet.payload.symbol, (jet, 0)), held) for jet in jets}
         for row, relation in enumerate(problem.relations):
+            budget.require()
             for jet, outer in zip(relation.jets, relation.factors, strict=True):
-                stored, order = rates.get(jet.payload.symbol, (jet, 0))
-                for inner in (own for own in nodes.unknown_jets([stored]) if own not in held):
-                    key = order, row, self._places[inner]
-                    slopes[key] = slopes.get(key, ZERO) + outer * partial([stored], inner)[0]
+                for order, column, inner in chains[jet]:
+                    key, term = (order, row, column), outer if inner is ONE else outer * inner
+                    slopes[key] = slopes[key] + term if key in slopes else term
         # The row of a held number is always met, so that Newton's method leaves it as it is.
         for row, jet in enumerate(held, len(problem.relations)):
             slopes[0, row, self._places[jet]] = ONE
         residuals = [relation.residual for relation in problem.relations] + [ZERO] * len(held)
         self._rows, self._slopes = (
-            StagedProgram(own, jets) for own in (residuals, [*slopes.values()])
+            for_few_points(own, jets) for own in (residuals, [*slopes.values()])
         )
         self._stores = Program([*stores.values()], [*self._places])
         self._entries = tuple(np.array([*slopes]).T)
@@ -59,6 +63,12 @@ class Ordinary:
         )
         self.is_constant = self.is_linear and not any(TIME in own.axes for own in slopes.values())
         """Whether the Jacobians are."""
+
+    def _chain(self, stored: Node, order: int, held: list[Node]) -> list[tuple[int, int, Node]]:
+        """The order of a rate, with each column that it depends on and its derivative by that."""
+        free = [jet for jet in nodes.unknown_jets([stored]) if jet not in held]
+        (slopes,) = partials([stored], set(free))
+        return [(order, self._places[jet], slopes.get(jet, ZERO)) for jet in free]
 
     def rows(self, stencil: Stencil) -> Callable[[Host], Host]:
         """What takes some stacks to their rows, by stack and time."""

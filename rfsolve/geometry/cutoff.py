@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 
 from rfsolve.arrays import Host, finite_number
-from rfsolve.errors import ProblemError
+from rfsolve.errors import ProblemError, named
 from rfsolve.geometry import solids
 from rfsolve.geometry.domains import Domain
 from rfsolve.geometry.extents import Extent
@@ -64,7 +64,7 @@ def cutoff(domain: Domain, plateau: float | None = None) -> Expr:
     Derivatives are NaN exactly on a re-entrant corner, and on a face that parts of a union share.
     """
     if not isinstance(domain, Domain) or domain.extent.solid is None:
-        raise ProblemError(f"a cutoff needs a domain with a boundary in space, not {domain!r}")
+        raise ProblemError(f"a cutoff needs a domain with a boundary in space, not {named(domain)}")
     solid = domain.extent.solid
     product = _scaled(math.prod(_factors(solid), start=ONE), solid)
     _require_no_seam(product, domain, solid)

@@ -11,7 +11,7 @@ import numpy as np
 
 from rfsolve.arrays import Host, finite_number
 from rfsolve.backend import to_host
-from rfsolve.errors import ProblemError
+from rfsolve.errors import ProblemError, named
 from rfsolve.geometry.extents import Extent
 from rfsolve.geometry.points import read_points
 from rfsolve.geometry.regions import Patch, Region, face_mask
@@ -185,7 +185,7 @@ class Domain:
 
 def _space_of(shape: Any, like: Solid) -> Solid:
     if not isinstance(shape, Domain) or shape.extent.solid is None or shape.extent.has_time:
-        raise ProblemError(f"expected a shape, not {shape!r}")
+        raise ProblemError(f"expected a shape, not {named(shape)}")
     if shape.extent.solid.dimension != like.dimension:
         raise ProblemError(
             f"mixed domains: {shape} has dimension {shape.extent.solid.dimension}, "

@@ -4,8 +4,9 @@ They are the corners where surfaces meet, and the points where a surface, or the
 two meet, is perpendicular to the axis. Between them, every cross-section varies smoothly.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -124,17 +125,30 @@ def _along_line(
     return marks
 
 
-@lru_cache(maxsize=256)
+class _Memo:
+    """What has been found for some surfaces. It goes with the first of them to go."""
+
+    def __init__(self) -> None:
+        self.landmarks: dict[tuple[int, ...], Host] = {}
+        self.critical_system = lru_cache(maxsize=256)(_critical_system)
+        self._further: WeakKeyDictionary[Surface, _Memo] = WeakKeyDictionary()
+
+    def of(self, surfaces: Iterable[Surface]) -> "_Memo":
+        memo = self
+        for surface in surfaces:
+            memo = memo._further.get(surface) or memo._further.setdefault(surface, _Memo())
+        return memo
+
+
 def _everywhere(subset: tuple[Surface, ...], free: tuple[int, ...]) -> Host:
     """The landmarks that depend on no cell, found once for all of them."""
-    lower, upper = (
-        np.max([s.lower for s in subset], axis=0),
-        np.min([s.upper for s in subset], axis=0),
-    )
-    return _by_newton(subset, lower[None], free, lower, np.maximum(lower, upper))
+    if free not in (known := _MEMO.of(subset).landmarks):
+        lower = np.max([s.lower for s in subset], axis=0)
+        upper = np.min([s.upper for s in subset], axis=0)
+        known[free] = _by_newton(subset, lower[None], free, lower, np.maximum(lower, upper))
+    return known[free]
 
 
-@lru_cache(maxsize=256)
 def _critical_system(levels: tuple[Node, ...], free: tuple[int, ...]) -> Program:
     """The equations of a landmark, then their Jacobian column by column."""
     equations = list(levels)
@@ -147,12 +161,16 @@ def _critical_system(levels: tuple[Node, ...], free: tuple[int, ...]) -> Program
     return Program([*equations, *(n for axis in free for n in differentiate(equations, axis))])
 
 
+_MEMO = _Memo()
+
+
 def _by_newton(
     subset: Sequence[Surface], points: Host, free: Sequence[int], lower: Host, upper: Host
 ) -> Host:
     """Solve for landmarks from a grid of starts."""
     axes, q = list(free), len(free)
-    program = _critical_system(tuple(s.level for s in subset), tuple(free))
+    memo = _MEMO.of(s for s in subset if isinstance(s, LevelSet))
+    program = memo.critical_system(tuple(s.level for s in subset), tuple(free))
     size = (upper - lower)[axes]
     count = _STARTS[q] if len(points) == 1 else _BATCH_STARTS
     flat = {s.axis for s in subset if isinstance(s, Plane)}

@@ -11,7 +11,7 @@ import numpy as np
 
 from rfsolve import limits
 from rfsolve.arrays import Host, whole_number
-from rfsolve.errors import ProblemError
+from rfsolve.errors import ProblemError, named
 from rfsolve.geometry.extents import Extent
 from rfsolve.geometry.partition import Window
 from rfsolve.geometry.placement import Collocation, Placement, Random, Sample, concatenate
@@ -251,7 +251,9 @@ class Region:
 
     def _sibling(self, other: Any) -> Region:
         if not isinstance(other, Region):
-            raise ProblemError(f"a region combines with regions, not {other!r}: see region.where")
+            raise ProblemError(
+                f"a region combines with regions, not {named(other)}: see region.where"
+            )
         return other.on(self.extent)
 
     def less(self, other: Region) -> list[Patch]:

@@ -1,6 +1,7 @@
 """Refusing, before any solve, what the statement alone shows to be wrong."""
 
 import itertools
+from functools import cache
 
 import numpy as np
 
@@ -12,6 +13,7 @@ from rfsolve.problem.junctions import require_no_checkerboard
 from rfsolve.problem.problem import Problem
 from rfsolve.problem.rows import Relation, describe_point
 from rfsolve.problem.switching import require_no_moving_jump
+from rfsolve.symbolic.nodes import Node
 
 
 def require_well_stated(problem: Problem) -> None:
@@ -32,15 +34,19 @@ def _require_fittable(problem: Problem) -> None:
 
 def _require_compatible(problem: Problem) -> None:
     """Raise if two linear conditions prescribe different values for one quantity at one place."""
-    conditions = [r for r in problem.relations if r.is_linear and not r.is_interior]
+    alike: dict[frozenset[Node], list[Relation]] = {}
+    for relation in problem.relations:
+        if not relation.is_interior and relation.is_linear:
+            alike.setdefault(frozenset(relation.jets), []).append(relation)
     pilot = Collocation(dict.fromkeys(problem.domain.extent.axes, 5), 0.1)
-    for a, b in itertools.combinations(conditions, 2):
-        if set(a.jets) != set(b.jets):
+    # A dense system has as many pairs as entries, so each condition is evaluated once a place.
+    shared = cache(lambda first, second: first.overlap(second).nodes(pilot))
+    rows = cache(lambda own, like, *regions: _unit_rows(own, like, shared(*regions)))
+    pairs = ((own[0], *pair) for own in alike.values() for pair in itertools.combinations(own, 2))
+    for like, a, b in pairs:
+        if not len((sample := shared(a.region, b.region)).weights):
             continue
-        sample = a.region.overlap(b.region).nodes(pilot)
-        if not len(sample.weights):
-            continue
-        (ra, fa), (rb, fb) = (_unit_rows(r, a, sample) for r in (a, b))
+        (ra, fa), (rb, fb) = (rows(r, like, a.region, b.region) for r in (a, b))
         cosines = (fa * fb).sum(axis=0)
         gaps = np.where(np.abs(cosines) > 1 - 1e-14, np.abs(ra - cosines * rb), 0.0)
         if gaps.max() > 1e-6 * np.abs([ra, rb]).max() + 1e-14:

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rfsolve.arrays import Host
+from rfsolve.arrays import UNDERFLOW, Host
 from rfsolve.geometry.domains import Domain
 from rfsolve.geometry.regions import Region
 from rfsolve.geometry.switches import switch_levels
@@ -20,7 +20,7 @@ from rfsolve.problem.problem import Problem
 from rfsolve.problem.rows import Relation
 from rfsolve.problem.unknowns import Unknown
 from rfsolve.symbolic import nodes
-from rfsolve.symbolic.derivatives import differentiate, partial
+from rfsolve.symbolic.derivatives import differentiate, partials
 from rfsolve.symbolic.nodes import COMPLEX, ONE, TIME, UNKNOWN, ZERO, Node, Symbol
 
 
@@ -140,6 +140,7 @@ class Evolution:
         return breaks_of(self.graphs, *self.span)
 
 
+@nodes.in_bulk()
 def evolution_of(problem: Problem, held: Mapping[Symbol, float] = {}) -> Evolution | None:
     """None unless each rate has its initial values, and nothing else is given at an instant.
 
@@ -160,7 +161,7 @@ def evolution_of(problem: Problem, held: Mapping[Symbol, float] = {}) -> Evoluti
             pairs = zip(relation.region.patches, instants, strict=True)
             if patches := [patch for patch, own in pairs if bool(own) == is_first]:
                 region = Region(relation.region.extent, patches, str(relation.region))
-                group.append(Relation(region, relation.written, relation.label))
+                group.append(relation.on(region))
     if not problem.domain.extent.solid:
         lasting = joined(lasting, problem.domain.interior)
     masks = [patch.mask for relation in lasting for patch in relation.region.patches]
@@ -236,7 +237,7 @@ class _Twins:
 
     def _is_store(self, stored: Node) -> bool:
         jets = nodes.unknown_jets([stored])
-        slopes = (partial([stored], jet)[0] for jet in jets)
+        slopes = partials([stored], set(jets))[0].values()
         return (
             not stored.traits & COMPLEX
             and not any(j.payload.symbol in self.rates or len(j.payload.axes) > 1 for j in jets)
@@ -280,6 +281,8 @@ def _initial_values(
 
 def _eliminated(relations: Sequence[Relation]) -> list[Relation]:
     """By Gauss and Jordan, for linear ones that couple the unknowns everywhere."""
+    if (solved := _by_inverse(relations)) is not None:
+        return solved
     found = list(relations)
     coupled = [
         i
@@ -294,6 +297,27 @@ def _eliminated(relations: Sequence[Relation]) -> list[Relation]:
                 (residual,) = nodes.substitute([found[j].residual], {jet: value})
                 found[j] = found[j].moved(found[j].region, residual)
     return found
+
+
+def _by_inverse(relations: Sequence[Relation]) -> list[Relation] | None:
+    """The same, if their coefficients are a regular matrix of numbers, which may be large."""
+    jets = list(dict.fromkeys(jet for own in relations for jet in own.jets))
+    patches = (patch for own in relations for patch in own.region.patches)
+    if (
+        not 0 < len(jets) == len(relations)
+        or any(patch.mask is not ONE or patch.kind != "interior" for patch in patches)
+        or not all(r.is_linear and all(f.op == "constant" for f in r.factors) for r in relations)
+    ):
+        return None
+    rows = (dict(zip(own.jets, own.factors, strict=True)) for own in relations)
+    matrix = np.array([[row.get(jet, ZERO).payload for jet in jets] for row in rows])
+    # Units must not pass for dependence.
+    balanced = matrix / (np.abs(matrix).max(axis=1, keepdims=True) + UNDERFLOW)
+    if np.linalg.matrix_rank(balanced / (np.abs(balanced).max(axis=0) + UNDERFLOW)) < len(jets):
+        return None
+    rests = nodes.substitute([own.residual for own in relations], dict.fromkeys(jets, ZERO))
+    values = np.linalg.inv(matrix).astype(object) @ np.array(rests, dtype=object)
+    return [r.moved(r.region, j + v) for r, j, v in zip(relations, jets, values, strict=True)]
 
 
 def _with_known(

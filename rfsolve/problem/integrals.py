@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from rfsolve.arrays import Host
-from rfsolve.errors import ProblemError
+from rfsolve.errors import ProblemError, named
 from rfsolve.geometry.domains import Domain
 from rfsolve.geometry.integration import integrate
 from rfsolve.geometry.partition import Window
@@ -49,7 +49,7 @@ def integral(expression: Any, region: Region | Domain | None = None) -> Expr:
     """The integral over space, or over a region of it: in a time domain, a function of time."""
     e = as_expr(expression)
     if not isinstance(region, Region | Domain | None):
-        raise ProblemError(f"rf.integral takes a region or a shape second, not {region!r}")
+        raise ProblemError(f"rf.integral takes a region or a shape second, not {named(region)}")
     frame = e.frame if region is None else e.frame.join(region.extent.frame)
     if not frame.names:
         raise ProblemError(f"rf.integral is over space, and {e} has none: give it a region")

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
-from rfsolve.errors import ProblemError
+from rfsolve.errors import ProblemError, named
 from rfsolve.geometry.domains import Domain
 from rfsolve.geometry.regions import Region
 from rfsolve.symbolic import nodes
@@ -39,13 +39,15 @@ class Energy:
     region: Region | Domain | None
 
     def __repr__(self) -> str:
-        return f"minimize {self.density}" + (f" on {self.region}" if self.region else "")
+        return f"minimize {self.density!r}" + (f" on {self.region}" if self.region else "")
 
 
 def on(region: Region | Domain, *equations: Equation) -> On:
     """State equations on a region: any boundary or initial condition, or a pinned point."""
     if not isinstance(region, Region | Domain):
-        raise ProblemError(f"rf.on takes a region first, such as domain.boundary, not {region!r}")
+        raise ProblemError(
+            f"rf.on takes a region first, such as domain.boundary, not {named(region)}"
+        )
     if not equations:
         raise ProblemError(f"rf.on({region}) has no equation")
     for equation in equations:
@@ -76,7 +78,7 @@ def minimize(density: Any, region: Region | Domain | None = None) -> Energy:
 def require_equation(item: Any) -> None:
     """Raise unless the item is an equation with an unknown."""
     if not isinstance(item, Equation):
-        raise ProblemError(f"expected an equation, lhs == rhs, not {item!r}")
+        raise ProblemError(f"expected an equation, lhs == rhs, not {named(item)}")
     if not item.residual.has(nodes.UNKNOWN):
         raise ProblemError(f"the equation {item} has no unknown")
 

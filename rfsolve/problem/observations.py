@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from rfsolve.arrays import Host, real_array
+from rfsolve.arrays import Host, real_array, unmasked
 from rfsolve.backend import to_host
 from rfsolve.errors import ProblemError
 from rfsolve.geometry.extents import Extent
@@ -114,9 +114,7 @@ def _observed_extent(e: Expr, extent: Extent, points: Any) -> Extent:
 
 def _values(e: Expr, given: Any, of_points: tuple[int, ...]) -> Host:
     name, shape = f"the observed values of {e}", (*of_points, *e.shape)
-    if np.ma.is_masked(given):
-        raise ProblemError(f"{name} are masked: leave out the missing ones")
-    is_complex = e.has(COMPLEX) and np.iscomplexobj(given)
+    is_complex = e.has(COMPLEX) and np.iscomplexobj(unmasked(given, name))
     values = np.array(given if is_complex else real_array(given, name))
     flat = (math.prod(of_points), *e.shape)
     if values.squeeze().shape not in (_squeezed(shape), _squeezed(flat)):

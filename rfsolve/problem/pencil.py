@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from rfsolve.arrays import UNDERFLOW, Host
-from rfsolve.errors import ProblemError
+from rfsolve.errors import ProblemError, named
 from rfsolve.geometry.partition import Window
 from rfsolve.geometry.placement import Collocation, Sample
 from rfsolve.problem.problem import Problem
@@ -48,7 +48,7 @@ class Pencil:
     def __init__(self, problem: Problem, eigenvalue: Parameter) -> None:
         if not isinstance(eigenvalue, Parameter) or eigenvalue.symbols[0] not in problem.symbols:
             raise ProblemError(
-                f"the eigenvalue must be a Parameter of the problem, not {eigenvalue!r}"
+                f"the eigenvalue must be a Parameter of the problem, not {named(eigenvalue)}"
             )
         if problem.energies or problem.measurements or problem.domain.extent.has_time:
             raise ProblemError("eigs takes equations in space: no time, energy or observation")

@@ -18,12 +18,14 @@ def joined(relations: Sequence[Relation], whole: Region) -> list[Relation]:
     for relation in relations:
         if not relation.is_interior:
             return list(relations)
-        fits = (i for i, (rest, _) in enumerate(groups) if _is_within(relation.region, rest))
+        bare = ((i, rest) for i, (rest, _) in enumerate(groups) if rest.patches)
+        fits = (i for i, rest in bare if _is_within(relation.region, rest))
         if (number := next(fits, len(groups))) == len(groups):
             groups.append((whole, []))
         rest, members = groups[number]
-        groups[number] = Region(whole.extent, rest.less(relation.region), ""), [*members, relation]
-    if not all(patch.is_empty() for rest, _ in groups for patch in rest.patches):
+        left = [patch for patch in rest.less(relation.region) if not patch.is_empty()]
+        groups[number] = Region(whole.extent, left, ""), [*members, relation]
+    if any(rest.patches for rest, _ in groups):
         return list(relations)
     return [_switching(members, whole) if members[1:] else members[0] for _, members in groups]
 

@@ -45,15 +45,16 @@ class Problem(Typeset):
     def __init__(self, *items: Any) -> None:
         self.items = list(_flatten(items))
         expressions = [e for item in self.items for e in _expressions(item)]
-        self.unknowns: list[Unknown] = unknowns_in(n for e in expressions for n in e.nodes)
+        graphs = nodes.walk(node for expression in expressions for node in expression.nodes)
+        self.unknowns: list[Unknown] = unknowns_in(node for node in graphs if not node.args)
         """Those stated, then the auxiliary ones."""
         limits.COMPONENTS.require(len(self.symbols))
         self.domain = self._find_domain()
         for expression in expressions:
             _require_within(expression, self.domain)
 
-        graphs = nodes.walk(node for expression in expressions for node in expression.nodes)
-        self.has_cutoff = any(getattr(node.op, "__name__", "") == "cutoff" for node in graphs)
+        operations = {node.op for node in graphs}
+        self.has_cutoff = any(getattr(op, "__name__", "") == "cutoff" for op in operations)
         """Whether a field may be only a factor of the function that the user wants."""
 
         declared = (c for i in self.items if isinstance(i, Periodic) for c in i.coordinates)
@@ -204,7 +205,7 @@ class Problem(Typeset):
             if residual is ZERO:
                 continue
             relation = Relation(region, residual, label)
-            if all(factor is ZERO for factor in relation.factors):
+            if not relation.has_slope:
                 advice = ": use dtype=complex" if equation.residual.has(nodes.COMPLEX) else ""
                 raise ProblemError(
                     f"a part of {label} has no unknown that could satisfy it{advice}"

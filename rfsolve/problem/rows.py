@@ -14,8 +14,8 @@ from rfsolve.geometry.extents import Extent
 from rfsolve.geometry.placement import Sample
 from rfsolve.geometry.regions import Region
 from rfsolve.symbolic import nodes
-from rfsolve.symbolic.derivatives import is_linear, partial
-from rfsolve.symbolic.nodes import TIME, Node
+from rfsolve.symbolic.derivatives import is_linear, partials
+from rfsolve.symbolic.nodes import TIME, ZERO, Node
 from rfsolve.symbolic.program import StagedProgram, by_axis, stack
 
 
@@ -39,14 +39,27 @@ class Relation:
         """The relation on another region. If its residual stays, so does all derived from that."""
         if residual is not self.residual:
             return Relation(region, residual, self.label, self.weight)
+        twin = self.on(region)
+        twin.program, twin.is_linear = self.program, self.is_linear
+        return twin
+
+    def on(self, region: Region) -> Relation:
+        """The same on another region, with whatever has been derived so far."""
         twin = copy.copy(self)
-        twin.region, twin.program, twin.is_linear = region, self.program, self.is_linear
+        twin.region = region
         return twin
 
     @cached_property
     def factors(self) -> list[Node]:
         """The residual's partial derivative by each jet."""
-        return [partial([self.residual], jet)[0] for jet in self.jets]
+        (slopes,) = partials([self.residual], set(self.jets))
+        return [slopes.get(jet, ZERO) for jet in self.jets]
+
+    @property
+    def has_slope(self) -> bool:
+        """Whether any factor is not zero. The last jets' are cheap, and nearly always tell."""
+        (last,) = partials([self.residual], self.jets[-2:])
+        return bool({*last.values()} - {ZERO} or {*self.factors} - {ZERO})
 
     @cached_property
     def is_linear(self) -> bool:

@@ -7,7 +7,7 @@ import numpy as np
 
 from rfsolve import limits
 from rfsolve.arrays import whole_number
-from rfsolve.errors import ProblemError
+from rfsolve.errors import ProblemError, named
 from rfsolve.geometry.domains import Domain
 from rfsolve.symbolic import nodes
 from rfsolve.symbolic.expression import Expr, as_expr
@@ -56,6 +56,8 @@ class Unknown(Expr):
     def __repr__(self) -> str:
         return self.name
 
+    __str__ = __repr__
+
 
 class Field(Unknown):
     """An unknown function on a domain, or on one factor of ``Time * shape``.
@@ -70,7 +72,7 @@ class Field(Unknown):
         self, name: str, domain: Domain, shape: Any = (), dtype: Any = float, guess: Any = None
     ) -> None:
         if not isinstance(domain, Domain):
-            raise ProblemError(f"a Field lives on a domain, not on {domain!r}")
+            raise ProblemError(f"a Field lives on a domain, not on {named(domain)}")
         sizes = shape if isinstance(shape, tuple | list) else (shape,)
         sizes = tuple(whole_number(size, "a field's shape", 1) for size in sizes)
         super().__init__(name, domain, sizes, dtype, guess)

@@ -9,7 +9,7 @@ from rfsolve.adapt.galerkin.rounds import first_space
 from rfsolve.arrays import Host, finite_number, whole_number
 from rfsolve.backend import Backend
 from rfsolve.discrete.galerkin.form import weak_form
-from rfsolve.errors import ProblemError
+from rfsolve.errors import ProblemError, named
 from rfsolve.problem.compatibility import require_well_stated
 from rfsolve.problem.pencil import Pencil
 from rfsolve.problem.problem import Problem
@@ -44,7 +44,7 @@ def eigs(
     each value and each function; a ``guess`` lends its cells. The rest is as for ``solve``.
     """
     if not isinstance(problem, Problem):
-        raise ProblemError(f"eigs takes an rf.Problem, not {problem!r}")
+        raise ProblemError(f"eigs takes an rf.Problem, not {named(problem)}")
     count = _MOST_MODES.require(whole_number(k, "k", 1))
     target = None if near is None else finite_number(near, "near")
     pencil = Pencil(problem, eigenvalue)

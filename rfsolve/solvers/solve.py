@@ -10,7 +10,7 @@ from rfsolve.adapt.galerkin.rounds import first_space
 from rfsolve.backend import Backend
 from rfsolve.context import Context
 from rfsolve.discrete.galerkin.form import weak_form
-from rfsolve.errors import ProblemError
+from rfsolve.errors import ProblemError, named
 from rfsolve.geometry.sweep import MOST_SWEPT_DIMENSIONS
 from rfsolve.problem.compatibility import require_well_stated
 from rfsolve.problem.problem import Problem
@@ -65,7 +65,7 @@ def solve(
         If the tolerance was not met. Its ``solution`` is the best one found.
     """
     if not isinstance(problem, Problem):
-        raise ProblemError(f"solve takes an rf.Problem, not {problem!r}")
+        raise ProblemError(f"solve takes an rf.Problem, not {named(problem)}")
     energy = Lagrangian(problem) if problem.energies and not problem.measurements else None
     equations = energy.stationary() if energy else problem
     context = context_for(tol, backend, activation, seed, max_time, max_memory)

@@ -39,6 +39,7 @@ def by_steps(
         if answer := in_waves(evolution, guess, context):
             return answer
     lines = first_lines(evolution, guesses, context, guess)
+    context.budget.require()
     return march(evolution, lines, WEAK_FORM, context) if lines else None
 
 
@@ -54,7 +55,7 @@ def first_lines(
         return _weak_lines(evolution, guesses, guess, context)
     is_square = len(relations) + len(evolution.held) == len(problem.symbols)
     is_plain = is_square and all(relation.is_interior for relation in relations)
-    return OrdinaryLines(evolution, guesses) if is_plain else None
+    return OrdinaryLines(evolution, guesses, context.budget) if is_plain else None
 
 
 def _weak_lines(

@@ -100,7 +100,7 @@ class HostFunction:
         # Copies, because the callable may write to its arguments.
         spread = np.broadcast_arrays(*args)
         columns = [np.array(a, dtype=float).ravel() for a in spread]
-        values = np.asarray(self._f(*columns))
+        values = np.asanyarray(self._f(*columns))
         if values.dtype.kind == "c":
             raise ProblemError(
                 f"{self.__name__} returned complex values: wrap its real and imaginary parts apart"
@@ -110,7 +110,9 @@ class HostFunction:
                 f"{self.__name__} must return one number for each point: for "
                 f"{columns[0].size} points it gave {values.dtype} values of shape {values.shape}"
             )
-        return values.astype(float).reshape(spread[0].shape if values.size > 1 else ())
+        numbers = np.array(values, dtype=float)
+        numbers[getattr(values, "mask", False)] = np.nan
+        return numbers.reshape(spread[0].shape if values.size != 1 else ())
 
 
 def function(f: Callable[..., Any], *coordinates: Any, breaks: Any = None) -> Expr:

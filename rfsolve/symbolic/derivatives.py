@@ -1,6 +1,7 @@
 """Symbolic differentiation: along an axis, and by an unknown's jets (linearisation)."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections import Counter
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 
 import numpy as np
 
@@ -14,6 +15,7 @@ _LINEAR = frozenset({np.add, np.subtract, np.negative, np.real, np.imag, np.conj
 _LOGICAL = frozenset({*nodes.COMPARISONS, np.logical_and, np.logical_or, np.logical_not})
 
 
+@nodes.in_bulk()
 def differentiate(roots: Sequence[Node], axis: int, rigid_normal: bool = False) -> list[Node]:
     """The total derivatives of the roots along an axis.
 
@@ -27,8 +29,13 @@ def differentiate(roots: Sequence[Node], axis: int, rigid_normal: bool = False) 
             raise ProblemError("the normal exists only on the boundary: differentiate first")
         return ONE if leaf.op == "coordinate" else ZERO
 
-    derivatives = _propagate(roots, lambda node: axis in node.axes, of_leaf)
-    return [_marked(*pair, axis) for pair in zip(derivatives, roots, strict=True)]
+    order = nodes.walk(roots, _Constants(lambda node: axis in node.axes))
+    limits.OPERATIONS.require(len(order))
+    found: dict[Node, Node] = {}
+    for node in order:
+        inner = [found.get(arg, ZERO) for arg in node.args]
+        found[node] = _chain(node, inner) if inner else of_leaf(node)
+    return [_marked(found.get(root, ZERO), root, axis) for root in roots]
 
 
 def _marked(derivative: Node, root: Node, axis: int) -> Node:
@@ -51,9 +58,28 @@ def _may_jump(node: Node, axis: int) -> bool:
 
 def partial(roots: Sequence[Node], leaf: Node) -> list[Node]:
     """The derivatives of the roots by one unknown jet, with all others held fixed."""
-    return _propagate(
-        roots, lambda node: bool(node.traits & UNKNOWN), lambda node: ONE if node is leaf else ZERO
-    )
+    return [own.get(leaf, ZERO) for own in partials(roots, {leaf})]
+
+
+def partials(roots: Sequence[Node], leaves: Container[Node]) -> list[Mapping[Node, Node]]:
+    """For each root, its derivatives by some unknown jets; any that vanish may be missing.
+
+    One pass finds all, at a cost in proportion to the derivatives that it makes.
+    """
+    order = nodes.walk(roots, _NO_SLOPE)
+    limits.OPERATIONS.require(len(order))
+    uses = Counter([*roots, *[arg for node in order for arg in node.args]])
+    found = {node: {node: ONE} for node in order if node in leaves}
+    for node in order:
+        if found.keys().isdisjoint(args := node.args):
+            continue
+        inner = [found.get(arg, {}) for arg in args]
+        # A sum changes only by its last term's jets. Copying the rest would be quadratic.
+        extends = (node.op is np.add or node.op is np.subtract) and uses[args[0]] == 1
+        own = found[node] = inner[0] if extends else {}
+        for leaf in inner[1] if extends else {leaf: 0 for slopes in inner for leaf in slopes}:
+            own[leaf] = _chain(node, [slopes.get(leaf, ZERO) for slopes in inner])
+    return [found.get(root, {}) for root in roots]
 
 
 def is_linear(residual: Node, coefficients: Iterable[Node]) -> bool:
@@ -74,28 +100,16 @@ class _Constants:
         return node.op in _LOGICAL or not self._varies(node) or hasattr(node.op, "surfaces")
 
 
-def _propagate(
-    roots: Sequence[Node], varies: Callable[[Node], bool], of_leaf: Callable[[Node], Node]
-) -> list[Node]:
-    """Forward-mode differentiation of a graph, given the derivatives of its leaves."""
-    found: dict[Node, Node] = {}
-    order = nodes.walk(roots, _Constants(varies))
-    limits.OPERATIONS.require(len(order))
-    for node in order:
-        if node.op is np.where:
-            found[node] = call(np.where, node.args[0], *(found.get(a, ZERO) for a in node.args[1:]))
-        elif node.args:
-            found[node] = _chain(node, [found.get(arg, ZERO) for arg in node.args])
-        else:
-            found[node] = of_leaf(node)
-    return [found.get(root, ZERO) for root in roots]
+_NO_SLOPE = _Constants(lambda node: bool(node.traits & UNKNOWN))
 
 
 def _chain(node: Node, inner: list[Node]) -> Node:
     """The derivative of one operation from those of its arguments."""
     op, args = node.op, node.args
-    if all(derivative is ZERO for derivative in inner):
+    if inner.count(ZERO) == len(inner):
         return ZERO
+    if op is np.where:
+        return call(op, args[0], *inner[1:])
     if op in _LINEAR:
         return call(op, *inner)
     if op in nodes.MARKS:

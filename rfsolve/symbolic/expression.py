@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import cmath
 import functools
 from collections.abc import Callable, Iterator
 from typing import Any, NoReturn
@@ -9,13 +10,13 @@ from typing import Any, NoReturn
 import numpy as np
 
 from rfsolve import limits
-from rfsolve.arrays import Host, whole_number
-from rfsolve.errors import ProblemError, UsageError
+from rfsolve.arrays import Host, unmasked, whole_number
+from rfsolve.errors import ProblemError, UsageError, named
 from rfsolve.symbolic import latex, nodes
 from rfsolve.symbolic.derivatives import differentiate
 from rfsolve.symbolic.frame import NOWHERE, Frame
 from rfsolve.symbolic.nodes import UNKNOWN, ZERO, Node, call
-from rfsolve.symbolic.printing import render
+from rfsolve.symbolic.printing import briefly, render, words
 from rfsolve.symbolic.rules import REWRITES
 
 _USE_FUNCTION = "wrap a function of the coordinates as rf.function(f, x, y)"
@@ -27,21 +28,34 @@ def _operators(op: np.ufunc) -> tuple[Callable[[Expr, Any], Expr], Callable[[Exp
 
 
 class Expr(latex.Typeset):
-    """A function of coordinates and unknowns. NumPy's operators and ufuncs build new ones."""
+    """A function of coordinates and unknowns. NumPy's operators and ufuncs build new ones.
+
+    Its ``str``, which messages use, stops after the first few terms; its ``repr`` says more.
+    """
 
     def __init__(self, entries: Any, frame: Frame = NOWHERE) -> None:
-        self.entries: Host = np.asarray(entries, dtype=object)
         self.frame = frame
+        self.shape: tuple[int, ...] = ()
+        """``()`` for a scalar, ``(n,)`` for a vector and ``(n, m)`` for a matrix."""
+        # No array is kept. The collector cannot see into one, and a field's nodes lead back to it.
+        self._nodes: tuple[Node, ...] = (entries,)
+        if not isinstance(entries, Node):
+            array = np.asarray(entries, dtype=object)
+            self.shape, self._nodes = array.shape, tuple(array.flat)
 
     @property
-    def shape(self) -> tuple[int, ...]:
-        """``()`` for a scalar, ``(n,)`` for a vector and ``(n, m)`` for a matrix."""
-        return self.entries.shape
+    def entries(self) -> Host:
+        """The scalar graphs, in a new array."""
+        return np.fromiter(self._nodes, object, len(self._nodes)).reshape(self.shape)
+
+    @functools.cached_property
+    def _numbers(self) -> Host:
+        return np.arange(len(self._nodes)).reshape(self.shape)
 
     @property
     def nodes(self) -> list[Node]:
         """The scalar graphs of the entries, row by row."""
-        return list(self.entries.flat)
+        return list(self._nodes)
 
     @property
     def T(self) -> Expr:
@@ -64,7 +78,7 @@ class Expr(latex.Typeset):
 
     def has(self, trait: int) -> bool:
         """Whether any entry has one of the traits of ``nodes``."""
-        return any(node.traits & trait for node in self.entries.flat)
+        return any(node.traits & trait for node in self._nodes)
 
     def diff(self, *along: Any) -> Expr:
         """Differentiate: ``e.diff(x)``, ``e.diff(x, 2)``, ``e.diff(x, y)``."""
@@ -105,9 +119,13 @@ class Expr(latex.Typeset):
 
     def __getitem__(self, index: Any) -> Expr:
         try:
-            return Expr(self.entries[index], self.frame)
+            numbers = self._numbers[index]
         except IndexError:
             raise ProblemError(f"{self} has shape {self.shape}: no entry {index!r}") from None
+        if not numbers.ndim:
+            return Expr(self._nodes[numbers], self.frame)
+        chosen = np.fromiter((self._nodes[i] for i in numbers.flat), object, numbers.size)
+        return Expr(chosen.reshape(numbers.shape), self.frame)
 
     def __iter__(self) -> Iterator[Expr]:
         if not self.shape:
@@ -160,12 +178,24 @@ class Expr(latex.Typeset):
     def __repr__(self) -> str:
         if self.shape:
             return f"[{', '.join(map(repr, self))}]"
-        return render(self.entries.item(), self.frame.labels)
+        return render(self._nodes[0], self.frame.labels)
+
+    def __str__(self) -> str:
+        return briefly(self._words())
+
+    def _words(self) -> Iterator[str]:
+        if not self.shape:
+            yield from words(self._nodes[0], self.frame.labels)
+            return
+        for number, part in enumerate(self):
+            yield ", " if number else "["
+            yield from part._words()
+        yield "]"
 
     def latex(self) -> str:
         """The expression as LaTeX, without delimiters."""
         if not self.shape:
-            return latex.render(self.entries.item(), self.frame.labels)
+            return latex.render(self._nodes[0], self.frame.labels)
         return latex.matrix([[e.latex() for e in (row if row.shape else [row])] for row in self])
 
 
@@ -209,6 +239,9 @@ class Condition(latex.Typeset):
     def __repr__(self) -> str:
         return render(self.node, self.frame.labels)
 
+    def __str__(self) -> str:
+        return briefly(words(self.node, self.frame.labels))
+
     def latex(self) -> str:
         """The comparison as LaTeX, without delimiters."""
         return latex.render(self.node, self.frame.labels)
@@ -230,6 +263,9 @@ class Equation(latex.Typeset):
         raise UsageError("a == b builds an equation, which is not a bool: pass it to rf.Problem")
 
     def __repr__(self) -> str:
+        return f"{self.lhs!r} == {self.rhs!r}"
+
+    def __str__(self) -> str:
         return f"{self.lhs} == {self.rhs}"
 
     def latex(self) -> str:
@@ -241,25 +277,34 @@ def as_expr(value: Any) -> Expr:
     """Convert a number, a nested sequence or a comparison (as 0 or 1) to an expression."""
     if isinstance(value, Expr):
         return value
+    if isinstance(value, float | int):
+        return Expr(_constant(value))
     if isinstance(value, Condition):
         return where(value, 1, 0)
     if isinstance(value, np.ndarray | np.generic):
         limits.ENTRIES.require(value.size)
-        value = value.tolist()
+        value = unmasked(value, "the numbers in an expression").tolist()
     if isinstance(value, list | tuple) and value:
-        limits.ENTRIES.require(len(value) * as_expr(value[0]).entries.size)
-        parts = [as_expr(part) for part in value]
+        if all(type(part) in (int, float, complex) for part in value):
+            limits.ENTRIES.require(len(value))
+            return Expr([*map(_constant, value)])
+        limits.ENTRIES.require(len(value) * (first := as_expr(value[0])).entries.size)
+        parts = [first, *map(as_expr, value[1:])]
         if len({part.shape for part in parts}) > 1:
             raise _mismatch("a vector's components", *parts)
         return Expr(np.stack([part.entries for part in parts]), join_frames(*parts))
     if not hasattr(value, "__complex__") and not hasattr(value, "__float__"):
         advice = f": {_USE_FUNCTION}" if callable(value) else ""
-        raise UsageError(f"expected a number or an expression, not {value!r}{advice}")
-    if not np.isfinite(complex(value)):
+        raise UsageError(f"expected a number or an expression, not {named(value)}{advice}")
+    return Expr(_constant(value))
+
+
+def _constant(value: Any) -> Node:
+    if not cmath.isfinite(value):
         raise ProblemError(
             f"an expression cannot contain {value}: data must not be NaN or infinite"
         )
-    return Expr(nodes.constant(value))
+    return nodes.constant(value)
 
 
 def as_condition(value: Any) -> Condition:
@@ -270,7 +315,7 @@ def as_condition(value: Any) -> Condition:
     if isinstance(value, Equation):
         raise ProblemError(f"{value} is an equation, not a comparison: see domain.face(x=0)")
     if not isinstance(value, Condition):
-        raise ProblemError(f"expected a comparison such as x > 0, or a shape, not {value!r}")
+        raise ProblemError(f"expected a comparison such as x > 0, or a shape, not {named(value)}")
     return value
 
 
@@ -278,13 +323,13 @@ def axis_of(coordinate: Any) -> int:
     """The axis of one of a domain's ``coords``."""
     if not isinstance(coordinate, Expr) or [n.op for n in coordinate.nodes] != ["coordinate"]:
         hint = "; unpack the tuple: (x,) = domain.coords" if isinstance(coordinate, tuple) else ""
-        raise ProblemError(f"expected one of domain.coords, not {coordinate!r}{hint}")
+        raise ProblemError(f"expected one of domain.coords, not {named(coordinate)}{hint}")
     return int(coordinate.nodes[0].payload)
 
 
 def join_frames(*items: Expr | Condition) -> Frame:
     """The frame that all the items share."""
-    return functools.reduce(Frame.join, (item.frame for item in items))
+    return functools.reduce(Frame.join, [item.frame for item in items])
 
 
 def apply(op: Callable[..., Any], *operands: Any) -> Expr:
@@ -293,7 +338,7 @@ def apply(op: Callable[..., Any], *operands: Any) -> Expr:
     build = REWRITES.get(op.__name__) or functools.partial(call, op)
     shapes = [arg.shape for arg in args if arg.shape]
     if not shapes:
-        return Expr(build(*(arg.entries.item() for arg in args)), join_frames(*args))
+        return Expr(build(*[arg._nodes[0] for arg in args]), join_frames(*args))
     if op in (np.multiply, np.divide) and len(shapes) > 1:
         raise _mismatch("a product (use rf.dot or @)", *args)
     # A scalar zero may join a sum, so that Python's sum() works.
@@ -317,6 +362,7 @@ def _compare(op: np.ufunc, left: Any, right: Any) -> Condition:
     return Condition(result.nodes[0], result.frame)
 
 
+@nodes.in_bulk()
 def _matmul(left: Any, right: Any) -> Expr:
     a, b = as_expr(left), as_expr(right)
     if not a.shape or not b.shape or a.shape[-1] != b.shape[0]:

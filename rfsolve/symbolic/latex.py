@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from rfsolve.symbolic import nodes
-from rfsolve.symbolic.idioms import Idiom
+from rfsolve.symbolic.idioms import Idiom, recognise
 from rfsolve.symbolic.nodes import Node
-from rfsolve.symbolic.printing import INFIX, Rank, Text, fold, parenthesised
+from rfsolve.symbolic.printing import INFIX, Rank, Text
 
 # Text cannot be cut inside its braces, so past this length an operand becomes dots.
 _LONGEST = 1000
@@ -62,7 +62,13 @@ def text(words: object) -> str:
 
 def render(root: Node, labels: Mapping[int, str]) -> str:
     """A node as LaTeX, given the names of the axes."""
-    return fold(root, labels, _leaf, _operation)
+    texts: dict[Node, Text] = {}
+    for node in nodes.walk([root]):
+        if (idiom := recognise(node, len(labels) - 1)) or not node.args:
+            texts[node] = _leaf(idiom or node, labels)
+        else:
+            texts[node] = _operation(node, [texts[arg] for arg in node.args])
+    return texts[root].text
 
 
 def matrix(rows: list[list[str]]) -> str:
@@ -129,11 +135,11 @@ def _operation(node: Node, args: list[Text]) -> Text:
         cases = rf"{plain[1]} & \text{{if }} {plain[0]} \\ {plain[2]} & \text{{otherwise}}"
         return Text(rf"\begin{{cases}}{cases}\end{{cases}}", Rank.COMPARE)
     if node.op is np.power:
-        base = parenthesised(args[0], Rank.ATOM, _PARENTHESES)
+        base = _parenthesised(args[0], Rank.ATOM)
         return Text(f"{{{base}}}^{{{plain[1]}}}", Rank.POWER)
     if node.op in (np.negative, np.logical_not):
         sign = "-" if node.op is np.negative else r"\lnot "
-        return Text(sign + parenthesised(args[0], Rank.POWER, _PARENTHESES), Rank.SIGN)
+        return Text(sign + _parenthesised(args[0], Rank.POWER), Rank.SIGN)
     if node.op in INFIX:
         return _infix(node.op, *args)
     name = node.op.__name__.translate(_ESCAPES)
@@ -145,6 +151,11 @@ def _infix(op: Any, left: Text, right: Text) -> Text:
     # Side by side, a sign would read as a subtraction and two numbers as one.
     signed = right.text.startswith("-") and rank > Rank.COMPARE
     least = Rank.ATOM if signed else rank + (op is np.subtract)
-    second = parenthesised(right, least, _PARENTHESES)
+    second = _parenthesised(right, least)
     sign = _SIGNS.get(op, r" \cdot " if re.match(r"\{*\d", second) else r" \, ")
-    return Text(parenthesised(left, rank, _PARENTHESES) + sign + second, rank)
+    return Text(_parenthesised(left, rank) + sign + second, rank)
+
+
+def _parenthesised(part: Text, least: int) -> str:
+    """An operand, in parentheses if it binds less tightly than it must."""
+    return part.text if part.rank >= least else _PARENTHESES % part.text

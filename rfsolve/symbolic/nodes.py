@@ -6,10 +6,12 @@ handles them once. Axes are positions, not names: ``TIME``, then 0, 1, ... for s
 
 from __future__ import annotations
 
+import gc
 import os
 import threading
 import weakref
 from collections.abc import Callable, Container, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeAlias
 
@@ -127,27 +129,58 @@ COMPARISONS = frozenset({np.less, np.less_equal, np.greater, np.greater_equal})
 _REAL_VALUED = frozenset({np.real, np.imag, np.absolute, *COMPARISONS})
 _ALWAYS_COMPLEX = frozenset({"hankel1", "hankel2", "wofz"})
 
-# Keys hold ids, not nodes, so that the table keeps nothing alive.
-_interned: weakref.WeakValueDictionary[tuple[Any, ...], Node] = weakref.WeakValueDictionary()
-# The table's setdefault is not atomic, and two threads must never get twins.
-_interning = threading.Lock()
+
+class _Entry(weakref.ref[Node]):
+    """A node in the table. A ``WeakValueDictionary`` would double the cost of making one."""
+
+    __slots__ = ("key",)
+    key: tuple[Any, ...]
+
+
+_NO_AXES = frozenset[int]()
+_interned: dict[tuple[Any, ...], _Entry] = {}
+# Two threads must never get twins. The collector may call ``_forget`` while this is held.
+_interning = threading.RLock()
+
+
+def _forget(entry: _Entry, table: Any = _interned, lock: Any = _interning) -> None:
+    # The defaults outlive the module's names, at exit.
+    with lock:
+        if table.get(entry.key) is entry:
+            del table[entry.key]
 
 
 def make(
     op: Any, args: tuple[Node, ...] = (), payload: Any = None, traits: int = 0, axes: Any = ()
 ) -> Node:
     """The one node with this operation, arguments and payload, unsimplified."""
-    label = (payload.symbol.token, payload.axes) if isinstance(payload, Jet) else payload
-    key = (op, label, *map(id, args))
-    node = _interned.get(key)
-    if node is None:
-        node = Node()
+    label = (payload.symbol.token, payload.axes) if type(payload) is Jet else payload
+    # A key keeps nothing alive: a shape or a user's function may well lead back to its node.
+    key = (weakref.ref(op) if type(op).__weakrefoffset__ else op, label, *map(id, args))
+    with _interning:
+        if (entry := _interned.get(key)) is not None and (node := entry()) is not None:
+            return node
+        node, depth = Node(), 0
+        for arg in args:
+            depth = arg.depth + 1 if arg.depth >= depth else depth
         node.op, node.args, node.payload = op, args, payload
-        node.traits, node.axes = traits, frozenset(axes)
-        node.depth = limits.DEPTH.require(1 + max([a.depth for a in args])) if args else 0
-        with _interning:
-            node = _interned.setdefault(key, node)
-    return node
+        node.traits, node.depth = traits, limits.DEPTH.require(depth)
+        node.axes = frozenset(axes) if axes else _NO_AXES
+        entry = _Entry(node, _forget)
+        entry.key, _interned[key] = key, entry
+        return node
+
+
+@contextmanager
+def in_bulk() -> Iterator[None]:
+    """Pause the collector while many nodes are made: its passes would take most of the time."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 def _unpickle(steps: list[tuple[Any, ...]]) -> Node:
@@ -157,7 +190,7 @@ def _unpickle(steps: list[tuple[Any, ...]]) -> Node:
     return built[-1]
 
 
-def constant(value: complex) -> Node:
+def constant(value: Any) -> Node:
     """A number; truth values are 0 and 1."""
     number = complex(value)
     if number.imag:
@@ -208,16 +241,18 @@ MARKS = across, of_flux
 
 def call(op: Callable[..., Any], *operands: Operand, traits: int = 0) -> Node:
     """Apply an elementwise function, folding constants and identities."""
-    args = tuple(a if isinstance(a, Node) else constant(a) for a in operands)
+    args = tuple([a if type(a) is Node else constant(a) for a in operands])
     if (shortcut := _simplify(op, args)) is not None:
         return shortcut
-    if all(a.op == "constant" for a in args):
+    if not (args[0].depth or args[-1].axes) and all(a.op == "constant" for a in args):
         with np.errstate(all="ignore"):
             return constant(np.asarray(op(*(np.asarray(a.payload) for a in args))).item())
     axes = args[0].axes
     for arg in args:
         traits |= arg.traits
         axes = axes if arg.axes <= axes else axes | arg.axes
+    if op is np.add or op is np.multiply:
+        return make(op, args, None, traits, axes)
     if op in COMPARISONS and traits & COMPLEX:
         raise ProblemError("complex expressions have no order: compare np.real(e) or abs(e)")
     if op in _REAL_VALUED:
@@ -250,6 +285,8 @@ def _simplify(op: Any, args: tuple[Node, ...]) -> Node | None:
     if op is np.divide:
         return a if b is ONE or (a is ZERO and b is not ZERO) else None
     if op is np.negative:
+        if a.op == "constant":
+            return constant(-a.payload)
         return a.args[0] if a.op is np.negative else None
     if op is np.power:
         if a.op is np.absolute and b.op == "constant" and b.payload in (2, 4, 6, 8):

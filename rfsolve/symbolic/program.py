@@ -107,8 +107,10 @@ class StagedProgram:
         return self._rest({}, None, [*data, *jets])
 
 
-def stack(values: Sequence[Any], count: int) -> Host:
+def stack(values: Sequence[Any] | Host, count: int) -> Host:
     """A program's results as one ``(outputs, count)`` array."""
+    if isinstance(values, np.ndarray) and values.shape[1:] == (count,) and values.dtype == float:
+        return values.copy()
     dtype = complex if any(map(np.iscomplexobj, values)) else float
     stacked = np.empty((len(values), count), dtype)
     for row, value in zip(stacked, values, strict=True):

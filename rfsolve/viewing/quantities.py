@@ -38,7 +38,8 @@ def values_of(solution: Solution, wanted: Any) -> Quantities:
     """Expressions with the solution put in: one, several by name, or by default the fields."""
     wanted = solution.fields if wanted is None else wanted
     if not isinstance(wanted, Mapping):
-        wanted = {str(e): e for e in (wanted if isinstance(wanted, list) else [wanted])}
+        listed = wanted if isinstance(wanted, list) else [wanted]
+        wanted = {e if isinstance(e, str) else repr(e): e for e in listed}
     if not wanted:
         raise ProblemError("there is nothing to show: give an expression, or none for the fields")
     quantities = {str(name): Quantity(solution.solved(e)) for name, e in wanted.items()}

@@ -77,7 +77,8 @@ def watches(problem: Problem, rng: np.random.Generator) -> Iterator[Watch]:
         gates = (level for level in levels_of([relation.residual]) if _is_of_fields(level))
         hidden = [term for level in gates for term in _terms(level)]
         # A coefficient that swings may pump a mode that is still too slight to show.
-        pumps = (term for own in relation.factors for term in _terms(own) if term.axes == {TIME})
+        factors = relation.factors if any(_terms(relation.residual)) else []
+        pumps = (term for term in _terms(*factors) if term.axes == {TIME})
         gated = [term for term in [*hidden, *pumps] if not has_switch(term)]
         for term in dict.fromkeys([*_terms(relation.residual), *gated]):
             depths = [d for d in bump_depths([term]) if may_be_narrow(d, extent.box, True)]
@@ -100,9 +101,9 @@ def _is_of_fields(level: Node) -> bool:
     return bool(level.traits & UNKNOWN and level.axes - {TIME})
 
 
-def _terms(residual: Node) -> Iterator[Node]:
-    """The parts of its data that change in time, one by one so that none can hide another."""
-    pending, seen = [residual], set[Node]()
+def _terms(*graphs: Node) -> Iterator[Node]:
+    """The parts of their data that change in time, one by one so that none can hide another."""
+    pending, seen = [*reversed(graphs)], set[Node]()
     while pending:
         if (node := pending.pop()) in seen or TIME not in node.axes:
             continue
