@@ -60,8 +60,12 @@ def test_implicit_steps_on_batches_lower_the_whole_loss(quick):
     assert [row["last loss"] < row["first loss"] for row in rows] == [True, True]
 
 
-def test_deep_ritz_errors_follow_the_penalty(quick):
-    loose, tight, *allen_cahn = (row["error"] for row in quick("deep_ritz"))
+def test_deep_ritz_under_a_cutoff_and_with_a_penalty(quick):
+    rows = quick("deep_ritz")
+    assert [row["Appendix E"] for row in rows[:4]] == ["holds", "holds", "fails", "fails"]
+    assert max(row["error"] for row in rows[:2]) < 0.15
+    assert max(row["error"] for row in rows[2:4]) < 3e-3
+    loose, tight, *allen_cahn = (row["error"] for row in rows[4:])
     assert tight < 1e-5 < 1e-3 < loose < 1e-2
     assert max(allen_cahn) < 0.05
 

@@ -49,9 +49,10 @@ def command_line(description: str) -> Options:
 
 
 def algorithm_1(step_size, inner_steps, inner_step_size) -> rf.ImplicitGD:
-    """The paper's optimiser. Its experiments use Eq. 21, which is twice our Eq. 6.
+    """The paper's optimiser. It does not say which loss its experiments use.
 
-    So the same step is twice as large here, and its gradient norms are twice ours.
+    We assume Eq. 21, which is twice our Eq. 6. Then the same step is twice as large here, and its
+    gradient norms are twice ours.
     """
     return rf.ImplicitGD(2 * step_size, "lbfgs", inner_steps, inner_step_size)
 

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.integrate import solve_bvp
 
 import rfsolve as rf
 
@@ -121,6 +122,35 @@ def allen_cahn_energy(epsilon: float = 0.25) -> Case:
         rf.on(square.boundary, u == formula(*square.coords)),
     )
     return Case("Allen-Cahn energy", problem, u, lambda points: formula(*points.T))
+
+
+def clamped_energies(plateau: float | None, epsilon: float = 0.25) -> list[Case]:
+    """Eq. 24 with p = 4, and Eq. 26, as Appendix E has them: zero on a circle, by a cutoff."""
+    disk = rf.Ball((0, 0), 1)
+    u = rf.cutoff(disk, plateau) * rf.Field("v", disk)
+    squares, slopes = sum(x**2 for x in disk.coords), rf.dot(rf.grad(u), rf.grad(u))
+    power = rf.Problem(rf.minimize(slopes**2 / 4 - 32 * squares * u))
+    wells = rf.Problem(rf.minimize(epsilon**2 / 2 * slopes + (u**2 - 1) ** 2 / 4))
+
+    def profile(points):
+        """The positive minimiser is radial, so SciPy's collocation gives it."""
+        radii = np.linspace(0, 1, 50)
+        found = solve_bvp(
+            lambda _, y: [y[1], (y[0] ** 3 - y[0]) / epsilon**2],
+            lambda centre, edge: [centre[1], edge[0]],
+            radii,
+            [1 - radii**4, -4 * radii**3],
+            S=np.diag([0.0, -1.0]),
+            tol=1e-9,
+            max_nodes=10_000,
+        )
+        return found.sol(np.linalg.norm(points, axis=1))[0]
+
+    return [
+        Case("4-Laplace", power, u, lambda points: 1 - (points**2).sum(axis=1)),
+        # Its opposite is a minimiser too.
+        Case("Allen-Cahn energy", wells, abs(u), profile),
+    ]
 
 
 def beam() -> Case:

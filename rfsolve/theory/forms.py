@@ -18,6 +18,7 @@ from rfsolve.symbolic.derivatives import partial
 from rfsolve.symbolic.expression import Expr
 from rfsolve.symbolic.nodes import TIME, UNKNOWN, Axes, Node
 from rfsolve.symbolic.program import Program, by_axis, stack
+from rfsolve.theory.bounds import unbounded
 from rfsolve.training.loss import Loss
 from rfsolve.training.terms import Term
 
@@ -26,7 +27,14 @@ _MOST_POINTS = 400
 _AGREEMENT = 1e-8
 # The sizes of u at which a sign or a growth is tested.
 _SIZES = 10.0 ** np.arange(-2, 5)
-_KINKS = frozenset({np.absolute, np.maximum, np.minimum, np.sqrt, np.cbrt, *nodes.COMPARISONS})
+# Operations that are analytic at all real arguments. The test of a ``where`` is judged by itself.
+_ANALYTIC = frozenset(
+    {
+        *("add", "subtract", "multiply", "negative", "damped_product", "real", "imag", "conjugate"),
+        *("exp", "exp2", "expm1", "sin", "cos", "sinh", "cosh", "tanh", "arctan", "arcsinh"),
+        *("erf", "erfc", "expit", "logaddexp", "where", "across"),
+    }
+)
 
 
 class Trial:
@@ -49,7 +57,7 @@ class Trial:
 
 
 def inadmissible(loss: Loss, term: Term) -> str | None:
-    """Definition 1: linear, with one derivative of a higher order than every other."""
+    """Definition 1: linear, with bounded coefficients and one derivative above every other."""
     relation = term.stated
     if not relation.is_linear:
         return "the equation is not linear"
@@ -60,6 +68,8 @@ def inadmissible(loss: Loss, term: Term) -> str | None:
     leading = [str(Expr(jet, frame)) for jet in present if len(jet.payload.axes) == order]
     if len(leading) != 1:
         return f"no single maximal multi-index, as {' and '.join(leading)} have order {order}"
+    if place := unbounded(relation.factors, loss.problem.domain):
+        return f"a coefficient is unbounded near {place}"
     return None
 
 
@@ -119,13 +129,30 @@ def not_coercive(loss: Loss, term: Term) -> str | None:
 def not_analytic(terms: Sequence[Term]) -> str | None:
     """Łojasiewicz's inequality needs a loss that is analytic in the parameters."""
     for term in terms:
-        for node in nodes.walk([term.stated.residual]):
-            power = node.args[1] if node.op is np.power else nodes.ONE
-            root = power.op == "constant" and (power.payload.real % 1 or power.payload.real < 0)
-            pole = node.op is np.divide and node.args[1].traits & UNKNOWN
-            if node.traits & UNKNOWN and (node.op in _KINKS or root or pole):
-                return f"{term} has a kink, a root or a pole in the unknown"
+        if not all(map(_is_analytic, nodes.walk([term.stated.residual], nodes.Lacking(UNKNOWN)))):
+            return f"{term} may have a kink, a root or a pole in the unknown"
     return None
+
+
+def unbounded_data(loss: Loss, terms: Sequence[Term]) -> str | None:
+    """Section 3.1: a place near which what some terms leave of a field at rest is unbounded."""
+    roots = [term.stated.residual for term in terms]
+    at_rest = nodes.substitute(roots, dict.fromkeys(nodes.unknown_jets(roots), nodes.ZERO))
+    # An energy's load is the factor of the field.
+    values = [nodes.jet(symbol) for symbol in loss.problem.symbols]
+    loads = [partial([t.stated.residual], v)[0] for t in terms if t.is_energy for v in values]
+    at_rest += nodes.substitute(loads, dict.fromkeys(nodes.unknown_jets(loads), nodes.ZERO))
+    return unbounded(at_rest, loss.problem.domain)
+
+
+def _is_analytic(node: Node) -> bool:
+    if node.op is np.power and node.args[1].op == "constant":
+        return bool(node.args[1].payload.real % 1 == 0 <= node.args[1].payload.real)
+    if node.op is np.power:
+        return node.args[0].op == "constant" and node.args[0].payload.real > 0
+    if node.op is np.divide:
+        return not node.args[1].traits & UNKNOWN
+    return not node.args or node.op.__name__ in _ANALYTIC
 
 
 def _field(loss: Loss) -> Expr:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
@@ -9,6 +10,8 @@ from rfsolve.arrays import Host
 from rfsolve.geometry.cutoff import cutoff_over
 from rfsolve.geometry.surfaces import LevelSet, Plane
 from rfsolve.models.networks import Network, RandomFeatures
+from rfsolve.symbolic import nodes
+from rfsolve.symbolic.program import Program, by_axis, stack
 from rfsolve.theory import forms
 from rfsolve.theory.report import Guarantees, Hypothesis, Theorem, judged
 from rfsolve.training.loss import Loss, require_loss
@@ -19,6 +22,19 @@ _CRITICAL = "the flow and implicit descent converge to a critical point"
 _THEOREM_1_RADIUS = 3**0.5 / 2
 # Weights this close, relative to the largest, are taken to be the same.
 _SAME = 1e-12
+# A cutoff, which is at most 1, vanishes on the boundary if it is below this at so many points.
+_VANISHES, _EDGE_POINTS = 1e-6, 400
+
+
+class _Flat(NamedTuple):
+    """A flat piece of the boundary: its normal, and the loss's distinct points on it."""
+
+    normal: Host
+    points: Host
+
+    def along(self, weights: Host) -> Host:
+        """Some units' weights, less their normal components."""
+        return np.asarray(weights - np.outer(weights @ self.normal, self.normal))
 
 
 def guarantees(loss: Loss) -> Guarantees:
@@ -30,13 +46,13 @@ def guarantees(loss: Loss) -> Guarantees:
     check = _Checks(require_loss(loss))
     pinn = judged("a PINN loss", "it is a Deep Ritz loss" if loss.is_ritz else None)
     ritz = judged("a Deep Ritz loss", None if loss.is_ritz else "it is a PINN loss")
-    linear = (check.setting, pinn, check.admissible_operator, check.robin, check.activation)
+    setting = (check.setting, check.bounded_data)
+    linear = (*setting, pinn, check.admissible_operator, check.robin, check.eq_6, check.activation)
     wide = Hypothesis("the network is wide enough", "not checkable", "the bound has no constant")
-    fixed = (check.setting, check.activation, check.analytic)
+    fixed = (*setting, check.activation, check.analytic)
     two_layers = (check.model(RandomFeatures, 1), *fixed)
     by_boundary = (check.bounded_below, check.flat(dirichlet=False), check.admissible_weights)
-    by_interior = (*two_layers, check.cutoff, check.distinct_units(1))
-    small = Hypothesis("normal weights and biases are small", "not checkable", "no bound is given")
+    by_interior = (*two_layers, check.whole_domain, check.cutoff, check.distinct_units)
     monotone = check.form("the operator is one of Eq. 11 (tested by sampling)", forms.not_monotone)
     coercive = check.form(
         "the energy is like Eq. 24 or 26 (tested by sampling)", forms.not_coercive
@@ -44,31 +60,40 @@ def guarantees(loss: Loss) -> Guarantees:
     theorems = {
         "Theorem 1": (
             "the flow lowers the loss exponentially, at limit_ntk(loss).rate",
-            (*linear, check.model(Network, 1), check.initialisation, check.small_domain, wide),
+            (
+                *linear,
+                check.model(Network, 1),
+                check.initialisation(signs=True),
+                check.small_domain,
+                wide,
+            ),
         ),
         "Theorem 3": (f"for the loss as an integral, {_CRITICAL}", (*two_layers, *by_boundary)),
         "Theorem 4": (f"for the loss as an integral, {_CRITICAL}", (pinn, *by_interior, monotone)),
         "Theorem 5": (
             f"at these points, {_CRITICAL}",
-            (pinn, *two_layers, check.enough_points, check.admissible_weights, small),
+            (pinn, *two_layers, check.enough_points, check.random_points, *check.small_units),
         ),
         "Theorem 6": (
             "the flow takes a deep network's loss to zero; stated informally",
-            (*linear, check.model(Network, None), wide),
+            (*linear, check.model(Network, None), check.initialisation(signs=False), wide),
         ),
         "Theorem 7": (
             f"for the loss as an integral, {_CRITICAL}",
             (
                 check.model(RandomFeatures, 2),
-                check.setting,
+                *setting,
                 check.activation_among("tanh", "sigmoid"),
                 check.analytic,
                 check.bounded_below,
                 check.flat(dirichlet=True),
-                check.distinct_units(2),
+                check.distinct_layers,
             ),
         ),
-        "Appendix E": (f"for the energy, {_CRITICAL}", (ritz, *by_interior, coercive)),
+        "Appendix E": (
+            f"for the energy, {_CRITICAL}",
+            (ritz, *by_interior, coercive, check.one_energy),
+        ),
     }
     return Guarantees({name: Theorem(*parts) for name, parts in theorems.items()})
 
@@ -108,13 +133,46 @@ class _Checks:
         return self.activation_among("tanh", "sigmoid", "arctan")
 
     @property
-    def initialisation(self) -> Hypothesis:
-        model, statement = self._loss.model, "standard normal weights and biases, and outer signs"
-        if not isinstance(model.init, str) or not isinstance(model.outer_init, str):
+    def bounded_data(self) -> Hypothesis:
+        statement = "the source and the boundary data are bounded (tested by sampling)"
+        if place := forms.unbounded_data(self._loss, self._inside):
+            return judged(statement, f"the source is unbounded near {place}")
+        if place := forms.unbounded_data(self._loss, self._outside):
+            # They need only be square integrable, and only on the boundary.
+            return Hypothesis(statement, "not checkable", f"a formula is unbounded near {place}")
+        return judged(statement, None)
+
+    def initialisation(self, signs: bool) -> Hypothesis:
+        """Theorem 1's, with outer ``signs``. Theorem 6 says only that it is standard and random."""
+        model, outer = self._loss.model, self._loss.model.outer_init
+        last = "outer signs" if signs else "random outer weights"
+        statement = f"standard normal weights and biases, and {last}"
+        if isinstance(outer, str):
+            is_outer_fit = outer == "sign" if signs else outer != "zeros"
+        else:
+            is_outer_fit = bool((np.abs(outer) == 1).all() if signs else outer.all())
+        if isinstance(model.init, str):
+            is_inner_fit = model.init == "normal" and model.weight_scale == 1
+        else:
+            # A draw has no zeros, and no number twice.
+            drawn = np.concatenate([part.ravel() for layer in model.init for part in layer])
+            is_inner_fit = len(np.unique(np.append(np.abs(drawn), 0))) > len(drawn)
+        if not (is_outer_fit and is_inner_fit and model.bias):
+            outers = "outer_init='sign'" if signs else "a random outer_init"
+            return judged(statement, f"it needs init='normal', {outers}, bias and weight_scale=1")
+        if not isinstance(model.init, str) or not isinstance(outer, str):
             return Hypothesis(statement, "not checkable", "the values were given, not drawn")
-        options = model.init, model.outer_init, model.bias, model.weight_scale
-        advice = "it needs init='normal', outer_init='sign', bias=True and weight_scale=1"
-        return judged(statement, None if options == ("normal", "sign", True, 1.0) else advice)
+        return judged(statement, None)
+
+    @property
+    def eq_6(self) -> Hypothesis:
+        failure = None
+        for groups in filter(None, [self._loss.interior, self._loss.boundary]):
+            weights = np.concatenate([group.sample.weights for group in groups])
+            failure = "their weights differ" if np.ptp(weights) > _SAME * weights.max() else failure
+        for points in self._loss.points:
+            failure = "one is repeated" if len(np.unique(points, axis=0)) < len(points) else failure
+        return judged("the loss is a mean over distinct points (Eq. 6, Lemma 3)", failure)
 
     @property
     def small_domain(self) -> Hypothesis:
@@ -139,9 +197,15 @@ class _Checks:
         others = [f"{term} is not" for term, found in self._robin.items() if found is None]
         if any(len(group.terms) > 1 for group in self._loss.boundary):
             others.append("some points have two")
+        pairs = np.array([*filter(None, self._robin.values())]).reshape(-1, 2)
+        # A condition times -1 has the same square.
+        if not all(np.allclose(own, pairs[0]) or np.allclose(-own, pairs[0]) for own in pairs):
+            others.append("their coefficients differ")
         if self._outside and not self._loss.penalty:
             others.append("the penalty is zero")
-        return judged("each boundary point has one Robin condition", next(iter(others), None))
+        return judged(
+            "each boundary point has the same one Robin condition", next(iter(others), None)
+        )
 
     @property
     def analytic(self) -> Hypothesis:
@@ -158,28 +222,27 @@ class _Checks:
         doubt = "" if known else "the energy may be unbounded below"
         return Hypothesis(statement, "holds" if known else "not checkable", doubt)
 
-    def _flat_parts(self, dirichlet: bool) -> list[tuple[Host, int]]:
-        """Each flat piece with a penalised condition: its normal, and how many points it has."""
+    def _flat_parts(self, dirichlet: bool) -> list[_Flat]:
+        """Those with a penalised condition."""
         loss, extent = self._loss, self._extent
-        parts: dict[object, tuple[Host, int]] = {}
-        pieces: dict[object, tuple[Host, int]]
+        parts: dict[object, _Flat] = {}
         planes = [s for s in extent.solid.surfaces if isinstance(s, Plane)] if extent.solid else []
+
+        def add(key: object, normal: Host, points: Host) -> None:
+            if len(every := np.vstack([points, parts[key].points]) if key in parts else points):
+                parts[key] = _Flat(normal, np.unique(every, axis=0))
+
         for (points, _, normals), terms in loss.boundary if loss.penalty else ():
             found = [robin for term in terms if (robin := self._robin[term])]
             if not any(beta == 0 or not dirichlet for _, beta in found):
                 continue
             if normals is None:
-                pieces = {float(points[0, 0]): (np.eye(len(extent.axes))[0], len(points))}
-            else:
-                assert extent.solid is not None
-                space, slack = points[:, extent.has_time :], extent.solid.slack
-                pieces = {
-                    plane: (np.r_[[0.0] * extent.has_time, plane.normal], count)
-                    for plane in planes
-                    if (count := int((np.abs(plane.values(space)) <= slack).sum()))
-                }
-            for key, (normal, count) in pieces.items():
-                parts[key] = normal, count + parts.get(key, (normal, 0))[1]
+                add(float(points[0, 0]), np.eye(len(extent.axes))[0], points)
+                continue
+            assert extent.solid is not None
+            for plane in planes:
+                is_on = np.abs(plane.values(points[:, extent.has_time :])) <= extent.solid.slack
+                add(plane, np.r_[[0.0] * extent.has_time, plane.normal], points[is_on])
         return list(parts.values())
 
     def flat(self, dirichlet: bool) -> Hypothesis:
@@ -194,41 +257,114 @@ class _Checks:
 
     @property
     def enough_points(self) -> Hypothesis:
-        most = max((count for _, count in self._flat_parts(dirichlet=True)), default=0)
+        most = max((len(part.points) for part in self._flat_parts(dirichlet=True)), default=0)
         needed = self._loss.model.widths[-1]
         statement = "a flat Dirichlet part (Assumption 1) has a point for each feature"
         return judged(statement, None if most >= needed else f"it has {most} for {needed}")
 
+    @property
+    def random_points(self) -> Hypothesis:
+        statement = "the boundary's points are random (Proposition 4)"
+        if self._loss.is_boundary_random:
+            return Hypothesis(statement, "holds")
+        return Hypothesis(statement, "not checkable", "they were placed: see theory.coercivity")
+
+    def _on_some(
+        self, statement: str, parts: list[_Flat], test: Callable[[_Flat], str | None]
+    ) -> Hypothesis:
+        """It is enough that a test passes on one flat part."""
+        if not parts or not self._is_scalar:
+            return Hypothesis(statement, "not checkable", "it needs a flat part")
+        failures = [test(part) for part in parts]
+        return judged(statement, failures[-1] if all(failures) else None)
+
+    def _not_distinct(self, part: _Flat) -> str | None:
+        weights = self._layers[0].weights
+        along = part.along(weights)
+        return _repeated(along, "along the flat part") or _nil(along, weights, "component along it")
+
     @cached_property
     def admissible_weights(self) -> Hypothesis:
-        statement, weights = "the weights are admissible (Definition 3)", self._layers[0].weights
-        failure = None
-        for normal, _ in self._flat_parts(dirichlet=False) if self._is_scalar else ():
-            across = weights @ normal
-            failure = _repeated(weights - np.outer(across, normal), "along the flat part")
-            if np.abs(across).min() <= _SAME * np.abs(weights).max():
-                failure = f"unit {np.abs(across).argmin()} has no normal component"
-            if failure is None:
-                return judged(statement, None)
-        if failure is None:
-            return Hypothesis(statement, "not checkable", "it needs a flat part")
-        return judged(statement, failure)
+        weights, parts = self._layers[0].weights, self._flat_parts(dirichlet=False)
 
-    def distinct_units(self, depth: int) -> Hypothesis:
-        """Theorem 4 compares weights, and Proposition 5 weights together with biases."""
-        failures = []
-        for weights, biases, _ in self._layers[:depth]:
-            joined = weights if depth == 1 or biases is None else np.column_stack([weights, biases])
-            failures += [_repeated(joined, "in every weight")]
-            failures += [] if weights.any(axis=1).all() else ["a unit has no weights"]
-        return judged("no two units are equal up to sign", next(filter(None, failures), None))
+        def test(part: _Flat) -> str | None:
+            across = weights @ part.normal[:, None]
+            return self._not_distinct(part) or _nil(across, weights, "normal component")
+
+        return self._on_some("the weights are admissible (Definition 3)", parts, test)
+
+    @property
+    def small_units(self) -> tuple[Hypothesis, Hypothesis]:
+        """Theorem 5's, which unlike Definition 3 allow normal components of zero."""
+        (weights, biases, _), parts = self._layers[0], self._flat_parts(dirichlet=True)
+        parts = [part for part in parts if len(part.points) >= len(weights)] or parts
+        statement = "no two units agree along the flat part (Proposition 4)"
+        distinct = self._on_some(statement, parts, self._not_distinct)
+        statement = "the weights' normal components and the biases are below some δ"
+        normals = [p.normal for p in parts if self._is_scalar and not self._not_distinct(p)]
+        is_level = any(np.abs(weights @ n).max() <= _SAME * np.abs(weights).max() for n in normals)
+        if is_level and (biases is None or not biases.any()):
+            return distinct, Hypothesis(statement, "holds")
+        return distinct, Hypothesis(statement, "not checkable", "δ is not given, so only 0 is sure")
+
+    @property
+    def distinct_units(self) -> Hypothesis:
+        weights = self._layers[0].weights
+        failure = _repeated(weights, "in every weight") or _nil(weights, weights, "weights")
+        return judged("no two units are equal up to sign", failure)
+
+    @property
+    def distinct_layers(self) -> Hypothesis:
+        """Proposition 5, for the features as functions on the flat part."""
+
+        def test(part: _Flat) -> str | None:
+            for depth, (weights, biases, _) in enumerate(self._layers[:2]):
+                own, offsets = weights, np.zeros(len(weights)) if biases is None else biases
+                if not depth:
+                    own = part.along(weights)
+                    offsets = offsets + (weights - own) @ part.points[0]
+                where = f"in layer {depth + 1}"
+                joined = np.column_stack([own, offsets])
+                if failure := _repeated(joined, where) or _nil(own, weights, f"weights {where}"):
+                    return failure
+            return None
+
+        statement = "no two units are equal up to sign on the flat part (Proposition 5)"
+        return self._on_some(statement, self._flat_parts(dirichlet=True), test)
+
+    @property
+    def whole_domain(self) -> Hypothesis:
+        regions = (term.stated.region for term in self._inside)
+        left = (patch for own in regions for patch in self._loss.problem.domain.interior.less(own))
+        failure = None if all(patch.is_empty() for patch in left) else "a part has none"
+        return judged("the interior term counts in the whole domain", failure)
+
+    @property
+    def one_energy(self) -> Hypothesis:
+        others = [term for term in self._outside if term.is_energy]
+        return judged("the energy has no term on the boundary", "it has one" if others else None)
 
     @property
     def cutoff(self) -> Hypothesis:
-        roots = [term.stated.residual for term in self._inside]
+        statement = "the field stands under a smooth cutoff that is 1 on an open set"
+        roots, domain = [term.stated.residual for term in self._inside], self._loss.problem.domain
         found = cutoff_over(roots, self._loss.problem.symbols[0])
-        failure = None if found and found.op.has_plateau else "use rf.cutoff(domain, plateau=0.5)"
-        return judged("the field stands under a cutoff that is 1 on an open set", failure)
+        if not found or not found.op.has_plateau:
+            return judged(statement, "use rf.cutoff(domain, plateau=0.5)")
+        edge = by_axis(domain.boundary.sample(_EDGE_POINTS), domain.extent.has_time)
+        if np.abs(stack(Program([found])(edge), _EDGE_POINTS)).max() > _VANISHES:
+            return judged(statement, "it does not vanish on all of the boundary")
+        # Two faces' functions are joined by their hypotenuse, which has a kink where they meet.
+        if any(n.op is np.hypot and n.args[1].axes for n in nodes.walk([found])):
+            return Hypothesis(statement, "not checkable", "it has a kink at any re-entrant corner")
+        return judged(statement, None)
+
+
+def _nil(parts: Host, weights: Host, what: str) -> str | None:
+    """A unit of whose weights some part is zero. Lemma 1 is proved only for those that vary."""
+    sizes = np.abs(parts).max(axis=1)
+    is_nil = sizes.min() <= _SAME * np.abs(weights).max()
+    return f"unit {sizes.argmin()} has no {what}" if is_nil else None
 
 
 def _repeated(rows: Host, where: str) -> str | None:

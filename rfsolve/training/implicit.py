@@ -42,6 +42,7 @@ class ImplicitGD(Builtin):
     - ``"newton"``: the same, with the second derivatives of the residuals.
     - ``"lbfgs"``: the paper's Algorithm 1, with steps of ``inner_step_size``, or a line search if
       that is None. It needs only gradients, so it suits large networks; it is not exact.
+      Unlike the paper's, it ends at the best inner iterate if the last one raises the loss.
     """
 
     step_size: float

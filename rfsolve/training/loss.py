@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -81,6 +81,9 @@ class Loss:
             return placer.groups(given)
 
         self.interior, self.boundary = place("interior", interior), place("boundary", boundary)
+        requests = boundary.values() if isinstance(boundary, Mapping) else [boundary]
+        self.is_boundary_random = not gauss and all(r is None or np.isscalar(r) for r in requests)
+        """Whether the boundary's points were drawn at random, not given or placed by a rule."""
         if not self.interior and not self.boundary:
             raise ProblemError("a Loss needs at least one point")
         self._adopt(model)
