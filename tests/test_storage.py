@@ -33,10 +33,11 @@ def reloaded(solution, folder, **options):
 
 
 def rewrite(path, edit, **members):
-    """Change a file's document or members, with checksums to match."""
+    """Change a file's document or members, with checksums to match and no digest."""
     with zipfile.ZipFile(path) as old:
         contents = {name: old.read(name) for name in old.namelist()}
     document = json.loads(contents["rfsolve.json"])
+    del document["digest"]
     edit(document)
     contents |= {"rfsolve.json": json.dumps(document)}
     contents |= {f"{name}.npy": data for name, data in members.items()}

@@ -1,5 +1,6 @@
 """The container: a ZIP of one JSON document and two flat arrays, which ``np.load`` also opens."""
 
+import hashlib
 import io
 import json
 import zipfile
@@ -30,6 +31,7 @@ class Contents(NamedTuple):
 def write(path: Path, contents: Contents) -> None:
     """Write atomically, and nothing that ``read`` would refuse."""
     document = {"format": FORMAT, "written_by": __version__, "records": contents.records}
+    document["digest"] = _digest(document, contents.pools)
     text = json.dumps(document, allow_nan=False, separators=(",", ":"))
     limits.RECORD_BYTES.require(len(text))
     with replacing(path) as draft, zipfile.ZipFile(draft, "x") as archive:
@@ -41,7 +43,7 @@ def write(path: Path, contents: Contents) -> None:
 
 
 def read(path: Path) -> Contents:
-    """Read a file of any format up to ``FORMAT``. The ZIP's checksums cover every byte used."""
+    """Read a file of any format up to ``FORMAT``, unless its checksums or its digest fail."""
     with path.open("rb") as file:
         limits.FILE_BYTES.require(path.stat().st_size)
         if not zipfile.is_zipfile(file):
@@ -58,7 +60,23 @@ def read(path: Path) -> Contents:
                     f"{path} has format {document['format']}, from a newer rfsolve; this is "
                     f"version {__version__}, which reads up to format {FORMAT}: upgrade it"
                 )
-            return Contents(document["records"], {name: _pool(archive, name) for name in POOLS})
+            pools = {name: _pool(archive, name) for name in POOLS}
+    if "digest" in document:
+        if document.pop("digest") != _digest(document, pools):
+            raise ValueError("it has changed since it was saved")
+    elif not np.isfinite(pools["reals"]).all():
+        raise ValueError("it holds NaN or infinity")
+    if type(document["format"]) is not int or document["format"] < 1:
+        raise ValueError("it has no format")
+    return Contents(document["records"], pools)
+
+
+def _digest(document: dict[str, Any], pools: dict[str, Host]) -> str:
+    """Unlike a ZIP's checksums, it is not renewed by the program that edits a member."""
+    digest = hashlib.sha256(json.dumps(document, sort_keys=True, separators=(",", ":")).encode())
+    for name, dtype in POOLS.items():
+        digest.update(np.ascontiguousarray(pools[name], dtype).data)
+    return digest.hexdigest()
 
 
 def _foreign(path: Path) -> FormatError:

@@ -8,7 +8,7 @@ import scipy.special
 from rfsolve.errors import ProblemError
 from rfsolve.geometry.cutoff import Marker, flat
 from rfsolve.geometry.solids import Membership
-from rfsolve.storage.records import Kind
+from rfsolve.storage.records import Kind, require
 from rfsolve.symbolic import nodes
 from rfsolve.symbolic.nodes import Node
 from rfsolve.symbolic.rules import PARTIALS
@@ -59,24 +59,26 @@ def _step(node: Node, args: list[int]) -> list[Any]:
 
 
 def _build(steps: list[Any]) -> Node:
-    built: list[Node] = []
+    built, used = list[Node](), set[int]()
     for step in steps:
         match step:
             case ["constant", real, imaginary]:
                 node = nodes.constant(complex(real, imaginary))
             case ["coordinate", int(axis)]:
                 node = nodes.coordinate(axis)
-            case ["data", symbol, axes]:
+            case ["data", symbol, axes] if {*axes} <= {*symbol.axes}:
                 node = nodes.jet(symbol, tuple(axes))
             case ["identity", [index]]:
                 node = built[index]
-            case ["inside", solid, args]:
+            case ["inside", solid, args] if len(args) == solid.dimension:
                 node = nodes.call(Membership(solid, "in a shape"), *(built[i] for i in args))
             case [name, args] if _ARITIES.get(name) == len(args):
                 node = nodes.call(_operation(name), *(built[i] for i in args))
             case _:
                 raise ValueError(f"no such operation: {step}")
         built.append(node)
+        used.update(step[-1] if step[0] not in ("constant", "coordinate", "data") else ())
+    require(len(used) == len(built) - 1, "a formula has steps that nothing uses")
     return built[-1]
 
 

@@ -17,9 +17,11 @@ from rfsolve.models.polynomials import MOST_DEGREES, PolynomialFeatures
 from rfsolve.models.waves import WaveFeatures
 from rfsolve.results.expansion import Basis, Expansion, Piece
 from rfsolve.results.trajectory import Layout, Stretch, Trajectory
-from rfsolve.storage.records import Kind, attributes
+from rfsolve.storage.records import Kind, attributes, require
 from rfsolve.symbolic.nodes import TIME, Axes, Symbol
 from rfsolve.training.parameters import Trained
+
+_NO_LATTICE = "a lattice needs frequencies that ascend from zero, and distinct indices"
 
 
 def function_kinds(backend: Backend) -> list[Kind]:
@@ -58,6 +60,10 @@ def _lattice(
 ) -> tuple[Features, float]:
     """As for ridges. A lattice chooses its own gain, which a later release may change."""
     limits.PARAMETERS.require(math.prod(2 * len(along) - 1 for along in frequencies))
+    require(all(own[0] == 0 and (np.diff(own) > 0).all() for own in frequencies), _NO_LATTICE)
+    require(
+        indices[:, 0].min() >= 0 and len(np.unique(indices, axis=0)) == len(indices), _NO_LATTICE
+    )
     features = LatticeFeatures(frequencies, indices, backend)
     return features, gain / features.gain
 
@@ -66,8 +72,7 @@ def _waves(harmonics: Host, frequencies: Host, lengths: Host) -> tuple[Features,
     """As for ridges, but always on the host."""
     _require_shape(frequencies, len(harmonics))
     _require_shape(lengths, len(harmonics))
-    if lengths.min() < 1 or not harmonics.dtype.kind == lengths.dtype.kind == "i":
-        raise ValueError("waves need whole harmonics and positive whole lengths")
+    require(lengths.min() >= 1, "waves need positive lengths")
     limits.HARMONIC.require(max(int(harmonics.max()), -int(harmonics.min())))
     limits.PARAMETERS.require(len(lengths) * int(lengths.max()))
     return WaveFeatures(harmonics, frequencies, lengths), 1.0
@@ -76,8 +81,7 @@ def _waves(harmonics: Host, frequencies: Host, lengths: Host) -> tuple[Features,
 def _polynomials(degree: int, weights: Host, biases: Host) -> tuple[Features, float]:
     """As for waves."""
     _require_shape(weights, len(biases), len(biases))
-    if not isinstance(degree, int) or not 0 <= degree <= MOST_DEGREES[len(biases)]:
-        raise ValueError(f"polynomials cannot have the degree {degree}")
+    require(degree <= MOST_DEGREES[len(biases)], f"polynomials cannot have the degree {degree}")
     return PolynomialFeatures(degree, weights, biases), 1.0
 
 
@@ -154,12 +158,12 @@ def _stretch(
     if cells:
         most = max(basis.features.size for basis in bases)
         _require_shape(fields, len(fields), len(cells), steps, terms, most)
+        unused = (fields[:, cell, ..., b.features.size :] for cell, b in enumerate(bases))
+        require(not any(own.any() for own in unused), "a cell has coefficients for no feature")
         fields = fields * np.reshape([factor for _, (_, factor) in cells], (-1, 1, 1, 1))
-    if (
-        sorted(leaves(root := _grown(tree, int))) != [*range(len(cells) or 1)]
-        or not (np.diff(times) > 0).all()
-    ):
-        raise ValueError("a stretch needs each cell once in its tree, and ascending times")
+    numbered = sorted(leaves(root := _grown(tree, int)))
+    require(numbered == [*range(len(cells) or 1)], "a stretch needs each cell once in its tree")
+    require(steps and terms and (np.diff(times) > 0).all(), "a stretch needs ascending times")
     return Stretch(times, Layout(root, bases), fields, numbers)
 
 
@@ -174,8 +178,8 @@ def _describe_steps(trajectory: Trajectory) -> dict[str, Any]:
 def _steps(
     fields: list[Any], numbers: list[Any], stretches: list[Stretch], until: float | None
 ) -> Trajectory:
-    if {(len(own.fields), len(own.numbers)) for own in stretches} != {(len(fields), len(numbers))}:
-        raise ValueError("each stretch needs coefficients for all components")
+    counts = {(len(own.fields), len(own.numbers)) for own in stretches}
+    require(counts == {(len(fields), len(numbers))}, "each stretch needs all the components")
     return Trajectory(fields, numbers, stretches, until)
 
 
@@ -192,9 +196,11 @@ def _networks(backend: Backend, window: Window, networks: list[Any]) -> Trained:
     for symbol, activation, stored, outer in networks:
         get_activation(activation)
         layers, inputs = [Layer(*layer) for layer in stored], len(symbol.axes)
-        for layer in layers:
-            _require_shape(layer.weights, len(layer.weights), inputs)
-            inputs = len(layer.weights)
+        require(layers, "a network needs a layer")
+        for weights, biases, _ in layers:
+            _require_shape(weights, len(weights), inputs)
+            inputs = len(weights)
+            require(biases is None or len(biases) == inputs, "each unit needs a bias")
         _require_shape(outer, inputs)
         models[symbol] = FixedLayers(activation, layers, outer, backend), backend.asarray(outer)
     return Trained(models, window, _axes(window, list(models)), backend)
@@ -207,5 +213,4 @@ def _axes(window: Window, symbols: list[Symbol]) -> Axes:
 
 
 def _require_shape(array: Host, *shape: int) -> None:
-    if array.shape != shape:
-        raise ValueError(f"an array has shape {array.shape}, not {shape}")
+    require(array.shape == shape, f"an array has shape {array.shape}, not {shape}")

@@ -9,6 +9,7 @@ import numpy as np
 from rfsolve.arrays import Host
 from rfsolve.errors import ProblemError
 from rfsolve.storage.archive import POOLS, Contents
+from rfsolve.storage.grammar import require_grammatical
 
 
 class Kind(NamedTuple):
@@ -28,6 +29,12 @@ class Kind(NamedTuple):
 def attributes(*names: str) -> Callable[[Any], dict[str, Any]]:
     """Describes an object by some of its attributes."""
     return lambda thing: {name: getattr(thing, name) for name in names}
+
+
+def require(condition: Any, complaint: str) -> None:
+    """For builders: what is read must agree with itself."""
+    if not condition:
+        raise ValueError(complaint)
 
 
 def pack(root: Any, kinds: Iterable[Kind]) -> Contents:
@@ -78,6 +85,7 @@ class _Packer:
 
 def unpack(contents: Contents, kinds: Iterable[Kind]) -> Any:
     """The object of the last record. Nothing is called but the kinds' own builders."""
+    require_grammatical(contents)
     builders = {kind.name: kind.build for kind in kinds}
     built: list[Any] = []
 
@@ -90,7 +98,7 @@ def unpack(contents: Contents, kinds: Iterable[Kind]) -> Any:
             case {"number": str(text)}:
                 return float(text)
             case {"pool": pool, "start": int(start), "shape": list(shape)}:
-                size = math.prod(map(int, shape))
+                size = math.prod(shape)
                 return contents.pools[pool][start : start + size].reshape(shape)
             case _:
                 return value

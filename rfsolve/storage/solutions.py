@@ -1,29 +1,25 @@
 """`save` and `load`."""
 
-import zipfile
-import zlib
 from typing import Any
+
+import numpy as np
 
 from rfsolve.backend import NUMPY, Backend, get_backend
 from rfsolve.errors import FormatError
 from rfsolve.files import PathLike, as_path
 from rfsolve.geometry.domains import Domain
 from rfsolve.problem.unknowns import Field, Parameter
+from rfsolve.results.expansion import Functions
 from rfsolve.results.solution import Solution, Stats
 from rfsolve.results.solved import Known, known
 from rfsolve.storage import archive
+from rfsolve.storage.agreement import require_agreement, symbols_of
 from rfsolve.storage.formulas import FORMULA
 from rfsolve.storage.functions import function_kinds
 from rfsolve.storage.geometry import CELLS, SOLIDS, domain_kind
 from rfsolve.storage.loaded import Loaded
-from rfsolve.storage.records import Kind, attributes, pack, unpack
+from rfsolve.storage.records import Kind, attributes, pack, require, unpack
 from rfsolve.symbolic.nodes import Symbol
-
-# What reading raises when bytes are corrupt, or records are not what their kinds hold.
-_DAMAGE = (
-    *(zipfile.BadZipFile, zlib.error, EOFError, RuntimeError),
-    *(ArithmeticError, AttributeError, LookupError, TypeError, ValueError),
-)
 
 
 def save(solution: Solution, path: PathLike) -> None:
@@ -41,14 +37,15 @@ def load(path: PathLike, *, backend: str | Backend = "numpy") -> Solution:
     Raises
     ------
     FormatError
-        If the file is truncated, damaged, of another program or of a newer format.
+        If the file is truncated, edited, damaged, of another program or of a newer format.
     """
     file, kinds = as_path(path), _kinds(get_backend(backend))
     try:
-        solution = unpack(archive.read(file), kinds)
-    except FormatError:
+        with np.errstate(all="ignore"):
+            solution = unpack(archive.read(file), kinds)
+    except (FormatError, OSError, MemoryError):
         raise
-    except _DAMAGE as error:
+    except Exception as error:
         raise FormatError(f"{file} is damaged or too large, and was not loaded: {error}") from error
     if not isinstance(solution, Solution):
         raise FormatError(f"{file} is damaged: it holds no solution")
@@ -61,7 +58,7 @@ def _kinds(backend: Backend) -> list[Kind]:
         Kind("field", Field, attributes("name", "domain", "shape", "is_complex"), _field),
         Kind("parameter", Parameter, attributes("name", "is_complex"), _parameter),
         Kind("component", Symbol, _describe_component, lambda of, index: of.symbols[index]),
-        Kind("data", Known, attributes("functions", "domain", "symbol"), known),
+        Kind("data", Known, attributes("functions", "domain", "symbol"), _data),
         Kind("solution", Solution, _describe_solution, _solution, (Loaded,)),
     ]
 
@@ -78,6 +75,11 @@ def _describe_component(symbol: Symbol) -> dict[str, Any]:
     return {"of": symbol.owner, "index": symbol.owner.symbols.index(symbol)}
 
 
+def _data(functions: Functions, domain: Domain, symbol: Symbol) -> Symbol:
+    require_agreement(functions, [symbol], domain.extent)
+    return known(functions, domain, symbol)
+
+
 def _describe_solution(solution: Solution) -> dict[str, Any]:
     stats = solution.stats
     return {
@@ -89,4 +91,15 @@ def _describe_solution(solution: Solution) -> dict[str, Any]:
 
 
 def _solution(stats: list[Any], standard_errors: list[Any], **rest: Any) -> Solution:
-    return Loaded(stats=Stats(*stats), standard_errors=dict(standard_errors), **rest)
+    solution = Loaded(stats=Stats(*stats), standard_errors=dict(standard_errors), **rest)
+    unknowns, extent = solution.unknowns, solution.domain.extent
+    fields = [unknown for unknown in unknowns.values() if isinstance(unknown, Field)]
+    require(fields and len(unknowns) == len(rest["unknowns"]), "its unknowns are missing or repeat")
+    require(unknowns.keys() >= solution.standard_errors.keys(), "a standard error has no unknown")
+    errors = solution.error_estimate or 0.0, *solution.standard_errors.values()
+    require(not any(error < 0 for error in errors), "an error is negative")
+    symbols = [symbol for unknown in unknowns.values() for symbol in unknown.symbols]
+    require(symbols_of(solution.functions) == {*symbols}, "its functions are of other unknowns")
+    for functions in (solution.functions, *solution.errors):
+        require_agreement(functions, symbols, extent)
+    return solution
