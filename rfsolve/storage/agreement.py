@@ -9,14 +9,26 @@ from rfsolve.arrays import Host
 from rfsolve.geometry.extents import Extent
 from rfsolve.geometry.partition import Split, Tree, Wall, Window, leaves
 from rfsolve.results.expansion import Expansion, Functions
+from rfsolve.results.solution import Solution
 from rfsolve.results.trajectory import Trajectory
 from rfsolve.storage.records import require
 from rfsolve.symbolic.nodes import TIME, Symbol
 from rfsolve.training.parameters import Trained
 
 
-def symbols_of(functions: Functions) -> set[Symbol]:
-    """All that some functions from a file have."""
+def require_sound(solution: Solution) -> None:
+    """Raise unless a solution's functions and errors are those of its unknowns."""
+    symbols = {symbol for unknown in solution.unknowns.values() for symbol in unknown.symbols}
+    fields = {symbol for symbol in _symbols_of(solution.functions) if symbol.axes}
+    require(fields and fields <= symbols, "its functions are of other unknowns")
+    for functions in (solution.functions, *solution.errors):
+        require_agreement(functions, symbols, solution.domain.extent)
+    require(solution.unknowns.keys() >= solution.standard_errors.keys(), "an unknown is missing")
+    errors = solution.error_estimate or 0.0, *solution.standard_errors.values()
+    require(not any(error < 0 for error in errors), "an error is negative")
+
+
+def _symbols_of(functions: Functions) -> set[Symbol]:
     if isinstance(functions, Expansion):
         return {symbol for piece in leaves(functions.tree) for symbol in piece.bases}
     if isinstance(functions, Trajectory):
@@ -33,7 +45,7 @@ def require_agreement(functions: Functions, symbols: Collection[Symbol], extent:
         for piece, lower, upper in _placed(functions.tree, len(extent.axes), len(space)):
             _require_between(piece.window, lower, upper, len(space))
             require(piece.bases.keys() >= {*symbols}, "a cell lacks a component")
-            for basis in piece.bases.values():
+            for basis in {basis for symbol, basis in piece.bases.items() if symbol.axes}:
                 _require_between(piece.window, basis.window.lower, basis.window.upper, len(space))
     elif isinstance(functions, Trajectory):
         _require_steps(functions, symbols, extent, len(space))

@@ -26,6 +26,8 @@ class Contents(NamedTuple):
 
     records: list[dict[str, Any]]
     pools: dict[str, Host]
+    is_as_saved: bool = False
+    """Whether a digest shows it. Early files have none."""
 
 
 def write(path: Path, contents: Contents) -> None:
@@ -61,14 +63,14 @@ def read(path: Path) -> Contents:
                     f"version {__version__}, which reads up to format {FORMAT}: upgrade it"
                 )
             pools = {name: _pool(archive, name) for name in POOLS}
-    if "digest" in document:
+    if has_digest := "digest" in document:
         if document.pop("digest") != _digest(document, pools):
             raise ValueError("it has changed since it was saved")
     elif not np.isfinite(pools["reals"]).all():
         raise ValueError("it holds NaN or infinity")
     if type(document["format"]) is not int or document["format"] < 1:
         raise ValueError("it has no format")
-    return Contents(document["records"], pools)
+    return Contents(document["records"], pools, has_digest)
 
 
 def _digest(document: dict[str, Any], pools: dict[str, Host]) -> str:

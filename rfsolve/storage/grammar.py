@@ -161,8 +161,10 @@ class _Reader:
             return len(rules) == len(value) and all(map(self.fits, value, rules))
         if rule is float:
             return type(value) in (int, float) and math.isfinite(value)
+        if rule is int:
+            return type(value) is int and value >= 0
         if isinstance(rule, type):
-            return type(value) is rule and (rule is not int or value >= 0)
+            return type(value) is rule
         return type(value) is type(rule) and bool(value == rule)
 
     def _refers(self, value: dict[str, Any], rule: _Record | _Array) -> bool:

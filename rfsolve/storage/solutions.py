@@ -13,7 +13,7 @@ from rfsolve.results.expansion import Functions
 from rfsolve.results.solution import Solution, Stats
 from rfsolve.results.solved import Known, known
 from rfsolve.storage import archive
-from rfsolve.storage.agreement import require_agreement, symbols_of
+from rfsolve.storage.agreement import require_agreement, require_sound
 from rfsolve.storage.formulas import FORMULA
 from rfsolve.storage.functions import function_kinds
 from rfsolve.storage.geometry import CELLS, SOLIDS, domain_kind
@@ -42,13 +42,14 @@ def load(path: PathLike, *, backend: str | Backend = "numpy") -> Solution:
     file, kinds = as_path(path), _kinds(get_backend(backend))
     try:
         with np.errstate(all="ignore"):
-            solution = unpack(archive.read(file), kinds)
+            solution: Solution = unpack(contents := archive.read(file), kinds)
+            require(isinstance(solution, Solution), "it holds no solution")
+            if not contents.is_as_saved:
+                require_sound(solution)
     except (FormatError, OSError, MemoryError):
         raise
     except Exception as error:
         raise FormatError(f"{file} is damaged or too large, and was not loaded: {error}") from error
-    if not isinstance(solution, Solution):
-        raise FormatError(f"{file} is damaged: it holds no solution")
     return solution
 
 
@@ -91,15 +92,5 @@ def _describe_solution(solution: Solution) -> dict[str, Any]:
 
 
 def _solution(stats: list[Any], standard_errors: list[Any], **rest: Any) -> Solution:
-    solution = Loaded(stats=Stats(*stats), standard_errors=dict(standard_errors), **rest)
-    unknowns, extent = solution.unknowns, solution.domain.extent
-    fields = [unknown for unknown in unknowns.values() if isinstance(unknown, Field)]
-    require(fields and len(unknowns) == len(rest["unknowns"]), "its unknowns are missing or repeat")
-    require(unknowns.keys() >= solution.standard_errors.keys(), "a standard error has no unknown")
-    errors = solution.error_estimate or 0.0, *solution.standard_errors.values()
-    require(not any(error < 0 for error in errors), "an error is negative")
-    symbols = [symbol for unknown in unknowns.values() for symbol in unknown.symbols]
-    require(symbols_of(solution.functions) == {*symbols}, "its functions are of other unknowns")
-    for functions in (solution.functions, *solution.errors):
-        require_agreement(functions, symbols, extent)
-    return solution
+    require(len({u.name for u in rest["unknowns"]}) == len(rest["unknowns"]), "a name repeats")
+    return Loaded(stats=Stats(*stats), standard_errors=dict(standard_errors), **rest)

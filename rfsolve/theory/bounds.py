@@ -43,7 +43,7 @@ def unbounded(graphs: Sequence[Node], domain: Domain) -> str | None:
 
 def _is_tame(node: Node) -> bool:
     if node.op is np.power:
-        return node.args[1].op == "constant" and node.args[1].payload.real >= 0
+        return bool(node.args[1].op == "constant" and node.args[1].payload.real >= 0)
     return node.op in _TAME or (node.op is np.divide and not node.args[1].axes)
 
 

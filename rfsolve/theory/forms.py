@@ -149,7 +149,7 @@ def _is_analytic(node: Node) -> bool:
     if node.op is np.power and node.args[1].op == "constant":
         return bool(node.args[1].payload.real % 1 == 0 <= node.args[1].payload.real)
     if node.op is np.power:
-        return node.args[0].op == "constant" and node.args[0].payload.real > 0
+        return bool(node.args[0].op == "constant" and node.args[0].payload.real > 0)
     if node.op is np.divide:
         return not node.args[1].traits & UNKNOWN
     return not node.args or node.op.__name__ in _ANALYTIC
