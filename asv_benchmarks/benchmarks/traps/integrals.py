@@ -105,7 +105,9 @@ def scattered(rng):
     if is_wide:
         rates = rng.uniform(-1, 1, dimension)
         rates[0] = 1e-9
-        weight = np.exp(sum(rate * own for rate, own in zip(rates, x, strict=True))) / np.prod(np.expm1(rates) / rates)
+        weight = np.exp(sum(rate * own for rate, own in zip(rates, x, strict=True))) / np.prod(
+            np.expm1(rates) / rates
+        )
         return _number(
             f"exponential in {dimension}D", lambda: solution.integrate(u * weight), 1.5, 1e-3
         )

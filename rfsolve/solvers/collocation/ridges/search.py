@@ -29,6 +29,7 @@ from rfsolve.results.solution import Solution
 from rfsolve.solvers.collocation.ridges.cloud import Cloud
 from rfsolve.solvers.collocation.ridges.defects import Defect, defects
 from rfsolve.solvers.collocation.ridges.growth import SIGNIFICANT
+from rfsolve.solvers.collocation.ridges.modes import amplification
 from rfsolve.solvers.collocation.ridges.selection import MOST_TERMS, Selection
 from rfsolve.solvers.collocation.ridges.waves import plain
 from rfsolve.symbolic.nodes import Node, Symbol
@@ -143,7 +144,8 @@ def _confirmed(cloud: Cloud, coarse: Fit, fine: Fit) -> tuple[float, Answer | No
     checked = Checked.between(coarse, fine)
     if not checked.confirms(tol):
         return checked.error, None
-    error = max(checked.error, _estimate(fine, defects(cloud, products, cloud.audit()))[0])
+    gain = amplification(cloud.form.problem, products, cloud.context.rng)
+    error = max(checked.error, gain * _estimate(fine, defects(cloud, products, cloud.audit()))[0])
     if error > tol:
         # Earlier rounds have missed whatever these points found.
         cloud.context.best = None
