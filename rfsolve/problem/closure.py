@@ -23,7 +23,7 @@ from rfsolve.problem.laws import Laws, factors_at, holds
 from rfsolve.problem.problem import Problem
 from rfsolve.problem.rows import Relation, describe_point
 from rfsolve.problem.symbol import FrozenSymbol
-from rfsolve.symbolic.nodes import TIME, Node
+from rfsolve.symbolic.nodes import ONE, TIME, Node
 
 # The sizes of the states at which nonlinear equations are tried, each with both signs.
 _TRIALS = 0.03, 1.0, 500.0
@@ -80,7 +80,8 @@ class _Nodes:
     def _on(self, patches: Sequence[Patch]) -> Sample:
         masks = dict.fromkeys(patch.mask for own in self.patches.values() for patch in own)
         placement = Collocation(dict.fromkeys(self._extent.axes, _NODES), 0.1)
-        sample = Region(self._extent, patches, "").cut_at(masks).nodes(placement)
+        region = Region(self._extent, patches, "")
+        sample = (region if {*masks} <= {ONE} else region.cut_at(masks)).nodes(placement)
         return sample.take(slice(None, None, 1 + len(sample.weights) // _MOST_NODES))
 
 

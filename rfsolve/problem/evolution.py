@@ -12,6 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from rfsolve.arrays import UNDERFLOW, Host
+from rfsolve.budget import Budget
 from rfsolve.geometry.domains import Domain
 from rfsolve.geometry.regions import Region
 from rfsolve.geometry.switches import switch_levels
@@ -142,7 +143,9 @@ class Evolution:
 
 
 @nodes.in_bulk()
-def evolution_of(problem: Problem, held: Mapping[Symbol, float] = {}) -> Evolution | None:
+def evolution_of(
+    problem: Problem, held: Mapping[Symbol, float] = {}, budget: Budget | None = None
+) -> Evolution | None:
     """None unless each rate has its initial values, and nothing else is given at an instant.
 
     ``held`` numbers need none, since they do not change.
@@ -170,7 +173,11 @@ def evolution_of(problem: Problem, held: Mapping[Symbol, float] = {}) -> Evoluti
         return None
     spatial = copy.copy(problem)
     spatial.unknowns, spatial.domain = twins.unknowns, twins.domain
-    spatial.relations = [twins.relation(relation) for relation in lasting]
+    spatial.relations = []
+    for relation in lasting:
+        if budget:
+            budget.require()
+        spatial.relations.append(twins.relation(relation))
     spatial.totals = [twins.relation(total) for total in problem.totals]
     orders = dict.fromkeys(spatial.symbols, 0)
     for rate in twins.rates.values():

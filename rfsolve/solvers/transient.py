@@ -33,7 +33,7 @@ def by_steps(
     problem: Problem, guesses: Mapping[Symbol, Node], guess: Solution | None, context: Context
 ) -> Answer | None:
     """None if it is no initial-value problem, or has no weak form."""
-    if problem.measurements or not (evolution := evolution_of(problem)):
+    if problem.measurements or not (evolution := evolution_of(problem, budget=context.budget)):
         return None
     if problem.periods:
         from rfsolve.solvers.periodic import in_waves
