@@ -114,6 +114,37 @@ def test_a_peak_that_no_random_point_meets_is_not_ignored():
     assert failure.value.solution(np.full((1, 5), -0.5)) == pytest.approx(-0.5)
 
 
+@pytest.mark.parametrize(
+    "source",
+    [
+        lambda x: math.prod(exp(-(((s - 0.4) / 0.02) ** 2)) / (0.02 * pi**0.5) for s in x),
+        lambda x: rf.where(rf.Ball([0.4] * 6, 0.1), 6e6 / pi**3, 0),
+    ],
+    ids=["a product of bumps", "a small ball"],
+)
+def test_a_source_that_no_random_point_meets_is_not_ignored(source):
+    u = rf.Field("u", box := rf.Box([0] * 6, [1] * 6))
+    load = cos(pi * box.coords[0]) + source(box.coords)
+    problem = rf.Problem(-rf.laplacian(u) + u == load, rf.on(box.boundary, rf.dn(u) == 0))
+    with pytest.raises(rf.ConvergenceError, match="must be smooth"):
+        rf.solve(problem, tol=1e-4)
+
+
+def test_a_core_with_a_millionth_of_the_volume_is_not_ignored():
+    u = rf.Field("u", ball := rf.Ball([0] * 20, 1))
+    core = rf.where(squared_radius(ball.coords) < 0.25, 1e8, 0)
+    problem = rf.Problem(-rf.laplacian(u) == core, rf.on(ball.boundary, u == ball.coords[0]))
+    with pytest.raises(rf.ConvergenceError):
+        rf.solve(problem, tol=1e-4, max_time=3)
+
+
+def test_a_resonance_with_a_mode_that_no_term_has_is_refused():
+    u = rf.Field("u", box := rf.Box([0] * 5, [pi] * 5))
+    x = box.coords[0]
+    with pytest.raises(rf.ConvergenceError, match="resonance"):
+        rf.solve(rf.Problem(rf.laplacian(u) + 5 * u == 5 * x, rf.on(box.boundary, u == x)))
+
+
 def test_a_small_part_that_vanishes_on_the_boundary_is_not_ignored():
     def exact(*x):
         return sin(x[0]) + 1e-3 * math.prod(cos(pi * xi / 2) for xi in x)
@@ -143,7 +174,8 @@ def test_a_convex_energy_with_natural_conditions():
     load = (1 + pi**2) * exact(*box.coords) * u
     check(Case(rf.Problem(rf.minimize(stiffness + u**2 / 2 - load)), exact), 1e-6)
     with pytest.raises(rf.ProblemError, match="only a convex"):
-        rf.solve(rf.Problem(rf.minimize(stiffness - u**2 / 2 - load)), tol=1e-3)
+        ramp = rf.on(box.boundary, u == box.coords[0])
+        rf.solve(rf.Problem(rf.minimize(stiffness - u**2 / 2 + box.coords[0] * u), ramp), tol=1e-3)
 
 
 def test_what_needs_cells_or_quadrature_is_refused():

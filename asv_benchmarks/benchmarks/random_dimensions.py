@@ -92,7 +92,7 @@ def random_case(seed):
 
 
 def _torsion(*x):
-    """The solution of -Δu = 1 on the unit cube: the integral in time of a product of cooling rods."""
+    """The solution of -Δu = 1 on the unit cube: the time integral of a product of cooling rods."""
     logs, waves, total = np.arange(-14, 1.5, 0.25), np.pi * np.arange(1, 40, 2)[:, None], 0.0
     for t in np.exp(logs):
         if t < 5e-3:

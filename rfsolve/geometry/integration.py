@@ -17,8 +17,9 @@ from rfsolve.geometry.sweep import MOST_SWEPT_DIMENSIONS
 Integrand = Callable[[Sample], Host]
 """Gives ``(k, n)`` values."""
 
-# Nodes a panel in rules that are each compared with the next, by the dimension of space.
-_COUNTS = {1: (30, 44), 2: (9, 13, 19, 28, 40), 3: (5, 7, 10, 14, 20)}
+# Nodes a panel in rules that are each compared with the next, by the dimension of space. Two even
+# rules would agree on a jump anywhere near the middle.
+_COUNTS = {1: (31, 44), 2: (9, 13, 19, 29, 40), 3: (5, 7, 10, 15, 20)}
 # Enough for several point singularities, which take a few boxes for each of 40 halvings.
 _MOST_HALVINGS = 2000
 # Errors that have not fallen in so many rounds of halving never will.
@@ -62,8 +63,8 @@ def integrate(
             totals = _Refinement(integrand, len(total), covering, is_smooth).settled(accuracy)
         if totals is None:
             raise ConvergenceError(
-                f"the integral over {region} does not settle: the integrand is NaN, singular or very "
-                "rough. If its limit is finite, a tighter tol may let it"
+                f"the integral over {region} does not settle: the integrand is NaN, singular or "
+                "very rough. If its limit is finite, a tighter tol may let it"
             )
         total = total + totals
     return np.asarray(total)

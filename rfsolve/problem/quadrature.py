@@ -136,8 +136,8 @@ def _scattered(
             break
     if not max(error, hidden) <= _PROMISED * size:
         raise ConvergenceError(
-            f"the integrand is too peaked, or not finite, for random points in {region}: past three "
-            "dimensions, integrate over a smaller region around the peak"
+            f"the integrand is too peaked, or not finite, for random points in {region}: past "
+            "three dimensions, integrate over a smaller region around the peak"
         )
     return np.asarray(totals)
 

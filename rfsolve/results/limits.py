@@ -1,4 +1,4 @@
-"""The values of expressions where their formulas divide by zero, as a hoop strain does on an axis."""
+"""Limits where a formula divides by zero, as a hoop strain does on an axis."""
 
 from __future__ import annotations
 

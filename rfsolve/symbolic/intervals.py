@@ -218,7 +218,7 @@ def centre(axis: int) -> Node:
 
 
 def centred(root: Node) -> Node:
-    """A formula whose functions' arguments also take the mean-value form, where a coordinate repeats in them.
+    """A formula whose functions' arguments take the mean-value form if a coordinate repeats.
 
     Else the bounds on an expanded square would be as loose as its terms are large.
     """

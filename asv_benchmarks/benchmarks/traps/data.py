@@ -187,7 +187,7 @@ def latent_heat(rng):
 
 
 def conductive_band(rng):
-    """A wall conducts far better within a narrow band of temperature. Kirchhoff's transform is linear."""
+    """A wall conducts far better in a narrow band of temperature. The truth is Kirchhoff's."""
     (domain, u, _, s), width, middle = _line(rng), decades(rng, -4, -2), rng.uniform(0.2, 0.8)
     gain = decades(rng, -2, -1)
     k = 1 + gain * np.exp(-(((u - middle) / width) ** 2)) / (width * np.sqrt(np.pi))

@@ -64,7 +64,7 @@ class Watch:
 
 
 def watches(problem: Problem, rng: np.random.Generator) -> Iterator[Watch]:
-    """One for each term that changes in time, and is opaque or must be resolved for its own sake."""
+    """One for each term that changes in time, and is opaque or must itself be resolved."""
     extent, seen = problem.domain.extent, set[tuple[Node, Region]]()
     for relation in [*problem.relations, *problem.totals]:
         if not (lasting := [patch for patch in relation.region.patches if not patch.instants()]):

@@ -85,7 +85,7 @@ def _widths(places: Places) -> tuple[Host, Host, Host]:
 
 
 def _narrow(form: Form) -> Features:
-    """Those of the data, and of resistances, which are narrow where a diffusivity nearly vanishes."""
+    """Those of the data, and of resistances, which peak where a diffusivity nearly vanishes."""
     problem, axes = form.problem, range(TIME, form.dimension)
     graphs = [(r.region, conserved(r.written, axes)) for r in [*problem.relations, *problem.totals]]
     inner = [*form.initial, *(1 / own for own in form.diffusivities if own.axes - {TIME})]

@@ -173,7 +173,7 @@ def _narrows(boxes: Boxes, origins: Host) -> Narrows:
 
 
 def may_meet(region: Region, boxes: Boxes) -> Host:
-    """Which boxes may hold some of a region, by the solid's distance, unless that is a level set's."""
+    """Which boxes may hold some of a region. A level set gives no distance, so then all may."""
     solid, first = region.extent.solid, region.extent.has_time
     if not solid or any(isinstance(own, ImplicitSolid) for own in solid.primitives()):
         return np.ones(len(boxes.lower), bool)

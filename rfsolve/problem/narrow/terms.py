@@ -157,7 +157,7 @@ def _with_normals(graph: Node, extent: Extent) -> Iterator[Node]:
 
 
 def _branches(graph: Node, extent: Extent) -> list[Node]:
-    """A graph with each branch in turn of the switches that are traced; and those switches' levels."""
+    """A graph with each branch in turn of the switches that are traced, and their levels."""
     variants, switches = dict[Node, list[Node]](), list[Node]()
     for node in nodes.walk([graph]):
         args = [variants[arg] for arg in node.args]

@@ -24,7 +24,7 @@ Fields: TypeAlias = Callable[[Sequence[Jet], Host], Host]
 _SAMPLES, _GRID = 32, 64
 # A feature is in sight if more than so many of those land on it.
 _FEW = 4
-# A field is smooth in a box, so it passes its range at the corners and the middle by only this share.
+# A field is smooth in a box, so it passes the range of a few samples by only this share.
 _BULGE = 0.1
 
 
@@ -205,7 +205,7 @@ class View:
 
     @cached_property
     def _landmarks(self) -> dict[int, tuple[Host, Host]]:
-        """For each earlier solution among the leaves, points that show all its features, and its values."""
+        """For each leaf that is an earlier solution, points that show it all, and its values."""
         found = {}
         for row, leaf in enumerate(self._leaves):
             if leaf.op == "jet" and (

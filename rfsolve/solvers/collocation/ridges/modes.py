@@ -53,7 +53,7 @@ def _given_ends(problem: Problem) -> Host:
     sloped = (r for r in problem.relations if any(jet.payload.axes for jet in r.jets))
     patches = [p for r in sloped for p in r.region.patches if p.kind == "boundary"]
     if any(not patch.plane for patch in patches):
-        return 0 * counts
+        return np.zeros_like(counts)
     for axis, _ in {patch.plane for patch in patches if patch.plane}:
         counts[axis] = max(counts[axis] - 1, 0)
     return counts
