@@ -38,6 +38,39 @@ def test_an_insulated_rod_holds_all_of_a_bump(name, activation):
     assert rf.solve(problem, activation=activation).integrate(u) == pytest.approx(mass, abs=2e-6)
 
 
+DISK, SQUARE = rf.Ball((0, 0), 1), rf.Box((-1, -1), (1, 1))
+
+
+def absorbed(domain, source):
+    """What an insulated plate holds of a source, beside a plain one."""
+    u, x = rf.Field("u", domain), domain.coords[0]
+    insulated = rf.on(domain.boundary, rf.dn(u - x) == 0)
+    problem = rf.Problem(-rf.laplacian(u) + u == x + source(*domain.coords), insulated)
+    return rf.solve(problem, tol=1e-3).integrate(u - x)
+
+
+def test_a_skin_whose_formula_overflows_outside():
+    def cap(x, y):
+        return exp((0.6 * x + 0.8 * y - 1) / 1e-4) / (1e-6 * sqrt(2 * pi))
+
+    assert absorbed(DISK, cap) == pytest.approx(1, abs=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("domain", "source"),
+    [
+        (DISK, lambda x, y: 1e6 * exp((x**2 + y**2 - 1) / 1e-6)),
+        (rf.Polygon([(0, 0), (1, 0), (0, 1)]), lambda x, y: 1e6 * exp((x + y - 1) / 1e-6)),
+        (SQUARE, lambda x, y: rf.where(x + y < 0.3, 1e6 * exp((x + y - 0.3) / 1e-6), 0)),
+        (SQUARE, lambda x, y: gaussian(x**2 + y**2, 0.25, 1e-9)),
+    ],
+    ids=["rim", "slant", "interface", "ring"],
+)
+def test_a_sheet_that_would_take_millions_of_cells_is_refused(domain, source):
+    with pytest.raises(rf.ConvergenceError, match="than cells can resolve"):
+        absorbed(domain, source)
+
+
 def test_a_daily_dose():
     span = rf.Time(0, 240)
     (t,), u = span.coords, rf.Field("u", span)

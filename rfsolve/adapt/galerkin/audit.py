@@ -55,7 +55,7 @@ def missed_of_state(space: Space, state: Host, tol: float) -> Features | None:
     problem, mesh = space.form.problem, space.cells.mesh
     relations = [*problem.relations, *problem.totals] * (not space.form.is_linear)
     axes = problem.domain.extent.axes
-    if not (lookout := Lookout((r.region, conserved(r.written, axes)) for r in relations)):
+    if not (lookout := Lookout(conserved(relations, axes))):
         return None
     functions = Stored(space).expansion(state)
     if not (found := lookout.missed(functions.windows(), functions.jets, tol)):

@@ -88,11 +88,9 @@ def narrow_terms(problem: Problem, formulation: str) -> tuple[Narrows, Lookout]:
     """What the formulas have that is narrow: in data that change in time, and in the unknowns."""
     extent = problem.domain.extent
     axes = extent.axes if formulation == WEAK_FORM else (TIME,)
-    graphs = [
-        (r.region, conserved(r.written, axes))
-        for r in [*problem.relations, *problem.totals]
-        if not all(patch.instants() for patch in r.region.patches)
-    ]
+    relations = [*problem.relations, *problem.totals]
+    lasting = (r for r in relations if not all(patch.instants() for patch in r.region.patches))
+    graphs = conserved(lasting, axes)
     # Waves have no cells to search in; their whole answer is looked at instead.
     lookout = Lookout(graphs * (formulation != FOURIER), has_ends=True)
     return narrow_data(graphs, extent.box, only_in_time=True), lookout

@@ -25,6 +25,8 @@ _LEAST_POWER = 0.3
 _RECOVERY = 4.0
 # Diffusion may take so many steps to begin that.
 _FIRST_STEPS = 10
+# And so many to make them grow so, which a slow machine cannot take within its patience.
+_RECOVERY_STEPS = 30
 
 
 class Reach:
@@ -34,6 +36,8 @@ class Reach:
         self._last, self._budget, self._before = last, budget, budget.seconds()
         self._since: tuple[float, float] | None = None
         """When the doubt began, and the shortest step since."""
+        self._taken = 0
+        """The steps that had been taken then."""
 
     def require(self, lines: Lines, step: Step, verdict: Verdict, sizes: Host, taken: int) -> None:
         """Raise if a jump keeps the steps too short, with so many taken since the last break."""
@@ -47,8 +51,11 @@ class Reach:
             return
         began, shortest = self._since or (before, step.length)
         is_recovering = step.length > _RECOVERY * shortest
+        if is_recovering or not self._since:
+            self._taken = taken
         self._since = (now, step.length) if is_recovering else (began, min(shortest, step.length))
-        if now - self._since[0] > _PATIENCE:
+        may_recover = lines.is_dissipative and taken - self._taken < _RECOVERY_STEPS
+        if now - self._since[0] > _PATIENCE and not may_recover:
             raise _jump(lines, step, verdict, f"would take over {steps:.0e} steps")
 
 

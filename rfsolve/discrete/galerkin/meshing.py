@@ -87,7 +87,7 @@ def _widths(places: Places) -> tuple[Host, Host, Host]:
 def _narrow(form: Form) -> Features:
     """Those of the data, and of resistances, which peak where a diffusivity nearly vanishes."""
     problem, axes = form.problem, range(TIME, form.dimension)
-    graphs = [(r.region, conserved(r.written, axes)) for r in [*problem.relations, *problem.totals]]
+    graphs = conserved([*problem.relations, *problem.totals], axes)
     inner = [*form.initial, *(1 / own for own in form.diffusivities if own.axes - {TIME})]
     graphs += ((problem.domain.interior, graph) for graph in inner)
     return Features.smooth(*narrow_data(graphs, problem.domain.extent.box))

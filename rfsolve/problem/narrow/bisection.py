@@ -10,13 +10,11 @@ from typing import NamedTuple
 import numpy as np
 
 from rfsolve.arrays import Host
-from rfsolve.budget import Stuck
 from rfsolve.geometry.regions import Region
 from rfsolve.geometry.solids import ImplicitSolid
 from rfsolve.problem.narrow.narrows import Narrows, joined
 from rfsolve.problem.narrow.terms import arguments_of
-from rfsolve.problem.narrow.views import Boxes, Fields, View, lattice
-from rfsolve.problem.rows import describe_point
+from rfsolve.problem.narrow.views import Boxes, Fields, Mask, View, lattice
 from rfsolve.symbolic.nodes import Node
 
 EXCESS = 8.0
@@ -24,8 +22,6 @@ EXCESS = 8.0
 NEGLIGIBLE = 1e-10
 """A change below this share of a term's size is none."""
 
-# Samples also reach so many sides beyond a box, to see both sides of a front that only clips it.
-_AFAR = 2.0
 # A box holds a feature, and not only its tail, if it has this share of the range around it.
 _CORE = 0.1
 # Bounds are only loose if, on parts so many times smaller, they shrink by between these factors.
@@ -44,6 +40,8 @@ _LOW, _LIGHT = 1e-2, 1e-6
 _SIMILAR = 1e-3
 # The most boxes at a time: with no finite bounds, with nothing yet in sight, and in any case.
 _MOST_UNBOUNDED, _MOST_BLIND, _MOST_BOXES = 256, 1 << 11, 1 << 15
+# Of more than that, so many are followed, to learn whether there is anything in them.
+_SCOUTS = 16
 # By the number of axes along which a box was cut, the multiple of its sides that a cell may have.
 # That is at most about ten widths of a Gaussian.
 _REACHES = np.array([np.inf, 1.0, 2.0, 3.0, 3.0])
@@ -66,6 +64,7 @@ class _Look(NamedTuple):
     widths: Host
     ranged: Host
     usual: Host
+    peaks: Host
     is_open: Host
     """Whether it may hide something."""
     is_resolved: Host
@@ -79,60 +78,66 @@ class Bisection:
         self._region, self.view = region, View([graph], region, is_tight=True)
         self._arguments = View(arguments_of(graph), region)
 
-    def features(self, starts: Boxes, scope: Scope) -> Narrows:
-        """In some boxes, which are too wide for them."""
+    def features(self, starts: Boxes, scope: Scope, counts: Mask) -> tuple[Narrows, Narrows]:
+        """In some boxes, which are too wide for them; and samples of any that are too many."""
         whole = scope.whole
         sides = np.where(self.view.varies & (whole.sides > 0), whole.sides, np.nan)
         boxes, origins = starts, np.arange(len(starts.lower))
         before, found, ranges = np.full(len(origins), np.inf), list[Narrows](), [np.empty(0)]
         seen = self.view.at_corners(starts, scope.fields) if scope.has_ends else 0.0 * origins
+        is_scout, scouted = np.zeros(len(origins), bool), [np.empty(0, bool)]
         is_sighted, greatest, mass, roughest, at_poles = False, 0.0, 0.0, 0.0, 0.0
         while len(origins) and np.isfinite(sides).any():
-            (widths, ranged, usual, is_open, is_resolved), greatest = self._look(
-                boxes, scope, greatest
-            )
+            look, greatest = self._look(boxes, scope, counts, greatest)
+            widths, ranged, usual, _, is_open, is_resolved = look
             # A feature's box is the first whose samples show what those of the last did not.
             is_new = is_resolved & (ranged > EXCESS / 2 * np.maximum(before, seen[origins]))
             found.append(_narrows(boxes.take(is_new), starts.sides[origins[is_new]]))
             ranges.append(ranged[is_new] * np.isfinite(found[-1].widths).any(axis=1))
+            scouted.append(is_scout[is_new])
             is_sighted |= bool(((ranged > EXCESS * usual) & (EXCESS * ranged > widths)).any())
 
             shares, is_unbounded = boxes.sides / sides, np.isinf(widths)
             least = np.nanmin(shares, axis=1)
-            is_pole = is_unbounded & ((least < _AT_A_POLE) | (is_unbounded.sum() > _MOST_UNBOUNDED))
+            is_pole = is_unbounded & (least < _AT_A_POLE)
             roughest, at_poles = max(roughest, usual.max()), usual[is_pole].max(initial=at_poles)
             volumes = np.nanprod(shares, axis=1)
             mass = (ranged * volumes)[is_new].max(initial=mass)
             is_rim = (widths < _LOW * greatest) & (widths * volumes < _LIGHT * mass)
-            index = np.flatnonzero(is_open & ~is_pole & ~is_rim & (least > _FINEST))
-            if len(index) > _MOST_BOXES:
-                raise self._too_many(boxes.take(index))
-            if not len(index) or (len(index) > _MOST_BLIND and not is_sighted):
+            is_open = is_open & ~is_pole & ~is_rim & (least > _FINEST)
+            most = _MOST_BOXES if is_sighted else _MOST_BLIND
+            crowds = (is_scout, _SCOUTS), (is_unbounded, _MOST_UNBOUNDED), (is_open, most)
+            for is_member, limit in crowds:
+                if len(crowd := np.flatnonzero(is_member & is_open)) > limit:
+                    is_scout[crowd], is_open[crowd] = True, False
+                    is_open[_scouts(crowd, look)] = True
+            if not len(index := np.flatnonzero(is_open)):
                 break
             count, boxes = _LEAP if is_unbounded[index].all() else 2, boxes.take(index)
             boxes = _split(boxes, self._axes(boxes, shares[index], scope), count)
             index = index.repeat(count)[is_near := may_meet(self._region, boxes)]
-            boxes, before, origins = boxes.take(is_near), usual[index], origins[index]
+            boxes, before = boxes.take(is_near), usual[index]
+            origins, is_scout = origins[index], is_scout[index]
         # A pole looks alike at every scale. It is no bump, and the estimate sees it.
         floor = np.inf if at_poles > _SIMILAR * roughest else NEGLIGIBLE * greatest
-        return joined(found, whole.lower.shape[1]).take(np.concatenate(ranges) > floor)
+        narrows, is_real = joined(found, whole.lower.shape[1]), np.concatenate(ranges) > floor
+        is_scout = np.concatenate(scouted)
+        return narrows.take(is_real & ~is_scout), narrows.take(is_real & is_scout)
 
-    def _look(self, boxes: Boxes, scope: Scope, greatest: float) -> tuple[_Look, float]:
+    def _look(
+        self, boxes: Boxes, scope: Scope, counts: Mask, greatest: float
+    ) -> tuple[_Look, float]:
         """With the greatest sample so far."""
-        both = boxes.around(scope.whole).joined(boxes.around(scope.whole, _AFAR))
-        (widths,), seen = (
-            self.view.widths(boxes, scope.fields),
-            self.view.spread(both, scope.fields),
-        )
-        ranged, farther = np.nan_to_num(seen.whole).reshape(2, -1)
-        usual, beyond = seen.usual.reshape(2, -1)
-        greatest = max(greatest, np.nan_to_num(np.abs(seen[:2])).max())
+        (widths,) = self.view.widths(boxes, scope.fields)
+        near, afar = self.view.spreads(boxes, scope.whole, scope.fields, counts)
+        ranged, usual, farther, beyond = near.whole, near.usual, afar.whole, afar.usual
+        greatest = max(greatest, near.peak.max(), afar.peak.max())
         is_core = widths > _CORE * np.maximum(ranged, farther)
         is_open = is_core & (widths > EXCESS * np.maximum(usual, beyond) + NEGLIGIBLE * greatest)
         if (is_plain := is_open & (ranged <= EXCESS / 2 * usual)).any():
             is_open[is_plain] = ~self._are_loose(boxes.take(is_plain), widths[is_plain], scope)
         is_resolved = is_core & (ranged > _CORE * farther) & (~is_open | (EXCESS * usual > ranged))
-        return _Look(widths, ranged, usual, is_open, is_resolved), greatest
+        return _Look(widths, ranged, usual, near.peak, is_open, is_resolved), greatest
 
     def _are_loose(self, boxes: Boxes, widths: Host, scope: Scope) -> Host:
         """Whether wide bounds shrink with the box everywhere in it, as a feature's do not."""
@@ -146,16 +151,18 @@ class Bisection:
         axes, scores = np.eye(shares.shape[1]), np.nan_to_num(shares)
         if np.count_nonzero(scores[0]) > 1:
             crossing = (1 - axes) * _OFF_CENTRE
-            lines = boxes.around(scope.whole, _AFAR).parts(crossing, crossing + axes)
+            lines = boxes.afar(scope.whole).parts(crossing, crossing + axes)
             changes = np.nan_to_num(self._arguments.widths(lines, scope.fields))
             changes = changes.reshape(-1, *shares.shape)
             is_much = (changes > _MUCH * changes.max(axis=2, keepdims=True)).any(axis=0)
             scores += is_much * (scores > 0)
         return np.asarray(axes[scores.argmax(axis=1)])
 
-    def _too_many(self, boxes: Boxes) -> Stuck:
-        place = describe_point(self._region.extent, (boxes.lower + boxes.upper)[0] / 2)
-        return Stuck(f"the data have more narrow features than cells can resolve, as near {place}")
+
+def _scouts(crowd: Host, look: _Look) -> Host:
+    """Those that show the most, and others from all over."""
+    best = crowd[np.argsort(look.peaks[crowd])[-_SCOUTS // 2 :]]
+    return np.append(best, crowd[(lattice(_SCOUTS // 2, 1)[:, 0] * len(crowd)).astype(int)])
 
 
 def _split(boxes: Boxes, axes: Host, count: int) -> Boxes:

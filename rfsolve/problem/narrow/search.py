@@ -7,12 +7,14 @@ from functools import cache, partial
 
 import numpy as np
 
+from rfsolve.budget import Stuck
 from rfsolve.geometry.partition import Window
 from rfsolve.geometry.regions import Patch, Region
 from rfsolve.problem.narrow.bisection import EXCESS, NEGLIGIBLE, Bisection, Scope, may_meet
 from rfsolve.problem.narrow.narrows import Narrows, joined
 from rfsolve.problem.narrow.terms import Term, terms_of
-from rfsolve.problem.narrow.views import Boxes, Fields, View, grid, is_searchable
+from rfsolve.problem.narrow.views import Boxes, Fields, Mask, View, grid, is_searchable, mask_of
+from rfsolve.problem.rows import describe_point
 from rfsolve.symbolic.intervals import SUMS
 from rfsolve.symbolic.nodes import TIME, Node
 
@@ -20,6 +22,8 @@ from rfsolve.symbolic.nodes import TIME, Node
 _PEAKED = np.exp, np.exp2, np.power, np.multiply
 # A feature of the unknowns matters if it has this share of its summand's size, or of tol in L2.
 _SLIGHT = 0.1
+# Where a summand has under this share of its range nearby, it is only the tail of what is there.
+_TAIL = 1e-2
 
 
 def narrow_data(
@@ -102,13 +106,26 @@ class _Search:
                 node = term.summand if is_cancelled else term.node
                 if len(term.operands - explained) >= least and node not in searched:
                     searched.add(node)
-                    own = self._bisection(node).features(boxes, scope)
-                    if len(own.lower) and self._matters(term, own, scope, tol):
+                    if len((own := self._felt_in(node, term, boxes, scope, tol)).lower):
                         found.append(own)
                         explained.update([term.node] * (term.node.op in _PEAKED))
                 if is_pole:
                     explained.add(term.node)
         return joined(found, starts.lower.shape[1])
+
+    def _felt_in(self, node: Node, term: Term, boxes: Boxes, scope: Scope, tol: float) -> Narrows:
+        counts = mask_of(term.summand, term.switched, self.region)
+        found, samples = (
+            self._felt(term, own, scope, counts, tol)
+            for own in self._bisection(node).features(boxes, scope, counts)
+        )
+        if len(samples.lower):
+            place = describe_point(self.region.extent, (samples.lower + samples.upper)[0] / 2)
+            raise Stuck(
+                f"the data have more narrow features, or a longer one, than cells can resolve, "
+                f"as near {place}"
+            )
+        return found
 
     def _doubts(self, starts: Boxes, scope: Scope) -> Iterator[tuple[Term, Boxes, bool]]:
         """The terms that may hide something, where, and whether they are bounded."""
@@ -120,7 +137,7 @@ class _Search:
             self._all.spread(starts.around(whole), fields),
             self._all.widths(starts, fields),
         )
-        floors = np.nan_to_num(NEGLIGIBLE * np.fmax.reduce(seen.mean, axis=1, keepdims=True))
+        floors = NEGLIGIBLE * seen.mean.max(axis=1, keepdims=True)
         doubts = widths > EXCESS * seen.usual + floors
         for term, is_doubted, own in zip(self._terms, doubts, widths, strict=True):
             if is_doubted[:count].any():
@@ -129,14 +146,16 @@ class _Search:
                 varies = self._bisection(term.node).view.varies
                 yield term, grid(whole, varies), not np.isinf(own).any()
 
-    def _matters(self, term: Term, found: Narrows, scope: Scope, tol: float) -> bool:
-        """Whether a term's features show in its summand, as those of a saturated one do not."""
-        if not is_searchable(term.summand, self.region):
-            return True
+    def _felt(self, term: Term, found: Narrows, scope: Scope, counts: Mask, tol: float) -> Narrows:
+        """The features of a term that show in its summand, as those of a saturated one do not."""
+        if not (len(found.lower) and is_searchable(term.summand, self.region)):
+            return found
         view, boxes, whole = self._bisection(term.summand).view, Boxes(*found[:2]), scope.whole
-        ranges = np.nan_to_num(view.spread(boxes.around(whole), scope.fields).whole[0])
-        size = np.nan_to_num(view.spread(whole, scope.fields).mean.item())
-        if not scope.fields:
-            return bool(ranges.max() > NEGLIGIBLE * size)
-        shares = np.where(whole.sides > 0, boxes.sides / whole.sides, 1.0).prod(axis=1)
-        return bool(max(ranges.max(), np.sqrt(shares @ ranges**2) / tol) > _SLIGHT * size)
+        ranges, farther = (own.whole for own in view.spreads(boxes, whole, scope.fields, counts))
+        size = view.spread(whole, scope.fields, counts).mean.item()
+        if scope.fields:
+            shares = np.where(whole.sides > 0, boxes.sides / whole.sides, 1.0).prod(axis=1)
+            is_felt = max(ranges.max(), np.sqrt(shares @ ranges**2) / tol) > _SLIGHT * size
+        else:
+            is_felt = ranges.max() > NEGLIGIBLE * size
+        return found.take(is_felt & (ranges >= _TAIL * farther))

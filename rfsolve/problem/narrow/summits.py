@@ -30,7 +30,7 @@ _THIN = 0.05
 def near_summits(
     graphs: Sequence[Node], region: Region, sample: Sample, rng: np.random.Generator
 ) -> Iterator[Sample]:
-    """Copies of a uniform sample that close in on each, with the measure that they may stand for."""
+    """Copies of a uniform sample that close in on each, weighted by what they may stand for."""
     for term in terms_of(graphs, region.extent, of_unknowns=False):
         if term.node.op is np.where:
             continue

@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Container, Iterator, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from rfsolve.geometry.extents import Extent
-from rfsolve.geometry.surfaces import LevelSet, Plane
+from rfsolve.geometry.regions import Region
+from rfsolve.geometry.solids import Solid
+from rfsolve.geometry.surfaces import LevelSet, Plane, Sphere
 from rfsolve.geometry.sweep import MOST_SWEPT_DIMENSIONS
 from rfsolve.geometry.switches import is_opaque, levels_of, zero_surfaces
+from rfsolve.problem.rows import Relation
 from rfsolve.symbolic import nodes
 from rfsolve.symbolic.derivatives import differentiate
 from rfsolve.symbolic.intervals import SUMS
@@ -30,6 +33,8 @@ class Term(NamedTuple):
 
     node: Node
     summand: Node
+    switched: Node
+    """What that is a branch of."""
     operands: frozenset[Node]
     """If it only adds or multiplies other terms, those."""
 
@@ -46,12 +51,14 @@ def terms_of(graphs: Sequence[Node], extent: Extent, of_unknowns: bool) -> list[
 
     if not _sharp_nodes(graphs, varies, is_wanted):
         return []
-    found: dict[Node, Term] = {}
-    for whole in _summands(real_parts(graphs), varies, is_wanted):
-        for summand in _with_normals(whole, extent):
-            for variant in _branches(summand, extent):
-                for node, operands in _sharp_nodes([variant], varies, is_wanted).items():
-                    found.setdefault(node, Term(node, variant, operands))
+    found, summands = dict[Node, Term](), [*_summands(real_parts(graphs), varies, is_wanted)]
+    if extent.solid and any(own.traits & NORMAL for own in summands):
+        sides = (nodes.substitute(summands, normal) for normal in _normals(extent.solid))
+        summands = [*dict.fromkeys(itertools.chain(*sides))]
+    for summand in summands:
+        for branch in _branches(summand, extent):
+            for node, operands in _sharp_nodes([branch], varies, is_wanted).items():
+                found.setdefault(node, Term(node, branch, summand, operands))
     # A sum of fronts may be a bump.
     for node, operands in _sharp_nodes(graphs, varies, is_wanted).items():
         if (
@@ -59,18 +66,26 @@ def terms_of(graphs: Sequence[Node], extent: Extent, of_unknowns: bool) -> list[
             and sum(own in found for own in operands) > 1
             and _is_plain(node, extent)
         ):
-            found.setdefault(node, Term(node, node, operands))
+            found.setdefault(node, Term(node, node, node, operands))
     return list(found.values())
 
 
-def conserved(graph: Node, axes: Container[int]) -> Node:
-    """A graph with its fluxes along some axes in place of their derivatives, as a weak form has."""
-    new: dict[Node, Node] = {}
-    for node in nodes.walk([graph], nodes.Lacking(nodes.FLUX | nodes.PIECEWISE)):
-        args = [new.get(arg, arg) for arg in node.args]
-        is_marked = node.op in nodes.MARKS
-        new[node] = args[args[2].payload in axes] if is_marked else nodes.call(node.op, *args)
-    return new.get(graph, graph)
+def conserved(relations: Iterable[Relation], axes: Container[int]) -> list[tuple[Region, Node]]:
+    """Their fluxes along some axes, as a weak form has them, and then the rest of each."""
+    found = []
+    for relation in relations:
+        graph, new = relation.written, dict[Node, Node]()
+        for node in nodes.walk([graph], nodes.Lacking(nodes.FLUX | nodes.PIECEWISE)):
+            args = [new.get(arg, arg) for arg in node.args]
+            if node.op not in nodes.MARKS:
+                new[node] = nodes.call(node.op, *args)
+            elif args[2].payload in axes:
+                found.append((relation.region, args[1]))
+                new[node] = nodes.ONE
+            else:
+                new[node] = args[0]
+        found.append((relation.region, new.get(graph, graph)))
+    return found
 
 
 def arguments_of(graph: Node) -> list[Node]:
@@ -140,20 +155,20 @@ def _summands(
                 yield node
 
 
-def _with_normals(graph: Node, extent: Extent) -> Iterator[Node]:
-    """The graph on either side of each face."""
-    if not graph.traits & NORMAL or not extent.solid:
-        yield graph
-        return
-    axes, variants = range(extent.solid.dimension), dict[Node, None]()
-    for face, sign in itertools.product(extent.solid.surfaces, (1, -1)):
-        gradient = [differentiate([face.level], axis)[0] for axis in axes]
-        length = nodes.call(np.sqrt, sum((own**2 for own in gradient), ZERO))
-        normal = {nodes.normal(k, len(axes)): sign * gradient[k] / length for k in axes}
-        # On a flat face the normal makes no feature, so one stands for all.
-        if not isinstance(face, Plane) or not variants:
-            variants[nodes.substitute([graph], normal)[0]] = None
-    yield from variants
+def _normals(solid: Solid) -> Iterator[dict[Node, Node]]:
+    """Formulas for the normal on either side of each face."""
+    axes = range(solid.dimension)
+    # On a flat face the normal makes no feature, so one stands for all.
+    flat = [face for face in solid.surfaces if isinstance(face, Plane)][:1]
+    for face in [*flat, *(face for face in solid.surfaces if not isinstance(face, Plane))]:
+        if isinstance(face, Sphere):
+            normal = [(nodes.coordinate(k) - face.center[k]) / face.radius for k in axes]
+        else:
+            gradient = [differentiate([face.level], axis)[0] for axis in axes]
+            length = nodes.call(np.sqrt, sum((own**2 for own in gradient), ZERO))
+            normal = [own / length for own in gradient]
+        for sign in (1,) if face in flat else (1, -1):
+            yield {nodes.normal(k, len(axes)): sign * normal[k] for k in axes}
 
 
 def _branches(graph: Node, extent: Extent) -> list[Node]:

@@ -20,10 +20,14 @@ from rfsolve.symbolic.program import Program, by_axis, stack
 
 Fields: TypeAlias = Callable[[Sequence[Jet], Host], Host]
 """Gives the unknowns' jets at points."""
+Mask: TypeAlias = Callable[[Host, Fields | None], Host]
+"""Tells at which points a term counts."""
 
 _SAMPLES, _GRID = 32, 64
 # A feature is in sight if more than so many of those land on it.
 _FEW = 4
+# They also reach so many sides beyond a box, to see both sides of a front that only clips it.
+_AFAR = 2.0
 # A field is smooth in a box, so it passes the range of a few samples by only this share.
 _BULGE = 0.1
 
@@ -56,6 +60,10 @@ class Boxes(NamedTuple):
         lower, upper = self.lower - margin * self.sides, self.upper + margin * self.sides
         return Boxes(np.maximum(lower, whole.lower), np.minimum(upper, whole.upper))
 
+    def afar(self, whole: Boxes) -> Boxes:
+        """Much wider."""
+        return self.around(whole, _AFAR)
+
     @property
     def sides(self) -> Host:
         """Their lengths along each axis."""
@@ -70,17 +78,12 @@ class Boxes(NamedTuple):
 class Spread(NamedTuple):
     """Of values at a box's points, by graph and box."""
 
-    low: Host
-    high: Host
+    whole: Host
     usual: Host
-    """The range of all but a few."""
+    """The range of all, and of all but a few."""
     mean: Host
-    """That of their moduli."""
-
-    @property
-    def whole(self) -> Host:
-        """The range of all."""
-        return np.asarray(self.high - self.low)
+    peak: Host
+    """Those of the moduli of the values that count."""
 
 
 @cache
@@ -217,22 +220,66 @@ class View:
                 found[row] = np.column_stack(columns)[is_known], values[is_known]
         return found
 
-    def spread(self, boxes: Boxes, fields: Fields | None = None) -> Spread:
-        """That of the values at some points of each box."""
+    def spread(
+        self, boxes: Boxes, fields: Fields | None = None, counts: Mask | None = None
+    ) -> Spread:
+        """That of the values that count, at some points of each box."""
+        return _spread(*self._samples(boxes, fields, counts))
+
+    def spreads(
+        self, boxes: Boxes, whole: Boxes, fields: Fields | None, counts: Mask
+    ) -> tuple[Spread, Spread]:
+        """Those of the first graph just around each box, and from afar.
+
+        Where few values count even from afar, as around a thin part, all are taken.
+        """
+        both = boxes.around(whole).joined(boxes.afar(whole))
+        values, is_counted = (
+            own[0].reshape(2, -1, _SAMPLES) for own in self._samples(both, fields, counts)
+        )
+        is_sparse = is_counted[1].sum(axis=1, keepdims=True) <= _FEW
+        near, afar = zip(*_spread(values, is_counted, is_sparse), strict=True)
+        return Spread(*near), Spread(*afar)
+
+    def _samples(
+        self, boxes: Boxes, fields: Fields | None, counts: Mask | None
+    ) -> tuple[Host, Host]:
+        """By graph, box and point, the values and whether they count."""
         unit = np.full((_SAMPLES, len(self._axes)), 0.5)
-        spanned = self.varies | bool(self._leaves)
+        spanned = self.varies | bool(self._leaves or counts)
         order = np.argsort(~self.varies, kind="stable")[: spanned.sum()]
         unit[:, order] = lattice(_SAMPLES, len(order))
-        values = self.at(boxes.parts(unit, unit).lower, fields).reshape(
-            -1, len(boxes.lower), _SAMPLES
-        )
-        values = np.sort(np.where(np.isfinite(values), values, np.nan), axis=2)
-        last = np.isfinite(values).sum(axis=2, keepdims=True) - 1
-        few = last * _FEW // (_SAMPLES - 1)
-        ranks = np.concatenate([0 * last, last, few, last - few], axis=2).clip(0)
-        low, high, first, final = np.moveaxis(np.take_along_axis(values, ranks, axis=2), 2, 0)
-        mean = np.nansum(np.abs(values), axis=2) / (last[..., 0] + 1)
-        return Spread(low, high, np.nan_to_num(final - first), mean)
+        points, shape = boxes.parts(unit, unit).lower, (-1, len(boxes.lower), _SAMPLES)
+        values = self.at(points, fields)
+        is_counted = np.isfinite(values) & (counts(points, fields) if counts else True)
+        return values.reshape(shape), is_counted.reshape(shape)
+
+
+def _spread(values: Host, is_counted: Host, takes_all: Host | bool = False) -> Spread:
+    moduli = np.where(is_counted, np.abs(values), 0.0)
+    is_kept = is_counted | (takes_all & np.isfinite(values))
+    values = np.sort(np.where(is_kept, values, np.nan), axis=2)
+    last = is_kept.sum(axis=2, keepdims=True) - 1
+    few = last * _FEW // (_SAMPLES - 1)
+    ranks = np.concatenate([0 * last, last, few, last - few], axis=2).clip(0)
+    low, high, first, final = np.moveaxis(np.take_along_axis(values, ranks, axis=2), 2, 0)
+    mean = moduli.sum(axis=2) / is_counted.sum(axis=2)
+    return Spread(*map(np.nan_to_num, (high - low, final - first, mean, moduli.max(axis=2))))
+
+
+def mask_of(branch: Node, switched: Node, region: Region) -> Mask:
+    """Where a graph takes one of its branches, within the domain.
+
+    Elsewhere that may be huge, as the formula of a skin is, and would dwarf what counts.
+    """
+    is_chosen = branch is not switched and is_searchable(switched, region)
+    both = View([branch, switched], region) if is_chosen else None
+
+    def counts(points: Host, fields: Fields | None) -> Host:
+        is_inside = region.extent.contains(points)
+        return np.asarray(is_inside & np.equal(*both.at(points, fields)) if both else is_inside)
+
+    return counts
 
 
 def is_searchable(graph: Node, region: Region) -> bool:
