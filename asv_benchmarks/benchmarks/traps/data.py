@@ -62,6 +62,9 @@ def source(rng):
 
 def resistance(rng):
     (domain, u, _, s), (label, bump, ends) = _line(rng), train(rng)
+    # A remainder has no derivative, so it cannot stand in a flux.
+    while "sawtooth" in label:
+        label, bump, ends = train(rng)
     height = decades(rng, -2, 0) / cumulative(bump, ends)[-1]
     problem = rf.Problem(
         rf.div(rf.grad(u) / (1 + height * bump(s))) == 0, rf.on(domain.boundary, u == s)
