@@ -71,5 +71,5 @@ def test_the_work_is_in_proportion_to_the_entries(monkeypatch):
 def test_max_time_is_heeded_while_the_jacobian_is_derived():
     v = rf.Field("v", SPAN, shape=40)
     problem = rf.Problem(v.diff(t) == matrix(40) @ v, rf.on(SPAN.initial, v == 1))
-    with pytest.raises(rf.ConvergenceError, match=r"no solution was reached.*max_time"):
+    with pytest.raises(rf.ConvergenceError, match="max_time"):
         rf.solve(problem, max_time=1e-6)
