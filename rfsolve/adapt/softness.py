@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from rfsolve.budget import Stuck
+from rfsolve.budget import ROUND_OFF, Stuck
 from rfsolve.problem.problem import Problem
 from rfsolve.symbolic.nodes import Symbol
 
@@ -12,6 +12,11 @@ MOST_FOLDINGS = 10.0
 
 class Metastable(Stuck):
     """A mode is too soft for float64."""
+
+
+def round_off(may_resonate: bool) -> Stuck:
+    """Where the equations have a steady wave, it may be what amplifies the round-off."""
+    return Stuck(ROUND_OFF + ", and check for a resonance" * may_resonate)
 
 
 def is_floating(problem: Problem, symbols: Iterable[Symbol]) -> bool:

@@ -25,7 +25,7 @@ from rfsolve.adapt.collocation.refine import can_climb, is_richer, refined
 from rfsolve.adapt.collocation.scaling import rescaled
 from rfsolve.adapt.collocation.waves import may_resonate, resolving_modes
 from rfsolve.adapt.loop import GAIN, PATIENCE, adapt
-from rfsolve.budget import ROUND_OFF, Stuck
+from rfsolve.adapt.softness import round_off
 from rfsolve.context import Best, Context
 from rfsolve.discrete.collocation.space import FeatureSpace
 from rfsolve.discrete.collocation.system import CollocationSystem
@@ -153,7 +153,7 @@ class Attempt:
         if self.following:
             return 0.0
         if stalls > 1 and fit.is_round_off:
-            raise _round_off(fit)
+            raise round_off(may_resonate(fit))
         if len(fit.bounds) <= _SPREADING * self.earlier_cells + 1:
             return _LOCAL_DELAY
         is_settled = fit.relative(fit.step.jets - fit.start) < _SETTLED * min(self.bound, 1)
@@ -267,7 +267,7 @@ class Collocator:
                 self.context.best = None
                 return replace(unfinished, following=space.on(mesh), is_restart=True)
             if fine.rounding > self.tol:
-                raise _round_off(fine)
+                raise round_off(may_resonate(fine))
             if not fine.is_forced:
                 require_consistent(fine, self.tol)
             return found
@@ -279,10 +279,6 @@ class Collocator:
             )
         fine.release()
         return unfinished
-
-
-def _round_off(fit: Fit) -> Stuck:
-    return Stuck(ROUND_OFF + ", and check for a resonance" * may_resonate(fit))
 
 
 def _is_at_floor(fit: Fit) -> bool:

@@ -106,11 +106,11 @@ def require_regular(system: System, state: Host, errors: Host) -> None:
 
 
 class Probe:
-    """A Jacobian's response to one smooth random load."""
+    """A Jacobian's response to one smooth random load, or to another as strong."""
 
-    def __init__(self, factors: Factorization) -> None:
+    def __init__(self, factors: Factorization, response: Host | None = None) -> None:
         self._factors, self._space = factors, factors.system.space
-        self.response = factors.solve(factors.at.loads[-1:])[0]
+        self.response = factors.solve(factors.at.loads[-1:])[0] if response is None else response
         self._units = by_unknown(self._space, factors.at.units)
         self.amplification = self._size(self.response)
         # A random load in a pointwise law may contradict the conditions, and so make its pressure

@@ -20,14 +20,14 @@ from rfsolve.adapt.galerkin.posedness import (
     require_finite_data,
     require_regular,
 )
+from rfsolve.adapt.galerkin.resonance import doubtful_wave, wavenumbers
 from rfsolve.adapt.galerkin.rounds import Round, first_space
 from rfsolve.adapt.galerkin.start import admissible, first_state, on_first_branch
-from rfsolve.adapt.galerkin.symbol import frozen_symbol
 from rfsolve.adapt.loop import adapt
 from rfsolve.adapt.newton import Iterate
-from rfsolve.adapt.softness import MOST_FOLDINGS, Metastable
+from rfsolve.adapt.softness import MOST_FOLDINGS, Metastable, round_off
 from rfsolve.arrays import EPSILON, UNDERFLOW, Host, measured_against
-from rfsolve.budget import ROUND_OFF, Stuck
+from rfsolve.budget import Stuck
 from rfsolve.context import Context
 from rfsolve.discrete.galerkin.factorization import Factorization
 from rfsolve.discrete.galerkin.form import weak_form
@@ -55,6 +55,8 @@ _NEAR = 30.0
 _PERSISTENT = 0.05
 # An e-folding needs as many modes as so many radians do.
 _GROWTH_MARGIN = 2.0
+# A smooth load barely excites a wave of more radians than this across the domain.
+_SHORT_WAVE = 2 * np.pi
 # The tolerance of a solve that only asks whether every mode is held.
 _ROUGHLY = 1e-2
 
@@ -86,13 +88,13 @@ class SteadySolver:
         rounding = found.change + EPSILON * float((norms(space, state) / sizes).max())
         if last and checked.error > tol and rounding < max(tol, checked.error) / 3:
             return Round(space, state, checked)
-        probe = Probe(factors)
+        probe, afresh = Probe(factors), partial(factorise, system, state, 0.0, self._context)
         if not probe.is_resolved and not space.form.is_linear and checked.error <= tol:
             # The factors may be those of an earlier iterate.
-            probe = Probe(factorise(system, state, 0.0, self._context) or factors)
+            probe = Probe(afresh() or factors)
         probe.require_unique()
         if rounding > tol / 3 and rounding > checked.error / 100:
-            raise Stuck(ROUND_OFF)
+            raise round_off(bool(wavenumbers(factors).any()))
         if checked.error > tol:
             return Round(space, state, checked)
         own = measured_against(norms(space, state, about_means=True), norms(space, state))
@@ -101,9 +103,13 @@ class SteadySolver:
             return self(Space(form, space.traces), Round(space, state, checked))
         if not probe.is_resolved:
             return Round(space, state, *probe.estimate())
-        missed = _hidden_waves(factors, probe) or missed_by(system, self._context.rng)
+        waves = wavenumbers(factors)
+        missed = _hidden_waves(factors, waves, probe) or missed_by(system, self._context.rng)
         if missed := missed or missed_of_state(space, state, tol):
             return Round(space, state, checked, missed=missed)
+        has_short_waves = (waves * space.cells.mesh.widths[0]).max() > _SHORT_WAVE
+        if has_short_waves and (wave := doubtful_wave(factors, probe, state, tol * sizes, afresh)):
+            return Round(space, state, *wave.estimate())
         # Quadrature leaves an imbalance too, but refinement changes that.
         earlier, self._imbalance = self._imbalance, probe.imbalance(state, sizes)
         if self._imbalance > tol:
@@ -137,7 +143,8 @@ class SteadySolver:
                     "the solution is not unique, as the conditions leave it undetermined"
                 )
             raise Stuck(
-                "the equations are NaN, infinite or singular at the start: give the field a guess"
+                "no step can be taken from the start, where the Jacobian is not finite or has a "
+                "zero pivot: give the field a guess"
             )
         self._rate = found.rate
         self._unsettled += not found.is_settled
@@ -149,22 +156,17 @@ class SteadySolver:
         return found
 
 
-def _hidden_waves(factors: Factorization, probe: Probe) -> Features | None:
+def _hidden_waves(factors: Factorization, rates: Host, probe: Probe) -> Features | None:
     """Cells too wide for a resonant mode, which the probe's smooth load would barely excite.
 
     Or for one that grows along a flow, and so scales the whole answer by its error.
     """
     space, stabilisation = factors.system.space, factors.at.stabilisation
     widths = space.cells.mesh.widths[space.cells.boxes]
-    symbol, lengths = frozen_symbol(space, [factors.at]), space.cells.mesh.widths[0]
-    rates = np.column_stack([symbol.wavenumbers(*own) for own in enumerate(lengths.tolist())])
     if space.form.is_advective:
         peclet = (stabilisation.speeds / (stabilisation.diffusivities + UNDERFLOW)).max(axis=1)
-        growth = np.log(max(probe.amplification, 1.0)) / lengths
+        growth = np.log(max(probe.amplification, 1.0)) / space.cells.mesh.widths[0]
         rates = np.maximum(rates, np.minimum(peclet, growth) * _GROWTH_MARGIN)
-    else:
-        # Across slanted fibres, waves are shorter than along any axis.
-        rates = np.maximum(rates, stabilisation.wavenumbers[:, None])
     is_wide = (rates * widths > space.degree).any(axis=1, keepdims=True)
     return hiding_places(space, rates * is_wide) if is_wide.any() else None
 
