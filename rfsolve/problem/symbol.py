@@ -15,6 +15,7 @@ import numpy as np
 from rfsolve.arrays import Host
 from rfsolve.linalg.determinants import Polynomial, add_product, determinant, monomial
 from rfsolve.linalg.pencils import finite_roots, growth_rates
+from rfsolve.problem.narrow.narrows import Narrows
 from rfsolve.symbolic.nodes import TIME, Axes
 
 # A cell holds at most so many radians of a mode, or lengths of its decay, for each degree.
@@ -30,18 +31,6 @@ Direction = Mapping[int, Host | complex]
 """Components by axis, which may differ from place to place."""
 
 
-class Boxes(NamedTuple):
-    """Where modes may hide, and the most that a cell at each may measure along each axis."""
-
-    lower: Host
-    upper: Host
-    widths: Host
-
-    def everywhere(self, lower: Host, upper: Host) -> Boxes:
-        """One box that asks as much as any."""
-        return Boxes(lower[None], upper[None], self.widths.min(axis=0)[None])
-
-
 class Growth(NamedTuple):
     """That of disturbances, in time."""
 
@@ -51,13 +40,13 @@ class Growth(NamedTuple):
     edges: Host
     """By place, the wavenumber of the shortest band that outgrows longer waves, and its end."""
 
-    def hidden(self, lower: Host, upper: Host, degrees: Host | int, least: int) -> Boxes | None:
+    def hidden(self, lower: Host, upper: Host, degrees: Host | int, least: int) -> Narrows | None:
         """Which cells are too wide for their bands, and what would do even at the least degree."""
         is_wide = (self.peaks[:, None] * (upper - lower) > RADIANS * degrees).any(axis=1)
         if not is_wide.any():
             return None
         widths = RADIANS * least / self.edges[is_wide, None] + 0 * lower[is_wide]
-        return Boxes(lower[is_wide], upper[is_wide], widths)
+        return Narrows(lower[is_wide], upper[is_wide], widths)
 
 
 @dataclass(frozen=True)

@@ -15,8 +15,9 @@ from rfsolve.arrays import UNDERFLOW, Host
 from rfsolve.geometry.placement import Collocation, Sample
 from rfsolve.problem.evolution import Evolution
 from rfsolve.problem.laws import Laws, factors_at, first_state
+from rfsolve.problem.narrow.narrows import Narrows
 from rfsolve.problem.rows import Relation
-from rfsolve.problem.symbol import RADIANS, Boxes
+from rfsolve.problem.symbol import RADIANS
 from rfsolve.symbolic import nodes
 from rfsolve.symbolic.nodes import TIME
 
@@ -29,7 +30,7 @@ _THIN = 10.0
 class Layers(NamedTuple):
     """Those that grow."""
 
-    boxes: Boxes
+    narrows: Narrows
     rate: float
 
 
@@ -48,7 +49,7 @@ def growing_layers(evolution: Evolution, degree: int) -> Layers | None:
     if not found:
         return None
     rows, rates = zip(*found, strict=True)
-    return Layers(Boxes(*np.split(np.unique(np.vstack(rows), axis=0), 3, axis=1)), max(rates))
+    return Layers(Narrows(*np.split(np.unique(np.vstack(rows), axis=0), 3, axis=1)), max(rates))
 
 
 def _layers(

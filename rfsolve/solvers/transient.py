@@ -72,7 +72,7 @@ def _weak_lines(
     if not (space := first_space(form, context.tol, spare=spare)):
         return None
     if layers := growing_layers(evolution, space.degree):
-        mesh = graded(space.cells.mesh.with_features(Features.smooth(*layers.boxes)))
+        mesh = graded(space.cells.mesh.with_features(Features.smooth(*layers.narrows)))
         space = space_on(space.form, mesh, space.degree, context.tol)
     waves, gain = random_waves(form, context.rng), layers.rate if layers else 0.0
     for _ in range(_MOST_AUDITS):

@@ -7,12 +7,14 @@ from functools import partial
 import numpy as np
 
 from rfsolve.adapt.collocation.estimate import Fit
+from rfsolve.adapt.collocation.grading import graded_to
 from rfsolve.adapt.collocation.layers import towards_wall
 from rfsolve.arrays import UNDERFLOW, Host
 from rfsolve.discrete.collocation.form import StrongForm
-from rfsolve.discrete.collocation.partition import Cell, Partition, cut
+from rfsolve.discrete.collocation.partition import Cell, Partition
 from rfsolve.geometry.partition import map_leaves
 from rfsolve.problem.laws import Laws
+from rfsolve.problem.narrow.narrows import Narrows
 from rfsolve.problem.symbol import FrozenSymbol
 
 # The symbol is taken at about so many points of each cell.
@@ -57,7 +59,8 @@ def _finer(form: StrongForm, cell: Cell, wavenumbers: Host, drifts: Host) -> Par
     degrees = np.array(cell.degrees)
     # What degree p leaves out of a wave of θ radians is about (eθ / 4p)^p.
     radians = 4 * degrees / np.e * _RESIDUAL ** (1 / degrees)
-    mesh = _narrower(form, radians / (wavenumbers + UNDERFLOW), cell)
+    box = cell.window.lower, cell.window.upper, radians / (wavenumbers + UNDERFLOW)
+    mesh = graded_to(form, cell, Narrows(*np.array(box)[:, None]))
     for column, rate in enumerate(drifts.tolist()):
         wall = (form.window.upper if rate > 0 else form.window.lower)[column]
         if rate and form.extent.axes[column] not in form.problem.periods:
@@ -68,13 +71,6 @@ def _finer(form: StrongForm, cell: Cell, wavenumbers: Host, drifts: Host) -> Par
 def _at_wall(form: StrongForm, column: int, rate: float, wall: float, cell: Cell) -> Partition:
     is_there = wall in (cell.window.lower[column], cell.window.upper[column])
     return towards_wall(form, column, rate, cell) if is_there else cell
-
-
-def _narrower(form: StrongForm, widths: Host, cell: Cell) -> Partition:
-    if not len(wide := np.flatnonzero(cell.window.upper - cell.window.lower > widths)):
-        return cell
-    parts = cut(form, cell, dict.fromkeys(wide.tolist(), 0.5))
-    return map_leaves(parts, partial(_narrower, form, widths))
 
 
 def may_resonate(fit: Fit) -> bool:

@@ -36,7 +36,7 @@ from rfsolve.errors import ProblemError
 from rfsolve.problem.evolution import Evolution
 from rfsolve.problem.narrow.narrows import Narrows
 from rfsolve.problem.rows import describe_point
-from rfsolve.problem.symbol import Boxes, Growth
+from rfsolve.problem.symbol import Growth
 from rfsolve.results.trajectory import Stretch
 from rfsolve.symbolic.nodes import Node, Symbol
 
@@ -193,11 +193,11 @@ class WeakLines:
         rate = max(growth.rate, self._gain, self._setting.gain * self.is_constant)
         return Linearised(resolvents, rate, resolvents.worth, holding)
 
-    def _holding(self, is_everywhere: bool, hidden: Boxes) -> WeakLines:
+    def _holding(self, is_everywhere: bool, hidden: Narrows) -> WeakLines:
         """On cells that are never to be wider than some boxes ask."""
         setting, base, mesh = self._setting, self._setting.base, self.space.cells.mesh
         if is_everywhere:
-            hidden = hidden.everywhere(base.lower[0], base.upper[0])
+            hidden = hidden.everywhere(self.space.form.problem.domain.extent.box)
         count = ((hidden.upper - hidden.lower) / hidden.widths).clip(1).prod(axis=1).sum()
         setting.context.budget.require(8 * count * self.space.modes**2)
         base = graded(base.with_features(Features.smooth(*hidden))).with_only(base.features)

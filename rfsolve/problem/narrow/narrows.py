@@ -30,6 +30,10 @@ class Narrows(NamedTuple):
         """Without the column of time."""
         return Narrows(*(own[:, 1:] for own in self))
 
+    def everywhere(self, window: Window) -> Narrows:
+        """One box that asks as much of a whole window as any does."""
+        return Narrows(window.lower[None], window.upper[None], self.widths.min(axis=0)[None])
+
     def within(self, window: Window) -> Narrows:
         """Those that meet a window, and that it is too wide for."""
         meets = ((self.lower <= window.upper) & (window.lower <= self.upper)).all(axis=1)

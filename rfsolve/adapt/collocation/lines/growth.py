@@ -6,11 +6,9 @@ import numpy as np
 
 from rfsolve.arrays import Host
 from rfsolve.discrete.collocation.lines.system import SemiDiscrete
-from rfsolve.discrete.collocation.partition import Cell, Partition, cut
-from rfsolve.discrete.collocation.space import FeatureSpace
-from rfsolve.geometry.partition import map_leaves
 from rfsolve.problem.evolution import Evolution
-from rfsolve.problem.symbol import Boxes, FrozenSymbol, Growth
+from rfsolve.problem.narrow.narrows import Narrows
+from rfsolve.problem.symbol import FrozenSymbol, Growth
 from rfsolve.symbolic.nodes import TIME
 
 
@@ -49,7 +47,7 @@ def growth_of(lines: SemiDiscrete, coefficients: Host, shift: float, span: float
     return symbol.growth(system.form.window.upper - system.form.window.lower, shift, span)
 
 
-def hidden_bands(lines: SemiDiscrete, growth: Growth) -> Boxes | None:
+def hidden_bands(lines: SemiDiscrete, growth: Growth) -> Narrows | None:
     """The cells too wide for waves that grow in them, and widths that would do at any degree."""
     cells = [element.cell for element in lines.system.elements]
     lower, upper = np.array([(cell.window.lower, cell.window.upper) for cell in cells]).swapaxes(
@@ -57,15 +55,3 @@ def hidden_bands(lines: SemiDiscrete, growth: Growth) -> Boxes | None:
     )
     degrees = np.array([cell.degrees for cell in cells])
     return growth.hidden(lower, upper, degrees, lines.space.family.limits.least)
-
-
-def holding(space: FeatureSpace, boxes: Boxes) -> Partition:
-    """A space's cells, halved until they are as narrow as the boxes that they touch ask."""
-
-    def parts(cell: Cell) -> Partition:
-        lower, upper = cell.window.lower, cell.window.upper
-        is_near = ((boxes.lower <= upper) & (lower <= boxes.upper)).all(axis=1)
-        wide = np.flatnonzero((upper - lower > boxes.widths[is_near]).any(axis=0)).tolist()
-        return map_leaves(cut(space.form, cell, dict.fromkeys(wide, 0.5)), parts) if wide else cell
-
-    return map_leaves(space.mesh, parts)

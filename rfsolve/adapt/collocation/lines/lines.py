@@ -14,12 +14,7 @@ from rfsolve.adapt.collocation.grading import graded_to
 from rfsolve.adapt.collocation.lines.audit import seeing
 from rfsolve.adapt.collocation.lines.check import Check
 from rfsolve.adapt.collocation.lines.conformity import conforming
-from rfsolve.adapt.collocation.lines.growth import (
-    growth_of,
-    hidden_bands,
-    holding,
-    is_dissipative,
-)
+from rfsolve.adapt.collocation.lines.growth import growth_of, hidden_bands, is_dissipative
 from rfsolve.adapt.collocation.lines.posedness import Progress, require_unique
 from rfsolve.adapt.collocation.lines.remesh import balanced, coarser, finer, narrowed
 from rfsolve.adapt.collocation.lines.start import first_states, first_system, form_at
@@ -37,7 +32,7 @@ from rfsolve.discrete.radau import Stencil, radau
 from rfsolve.geometry.partition import Split, Wall, in_prefix_order, leaves
 from rfsolve.problem.evolution import Evolution
 from rfsolve.problem.narrow.narrows import Narrows
-from rfsolve.problem.symbol import Boxes, Growth
+from rfsolve.problem.symbol import Growth
 from rfsolve.problem.walls import growing_layers
 from rfsolve.results.solution import Solution
 from rfsolve.results.trajectory import Stretch
@@ -81,7 +76,7 @@ def first_lines(
     timing = evolution.timing(evolution.span[0], [*evolution.breaks, evolution.span[1]][0])
     system = first_system(evolution, timing, activation, context)
     if layers := growing_layers(evolution, system.space.family.limits.least):
-        system = system.on(holding(system.space, layers.boxes))
+        system = system.on(graded_to(system.space.form, system.space.mesh, layers.narrows))
     space = system.space
     walls = _walls(space.mesh)
     plan = getattr(guess.functions, "plan", None) if guess else None
@@ -185,12 +180,11 @@ class StrongLines:
         is_plain = evolution.order == 1 and 2 not in self.indices
         return is_plain and (is_mixed or bool(self._states.numbers))
 
-    def _holding(self, is_everywhere: bool, bands: Boxes) -> StrongLines:
+    def _holding(self, is_everywhere: bool, bands: Narrows) -> StrongLines:
         """On cells that are never to be too wide for some bands."""
         space = self._system.space
-        if is_everywhere:
-            bands = bands.everywhere(space.form.window.lower, space.form.window.upper)
-        mesh = holding(space, bands)
+        bands = bands.everywhere(space.form.window) if is_everywhere else bands
+        mesh = graded_to(space.form, space.mesh, bands)
         return StrongLines(replace(self._setting, walls=_walls(mesh)), self._system.on(mesh))
 
     def loads(self, stack: Host, stencils: Sequence[Stencil], resolvents: Resolvents) -> list[Host]:
