@@ -119,6 +119,31 @@ def test_latent_heat_is_paid(latent):
     assert rf.solve(problem)(t=600) == pytest.approx(100, abs=2e-4)
 
 
+@pytest.mark.parametrize("seed", range(6))
+def test_no_step_leaps_out_of_a_latent_heat(seed):
+    span, width = rf.Time(0, 1), 10 ** np.random.default_rng(seed).uniform(-4, -3)
+    (t,), T = span.coords, rf.Field("T", span)
+    capacity = 1 + 2 * gaussian(T, 0.4, width)
+    solution = rf.solve(
+        rf.Problem(capacity * T.diff(t) == 3, rf.on(span.initial, T == 0)), tol=1e-2
+    )
+    assert solution(t=1) == pytest.approx(1, abs=3e-3)
+
+
+@pytest.mark.parametrize("activation", [None, "sin"])
+def test_first_values_keep_their_mean_where_no_wall_follows_their_jumps(activation):
+    domain = rf.Time(0, 0.1) * ROD
+    (t, x), u = domain.coords, rf.Field("u", domain)
+    teeth = rf.where(abs(3 * x % 1 - 0.6257) < 0.0082, 0.1 / 0.0164, 0)
+    problem = rf.Problem(
+        u.diff(t) == u.diff(x, 2),
+        rf.on(domain.initial, u == cos(pi * x) + teeth),
+        rf.on(domain.boundary, rf.dn(u) == 0),
+    )
+    solution = rf.solve(problem, tol=1e-3, activation=activation)
+    assert solution.integrate(u, t=0.1) == pytest.approx(0.1, abs=5e-4)
+
+
 def test_a_particle_rebounds_from_a_thin_barrier():
     def force(u):
         return 2 * (u - 0.83) / 0.01**2 * exp(-(((u - 0.83) / 0.01) ** 2))

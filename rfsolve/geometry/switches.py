@@ -37,6 +37,11 @@ def levels_of(roots: Iterable[Node]) -> list[Node]:
     return list(dict.fromkeys(levels))
 
 
+def moves(roots: Iterable[Node]) -> bool:
+    """Whether they jump or kink on a surface that moves, which no cell's wall can follow."""
+    return any(level.axes > {TIME} for level in switch_levels(roots))
+
+
 def has_switch(graph: Node) -> bool:
     """Whether a graph may jump or kink anywhere."""
     operations = {node.op for node in nodes.walk([graph])}

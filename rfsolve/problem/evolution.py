@@ -15,7 +15,7 @@ from rfsolve.arrays import UNDERFLOW, Host
 from rfsolve.budget import Budget
 from rfsolve.geometry.domains import Domain
 from rfsolve.geometry.regions import Region
-from rfsolve.geometry.switches import switch_levels
+from rfsolve.geometry.switches import moves, switch_levels
 from rfsolve.problem.breaks import breaks_of
 from rfsolve.problem.phases import joined
 from rfsolve.problem.problem import Problem
@@ -104,6 +104,11 @@ class Evolution:
     def order(self) -> int:
         """The highest derivative in time."""
         return max(self.orders.values())
+
+    @cached_property
+    def has_moving_jumps(self) -> bool:
+        """Whether the equations' data switch on a surface that moves."""
+        return moves(r.residual for r in self.spatial.relations if r.is_interior)
 
     def first_value(self, twin: Symbol, order: int, guesses: Mapping[Symbol, Node]) -> Node:
         """That of a derivative; or for what has none, where Newton's method starts."""

@@ -41,9 +41,8 @@ def weighted(rng):
     height = 1 / cumulative(bump, ends)[-1]
     truth = 1 + height * cumulative(lambda s: np.sin(np.pi * s) * bump(s), ends)[-1]
     label = f"{'opaque ' * is_opaque}weight: {label}"
-    return _number(
-        label, lambda: solution.integrate(1 + height * u * weight), truth, 1e-7 + 10 * tol
-    )
+    accuracy = 1e-6 if is_opaque else 1e-7 + 10 * tol
+    return _number(label, lambda: solution.integrate(1 + height * u * weight), truth, accuracy)
 
 
 def level(rng):

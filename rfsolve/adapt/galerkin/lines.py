@@ -19,7 +19,7 @@ from rfsolve.adapt.galerkin.rounds import space_on
 from rfsolve.adapt.galerkin.start import limited, with_true_means
 from rfsolve.adapt.galerkin.symbol import frozen_symbol
 from rfsolve.adapt.stepping.audit import Watch
-from rfsolve.adapt.stepping.lines import Linearised, Norm, Remeshed, Review
+from rfsolve.adapt.stepping.lines import Linearised, Norm, Remeshed, Review, with_aliasing
 from rfsolve.adapt.stepping.step import Step
 from rfsolve.arrays import Host
 from rfsolve.context import Context
@@ -230,7 +230,11 @@ class WeakLines:
         )
         if step.start == self._setting.evolution.span[0] and self._misfits is not None:
             members = np.eye(len(sizes))[form.unknown_of[: len(form.fields)]]
-            squares = shares_of(space.cells.volumes)[:, None] * self._misfits @ members / sizes**2
+            volumes = shares_of(space.cells.volumes)
+            squares = volumes[:, None] * self._misfits @ members / sizes**2
+            if self.is_dissipative:
+                share = step.length / float(np.ptp(self._setting.evolution.span))
+                squares = with_aliasing(squares, volumes, share)
             found = also(found, 0 * found.pollution, squares)
         return Review(
             found.squares.sum(axis=0), roughness, _Details(found, sizes), self._doubts.is_swept

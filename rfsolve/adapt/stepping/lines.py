@@ -20,6 +20,9 @@ if TYPE_CHECKING:
     from rfsolve.adapt.stepping.audit import Watch
     from rfsolve.adapt.stepping.step import Step
 
+# Where nodes do not resolve some data, their mean errs by up to this share of the misfit.
+_ALIASED = 0.3
+
 
 @dataclass(frozen=True, eq=False)
 class Norm:
@@ -42,6 +45,15 @@ class Norm:
     def squares(self, states: Host) -> Host:
         """Along the last axis."""
         return np.asarray((states * states) @ self.weights)
+
+
+def with_aliasing(squares: Host, volumes: Host, share: float) -> Host:
+    """The first values' misfits, by cell and unknown, for a step that has a share of the span.
+
+    Diffusion is soon rid of a misfit, but never of an error in its mean, which counts throughout.
+    """
+    means = _ALIASED * np.sqrt(squares * volumes[:, None])
+    return np.asarray(squares + means * means.sum(axis=0) / share)
 
 
 class Resolvents(Protocol):

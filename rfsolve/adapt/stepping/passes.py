@@ -47,6 +47,8 @@ _SHELF_LIFE = 0.2
 _CREDIT = 1.7
 # A pass restarts if it is doomed within this share of the span, and by so many times its excess.
 _EARLY, _EARLY_MARGIN = 0.1, 3.0
+# A step that overlooked a feature ran through it too fast, so later ones keep this share of it.
+_AFTER_OVERSIGHT = 0.25
 # A solution blows up if it has outgrown its size so far by this factor.
 _EXPLOSIVE = 30.0
 # A pass is given up once its error is so great that no strictness would help.
@@ -236,6 +238,8 @@ class Pass:
         stop = self._clear_of(missed, step.stop)
         if stop == step.stop and lines is self._store.lines:
             return False
+        if (share := (stop - step.start) / step.length) < 1:
+            self._pace.missed(step.length, max(share, _AFTER_OVERSIGHT))
         self._until = stop
         return True
 

@@ -15,7 +15,7 @@ from rfsolve.discrete.galerkin.kernel import Kernel
 from rfsolve.geometry.placement import Quadrature
 from rfsolve.geometry.regions import Patch, Region, face_mask
 from rfsolve.geometry.sweep import MOST_SWEPT_DIMENSIONS
-from rfsolve.geometry.switches import is_opaque, switch_levels
+from rfsolve.geometry.switches import is_opaque, moves, switch_levels
 from rfsolve.problem.evolution import STEADY, Timing
 from rfsolve.problem.fluxes import Law, balance_law, eliminated, is_first_order
 from rfsolve.problem.jumps import from_inside
@@ -263,7 +263,7 @@ class Form:
     @cached_property
     def has_moving_jumps(self) -> bool:
         """Whether the laws' data switch on a surface that moves."""
-        return any(own.axes > {TIME} for own in switch_levels(self.interior.outputs))
+        return moves(self.interior.outputs)
 
     @cached_property
     def has_timed_regions(self) -> bool:

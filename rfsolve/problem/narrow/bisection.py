@@ -55,7 +55,7 @@ class Scope(NamedTuple):
     whole: Boxes
     fields: Fields | None = None
     has_ends: bool = False
-    """Whether the solver sees the corners of the first boxes, as it does a step's ends."""
+    """Whether the solver sees the last corners of the first boxes, as it does a step's end."""
 
 
 class _Look(NamedTuple):
@@ -84,7 +84,7 @@ class Bisection:
         sides = np.where(self.view.varies & (whole.sides > 0), whole.sides, np.nan)
         boxes, origins = starts, np.arange(len(starts.lower))
         before, found, ranges = np.full(len(origins), np.inf), list[Narrows](), [np.empty(0)]
-        seen = self.view.at_corners(starts, scope.fields) if scope.has_ends else 0.0 * origins
+        seen = self.view.at_end(starts, scope.fields) if scope.has_ends else 0.0 * origins
         is_scout, scouted = np.zeros(len(origins), bool), [np.empty(0, bool)]
         is_sighted, greatest, mass, roughest, at_poles = False, 0.0, 0.0, 0.0, 0.0
         while len(origins) and np.isfinite(sides).any():

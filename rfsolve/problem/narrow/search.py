@@ -42,7 +42,7 @@ class Lookout:
     """For what is narrow in the unknowns, as a latent heat or a barrier is."""
 
     def __init__(self, graphs: Iterable[tuple[Region, Node]], has_ends: bool = False) -> None:
-        """It ``has_ends`` if the solver sees the corners of its windows."""
+        """It ``has_ends`` if the solver sees the last corners in time of its windows."""
         self._searches, self._has_ends = _searches(graphs, of_unknowns=True), has_ends
 
     def __bool__(self) -> bool:

@@ -172,9 +172,11 @@ class View:
         low, high = self.bounds(boxes, fields)
         return np.asarray(high - low)
 
-    def at_corners(self, boxes: Boxes, fields: Fields | None) -> Host:
-        """The range of the first graph's values there, by box."""
-        lows, highs = self._extremes(self._program, boxes, self._corners, fields)
+    def at_end(self, boxes: Boxes, fields: Fields | None) -> Host:
+        """By box, the range of the first graph at its middle and its last corners in time."""
+        unit = np.vstack([self._corners, np.full(len(self._axes), 0.5)])
+        unit[:-1, 0] = 1.0
+        lows, highs = self._extremes(self._program, boxes, unit, fields)
         return np.asarray(np.nan_to_num(highs - lows)[0])
 
     @cached_property

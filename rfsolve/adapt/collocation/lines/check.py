@@ -25,6 +25,8 @@ from rfsolve.results.expansion import Piece
 
 # A source that no mode answers goes on acting, to about so many times what one stage makes of it.
 _SOURCE_MARGIN = 5.0
+# A jump that moves past the nodes errs each way in turn, and by this share of its residual in all.
+_ALIASED = 0.1
 
 
 class Check:
@@ -61,6 +63,11 @@ class Check:
         return np.asarray(
             (self._share * seen + self._rounding) / np.where(weights, weights, np.inf)
         )
+
+    def aliased(self) -> Host:
+        """The rows of a source that the nodes may have missed, beside a jump that is in a cell."""
+        weights, shares = self._weighted.weights, _ALIASED * self._lines.is_interior
+        return np.asarray(shares * np.abs(self._residuals) / np.where(weights, weights, np.inf))
 
     def review(self, step: Step, sizes: Host, misfits: Host | float, spread: Host) -> Review:
         """Given mean squares: the start's error's by cell, and that of the loads' response."""

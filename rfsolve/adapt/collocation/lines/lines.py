@@ -20,7 +20,7 @@ from rfsolve.adapt.collocation.lines.remesh import balanced, coarser, finer, nar
 from rfsolve.adapt.collocation.lines.start import first_states, first_system, form_at
 from rfsolve.adapt.collocation.survey import like_earlier
 from rfsolve.adapt.stepping.audit import Watch
-from rfsolve.adapt.stepping.lines import Linearised, Norm, Remeshed, Review
+from rfsolve.adapt.stepping.lines import Linearised, Norm, Remeshed, Review, with_aliasing
 from rfsolve.adapt.stepping.step import Step
 from rfsolve.arrays import Host
 from rfsolve.context import Context
@@ -189,7 +189,8 @@ class StrongLines:
 
     def loads(self, stack: Host, stencils: Sequence[Stencil], resolvents: Resolvents) -> list[Host]:
         self._check = Check(resolvents, stack, stencils[0])
-        return [self._check.loads()]
+        aliased = [self._check.aliased()] if self._setting.evolution.has_moving_jumps else []
+        return [self._check.loads(), *aliased]
 
     def review(self, step: Step, sizes: Host) -> Review:
         assert self._check is not None and self._frozen is not None
@@ -198,8 +199,12 @@ class StrongLines:
             # At a rate at which some wave grows, that wave would seem free.
             rate = max(1 / span, _BEYOND_GROWTH * self._frozen[1].rate)
             require_unique(self._system, self._frozen[0], rate)
-        spread = step.rule.weights @ self.norm.squares(step.made[1])
-        return self._check.review(step, sizes, self._misfits.get(step.start, 0.0), spread)
+        spread = step.rule.weights @ self.norm.squares(step.made[1:]).sum(axis=0)
+        misfits, (first, last) = self._misfits.get(step.start, 0.0), self._setting.evolution.span
+        if step.start == first and self.is_dissipative:
+            share = step.length / (last - first)
+            misfits = with_aliasing(self._misfits[first], self._states.shares, share)
+        return self._check.review(step, sizes, misfits, spread)
 
     def require_sound(self, step: Step, sizes: Host) -> None:
         self._steps += 1
