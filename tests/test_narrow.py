@@ -79,6 +79,19 @@ def test_a_daily_dose():
     assert solution(t=24 * np.arange(1, 10) + 0.25) == pytest.approx(1 - exp(-0.25), abs=1e-6)
 
 
+@pytest.mark.parametrize(
+    ("pulse", "area"),
+    [(lambda z: np.maximum(1 - z * z, 0), 4 / 3), (lambda z: np.clip(1 - abs(z), 0, 1), 1)],
+    ids=["cap", "hat"],
+)
+def test_kinked_pulses_between_any_samples(pulse, area):
+    span = rf.Time(0, 6)
+    (t,), u = span.coords, rf.Field("u", span)
+    dose = pulse((t % 1 - 0.1628) / 1e-6) / (1e-6 * area)
+    solution = rf.solve(rf.Problem(u.diff(t) == dose, rf.on(span.initial, u == 0)))
+    assert solution(t=6) == pytest.approx(6, rel=1e-6)
+
+
 def test_pulses_at_the_crests_of_a_sine():
     span = rf.Time(0, 100)
     (t,), u = span.coords, rf.Field("u", span)

@@ -34,13 +34,13 @@ def breaks_of(graphs: Sequence[Node], first: float, last: float) -> Host:
     known, times = switch_times(graphs, first, last), np.linspace(first, last, _SAMPLES)
     found, gap = [known[:0]], _SAME * (last - first)
     for node in filter(_may_hide_breaks, nodes.walk(graphs)):
-        if node.op in nodes.COMPARISONS:
+        if node.op in nodes.COMPARISONS or node.op in _KINKED:
+            level = node.args[0] - node.args[1] if node.args[1:] else node.args[0]
+            test = node if node.op in nodes.COMPARISONS else nodes.call(np.less, level, 0)
             # A brief pulse begins at a break of its level, or lies around an extremum.
-            inner = np.concatenate(
-                [known, *found, _extrema(_in_time(node.args[0] - node.args[1]), times)]
-            )
+            inner = np.concatenate([known, *found, _extrema(_in_time(level), times)])
             own = np.union1d(times, np.add.outer(inner, [-gap, 0.0, gap]).clip(first, last))
-            flips = np.flatnonzero(np.diff((function := _in_time(node))(own)))
+            flips = np.flatnonzero(np.diff((function := _in_time(test))(own)))
             found.append(_bisected(function, own[flips], own[flips + 1]))
         else:
             found += _sampled(_in_time(node), times)
@@ -65,7 +65,7 @@ def _extrema(function: Callable[[Host], Host], times: Host) -> Host:
 
 
 def _may_hide_breaks(node: Node) -> bool:
-    if node.axes != {TIME} or node.traits & (UNKNOWN | COMPLEX):
+    if node.axes != {TIME} or any(own.traits & (UNKNOWN | COMPLEX) for own in (node, *node.args)):
         return False
     if isinstance(node.op, HostFunction):
         return not node.op.breaks
