@@ -14,7 +14,7 @@ from rfsolve.discrete.collocation.form import StrongForm
 from rfsolve.discrete.collocation.partition import Partition
 from rfsolve.discrete.collocation.space import FeatureSpace
 from rfsolve.discrete.collocation.system import CollocationSystem
-from rfsolve.geometry.partition import leaves
+from rfsolve.geometry.partition import leaves, locate
 from rfsolve.geometry.placement import Sample, concatenate
 from rfsolve.geometry.regions import Region
 from rfsolve.problem.narrow.opaque import SURPRISE, dense_sample, functions_in
@@ -78,10 +78,15 @@ def _surprises(fit: Fit) -> Iterator[tuple[Region, Sample]]:
         sample = dense_sample(relation.region, system.context.rng)
         jets = fit.step.expansion.jets([jet.payload for jet in relation.jets], sample.points)
         residuals = np.abs(relation.at(sample).linearise(jets)[0])
-        usual = np.abs(fit.step.residuals[rows] / weights[rows]).max()
-        noise = _ROUND_OFF * fit.sizes.max() / weights[rows].min() / fit.space.scales.max()
-        worst = np.argsort(residuals)[-_MOST_SURPRISES:]
-        yield relation.region, sample.take(worst[residuals[worst] > SURPRISE * usual + noise])
+        noise = _ROUND_OFF * fit.sizes.max() / fit.space.scales.max()
+        # Each cell has its own measure, since the residual beside a jump never falls.
+        most = np.zeros(len(system.elements))
+        by_row = (SURPRISE * np.abs(fit.step.residuals[rows]) + noise) / weights[rows]
+        np.maximum.at(most, system.row_cells[rows], by_row)
+        allowed = dict(zip((element.cell for element in system.elements), most, strict=True))
+        for cell, index in locate(fit.space.mesh, relation.region.extent.inward(sample.points)):
+            worst = index[np.argsort(residuals[index])[-_MOST_SURPRISES:]]
+            yield relation.region, sample.take(worst[residuals[worst] > allowed[cell]])
 
 
 def _is_underintegrated(fit: Fit, tol: float) -> bool:

@@ -9,22 +9,24 @@ from __future__ import annotations
 import numpy as np
 
 from rfsolve.adapt.stepping.lines import Lines
-from rfsolve.adapt.stepping.step import Step
-from rfsolve.arrays import Host
+from rfsolve.adapt.stepping.step import Start, Step
+from rfsolve.arrays import EPSILON, Host
 from rfsolve.budget import Stuck
 from rfsolve.geometry.switches import levels_of
 from rfsolve.problem.evolution import Evolution, Rate
 from rfsolve.results.trajectory import Stretch
 from rfsolve.symbolic import nodes
 from rfsolve.symbolic.nodes import COMPLEX, NORMAL, TIME, Node
-from rfsolve.symbolic.program import Program
+from rfsolve.symbolic.program import Program, stack
 
 # Where in a step the levels are sampled: most closely at its ends, where its nodes are blind.
 _FRACTIONS = (1 - np.cos(np.linspace(0, np.pi, 1025))) / 2
+# Of those, every so many are looked at again once the step is accepted.
+_STRIDE = 16
 # A step aims short of a switch by this share, since the one that found it was bent by it.
 _SHORT = 1e-3
-# The step that crosses is so many tolerances of the one that found it. A level must pass zero by as
-# many of its greatest size.
+# The step that crosses is so many tolerances of the one that found it. A level must pass zero by what
+# as many of its inputs' ranges would change.
 _CROSSING = 1e-3
 # It has at least so many roundings of the time.
 _ROUNDINGS = 1e3
@@ -41,11 +43,18 @@ class Events:
             level for level in levels_of(evolution.graphs) if self._is_lumped(level, evolution)
         ]
         self._jets = nodes.unknown_jets(levels)
-        self._program, self._sizes = Program(levels, self._jets), np.zeros((len(levels), 1))
+        self._program, self._hull = Program(levels, self._jets), np.empty((len(self._jets), 0))
+        """With the least and the greatest that each of its inputs has been."""
         self._crossing, self._crossed = 0.0, 0
         """The length that may cross the switch ahead, and the crossings since a longer step."""
         self._starts: list[tuple[float, Host]] = []
         """The last two times that steps began at, and the levels there."""
+        self._before: tuple[Lines, Host, Host] | None = None
+        """The rates of the state and of the levels in the last step that threw no switch."""
+        self._delay: float | None = None
+        """How much later the error would have thrown the last one, until that is accounted for."""
+        self._idle = 0.0
+        """The last step's length, if that was too short to change the state."""
 
     def _is_lumped(self, level: Node, evolution: Evolution) -> bool:
         rates = [self._rate(jet) for jet in nodes.unknown_jets([level])]
@@ -68,7 +77,7 @@ class Events:
             if step.length > _RESPITE * self._crossing:
                 self._crossed = 0
             return None
-        least = _ROUNDINGS * np.spacing(abs(step.stop))
+        least = max(_ROUNDINGS * np.spacing(abs(step.stop)), 2 * self._idle)
         if step.length > 2 * max(self._crossing, least):
             self._crossing = max(
                 self._share * step.length, least, self._crossing * bool(self._crossed)
@@ -82,15 +91,50 @@ class Events:
             )
         return None
 
+    def carried(self, lines: Lines, step: Step, start: Start) -> Start:
+        """An accepted step's end, with the saltation of its error if it follows a switch.
+
+        An error that delays a switch keeps the old rates for so long, and they may be far greater.
+        """
+        end = step.end()
+        if not self._jets:
+            return end
+        span, distances = np.array([step.start, step.stop]), step.length * _FRACTIONS[::_STRIDE]
+        levels, moved = (
+            self._levels(
+                step.start + distances,
+                self._inputs(lines, lines.stretch(span, own[None]), distances),
+            )
+            for own in (step.modes, step.modes + step.rule.modes @ step.carried)
+        )
+        rates = (end.values - start.values) / step.length
+        before = self._before if self._before and self._before[0] is lines else None
+        self._idle = step.length * (not rates.any())
+        if (is_thrown := (levels * levels[:, :1] < 0).any(axis=1)).any() or self._idle:
+            if before and self._delay is None and (known := is_thrown & (before[2] != 0)).any():
+                self._delay = max((levels - moved)[known, 0] / before[2][known], key=abs)
+            return end
+        if before and self._delay:
+            end = end._replace(errors=end.errors + self._delay * (before[1] - rates))
+        slopes = (levels[:, -1] - levels[:, 0]) / step.length
+        self._before, self._delay = (lines, rates, slopes), None
+        return end
+
     def _first(self, lines: Lines, step: Step) -> float | None:
         """How far into a step a level first changes its sign."""
         stretch = lines.stretch(np.array([step.start, step.stop]), step.modes[None])
         distances = step.length * _FRACTIONS
-        levels = self._levels(lines, stretch, distances)
+        inputs, times = self._inputs(lines, stretch, distances), step.start + distances
+        levels = self._levels(times, inputs)
         if not self._starts or self._starts[-1][0] < step.start:
             self._starts = [*self._starts[-1:], (step.start, levels[:, 0].copy())]
-        self._sizes = np.maximum(self._sizes, np.abs(levels[:, :1]))
-        noise = self._share * np.maximum(self._sizes, np.abs(levels).max(axis=1, keepdims=True))
+        known = np.hstack([self._hull, inputs[:, :1]])
+        self._hull = np.column_stack([known.min(axis=1), known.max(axis=1)])
+        blurs = self._share * np.ptp(np.hstack([known, inputs]), axis=1)
+        blurs += _ROUNDINGS * EPSILON * np.abs(known).max(axis=1)
+        # Unequal, so that they do not cancel in a difference.
+        blurs *= np.linspace(1, 2, len(blurs))
+        noise = np.abs(self._levels(times, inputs + blurs[:, None]) - levels)
         signs = np.sign(levels[np.arange(len(levels)), (levels != 0).argmax(axis=1)])[:, None]
         levels *= signs
         is_thrown = (levels < -noise * (step.length > 2 * self._crossing)).any(axis=1)
@@ -105,10 +149,14 @@ class Events:
         is_closing = (ahead > 0).all()
         return float(max(found, min(ahead.min(), step.length / 2)) if is_closing else found)
 
-    def _levels(self, lines: Lines, stretch: Stretch, distances: Host) -> Host:
-        """By level and time."""
+    def _inputs(self, lines: Lines, stretch: Stretch, distances: Host) -> Host:
+        """By jet and time."""
         times, inputs = stretch.times[0] + distances, []
         for stored, order in map(self._rate, self._jets):
             modes = stretch.numbers[[*lines.symbols[1]].index(stored.payload.symbol), 0]
             inputs.append(stretch.in_time(times, order)[1] @ modes)
-        return np.array(np.broadcast_arrays(times, *self._program({TIME: times}, None, inputs))[1:])
+        return np.array(inputs)
+
+    def _levels(self, times: Host, inputs: Host) -> Host:
+        """By level and time."""
+        return stack(self._program({TIME: times}, None, list(inputs)), len(times))

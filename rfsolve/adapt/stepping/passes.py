@@ -351,7 +351,7 @@ class Pass:
         self._record.add(lines, step, verdict.review)
         if follower := self._course.follower:
             follower.advance(lines, step, self._start.is_fresh)
-        self._given = self._start = step.end()
+        self._given = self._start = self._events.carried(lines, step, self._start)
         self.past, self.foldings = known, self.foldings + self._growth * step.length
         report(f"t = {step.stop:.4g}", known.share)
         if not (lines.is_linear or self.is_finished):

@@ -79,6 +79,8 @@ def _jump(lines: Lines, step: Step, verdict: Verdict, cost: str) -> Stuck:
 
 
 def _moves_a_jump(lines: Lines, step: Step, sizes: Host) -> bool:
+    if not lines.symbols[0]:
+        return False
     weights, start, end = lines.norm.weights, step.stack[0], step.states[-1]
 
     def reach(state: Host) -> tuple[Host, Host]:
