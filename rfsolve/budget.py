@@ -7,7 +7,7 @@ from typing import TypeVar
 Holder = TypeVar("Holder")
 
 ROUND_OFF = "round-off in float64 allows no more on this problem: loosen tol"
-TOO_FINE = "a singularity needs cells too small for float64: loosen tol, or smooth it"
+TOO_FINE = "the solution needs cells too small for float64: loosen tol, or smooth what is sharp"
 
 
 class Stuck(Exception):
@@ -16,6 +16,10 @@ class Stuck(Exception):
 
 class Stalled(Stuck):
     """Refinement does not lower the error, though another start might."""
+
+
+class Compromise(Stalled):
+    """The solution is smooth, or has settled, while its residual stays."""
 
 
 class Budget:

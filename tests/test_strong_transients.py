@@ -383,7 +383,7 @@ def test_a_missing_condition_is_named():
 def test_a_condition_at_an_outflow_is_no_answer():
     domain, t, x, u = rod(1)
     conditions = rf.on(domain.boundary, u == 0), rf.on(domain.initial, u == sin(pi * x) ** 4)
-    with pytest.raises(rf.ConvergenceError, match="contradict"):
+    with pytest.raises(rf.ConvergenceError, match=r"near x = 1 .* the equations take 0"):
         rf.solve(rf.Problem(u.diff(t) + u.diff(x) == 0, *conditions), max_time=30)
 
 

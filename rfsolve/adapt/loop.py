@@ -7,7 +7,7 @@ from typing import Any, Protocol, TypeVar
 
 import numpy as np
 
-from rfsolve.budget import Stalled
+from rfsolve.budget import Compromise, Stalled
 from rfsolve.context import Context
 
 # Refinement has stalled if so many rounds do not leave this much of the least bound so far.
@@ -29,7 +29,10 @@ class Outcome(Protocol):
         """Report on it, and keep its answer if that is the best so far."""
 
     def delay(self, stalls: int) -> float:
-        """The patience that it uses up, as the last of so many that have not lowered the bound."""
+        """The patience that it uses up, as the last of so many that have not lowered the bound.
+
+        That is over one only for a compromise.
+        """
 
     def refined(self, context: Context, stalls: int) -> Any:
         """The next space, or None if this one will do."""
@@ -46,7 +49,7 @@ def adapt(
     patience: float = PATIENCE,
 ) -> Found:
     """The last round of a solver, which takes a space and the round before."""
-    last, record, stalls, waited = None, np.inf, 0, 0.0
+    last, record, stalls, waited, delay = None, np.inf, 0, 0.0, 0.0
     while waited <= patience:
         last = solver(space, last)
         last.note(context)
@@ -57,7 +60,7 @@ def adapt(
             return last
         if last.is_restart:
             record, stalls = np.inf, 0
-        waited = waited + last.delay(stalls) if stalls else 0.0
-    raise Stalled(
+        waited = waited + (delay := last.delay(stalls)) if stalls else 0.0
+    raise (Compromise if delay > 1 else Stalled)(
         "refining no longer helps: look for rough data, or conditions that cannot all be met"
     )

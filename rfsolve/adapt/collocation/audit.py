@@ -64,7 +64,7 @@ def audited(fit: Fit, tol: float) -> FeatureSpace:
     if space is not fit.space or not _is_underintegrated(fit, tol):
         return space
     if space.oversampling >= _MOST_OVERSAMPLING:
-        raise Stuck("an integral does not settle: its integrand is singular or very rough")
+        raise Stuck("an integral does not settle: look for a pole or a jump in its integrand")
     return replace(space, oversampling=2 * space.oversampling)
 
 

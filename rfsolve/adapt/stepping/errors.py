@@ -124,6 +124,11 @@ class Tally:
         """Each unknown's, over the time so far."""
         return np.asarray(np.sqrt((self.local + self.carried) / self.share) / sizes)
 
+    def amplification(self, sizes: Host, tol: float) -> float:
+        """The carried error, over the sum of what the steps passed on."""
+        made = tol * sum(kick for _, kick, _ in self.history)
+        return float(np.max(np.sqrt(self.carried / self.share) / sizes) / (made + EPSILON))
+
     def tightened(self, strictness: Strictness, sizes: Host, tol: float) -> Strictness:
         """That of a pass which should meet the tolerance."""
         local, carried = (

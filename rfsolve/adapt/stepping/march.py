@@ -35,6 +35,8 @@ _SPARE_STAGES = 4.0, 1.8
 _STRICTEST = EPSILON**1.25
 # Round-off is what grows, if a pass that is so many times as strict has over half of the error.
 _IN_VAIN = 30.0
+# A sum of errors that no more than add up would not be underestimated by this factor.
+_AMPLIFIED = 10.0
 # A mode that dips and grows back does each at this multiple of its mean rate of growth.
 _DIPS = 2.0
 # After fewer e-foldings than this, its errors were in sight all along.
@@ -84,15 +86,25 @@ def march(
         passed = strictness.passed.min()
         is_in_vain = last_passed > _IN_VAIN * passed and 2 * error > last_error
         if current.is_finished and is_in_vain and tol * passed < EPSILON**0.5:
-            break
+            raise _unmet(current, tol, is_at_round_off=True)
         # An error of the solution's own size says nothing of how it falls.
         is_telling = current.is_finished and error < 1 and not is_hasty
         last_error, last_passed = error if is_telling else np.inf, passed
         outlook = replace(outlook, whole=past if current.is_finished else None)
         strictness = tally.tightened(strictness, sizes, tol)
         if tol * min(strictness.local, strictness.passed.min()) < _STRICTEST:
-            break
-    raise Stuck("errors grow too fast in time for float64: loosen tol, or shorten the span")
+            raise _unmet(current, tol, is_at_round_off=True)
+    raise _unmet(current, tol, is_at_round_off=False)
+
+
+def _unmet(last: Pass, tol: float, is_at_round_off: bool) -> Stuck:
+    """Errors have grown only if they are far more than all the steps made."""
+    if last.tally.amplification(last.sizes(), tol) > _AMPLIFIED:
+        limit = "float64" if is_at_round_off else f"{_MOST_PASSES} ever stricter passes"
+        return Stuck(f"errors grow too fast in time for {limit}: loosen tol, or shorten the span")
+    if is_at_round_off:
+        return Stuck(ROUND_OFF)
+    return Stuck(f"{_MOST_PASSES} ever stricter passes did not lower the error enough: loosen tol")
 
 
 @dataclass
@@ -112,7 +124,7 @@ class _Passes:
                 sooner = current.run(may_restart)
             except Stuck as stuck:
                 remark = "" if isinstance(stuck, BlowUp) else current.runaway.remark()
-                raise type(stuck)(f"{self._whose(current)}{remark}{stuck}") from None
+                raise type(stuck)(f"{remark}{stuck}{self._whose(current)}") from None
             finally:
                 if not current.is_blind and current.time >= self.reached:
                     self.reached = current.time
@@ -125,7 +137,7 @@ class _Passes:
     def _whose(self, current: Pass) -> str:
         """What tells the cause of a failure from the earlier answer that goes with it."""
         is_behind = current.time < self.reached
-        return f"a stricter pass ended at t = {current.time:.6g}, as " if is_behind else ""
+        return f". That was in a stricter pass, at t = {current.time:.6g}" if is_behind else ""
 
 
 def _stages(lines: Lines, tol: float) -> int:

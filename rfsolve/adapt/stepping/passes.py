@@ -17,7 +17,7 @@ from rfsolve.adapt.stepping.lines import Follower, Lines, Remeshed
 from rfsolve.adapt.stepping.pace import Pace, growth_limit
 from rfsolve.adapt.stepping.reach import Reach, too_fine
 from rfsolve.adapt.stepping.record import Guide, Record
-from rfsolve.adapt.stepping.runaway import BlowUp, Runaway
+from rfsolve.adapt.stepping.runaway import Runaway
 from rfsolve.adapt.stepping.sizes import Moments, Outlook
 from rfsolve.adapt.stepping.step import Start, Step, first_start, take_step
 from rfsolve.arrays import EPSILON, UNDERFLOW, Host
@@ -47,8 +47,6 @@ _SHELF_LIFE = 0.2
 _CREDIT = 1.7
 # A pass restarts if it is doomed within this share of the span, and by so many times its excess.
 _EARLY, _EARLY_MARGIN = 0.1, 3.0
-# A solution blows up if it has outgrown its size so far by this factor.
-_EXPLOSIVE = 30.0
 # A pass is given up once its error is so great that no strictness would help.
 _HOPELESS = 1e3 / EPSILON**0.5
 
@@ -379,10 +377,7 @@ class Pass:
 
     def _dead_end(self) -> Stuck:
         time = self._start.time
-        sizes = np.sqrt(self._store.lines.norm.squares(self._start.values[0]))
-        if self.past and (sizes > _EXPLOSIVE * self.past.spreads()[1]).any():
-            return BlowUp(f"the solution blows up at t = {time:.6g}")
-        if self._pace.failures:
+        if self._pace.failures and self.runaway.limit is None:
             return Stuck(
                 f"no step from t = {time:.6g} settles, however short: look there for a value at "
                 "which the equations are NaN, infinite or degenerate"

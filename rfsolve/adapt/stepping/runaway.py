@@ -57,11 +57,13 @@ class Runaway:
         if (limit := self.limit) is None:
             return ""
         when = _rounded(limit, limit - self._marks[-1][0])
-        return f"the solution grows ever faster, and may be unbounded at about t = {when}; "
+        return (
+            f"the solution grows ever faster towards t = {when}, as in an ignition or a blow-up; "
+        )
 
     def _is_unchecked(self, time: float, peak: float) -> bool:
         problem = self._evolution.as_data(self._evolution.stated)
-        laws = Laws.of(problem) if problem.domain.extent.solid else None
+        laws = Laws.of(problem)
         if len(problem.symbols) > 1 or not (laws and laws.is_semilinear):
             return False
         if {axes for *_, axes in laws.terms if not axes or TIME in axes} != {(), (TIME,)}:

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from rfsolve.adapt.collocation.continuation import solve_or_continue
 from rfsolve.adapt.collocation.start import lent_functions, starting_point
 from rfsolve.adapt.collocation.survey import first_mesh, first_space
-from rfsolve.budget import Stalled, Stuck
+from rfsolve.budget import Compromise, Stuck
 from rfsolve.context import Context
 from rfsolve.discrete.collocation.space import FeatureSpace
 from rfsolve.problem.closure import surplus_of
@@ -32,12 +32,12 @@ def by_least_squares(
     try:
         return _answer(space, energy, guesses, guess, context)
     except Stuck as stuck:
-        if (surplus := surplus_of(equations)) and isinstance(stuck, Stalled):
+        if (surplus := surplus_of(equations)) and isinstance(stuck, Compromise):
             raise Stuck(
                 f"the conditions contradict each other or the equations: {surplus}"
             ) from None
         if surplus:
-            raise Stuck(f"{surplus}, and they may not all be met; {stuck}") from None
+            raise Stuck(f"{surplus}; {stuck}") from None
         raise
 
 
