@@ -115,7 +115,8 @@ class Patch:
             sample = self.section(window).boundary(placement, self.may_hold)
         if sample.points.shape[1] < len(lower):
             sample = self._over_time(sample, placement, lower[0], upper[0])
-        if len(sample.weights) and (TIME in self.mask.axes or self.points is not None):
+        if len(sample.weights) and (
+ TIME in self.mask.axes or self.points is not None or self.mask is ZERO):
             return sample.take(self.passes(sample.points, sample.normals, timed))
         return sample
 

@@ -104,7 +104,9 @@ class Bisection:
             volumes = np.nanprod(shares, axis=1)
             mass = (ranged * volumes)[is_new].max(initial=mass)
             is_rim = (widths < _LOW * greatest) & (widths * volumes < _LIGHT * mass)
-            is_open = is_open & ~is_pole & ~is_rim & (least > _FINEST)
+            # Far from the origin, halving a box of a few roundings would give the same box.
+            is_rounded = (shares > 0) & (boxes.sides < _LEAP * np.spacing(np.abs(boxes.upper)))
+            is_open = is_open & ~is_pole & ~is_rim & (least > _FINEST) & ~is_rounded.any(axis=1)
             most = _MOST_BOXES if is_sighted else _MOST_BLIND
             crowds = (is_scout, _SCOUTS), (is_unbounded, _MOST_UNBOUNDED), (is_open, most)
             for is_member, limit in crowds:
