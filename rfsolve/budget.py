@@ -7,6 +7,10 @@ from typing import TypeVar
 Holder = TypeVar("Holder")
 
 ROUND_OFF = "round-off in float64 allows no more on this problem: loosen tol"
+NO_STEP = (
+    "Newton's method has no step from a state that solves nothing, as the Jacobian there is not "
+    "finite or has no inverse: give the field a guess"
+)
 TOO_FINE = "the solution needs cells too small for float64: loosen tol, or smooth what is sharp"
 
 

@@ -116,7 +116,8 @@ class Patch:
         if sample.points.shape[1] < len(lower):
             sample = self._over_time(sample, placement, lower[0], upper[0])
         if len(sample.weights) and (
- TIME in self.mask.axes or self.points is not None or self.mask is ZERO):
+            TIME in self.mask.axes or self.points is not None or self.mask is ZERO
+        ):
             return sample.take(self.passes(sample.points, sample.normals, timed))
         return sample
 
@@ -287,6 +288,13 @@ class Region:
             patches += (Patch(self.extent, "boundary", mask) for mask in masks)
             patches += [replace(patch, points=patch.points[~at_end])] * (not at_end.all())
         return self if patches == list(self.patches) else Region(self.extent, patches, str(self))
+
+    def mask_of(self, kind: str) -> Node:
+        """The test for being in its part of one kind."""
+        mask = ZERO
+        for patch in self.patches:
+            mask |= patch.mask if patch.kind == kind else ZERO
+        return mask
 
     def cut_at(self, expressions: Iterable[Node]) -> Region:
         """The same region, with nodes that respect the expressions' jumps and kinks."""

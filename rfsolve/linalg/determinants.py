@@ -63,6 +63,8 @@ class Roots(NamedTuple):
     """Those that run off into each half plane, at an angle to the imaginary axis."""
     total: Host
     """All, or -1 if the polynomial vanishes."""
+    is_known: Host
+    """Whether no coefficient that governs them is NaN."""
 
 
 def count_roots(polynomial: Mapping[tuple[int, int], Host], count: int, least: float = 0) -> Roots:
@@ -71,7 +73,7 @@ def count_roots(polynomial: Mapping[tuple[int, int], Host], count: int, least: f
     A coefficient that is NaN is unknown, and so are the roots that it governs.
     """
     right, left, total = np.zeros(count, int), np.zeros(count, int), np.full(count, -1)
-    powers = sorted(polynomial)
+    powers, is_known = sorted(polynomial), np.ones(count, bool)
     values = np.array([polynomial[own] + np.zeros(count) for own in powers]).reshape(-1, count).T
     for members in _alike(values != 0):
         columns = {powers[i]: i for i in np.flatnonzero(values[members[0]]).tolist()}
@@ -86,11 +88,12 @@ def count_roots(polynomial: Mapping[tuple[int, int], Host], count: int, least: f
             own = own / own[:, -1:] * np.abs(own[:, :1] / own[:, -1:]) ** (steps / (last - first))
             companions = np.zeros((len(members), 1, 1), complex) + np.eye(last - first, k=1)
             companions[:, -1, steps[:-1]] = -own[:, :-1]
-            is_known = np.isfinite(own).all(axis=1)
-            roots = np.linalg.eigvals(np.where(is_known[:, None, None], companions, 0.0))
+            is_finite = np.isfinite(own).all(axis=1)
+            is_known[members] &= is_finite
+            roots = np.linalg.eigvals(np.where(is_finite[:, None, None], companions, 0.0))
             right[members] += (roots.real > _NEUTRAL * np.abs(roots)).sum(axis=1)
             left[members] += (roots.real < -_NEUTRAL * np.abs(roots)).sum(axis=1)
-    return Roots(right, left, total)
+    return Roots(right, left, total, is_known)
 
 
 def _alike(patterns: Host) -> Iterator[Host]:

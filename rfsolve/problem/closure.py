@@ -20,6 +20,8 @@ from rfsolve.geometry.placement import Collocation, Sample
 from rfsolve.geometry.regions import Patch, Region
 from rfsolve.linalg.determinants import count_roots
 from rfsolve.problem.laws import Laws, factors_at, holds
+from rfsolve.problem.narrow.views import Fields
+from rfsolve.problem.orders import Line
 from rfsolve.problem.problem import Problem
 from rfsolve.problem.rows import Relation, describe_point
 from rfsolve.problem.symbol import FrozenSymbol
@@ -29,10 +31,8 @@ from rfsolve.symbolic.nodes import ONE, TIME, Node
 _TRIALS = 0.03, 1.0, 500.0
 # Nodes along each axis of a region, and the most that are kept.
 _NODES, _MOST_NODES = 3, 2000
-# Points on a line, and the lines that are tried.
-_ALONG, _MOST_LINES = 257, 4
-# Beside a pole, a coefficient is at least twice what it is two points further off.
-_POLE = 1.9
+# The lines in time that are tried.
+_MOST_LINES = 4
 # On the boundary, a coefficient so far below its usual size vanishes; so far above, it is infinite.
 _DEGENERATE = 1e-9
 # Conditions are independent if their balanced rows have no singular value below this.
@@ -43,6 +43,13 @@ def require_enough_conditions(problem: Problem) -> None:
     """Raise if some fields have fewer conditions than their equations need."""
     for count in _counts(problem):
         count.require_enough()
+
+
+def require_enough_for(problem: Problem, solution: Fields) -> None:
+    """The same at a solution, which shows whether a leading coefficient does vanish."""
+    for count in _counts(problem):
+        if not count.laws.is_semilinear:
+            replace(count, solution=solution).require_enough()
 
 
 def surplus_of(problem: Problem) -> str:
@@ -99,12 +106,14 @@ class _Count:
     problem: Problem
     laws: Laws
     nodes: _Nodes
+    solution: Fields | None = None
 
     def require_enough(self) -> None:
         extent, periods = self.laws.extent, self.problem.periods
         if extent.has_time and TIME not in periods:
             self._require_in_time()
-        if extent.solid and len(extent.axes) > 1 and len(self.nodes.boundary.weights):
+        is_bounded = extent.solid and len(extent.axes) > 1 and not self.solution
+        if is_bounded and len(self.nodes.boundary.weights):
             self._require_on_boundary()
         if extent.solid and extent.solid.dimension == 1 and 0 not in periods:
             self._require_at_ends()
@@ -237,7 +246,15 @@ class _Count:
             is_held = np.any([p.passes(sample.points, sample.normals, timed) for p in own], axis=0)
             if is_held.any():
                 factors = factors_at(relation, sample, self._states[0]).items()
-                rows.append({j: is_held * f for j, f in factors if j.payload.symbol in fields})
+                flat = 0.0 if relation.is_linear else np.nan
+                slopes = {j: np.where(f == 0, flat, f) for j, f in factors}
+                rows.append(
+                    {
+                        j: np.where(is_held, f, 0.0)
+                        for j, f in slopes.items()
+                        if j.payload.symbol in fields
+                    }
+                )
         columns = {jet: k for k, jet in enumerate(dict.fromkeys(j for row in rows for j in row))}
         if not columns:
             return np.zeros(count, int)
@@ -245,7 +262,7 @@ class _Count:
         for i, row in enumerate(rows):
             for jet, values in row.items():
                 matrices[:, i, columns[jet]] = values
-        # A condition whose slope is not known at the trial state still counts.
+        # A condition whose slope is flat or not known at the trial state still counts.
         is_unknown = ~np.isfinite(matrices)
         matrices[is_unknown] = np.random.default_rng(0).uniform(1, 2, is_unknown.sum())
         for axis in 2, 1:
@@ -253,24 +270,11 @@ class _Count:
         return np.asarray(np.linalg.matrix_rank(matrices, _INDEPENDENT))
 
     def _degree(self, axis: int, through: Host) -> int:
-        """The system's order along a line; zero if it has a singular point, which may hold it."""
-        extent, column = self.laws.extent, self.laws.extent.axes.index(axis)
-        points = np.tile(through, (_ALONG, 1))
-        points[:, column] = np.linspace(extent.box.lower, extent.box.upper, _ALONG)[:, column]
-        waves = 1j * np.random.default_rng(0).uniform(1, 2, len(extent.axes))
-        across = {own: wave for own, wave in zip(extent.axes, waves, strict=True) if own != axis}
-        degrees = list[int]()
-        for state in self._states:
-            symbol = self.laws.frozen(points, state)
-            if degrees and not all(np.isfinite(own).all() for own in symbol.entries.values()):
-                continue
-            terms = {
-                p: own for p, own in symbol.determinant({axis: 1}, across).items() if own.any()
-            }
-            if not terms or any(map(_has_pole, [1 / terms[max(terms)], *symbol.entries.values()])):
-                return 0
-            degrees.append(max(terms)[0])
-        return min(degrees)
+        """The system's order along a line; zero if it may have a singular point to hold it."""
+        line = Line(self.laws, axis, through)
+        if self.solution:
+            return line.order_at(self.solution)
+        return line.order_at_any(self._states)
 
     @cached_property
     def _needs(self) -> _Needs:
@@ -291,7 +295,7 @@ class _Count:
             symbol, is_regular = _cleaned(*(self.laws.frozen(at, state) for at in (points, inner)))
             if is_regular.any() or not least:
                 polynomial = symbol.determinant(dict(enumerate(normals.T)), across)
-                right, left, total = count_roots(polynomial, len(points))
+                right, left, total, _ = count_roots(polynomial, len(points))
                 # Where characteristics depend on the state, no trial says which way they run.
                 is_sure = is_regular & (total >= 0) & ((right == left) | self.laws.is_semilinear)
                 least.append(right * is_sure)
@@ -316,16 +320,6 @@ def _cleaned(symbol: FrozenSymbol, inner: FrozenSymbol) -> tuple[FrozenSymbol, H
         is_regular &= _DEGENERATE * np.abs(values) <= (usual or np.finfo(float).max * _DEGENERATE)
         entries[key] = np.where(np.abs(values) > _DEGENERATE * usual, values, 0.0)
     return FrozenSymbol(entries, symbol.size, symbol.count), is_regular
-
-
-def _has_pole(values: Host) -> bool:
-    """Whether evenly spaced values may be unbounded at one of their points, or between two."""
-    if not np.isfinite(sizes := np.abs(values)).all():
-        return True
-    if len(sizes) == 1:
-        return False
-    around = np.pad(sizes, 2)
-    return bool((sizes > _POLE * np.maximum(around[:-4], around[4:])).any())
 
 
 def _several(count: int, noun: str) -> str:

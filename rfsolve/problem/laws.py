@@ -14,10 +14,12 @@ from rfsolve.arrays import Host
 from rfsolve.errors import ProblemError
 from rfsolve.geometry.extents import Extent
 from rfsolve.geometry.placement import Sample
+from rfsolve.geometry.regions import Patch, Region
 from rfsolve.problem.evolution import Evolution
 from rfsolve.problem.problem import Problem
 from rfsolve.problem.rows import Relation
 from rfsolve.problem.symbol import FrozenSymbol
+from rfsolve.symbolic import nodes
 from rfsolve.symbolic.derivatives import differentiate
 from rfsolve.symbolic.nodes import ONE, TIME, UNKNOWN, ZERO, Axes, Node, Symbol, expanded
 from rfsolve.symbolic.program import Program, by_axis
@@ -38,14 +40,27 @@ class Laws:
 
     @classmethod
     def of(cls, problem: Problem) -> Laws | None:
-        """None unless the same laws hold everywhere, one for each field that has all axes."""
+        """None unless there is one law for each field that has all axes, in each region."""
         extent = problem.domain.extent
         fields = [symbol for symbol in problem.symbols if symbol.axes == extent.axes]
         relations = [r for r in problem.relations if r.is_interior and holds(r, {*fields})]
-        is_whole = all(any(p.mask is ONE for p in r.region.patches) for r in relations)
-        return (
-            cls(extent, relations, fields) if is_whole and len(relations) == len(fields) else None
-        )
+        parts: dict[Node, list[Relation]] = {}
+        for relation in relations:
+            parts.setdefault(relation.region.mask_of("interior"), []).append(relation)
+        shared = parts.pop(ONE, [])
+        if any(len(shared) + len(own) != len(fields) for own in parts.values() or [[]]):
+            return None
+        for own in zip(*parts.values(), strict=True):
+            law = ZERO
+            for mask, relation in zip(parts, own, strict=True):
+                law = nodes.call(np.where, mask, relation.residual, law)
+            shared.append(Relation(problem.domain.interior, law, own[0].label))
+        return cls(extent, shared, fields)
+
+    @property
+    def whole(self) -> Region:
+        """The interior."""
+        return Region(self.extent, [Patch(self.extent, "interior")], "the interior")
 
     @cached_property
     def terms(self) -> dict[tuple[int, int, Axes], Node]:
@@ -85,10 +100,13 @@ class Laws:
     def scattered(self, rng: np.random.Generator) -> Host:
         """Some points inside, which cost no sweep."""
         box = self.extent.box
-        points = rng.uniform(box.lower, box.upper, (_DRAWN, len(box.lower)))
-        if self.extent.solid:
-            points = points[self.extent.solid.inside(points[:, self.extent.has_time :])]
+        points = self.inside(rng.uniform(box.lower, box.upper, (_DRAWN, len(box.lower))))
         return points[:_KEPT] if len(points) else self.extent.somewhere[None]
+
+    def inside(self, points: Host) -> Host:
+        """Those of some points in the domain's box."""
+        solid = self.extent.solid
+        return points[solid.inside(points[:, self.extent.has_time :])] if solid else points
 
     def frozen(self, points: Host, state: Mapping[Node, Any]) -> FrozenSymbol:
         """At some points. A coefficient is NaN if it needs a jet that the state lacks."""

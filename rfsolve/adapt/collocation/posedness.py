@@ -10,7 +10,7 @@ from rfsolve.adapt.collocation.estimate import Fit
 from rfsolve.adapt.collocation.waves import foldings, may_resonate
 from rfsolve.adapt.softness import is_floating, require_no_tail
 from rfsolve.arrays import Host
-from rfsolve.budget import Stuck
+from rfsolve.budget import NO_STEP, Stuck
 from rfsolve.errors import FreeMultiplier, ProblemError, not_unique
 from rfsolve.problem.rows import Relation, describe_point
 from rfsolve.problem.unknowns import Parameter
@@ -49,6 +49,8 @@ def require_determined(fit: Fit, is_final: bool = False, is_suspect: bool = Fals
         _require_fixed_parameters(fit, looseness, 1e-3 * looseness[field] if is_free else _UNSEEN)
     if not is_free:
         return
+    if any(share > 1 for _, share, _ in _backward_errors(fit, lambda r: not r.is_linear)):
+        raise Stuck(NO_STEP)
     name = form.problem.unknowns[field].name
     if not (form.objective or is_floating(form.problem, form.problem.unknowns[field].symbols)):
         require_no_tail(foldings(fit))

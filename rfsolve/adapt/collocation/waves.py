@@ -40,31 +40,34 @@ def _symbol(fit: Fit) -> FrozenSymbol | None:
 
 
 def resolving_modes(fit: Fit) -> Partition | None:
-    """Finer cells, if some are too wide for a wave that may resonate, or for an outflow layer."""
+    """Finer cells, if some are too wide for a wave that may resonate, or for a layer at a wall."""
     form, cells = fit.form, [element.cell for element in fit.system.elements]
     if form.objective or not (symbol := _symbol(fit)):
         return None
-    numbers, drifts = (
-        np.array([method(*own) for own in _lengths(fit)]).reshape(-1, len(cells), _POINTS)
-        for method in (symbol.wavenumbers, symbol.drifts)
-    )
-    # The median, since 1/r on an axis is no drift.
-    wanted = zip(numbers.max(axis=2).T, np.median(drifts, axis=2).T, strict=True)
+    lengths, shape = _lengths(fit), (len(fit.form.extent.axes), len(cells), _POINTS)
+    numbers = np.reshape([symbol.wavenumbers(*own) for own in lengths], shape)
+    layers = [np.reshape([symbol.drifts(*own) for own in lengths], shape)]
+    if len(lengths) == 1:
+        # On a line, no count shows that each end's layer has a condition that holds it.
+        rates = symbol.exponents(*lengths[0]).real
+        layers = [rates.min(axis=1).reshape(shape), rates.max(axis=1).reshape(shape)]
+    # The median, since 1/r on an axis is no layer.
+    wanted = zip(numbers.max(axis=2).T, np.median(layers, axis=3).T, strict=True)
     parts = {cell: _finer(form, cell, *own) for cell, own in zip(cells, wanted, strict=True)}
     is_same = all(part is cell for cell, part in parts.items())
     return None if is_same else map_leaves(fit.space.mesh, parts.__getitem__)
 
 
-def _finer(form: StrongForm, cell: Cell, wavenumbers: Host, drifts: Host) -> Partition:
+def _finer(form: StrongForm, cell: Cell, wavenumbers: Host, layers: Host) -> Partition:
     degrees = np.array(cell.degrees)
     # What degree p leaves out of a wave of θ radians is about (eθ / 4p)^p.
     radians = 4 * degrees / np.e * _RESIDUAL ** (1 / degrees)
     box = cell.window.lower, cell.window.upper, radians / (wavenumbers + UNDERFLOW)
     mesh = graded_to(form, cell, Narrows(*np.array(box)[:, None]))
-    for column, rate in enumerate(drifts.tolist()):
+    for (column, _), rate in np.ndenumerate(layers):
         wall = (form.window.upper if rate > 0 else form.window.lower)[column]
         if rate and form.extent.axes[column] not in form.problem.periods:
-            mesh = map_leaves(mesh, partial(_at_wall, form, column, rate, wall))
+            mesh = map_leaves(mesh, partial(_at_wall, form, column, float(rate), wall))
     return mesh
 
 

@@ -79,8 +79,10 @@ def require_regular(system: System, state: Host, errors: Host) -> None:
     volumes = space.cells.volumes
     for part in parts:
         site, inputs = part.rim.site, part.inputs(channels, traces, numbers)
+        assert site.normals is not None
         points, normals = site.middles
         stated = form.stated(points + space.cells.mesh.solid.slack * normals, normals)
+        on_axis = site._replace(points=site.points + space.cells.mesh.solid.slack * site.normals)
         # All the error may be in one cell. A series converges more slowly still at a singularity.
         widths = space.cells.mesh.widths[space.cells.boxes[site.cells]]
         rates = np.column_stack([np.ones(len(widths)), space.degree**2 / widths])
@@ -90,14 +92,17 @@ def require_regular(system: System, state: Host, errors: Host) -> None:
         )
         bounds = bounds + np.abs(last_modes(space, channels)[site.cells]) @ np.abs(site.table)
         for number in np.flatnonzero(stated[:, : -form.traced].any(axis=0)).tolist():
-            sampled = Sampled(form.on_boundary((number,)), site)
+            sampled = Sampled(kernel := form.on_boundary((number,)), site)
             slopes = sampled.slopes(inputs).items()
             allowed = sum(
                 np.abs(slope) * bounds[:, k, None]
                 for (row, k), slope in slopes
                 if not row and k < bounds.shape[1]
             )
-            is_missed = np.abs(sampled.values(inputs)[0]) > _PEAK * space.degree * allowed
+            misses = np.abs(sampled.values(inputs)[0])
+            # A condition that is weighted by the radius says nothing on the axis itself.
+            is_void = np.abs(Sampled(kernel, on_axis).values(inputs)[0]) < misses / 2
+            is_missed = (misses > _PEAK * space.degree * allowed) & ~is_void
             if is_missed[stated[:, number]].any():
                 raise ProblemError(
                     f"the conditions contradict the equations: {form.conditions[number]} cannot be "

@@ -31,7 +31,7 @@ def wavenumbers(factors: Factorization) -> Host:
     if space.form.is_advective:
         return found
     # Across slanted fibres, waves are shorter than along any axis.
-    return np.maximum(found, factors.at.stabilisation.wavenumbers[:, None])
+    return np.asarray(np.maximum(found, factors.at.stabilisation.wavenumbers[:, None]))
 
 
 def doubtful_wave(

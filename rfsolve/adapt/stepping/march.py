@@ -19,7 +19,7 @@ from rfsolve.budget import ROUND_OFF, Stuck
 from rfsolve.context import Context
 from rfsolve.discrete.radau import radau
 from rfsolve.problem.evolution import Evolution
-from rfsolve.problem.hadamard import require_bounded_growth
+from rfsolve.problem.hadamard import ShortWaves
 from rfsolve.results.answer import Answer
 
 logger = logging.getLogger("rfsolve")
@@ -51,7 +51,7 @@ def march(
     follower: Follower | None = None,
 ) -> Answer:
     """The answer, from a first mesh."""
-    require_bounded_growth(evolution)
+    waves = ShortWaves(evolution, context.tol)
     tol, (first, last), strictness = context.tol, evolution.span, Strictness()
     watched = list(watches(stated := evolution.as_data(evolution.stated), context.rng))
     rule = radau(_stages(lines, tol), evolution.order)
@@ -60,7 +60,7 @@ def march(
     multipliers = np.flatnonzero((lines.indices == 2) @ lines.norm.weights).tolist()
     units = lines.units(lines.start()[0][0], _TYPICAL_TURNS / (last - first))
     outlook = Outlook(evolution.stated, units, multipliers=frozenset(multipliers))
-    last_error, last_passed, passes = np.inf, 1.0, _Passes(course)
+    last_error, last_passed, passes = np.inf, 1.0, _Passes(course, waves)
     for number in range(_MOST_PASSES):
         current, sooner = passes.run(lines, outlook, strictness, not number)
         past, tally, sizes, lines = current.past, current.tally, current.sizes(), current.opening
@@ -99,12 +99,13 @@ def march(
 
 def _unmet(last: Pass, tol: float, is_at_round_off: bool) -> Stuck:
     """Errors have grown only if they are far more than all the steps made."""
+    passes = f"{_MOST_PASSES} ever stricter passes"
     if last.tally.amplification(last.sizes(), tol) > _AMPLIFIED:
-        limit = "float64" if is_at_round_off else f"{_MOST_PASSES} ever stricter passes"
-        return Stuck(f"errors grow too fast in time for {limit}: loosen tol, or shorten the span")
-    if is_at_round_off:
-        return Stuck(ROUND_OFF)
-    return Stuck(f"{_MOST_PASSES} ever stricter passes did not lower the error enough: loosen tol")
+        limit = "float64" if is_at_round_off else passes
+        cause = f"errors grow too fast in time for {limit}: loosen tol, or shorten the span"
+    else:
+        cause = ROUND_OFF if is_at_round_off else f"{passes} left too great an error: loosen tol"
+    return Stuck(last.runaway.remark() + cause)
 
 
 @dataclass
@@ -112,6 +113,7 @@ class _Passes:
     """Runs them, and keeps the answer of the last one that went farthest."""
 
     course: Course
+    waves: ShortWaves
     reached: float = -np.inf
 
     def run(
@@ -123,6 +125,7 @@ class _Passes:
             try:
                 sooner = current.run(may_restart)
             except Stuck as stuck:
+                self._require_well_posed(current)
                 remark = "" if isinstance(stuck, BlowUp) else current.runaway.remark()
                 raise type(stuck)(f"{remark}{stuck}{self._whose(current)}") from None
             finally:
@@ -130,9 +133,15 @@ class _Passes:
                     self.reached = current.time
                     current.note()
             if not current.is_blind:
+                self._require_well_posed(current)
                 return current, sooner
             logger.debug("shorter waves may grow: starting again with cells that hold them")
             lines = current.opening
+
+    def _require_well_posed(self, current: Pass) -> None:
+        if self.waves.depend_on_state and current.past:
+            functions, _, (errors,), *_ = current.answer()
+            self.waves.require_bounded(functions.jets, errors.jets, current.time)
 
     def _whose(self, current: Pass) -> str:
         """What tells the cause of a failure from the earlier answer that goes with it."""

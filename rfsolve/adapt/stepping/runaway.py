@@ -56,10 +56,7 @@ class Runaway:
         """What is known of a runaway, to go before another cause."""
         if (limit := self.limit) is None:
             return ""
-        when = _rounded(limit, limit - self._marks[-1][0])
-        return (
-            f"the solution grows ever faster towards t = {when}, as in an ignition or a blow-up; "
-        )
+        return f"growth quickens towards t = {limit:.6g}, as in an ignition or a blow-up; "
 
     def _is_unchecked(self, time: float, peak: float) -> bool:
         problem = self._evolution.as_data(self._evolution.stated)

@@ -313,20 +313,12 @@ class Form:
 
     @cached_property
     def _masks(self) -> Program:
-        return Program([mask_of(condition.region, "boundary") for condition in self.conditions])
+        return Program([condition.region.mask_of("boundary") for condition in self.conditions])
 
 
 def _vary_in_space(graphs: Sequence[Node]) -> bool:
     leaves = (n for n in nodes.walk(graphs, set(nodes.fixed_tests(graphs))) if not n.args)
     return any(n.axes - {TIME} and not n.traits & (UNKNOWN | NORMAL) for n in leaves)
-
-
-def mask_of(region: Region, kind: str) -> Node:
-    """The test for being in a region's part of one kind."""
-    mask = ZERO
-    for patch in region.patches:
-        mask |= patch.mask if patch.kind == kind else ZERO
-    return mask
 
 
 def _data_of(relations: Sequence[Relation]) -> list[Node]:
@@ -342,7 +334,7 @@ def weak_form(
     d = len(extent.axes)
     if extent.has_time or d > MOST_SWEPT_DIMENSIONS:
         return None
-    relations = eliminated(problem.relations)
+    relations = [r for r in eliminated(problem.relations) if r.residual is not ZERO]
     equations = [r for r in relations if r.is_interior and r.residual.axes - {TIME}]
     symbols = [symbol for symbol in problem.symbols if symbol.axes]
     second = {j.payload.symbol for r in equations for j in r.jets if len(j.payload.axes) > 1}
@@ -416,7 +408,7 @@ def _without_surplus(
     assert extent.solid is not None
     ends = Patch(extent, "boundary").nodes(Quadrature(1), extent.box)
     assert ends.normals is not None
-    masks = Program([mask_of(condition.region, "boundary") for condition in conditions])
+    masks = Program([condition.region.mask_of("boundary") for condition in conditions])
     holds = (
         stack(
             masks({0: ends.points[:, 0], TIME: np.array(instant)}, ends.normals), len(ends.points)

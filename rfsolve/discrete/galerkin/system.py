@@ -17,7 +17,6 @@ import numpy as np
 
 from rfsolve.arrays import Host
 from rfsolve.discrete.galerkin.boundary import Boundary, Tangent, boundaries
-from rfsolve.discrete.galerkin.form import mask_of
 from rfsolve.discrete.galerkin.kernel import Kernel, Sampled, Site, Slopes
 from rfsolve.discrete.galerkin.space import Space
 from rfsolve.discrete.galerkin.stabilisation import Stabilisation
@@ -91,7 +90,7 @@ class System:
         inside = [(site, space.cells.volumes[site.cells]) for site in space.sites]
         around = [(rim.site, rim.areas) for rim in space.rims]
         for kind, sites in ("interior", inside), ("boundary", around):
-            mask = mask_of(region, kind)
+            mask = region.mask_of(kind)
             for site, measures in sites * (mask is not ZERO):
                 if mask is not ONE:
                     points, normals = site.middles

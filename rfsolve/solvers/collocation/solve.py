@@ -10,7 +10,7 @@ from rfsolve.adapt.collocation.survey import first_mesh, first_space
 from rfsolve.budget import Compromise, Stuck
 from rfsolve.context import Context
 from rfsolve.discrete.collocation.space import FeatureSpace
-from rfsolve.problem.closure import surplus_of
+from rfsolve.problem.closure import require_enough_for, surplus_of
 from rfsolve.problem.evolution import evolution_of
 from rfsolve.problem.hadamard import require_rightly_placed
 from rfsolve.problem.problem import Problem
@@ -30,7 +30,7 @@ def by_least_squares(
     """Solve some equations, which may be those that make an energy stationary."""
     space = first_space(equations, activation, context)
     try:
-        return _answer(space, energy, guesses, guess, context)
+        answer = _answer(space, energy, guesses, guess, context)
     except Stuck as stuck:
         if (surplus := surplus_of(equations)) and isinstance(stuck, Compromise):
             raise Stuck(
@@ -39,6 +39,8 @@ def by_least_squares(
         if surplus:
             raise Stuck(f"{surplus}; {stuck}") from None
         raise
+    require_enough_for(equations, answer.expansion.jets)
+    return answer
 
 
 def _by_steps(

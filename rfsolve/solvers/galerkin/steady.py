@@ -27,7 +27,7 @@ from rfsolve.adapt.loop import adapt
 from rfsolve.adapt.newton import Iterate
 from rfsolve.adapt.softness import MOST_FOLDINGS, Metastable, round_off
 from rfsolve.arrays import EPSILON, UNDERFLOW, Host, measured_against
-from rfsolve.budget import Stuck
+from rfsolve.budget import NO_STEP, Stuck
 from rfsolve.context import Context
 from rfsolve.discrete.galerkin.factorization import Factorization
 from rfsolve.discrete.galerkin.form import weak_form
@@ -142,10 +142,7 @@ class SteadySolver:
                 raise ProblemError(
                     "the solution is not unique, as the conditions leave it undetermined"
                 )
-            raise Stuck(
-                "no step can be taken from the start, where the Jacobian is not finite or has a "
-                "zero pivot: give the field a guess"
-            )
+            raise Stuck(NO_STEP)
         self._rate = found.rate
         self._unsettled += not found.is_settled
         if self._unsettled > _MOST_UNSETTLED:
