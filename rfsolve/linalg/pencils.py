@@ -27,7 +27,7 @@ def finite_roots(terms: Host, shift: float, has_multipliers: bool = False) -> Ho
     # The companion pencil, in units of the shift.
     scaled = terms * shift ** np.arange(order + 1.0)[:, None, None, None]
     scaled /= np.abs(scaled).max(axis=(0, 3), keepdims=True) + 1e-300
-    masses = np.zeros((count, order * size, order * size)) + np.eye(order * size)
+    masses = np.zeros((count, order * size, order * size), scaled.dtype) + np.eye(order * size)
     forces = np.zeros_like(masses) + np.eye(order * size, k=size)
     masses[:, -size:, -size:], forces[:, -size:] = scaled[-1], -np.concatenate(scaled[:-1], axis=2)
     # An irrational point, and a faint mass for what has no terms at all, keep it regular.

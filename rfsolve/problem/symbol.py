@@ -118,13 +118,14 @@ class FrozenSymbol:
     def growth(self, lengths: Host, shift: float, span: float) -> Growth:
         """Of waves along axes of some lengths, over a span of time.
 
-        ``shift`` is as large as the rates that matter. Terms of odd order only carry waves along.
+        ``shift`` is as large as the rates that matter.
         """
         rate, bands, last = 0.0, np.zeros((2, self.count)), None
         for axis, length in enumerate(lengths.tolist()):
-            terms = self._along(axis)[:, ::2]
+            terms = self._along(axis)
+            terms = terms[:, :: (stride := 1 if _are_coupled_oddly(terms) else 2)]
             if len(terms) > 1 and not (last is not None and np.array_equal(terms, last)):
-                found, last = _growth(terms, length, shift, span), terms
+                found, last = _growth(terms, stride, length, shift, span), terms
                 rate, bands = max(rate, found.rate), np.maximum(bands, found[1:])
         return Growth(rate, *bands)
 
@@ -167,8 +168,15 @@ def _balance(terms: Host, least: float) -> float:
     return float(least * np.exp(max(np.linalg.lstsq(design, wanted)[0][0], 0.0)))
 
 
-def _growth(terms: Host, length: float, shift: float, span: float) -> Growth:
-    """From matrices by order in time, power of -k² and place.
+def _are_coupled_oddly(terms: Host) -> bool:
+    """Whether terms of odd order join fields that have rates. Others only carry waves along."""
+    laws, fields = (terms[1:].any(axis=(0, 1, 2, other)) for other in (4, 3))
+    others = np.outer(laws, fields) & ~terms[1:].any(axis=(0, 1, 2))
+    return bool((terms[:, 1::2].any(axis=(0, 1, 2)) & others).any())
+
+
+def _growth(terms: Host, stride: int, length: float, shift: float, span: float) -> Growth:
+    """From matrices by order in time, power of (ik)^stride and place.
 
     A band ends where a wave is steady, so the rates are taken at those k² and half way between.
     """
@@ -177,13 +185,14 @@ def _growth(terms: Host, length: float, shift: float, span: float) -> Growth:
     if not terms[0, : max(powers - 1, 1)].any():
         return Growth(0.0, nowhere, nowhere)
     if (powers - 1) * size > 1:
-        ends = np.abs(_roots(terms[0], length**-2))
+        ends = np.abs(_roots(terms[0], length**-stride)) ** (2 / stride)
         # The pencil of a constraint is nearly singular at a wavenumber that is only round-off.
         ends *= ends > np.maximum(_LEAST_ROOT * ends.max(axis=1, keepdims=True), length**-2)
         ends = np.sort(np.column_stack([squares, ends]), axis=1)
         ends = ends[:, max(np.count_nonzero(~ends.any(axis=0)) - 1, 0) :].repeat(2, axis=1)
         squares = (ends[:, :-1] + ends[:, 1:]) / 2
-    matrices = np.einsum("cwp,kpcij->kcwij", (-squares[..., None]) ** np.arange(powers), terms)
+    variable = -squares if stride == 2 else 1j * np.sqrt(squares)
+    matrices = np.einsum("cwp,kpcij->kcwij", variable[..., None] ** np.arange(powers), terms)
     rates = growth_rates(matrices.reshape(len(terms), -1, size, size), shift).reshape(count, -1)
     # The last modes of a cell stand for any shorter ones that grow no faster.
     is_band = (rates - np.minimum.accumulate(rates, axis=1))[:, :-1] * span > 1
