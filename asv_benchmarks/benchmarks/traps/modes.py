@@ -199,20 +199,25 @@ def a_resonance(rng):
     def wave(x, y=0.5):
         return (sin(pi * x) + share * sin(k * x)) * sin(pi * y)
 
+    def sloshing(x):
+        return cos(pi * x) + share * cos(k * x)
+
     def carried(x):
         return exp(drift * x) * wave(x)
 
     w, walls = u - wave(*rod.unit), rf.on(whole, u == 0)
     cases = {"Helmholtz": ([rod.laplacian(w) + (shift + pi**2 * (dimension - 1)) * w == 0], wave)}
     if dimension == 1:
-        c = u - carried(*rod.unit)
+        c, s = u - carried(*rod.unit), u - sloshing(*rod.unit)
         pair = [d(u, 2) == shift * v, d(v, 2) == shift * w + d(wave(*rod.unit), 4) / shift]
         cases |= {
+            "free ends": ([d(s, 2) + shift * s == 0], sloshing),
             "drift": ([d(c, 2) - 2 * drift * d(c) + (shift + drift**2) * c == 0], carried),
             "beam": ([d(w, 4) == shift**2 * w, rf.on(whole, d(u, 2) == 0)], wave),
             "pair": ([*pair, rf.on(whole, v == 0)], wave),
         }
     (items, exact), name = one_of(rng, cases)
+    walls = rf.on(whole, d(u) == 0) if name == "free ends" else walls
     if not detuning:
         return rod.trap(f"resonant {name}", [items, walls], cause="resonance")
     return rod.trap(f"{name} detuned by {detuning:.0e}", [items, walls], [(u, exact)])
@@ -230,6 +235,11 @@ def short_waves_grow_without_bound(rng):
         "periodic": [dt(u) + k * lap(u) == 0, start, rf.periodic(*rod.space)],
         "nonlinear": [dt(u) + k * (1 + u**2) * lap(u) == 0, start, walls],
         "in part": [dt(u) == k * (0.7 - (t, x)[rng.integers(2)]) * lap(u), start, walls],
+        "when warm": [
+            dt(u) == k * (1.5 - u) * lap(u) + 2,
+            start,
+            rf.on(whole, u == sin(pi * x) + 2 * t),
+        ],
         "across": [dt(u) == k * lap(u + 3 * v), dt(v) == k * lap(u + v), start, walls, both],
         "Laplace": [dt(u, 2) + k * lap(u) == 0, start, walls, rf.on(domain.initial, dt(u) == 0)],
         "fourth order": [dt(u) == k * lap(u + k * lap(u)), start, walls, rf.on(whole, lap(u) == 0)],
