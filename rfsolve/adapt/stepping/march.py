@@ -19,7 +19,7 @@ from rfsolve.budget import ROUND_OFF, Stuck
 from rfsolve.context import Context
 from rfsolve.discrete.radau import radau
 from rfsolve.problem.evolution import Evolution
-from rfsolve.problem.hadamard import require_bounded_growth
+from rfsolve.problem.hadamard import ShortWaves
 from rfsolve.results.answer import Answer
 
 logger = logging.getLogger("rfsolve")
@@ -35,6 +35,8 @@ _SPARE_STAGES = 4.0, 1.8
 _STRICTEST = EPSILON**1.25
 # Round-off is what grows, if a pass that is so many times as strict has over half of the error.
 _IN_VAIN = 30.0
+# A sum of errors that no more than add up would not be underestimated by this factor.
+_AMPLIFIED = 10.0
 # A mode that dips and grows back does each at this multiple of its mean rate of growth.
 _DIPS = 2.0
 # After fewer e-foldings than this, its errors were in sight all along.
@@ -49,7 +51,7 @@ def march(
     follower: Follower | None = None,
 ) -> Answer:
     """The answer, from a first mesh."""
-    require_bounded_growth(evolution)
+    waves = ShortWaves(evolution, context.tol)
     tol, (first, last), strictness = context.tol, evolution.span, Strictness()
     watched = list(watches(stated := evolution.as_data(evolution.stated), context.rng))
     rule = radau(_stages(lines, tol), evolution.order)
@@ -58,7 +60,7 @@ def march(
     multipliers = np.flatnonzero((lines.indices == 2) @ lines.norm.weights).tolist()
     units = lines.units(lines.start()[0][0], _TYPICAL_TURNS / (last - first))
     outlook = Outlook(evolution.stated, units, multipliers=frozenset(multipliers))
-    last_error, last_passed, passes = np.inf, 1.0, _Passes(course)
+    last_error, last_passed, passes = np.inf, 1.0, _Passes(course, waves)
     for number in range(_MOST_PASSES):
         current, sooner = passes.run(lines, outlook, strictness, not number)
         past, tally, sizes, lines = current.past, current.tally, current.sizes(), current.opening
@@ -84,15 +86,26 @@ def march(
         passed = strictness.passed.min()
         is_in_vain = last_passed > _IN_VAIN * passed and 2 * error > last_error
         if current.is_finished and is_in_vain and tol * passed < EPSILON**0.5:
-            break
+            raise _unmet(current, tol, is_at_round_off=True)
         # An error of the solution's own size says nothing of how it falls.
         is_telling = current.is_finished and error < 1 and not is_hasty
         last_error, last_passed = error if is_telling else np.inf, passed
         outlook = replace(outlook, whole=past if current.is_finished else None)
         strictness = tally.tightened(strictness, sizes, tol)
         if tol * min(strictness.local, strictness.passed.min()) < _STRICTEST:
-            break
-    raise Stuck("errors grow too fast in time for float64: loosen tol, or shorten the span")
+            raise _unmet(current, tol, is_at_round_off=True)
+    raise _unmet(current, tol, is_at_round_off=False)
+
+
+def _unmet(last: Pass, tol: float, is_at_round_off: bool) -> Stuck:
+    """Errors have grown only if they are far more than all the steps made."""
+    passes = f"{_MOST_PASSES} ever stricter passes"
+    if last.tally.amplification(last.sizes(), tol) > _AMPLIFIED:
+        limit = "float64" if is_at_round_off else passes
+        cause = f"errors grow too fast in time for {limit}: loosen tol, or shorten the span"
+    else:
+        cause = ROUND_OFF if is_at_round_off else f"{passes} left too great an error: loosen tol"
+    return Stuck(last.runaway.remark() + cause)
 
 
 @dataclass
@@ -100,6 +113,7 @@ class _Passes:
     """Runs them, and keeps the answer of the last one that went farthest."""
 
     course: Course
+    waves: ShortWaves
     reached: float = -np.inf
 
     def run(
@@ -111,21 +125,28 @@ class _Passes:
             try:
                 sooner = current.run(may_restart)
             except Stuck as stuck:
+                self._require_well_posed(current)
                 remark = "" if isinstance(stuck, BlowUp) else current.runaway.remark()
-                raise type(stuck)(f"{self._whose(current)}{remark}{stuck}") from None
+                raise type(stuck)(f"{remark}{stuck}{self._whose(current)}") from None
             finally:
                 if not current.is_blind and current.time >= self.reached:
                     self.reached = current.time
                     current.note()
             if not current.is_blind:
+                self._require_well_posed(current)
                 return current, sooner
             logger.debug("shorter waves may grow: starting again with cells that hold them")
             lines = current.opening
 
+    def _require_well_posed(self, current: Pass) -> None:
+        if self.waves.depend_on_state and current.past:
+            functions, _, (errors,), *_ = current.answer()
+            self.waves.require_bounded(functions.jets, errors.jets, current.time)
+
     def _whose(self, current: Pass) -> str:
         """What tells the cause of a failure from the earlier answer that goes with it."""
         is_behind = current.time < self.reached
-        return f"a stricter pass ended at t = {current.time:.6g}, as " if is_behind else ""
+        return f". That was in a stricter pass, at t = {current.time:.6g}" if is_behind else ""
 
 
 def _stages(lines: Lines, tol: float) -> int:

@@ -7,10 +7,10 @@ from collections.abc import Mapping
 from rfsolve.adapt.collocation.continuation import solve_or_continue
 from rfsolve.adapt.collocation.start import lent_functions, starting_point
 from rfsolve.adapt.collocation.survey import first_mesh, first_space
-from rfsolve.budget import Stalled, Stuck
+from rfsolve.budget import Compromise, Stuck
 from rfsolve.context import Context
 from rfsolve.discrete.collocation.space import FeatureSpace
-from rfsolve.problem.closure import surplus_of
+from rfsolve.problem.closure import require_enough_for, surplus_of
 from rfsolve.problem.evolution import evolution_of
 from rfsolve.problem.hadamard import require_rightly_placed
 from rfsolve.problem.problem import Problem
@@ -30,15 +30,17 @@ def by_least_squares(
     """Solve some equations, which may be those that make an energy stationary."""
     space = first_space(equations, activation, context)
     try:
-        return _answer(space, energy, guesses, guess, context)
+        answer = _answer(space, energy, guesses, guess, context)
     except Stuck as stuck:
-        if (surplus := surplus_of(equations)) and isinstance(stuck, Stalled):
+        if (surplus := surplus_of(equations)) and isinstance(stuck, Compromise):
             raise Stuck(
                 f"the conditions contradict each other or the equations: {surplus}"
             ) from None
         if surplus:
-            raise Stuck(f"{surplus}, and they may not all be met; {stuck}") from None
+            raise Stuck(f"{surplus}; {stuck}") from None
         raise
+    require_enough_for(equations, answer.expansion.jets)
+    return answer
 
 
 def _by_steps(
