@@ -7,6 +7,7 @@ import numpy as np
 from rfsolve.arrays import UNDERFLOW, Host
 from rfsolve.errors import ProblemError
 from rfsolve.geometry.placement import Collocation, Sample
+from rfsolve.problem.corners import require_regular_corners
 from rfsolve.problem.interfaces import require_known_jumps
 from rfsolve.problem.junctions import require_no_checkerboard
 from rfsolve.problem.problem import Problem
@@ -18,6 +19,7 @@ def require_well_stated(problem: Problem) -> None:
     """Raise if conditions contradict each other, or materials meet as no cells can follow."""
     require_known_jumps(problem)
     require_no_checkerboard(problem)
+    require_regular_corners(problem)
     _require_compatible(problem)
     if problem.measurements:
         _require_fittable(problem)

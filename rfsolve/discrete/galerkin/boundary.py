@@ -92,7 +92,11 @@ class Boundary:
     def fixes_traces(self, inputs: list[Any]) -> bool:
         """Whether each trace or its flux is given, as it is not by a tangential derivative."""
         traced, width = self.form.traced, self.form.dimension + 1
-        tangent = self.linearise(inputs, np.full(traced, FAINT))
+        try:
+            tangent = self.linearise(inputs, np.full(traced, FAINT))
+        except np.linalg.LinAlgError:
+            # A law that switches a field off, as complementarity does, cannot give that field.
+            return False
         gain = 0.0 if tangent.gain is None else np.abs(tangent.gain).max()
         # Where a diffusivity vanishes, no flux can give a slope.
         if self.form.interior.is_linear and not gain < FAINT**-0.5:

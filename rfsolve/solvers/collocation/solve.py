@@ -16,6 +16,11 @@ from rfsolve.problem.evolution import evolution_of
 from rfsolve.problem.problem import Problem
 from rfsolve.results.answer import Answer
 from rfsolve.results.solution import Solution
+from rfsolve.solvers.collocation.viscosity import (
+    free_boundary,
+    require_followed_start,
+    require_viscosity_solution,
+)
 from rfsolve.symbolic.nodes import Node, Symbol
 
 
@@ -29,12 +34,15 @@ def by_least_squares(
 ) -> Answer:
     """Solve some equations, which may be those that make an energy stationary."""
     space = first_space(equations, activation, context)
+    require_followed_start(equations)
     try:
-        return _answer(space, energy, guesses, guess, context)
+        answer = _answer(space, energy, guesses, guess, context)
     except Stuck as stuck:
-        if missing := missing_condition(space.form):
+        if missing := free_boundary(equations) or missing_condition(space.form):
             raise Stuck(f"{stuck}. Note that {missing}") from None
         raise
+    require_viscosity_solution(equations, answer.expansion, context.tol)
+    return answer
 
 
 def _by_steps(
