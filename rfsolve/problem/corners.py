@@ -114,7 +114,9 @@ class _Corners:
             np.any([p.passes(points, wedge.normals, bool(self.instant)) for p in patches], axis=0)
             for patches in (relation.region.patches for relation in self.conditions)
         ]
-        return [[r for r, own in zip(self.conditions, holds, strict=True) if own[i]] for i in (0, 1)]
+        return [
+            [r for r, own in zip(self.conditions, holds, strict=True) if own[i]] for i in (0, 1)
+        ]
 
     def is_suspect(self) -> bool:
         """Whether any face could make trouble, which is quicker to tell than where faces meet."""
@@ -208,7 +210,9 @@ def _fluxes(equation: Relation) -> list[Node]:
     found = [arg.args[1] for node in visible for arg in node.args if arg in marks]
     found += [equation.written.args[1]] if equation.written in marks else []
     for symbol, axes in (node.payload for node in visible if node in equation.jets):
-        found += [nodes.jet(symbol, (axis,)) for axis in axes if len(axes) == 2 and TIME not in axes]
+        found += [
+            nodes.jet(symbol, (axis,)) for axis in axes if len(axes) == 2 and TIME not in axes
+        ]
     parts = dict.fromkeys(nodes.call(part, flux) for flux in found for part in (np.real, np.imag))
     return [flux for flux in parts if flux.traits & nodes.GRADIENT]
 

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import copy
+import itertools
 from collections.abc import Sequence
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,16 +14,23 @@ from rfsolve.arrays import UNDERFLOW, Host
 from rfsolve.errors import ProblemError
 from rfsolve.geometry.partition import Window
 from rfsolve.geometry.placement import Collocation, Sample
+from rfsolve.geometry.regions import Region
+from rfsolve.geometry.sweep import MOST_SWEPT_DIMENSIONS
+from rfsolve.problem.bands import Bands
 from rfsolve.problem.problem import Problem
 from rfsolve.problem.rows import Relation
 from rfsolve.problem.unknowns import Parameter
 from rfsolve.symbolic import nodes
 from rfsolve.symbolic.derivatives import partial
-from rfsolve.symbolic.nodes import ZERO, Jet, Symbol
+from rfsolve.symbolic.nodes import ONE, ZERO, Jet, Symbol
 
 NO_LOWEST = (
     "the eigenvalues have no lowest, as they fall without bound: check the signs, as in "
     "-laplacian(u) == lam * u, or ask for those near= a value"
+)
+EVER_LOWER = (
+    "each search below the eigenvalues found lower ones: check the signs of the conditions, or ask "
+    "for those near= a value"
 )
 # So much of the lowest well may lie below the potential's rough bottom, which may have a pole.
 _QUANTILE = 0.02
@@ -93,24 +102,60 @@ class Pencil:
         (slope,) = partial(nodes.substitute([relation.residual], {self._slot: unknown}), unknown)
         return Relation(relation.region, -slope, relation.label)
 
+    @cached_property
+    def equations(self) -> list[Relation]:
+        """Those of the fields, in the interior."""
+        return [r for r in self.problem.relations if r.is_interior and r.residual.axes]
+
+    @cached_property
+    def bands(self) -> Bands | None:
+        """None unless each field has an equation in the whole domain."""
+        domain, fields = self.problem.domain, [s for s in self.problem.symbols if s.axes]
+        is_whole = all(p.mask is ONE for r in self.equations for p in r.region.patches)
+        is_swept = len(domain.extent.axes) <= MOST_SWEPT_DIMENSIONS
+        if not is_whole or not is_swept or len(self.equations) != len(fields):
+            return None
+        sample = pilot(domain.interior)
+        stiffness = [coefficients(self.at(r, 0.0), sample) for r in self.equations]
+        mass = [coefficients(self.mass(r), sample) for r in self.equations]
+        return Bands(fields, stiffness, mass, sample, domain.extent.box)
+
+    @property
+    def dispersion(self) -> Bands | None:
+        """The bands, unless a lone equation of second order makes them rise from the potential."""
+        return self.bands if len(self.equations) > 1 or self._order > 2 else None
+
+    @cached_property
+    def _order(self) -> int:
+        return max((len(j.payload.axes) for r in self.equations for j in r.jets), default=0)
+
+    def require_lowest(self) -> None:
+        """Raise if short waves show that there is no lowest value."""
+        if self.bands and self.bands.is_unbounded:
+            raise ProblemError(NO_LOWEST)
+
     def outline(self, relations: Sequence[Relation], window: Window) -> Outline:
         """Where the spectrum starts, by the equations' coefficients alone."""
         outlines = [self._outline(r, window) for r in relations if self.mass(r).jets]
         bottom = min(outline.bottom for outline in outlines)
         # An equation with no derivative has no spacing of its own.
         spaced = [outline for outline in outlines if 0 < outline.slowest < np.inf]
-        if not spaced:
-            return Outline(bottom, abs(bottom) or 1.0, abs(bottom) or 1.0)
-        return Outline(bottom, min(o.spacing for o in spaced), min(o.slowest for o in spaced))
+        spacing = min((outline.spacing for outline in spaced), default=abs(bottom) or 1.0)
+        slowest = min((outline.slowest for outline in spaced), default=spacing)
+        if (bands := self.dispersion) and bands.dips:
+            dip = bands.dips[0]
+            if dip.bottom < max(bottom, bands.longest):
+                bottom, spacing = dip.bottom, dip.spacing
+        return Outline(bottom, spacing, slowest)
 
     def _outline(self, relation: Relation, window: Window) -> Outline:
-        sample, rates = _pilot(relation), np.pi / (window.upper - window.lower)
+        sample, rates = pilot(relation.region), np.pi / (window.upper - window.lower)
 
         def size(part: dict[Jet, Host]) -> Any:
             return sum(np.abs(f) * rates[list(jet.axes)].prod() for jet, f in part.items())
 
-        stiffness = _factors(self.at(relation, 0.0), sample)
-        mass = _factors(self.mass(relation), sample)
+        stiffness = coefficients(self.at(relation, 0.0), sample)
+        mass = coefficients(self.mass(relation), sample)
         kinetic = {jet: factor for jet, factor in stiffness.items() if jet not in mass}
         slowest = float(np.nanmedian(size(kinetic) / size(mass)))
         potential = np.concatenate([stiffness[jet] / factor for jet, factor in mass.items()])
@@ -124,49 +169,65 @@ class Pencil:
         bottom = potential[np.searchsorted(shares, _QUANTILE * shares[well])]
         return Outline(float(bottom), float(spacings[well]), slowest)
 
-    def thin_layers(self, relations: Sequence[Relation], window: Window) -> dict[int, Outline]:
-        """By position, each ``dn(u) == a * u`` that binds thin modes, and where those start."""
+    def thin_layers(self, relations: Sequence[Relation], window: Window) -> dict[int, float]:
+        """By position, each condition that may bind thin modes, and about how low those lie."""
         rates, layers = np.pi / (window.upper - window.lower), {}
+        groups: dict[object, list[int]] = {}
         for number, relation in enumerate(relations):
-            rate = 0.0 if self.mass(relation).jets else _binding_rate(relation)
-            if rate > _THIN * rates.max():
+            if relation.region.patches[0].kind == "boundary" and not self.mass(relation).jets:
+                groups.setdefault(relation.region.patches, []).append(number)
+        for numbers in groups.values():
+            if (rate := _binding_rate([relations[n] for n in numbers])) > _THIN * rates.max():
                 whole = self.outline(relations, window)
-                depth = float(whole.slowest * rate**2 / (rates**2).sum())
-                layers[number] = Outline(whole.bottom - depth, depth, whole.slowest)
+                depth = whole.slowest * (rate / np.linalg.norm(rates)) ** max(self._order, 2)
+                layers |= dict.fromkeys(numbers, whole.bottom - float(depth))
         return layers
 
 
-def _binding_rate(relation: Relation) -> float:
-    """The greatest ``a`` of a condition that reads ``dn(u) == a * u + ...``; else zero."""
-    orders = {len(jet.payload.axes) for jet in relation.jets}
-    if orders != {0, 1} or relation.region.patches[0].kind != "boundary":
+def _binding_rate(conditions: Sequence[Relation]) -> float:
+    """The greatest ``a`` for which conditions on one region read ``dn(u) == a * u``; else zero.
+
+    There u is any mixture of the fields, and the derivatives may be of any orders.
+    """
+    orders = [{len(jet.payload.axes) for jet in relation.jets} for relation in conditions]
+    if all(len(own) == 1 for own in orders):
         return 0.0
-    factors, rate = _factors(relation, sample := _pilot(relation)), 0.0
-    if sample.normals is None:
-        return rate
-    for symbol in {jet.symbol for jet in factors if jet.axes}:
-        gradient = (factors.get(Jet(symbol, (axis,)), 0.0) for axis in symbol.axes)
-        slope = sum(map(np.multiply, gradient, sample.normals.T))
-        rates = -factors.get(Jet(symbol, ()), 0.0) / slope
-        rate = max(rate, float(np.nan_to_num(rates, posinf=0.0, neginf=0.0).max()))
+    sample, top, rate = pilot(conditions[0].region), max(map(max, orders)), 0.0
+    assert sample.normals is not None
+    symbols = list(dict.fromkeys(jet.payload.symbol for r in conditions for jet in r.jets))
+    normal = np.zeros((top + 1, len(sample.points), len(conditions), len(symbols)))
+    for row, relation in enumerate(conditions):
+        for (symbol, axes), factor in coefficients(relation, sample).items():
+            along = sample.normals[:, list(axes)].prod(axis=1)
+            normal[len(axes), :, row, symbols.index(symbol)] += np.nan_to_num(factor * along)
+    for low, high in itertools.combinations(range(top + 1), 2):
+        leading = normal[high] * np.array([[max(own) == high] for own in orders])
+        sizes = np.abs(leading).max(axis=2, keepdims=True)
+        scales, steps = (sizes > 0) / (sizes + UNDERFLOW), high - low
+        ratios = np.linalg.eigvals(-np.linalg.pinv(scales * leading) @ (scales * normal[low]))
+        # The sign of a spring alternates with each integration by parts.
+        powers = ratios.real * (-1) ** (steps // 2) if steps % 2 else np.abs(ratios)
+        rate = max(rate, float(powers.max(initial=0.0)) ** (1 / steps))
     return rate
 
 
-def _pilot(relation: Relation) -> Sample:
-    axes = relation.region.extent.axes
+def pilot(region: Region) -> Sample:
+    """The points at which coefficients are scanned."""
+    axes = region.extent.axes
     counts = dict.fromkeys(axes, min(round(_PILOT_POINTS ** (1 / len(axes))), _MOST_ALONG))
-    return relation.region.nodes(Collocation(counts, 0.1))
+    return region.nodes(Collocation(counts, 0.1))
 
 
 def _at_zero(relation: Relation, sample: Sample) -> tuple[Host, Host]:
     return relation.at(sample).linearise(np.zeros((len(relation.jets), 1)))
 
 
-def _factors(relation: Relation, sample: Sample) -> dict[Jet, Host]:
+def coefficients(relation: Relation, sample: Sample) -> dict[Jet, Host]:
+    """Those of a linear relation's jets."""
     jets = (jet.payload for jet in relation.jets)
     return dict(zip(jets, _at_zero(relation, sample)[1], strict=True))
 
 
 def _require_homogeneous(relation: Relation) -> None:
-    if _at_zero(relation, _pilot(relation))[0].any():
+    if _at_zero(relation, pilot(relation.region))[0].any():
         raise ProblemError(f"{relation} must hold for zero fields; eigs normalises them itself")

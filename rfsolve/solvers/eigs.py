@@ -2,17 +2,22 @@
 
 from __future__ import annotations
 
+import contextlib
+from functools import partial
+
 import numpy as np
 
 from rfsolve import limits
 from rfsolve.adapt.galerkin.rounds import first_space
 from rfsolve.arrays import Host, finite_number, whole_number
 from rfsolve.backend import Backend
+from rfsolve.context import Context
 from rfsolve.discrete.galerkin.form import weak_form
-from rfsolve.errors import ProblemError
+from rfsolve.errors import ConvergenceError, ProblemError
 from rfsolve.problem.compatibility import require_well_stated
 from rfsolve.problem.pencil import Pencil
 from rfsolve.problem.problem import Problem
+from rfsolve.problem.similarity import shared_growth
 from rfsolve.problem.unknowns import Parameter
 from rfsolve.progress import showing
 from rfsolve.results.solution import Solution
@@ -52,16 +57,36 @@ def eigs(
     guesses_for(pencil.problem, guess)
     with np.errstate(all="ignore"), showing("eigs", progress):
         require_well_stated(pencil.problem)
-        form = weak_form(problem, eigenvalue.symbols) if activation is None else None
-        if (space := form and first_space(form, context.tol, guess)) and is_pencil(space):
-            with context.reporting(problem):
-                values, modes = find_modes(space, pencil, count, target, context)
-            # A real Parameter cannot hold a complex value.
-            stated = [
-                problem if eigenvalue.is_complex or not v.imag else pencil.problem for v in values
-            ]
-            pairs, seconds = zip(modes, stated, strict=True), context.budget.seconds()
-            return values, [mode.solution(own, context.steps, seconds) for mode, own in pairs]
+        if target is None:
+            pencil.require_lowest()
+        find = partial(_spectrum, eigenvalue, count, target, activation, guess)
+        if (growth := shared_growth(pencil, context.tol)) is not None:
+            from rfsolve.solvers.rescaling import by_rescaling
+
+            # Modes that are not all large in the same place may be better found as they are.
+            with contextlib.suppress(ConvergenceError):
+                return by_rescaling(find, problem, eigenvalue, growth, context)
+        return find(problem, pencil, context)
+
+
+def _spectrum(
+    eigenvalue: Parameter,
+    count: int,
+    target: float | None,
+    activation: str | None,
+    guess: Solution | None,
+    problem: Problem,
+    pencil: Pencil,
+    context: Context,
+) -> tuple[Host, list[Solution]]:
+    form = weak_form(problem, eigenvalue.symbols) if activation is None else None
+    if not (space := form and first_space(form, context.tol, guess)) or not is_pencil(space):
         from rfsolve.solvers.collocation.spectra.eigs import by_least_squares
 
         return by_least_squares(pencil, eigenvalue, count, target, context, activation, guess)
+    with context.reporting(problem):
+        values, modes = find_modes(space, pencil, count, target, context)
+    # A real Parameter cannot hold a complex value.
+    stated = [problem if eigenvalue.is_complex or not v.imag else pencil.problem for v in values]
+    pairs, seconds = zip(modes, stated, strict=True), context.budget.seconds()
+    return values, [mode.solution(own, context.steps, seconds) for mode, own in pairs]

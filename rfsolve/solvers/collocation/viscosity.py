@@ -49,7 +49,9 @@ class _Side(NamedTuple):
 
     def where(self, test: Host, other: _Side) -> _Side:
         points = np.where(test[:, None], self.points, other.points)
-        return _Side(points, *(np.where(test, *own) for own in zip(self[1:], other[1:], strict=True)))
+        return _Side(
+            points, *(np.where(test, *own) for own in zip(self[1:], other[1:], strict=True))
+        )
 
 
 class _Leader(NamedTuple):
@@ -73,7 +75,9 @@ def require_followed_start(problem: Problem) -> None:
     if not leaders or not (evolution := evolution_of(problem)):
         return
     stated = dict(zip(evolution.spatial.symbols, problem.symbols, strict=True))
-    graphs = {stated[twin]: graph for (twin, order), graph in evolution.initial.items() if not order}
+    graphs = {
+        stated[twin]: graph for (twin, order), graph in evolution.initial.items() if not order
+    }
     first = Formulas(graphs, problem.domain.extent.box, has_time=True)
     for leader in leaders:
         place = None

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 import scipy.linalg
@@ -15,10 +16,23 @@ from rfsolve.geometry.placement import Sample
 from rfsolve.results.expansion import Basis, Expansion, Functions, Piece, Sum
 from rfsolve.symbolic.nodes import Jet, Symbol
 
-DEGREES = {1: 32, 2: 14, 3: 6}
-"""The degree of a correction, by the number of axes."""
+# The degree of a correction by the number of axes, unless it is to hold short waves.
+_DEGREES = {1: 32, 2: 14, 3: 6}
+# Those take a degree for so many of their radians, and some more.
+_RADIANS, _SPARE = 1.5, 10
+# Past so many features in all, the dense matrices of one cell take minutes.
+_MOST_FEATURES = 1500
 # Combinations of features smaller than this are round-off.
 _RANK = 1e-7
+
+
+def degrees_for(window: Window, wavenumbers: Host, symbols: int) -> tuple[int, ...] | None:
+    """Those of a correction that holds some waves along each axis; None if they are too many."""
+    radians, usual = wavenumbers * (window.upper - window.lower), _DEGREES[len(wavenumbers)]
+    needs = np.maximum(2 * np.ceil((radians / _RADIANS + _SPARE) / 2) * (radians > usual), usual)
+    if needs.max() > usual and symbols * np.pi / 4 * needs.prod() > _MOST_FEATURES:
+        return None
+    return tuple(needs.astype(int).tolist())
 
 
 class Correction:
@@ -31,10 +45,13 @@ class Correction:
         window: Window,
         base: Functions,
         inside: Sample,
+        degrees: tuple[int, ...],
     ) -> None:
         self.base, self._backend, self._window = base, family.backend, window
         axes = family.axes
-        degrees = (DEGREES[len(axes)],) * len(axes)
+        if max(degrees) > _DEGREES[len(axes)]:
+            # Only sines stay independent at such degrees.
+            family = replace(family, activation="sin")
         self._bases = {s: Basis(family.features(s, degrees), window, s.axes, axes) for s in symbols}
         self._frames = {symbol: self._frame(symbol, inside) for symbol in symbols}
         ends = np.cumsum([frame.shape[1] for frame in self._frames.values()]).tolist()

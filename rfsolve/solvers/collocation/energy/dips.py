@@ -1,9 +1,11 @@
-"""Ways down from a stationary point of an energy that are too narrow for one cell to show."""
+"""Ways down from a stationary point of an energy that are too narrow or wavy for one cell to show."""
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -14,17 +16,22 @@ from rfsolve.discrete.collocation.partition import Cell, Partition, cut
 from rfsolve.discrete.collocation.space import FeatureSpace
 from rfsolve.geometry.partition import Window, map_leaves
 from rfsolve.geometry.placement import Quadrature, Sample, concatenate
+from rfsolve.problem.bands import Bands, Dip
 from rfsolve.problem.curvature import curvatures, is_convex
 from rfsolve.problem.problem import Problem
 from rfsolve.problem.rows import Relation
 from rfsolve.results.expansion import Functions, Sum, jets_at
 from rfsolve.symbolic import nodes
-from rfsolve.symbolic.nodes import ZERO, Symbol
+from rfsolve.symbolic.nodes import ZERO, Jet, Symbol
 
 # The rule for each cell's density, and two for a bump: either alone may overweigh a thin dip.
-_SCAN, _RULES = Quadrature(12), (Quadrature(20), Quadrature(33))
+_SCAN, _COUNTS = Quadrature(12), (20, 33)
+# A packet of waves takes a node more for each radian, and so many nodes at most.
+_MOST_NODES = 200_000
 # A bump's widths, as fractions of the domain; it is nil beyond so many of them.
 _WIDTHS, _REACH = 2.0 ** -np.arange(4, 22), 4.0
+# A packet's, in radians of its wave: the more, the surer it falls. It must fit into the domain.
+_PACKET_WIDTHS, _WIDEST_PACKET = (40.0, 20.0, 10.0, 5.0), 0.12
 # A bump's curvature below minus this fraction of the terms that it is made of is real.
 _DOWNHILL = 1e-2
 _HEIGHTS = np.outer(1.5 ** np.arange(-70, 70), [1, -1]).ravel()
@@ -32,11 +39,18 @@ _HEIGHTS = np.outer(1.5 ** np.arange(-70, 70), [1, -1]).ravel()
 
 @dataclass(frozen=True, eq=False)
 class Bump:
-    """A Gaussian in one symbol."""
+    """A Gaussian in one symbol, times a wave that may be flat."""
 
     symbol: Symbol
     center: Host
     widths: Host
+    wave: Host
+
+    @property
+    def counts(self) -> list[int]:
+        """The nodes along each axis of its rules."""
+        radians = int(2 * _REACH * np.abs(self.widths * self.wave).max())
+        return [count + radians for count in _COUNTS]
 
     @property
     def window(self) -> Window:
@@ -47,7 +61,12 @@ class Bump:
         """It as functions."""
         places = enumerate(zip(self.center.tolist(), self.widths.tolist(), strict=True))
         squares = (((nodes.coordinate(axis) - at) / width) ** 2 for axis, (at, width) in places)
-        graph = height * nodes.call(np.exp, -sum(squares, ZERO))
+        phases = (
+            k * (nodes.coordinate(a) - self.center[a]) for a, k in enumerate(self.wave.tolist())
+        )
+        graph = (
+            height * nodes.call(np.exp, -sum(squares, ZERO)) * nodes.call(np.cos, sum(phases, ZERO))
+        )
         return Formulas({self.symbol: graph}, self.window, has_time=False)
 
     def resolved_by(self, form: StrongForm, mesh: Partition) -> Partition:
@@ -73,12 +92,12 @@ class Dips:
         self._terms = [Relation(r.cut_at(cuts), d, "the energy") for d, r in problem.energies]
         self._scans = [self._scan(term) for term in self._terms]
 
-    def _scan(self, term: Relation) -> tuple[Host, Host]:
+    def _scan(self, term: Relation) -> tuple[Sample, Host]:
         samples = [term.region.nodes(_SCAN, window) for window in self._base.windows()]
         if term.is_interior and (peaks := self._space.extra_points.get(self._space.form.interior)):
             samples.append(peaks)
         sample = concatenate(samples, len(self._space.form.window.lower))
-        return sample.points, self._curvatures(term, sample)
+        return sample, self._curvatures(term, sample)
 
     def _curvatures(self, term: Relation, sample: Sample) -> Host:
         return curvatures(term, sample, jets_at(term, sample, self._base))
@@ -90,10 +109,52 @@ class Dips:
         is_flat = all(constraint.is_linear for constraint in constraints)
         return is_flat and all(is_convex(second) for _, second in self._scans)
 
+    @cached_property
+    def _fields(self) -> list[Symbol]:
+        return [symbol for symbol in self._problem.symbols if symbol.axes]
+
+    @cached_property
+    def _bands(self) -> Bands:
+        """The curvature along plane waves, over that of the terms' moduli."""
+        scans = zip(self._terms, self._scans, strict=True)
+        samples = [sample for term, (sample, _) in scans if term.is_interior]
+        sample = concatenate(samples, len(self._space.form.window.lower))
+        stiffness: dict[Symbol, dict[Jet, Host]] = {symbol: {} for symbol in self._fields}
+        mass: dict[Symbol, dict[Jet, Host]] = {symbol: {} for symbol in self._fields}
+        for term in (own for own in self._terms if own.is_interior):
+            holds = np.any([p.passes(sample.points, None, False) for p in term.region.patches], 0)
+            second = self._curvatures(term, sample) * holds[:, None, None]
+            jets = [(i, jet.payload) for i, jet in enumerate(term.jets) if jet.payload.symbol.axes]
+            for (i, (row, taken)), (j, (column, axes)) in itertools.product(jets, repeat=2):
+                jet, sign = Jet(column, tuple(sorted(taken + axes))), (-1) ** len(taken)
+                stiffness[row][jet] = stiffness[row].get(jet, 0.0) + sign * second[:, i, j]
+                if i == j:
+                    mass[row][jet] = mass[row].get(jet, 0.0) + sign * np.abs(second[:, i, i])
+        window = self._space.form.window
+        return Bands(self._fields, [*stiffness.values()], [*mass.values()], sample, window)
+
+    @property
+    def _soft_waves(self) -> list[Dip]:
+        return [dip for dip in self._bands.dips if dip.bottom < 0]
+
+    @property
+    def wavenumbers(self) -> Host:
+        """By axis, the greatest of the short waves along which the density curves down most."""
+        flat = np.zeros(len(self._space.form.window.lower))
+        return np.asarray(np.abs([flat, *(dip.wave for dip in self._soft_waves)]).max(axis=0))
+
+    @property
+    def is_rough(self) -> bool:
+        """Whether all short enough waves lower the energy, and no constraint forbids them."""
+        is_free = not any(r.is_interior and r.residual.axes for r in self._problem.relations)
+        return is_free and self._bands.shortest < -_DOWNHILL
+
     def way_down(self) -> tuple[Bump, Functions] | None:
         """The bump that lowers the energy most, if any does, and the functions after it."""
         allowed = filter(self._is_allowed, self._bumps())
-        falling = [bump for bump in allowed if all(self._falls(bump, rule) for rule in _RULES)]
+        falling = [
+            bump for bump in allowed if all(self._falls(bump, Quadrature(n)) for n in bump.counts)
+        ]
         if not falling:
             return None
         changes = np.array([self._energy_changes(bump) for bump in falling])
@@ -103,7 +164,7 @@ class Dips:
     def _energy_changes(self, bump: Bump) -> Host:
         """For each height of a bump."""
         changes = np.zeros(len(_HEIGHTS))
-        for term, sample, unit in self._changes(bump, _RULES[-1]):
+        for term, sample, unit in self._changes(bump, Quadrature(bump.counts[-1])):
             rows, jets = term.at(sample), jets_at(term, sample, self._base)
             level = rows.linearise(jets)[0]
             rises = (rows.linearise(jets + height * unit)[0] - level for height in _HEIGHTS)
@@ -111,13 +172,18 @@ class Dips:
         return np.asarray(np.nan_to_num(changes, nan=np.inf))
 
     def _bumps(self) -> Iterator[Bump]:
-        """Those where a term curves down most in a field's value."""
+        """Those where a term curves down most in a field's value, and the softest waves."""
         sides = self._space.form.window.upper - self._space.form.window.lower
-        for term, (points, second) in zip(self._terms, self._scans, strict=True):
+        for term, (sample, second) in zip(self._terms, self._scans, strict=True):
             for i, (symbol, axes) in enumerate(jet.payload for jet in term.jets):
                 if symbol.axes and not axes and (second[:, i, i] < 0).any():
-                    center = points[second[:, i, i].argmin()]
-                    yield from (Bump(symbol, center, width * sides) for width in _WIDTHS)
+                    center = sample.points[second[:, i, i].argmin()]
+                    yield from (Bump(symbol, center, w * sides, 0 * sides) for w in _WIDTHS)
+        for dip, symbol in itertools.product(self._soft_waves[:1], self._fields):
+            widths = np.array(_PACKET_WIDTHS)[:, None] / np.linalg.norm(dip.wave)
+            widths = np.unique(np.minimum(widths, _WIDEST_PACKET * sides), axis=0)
+            packets = (Bump(symbol, dip.center, own, dip.wave) for own in widths)
+            yield from (own for own in packets if own.counts[-1] ** len(sides) <= _MOST_NODES)
 
     def _is_allowed(self, bump: Bump) -> bool:
         """Whether it keeps clear of every condition, constraint and periodic face."""

@@ -1,39 +1,56 @@
 """The least energy: its equations are solved from the bottom of a valley, which is then checked."""
 
+from functools import partial
+
 import numpy as np
 
 from rfsolve.adapt.collocation.continuation import solve_or_continue
-from rfsolve.adapt.collocation.start import completed
+from rfsolve.adapt.collocation.start import completed, zero_on
+from rfsolve.arrays import Host
 from rfsolve.budget import Stuck
 from rfsolve.context import Context
 from rfsolve.discrete.collocation.partition import Partition
 from rfsolve.discrete.collocation.space import FeatureSpace
 from rfsolve.errors import FreeMultiplier, ProblemError
+from rfsolve.geometry.placement import Quadrature
 from rfsolve.problem.curvature import curvatures, is_convex
 from rfsolve.problem.problem import Problem
 from rfsolve.problem.rows import Relation
 from rfsolve.problem.variation import UNBOUNDED
 from rfsolve.results.answer import Answer
 from rfsolve.results.expansion import Functions, jets_at
+from rfsolve.solvers.collocation.energy.correction import degrees_for
 from rfsolve.solvers.collocation.energy.dips import Dips
 from rfsolve.solvers.collocation.energy.ritz import Landscape
+from rfsolve.solvers.collocation.wavelengths import showing_waves
 from rfsolve.symbolic import nodes
+from rfsolve.symbolic.nodes import Jet
 
 # Descents from a stationary point that turns out to be a saddle.
 _MOST_DESCENTS = 4
 _CONVEXITY_POINTS = 500
+# Fields that end so much smaller than they started are zero.
+_NOISE = 1e-12
+_ROUGH = (
+    "all short enough waves lower the energy from the stationary state that was found: add a term "
+    "in higher derivatives, or give the field a guess near a minimum"
+)
 
 
 def minimise(
     energy: Problem, space: FeatureSpace, mesh: Partition, start: Functions, context: Context
 ) -> Answer:
     """A local minimum of an energy, given one cell for its equations, and cells to start from."""
-    form, bump = space.form, None
+    form, bump, budget = space.form, None, context.budget
+    waves = np.zeros(len(form.window.lower))
+    degrees = degrees_for(form.window, waves, 1)
+    assert degrees is not None
     is_quadratic = all(relation.is_linear for relation in [*form.relations, *form.totals])
     for _ in range(_MOST_DESCENTS):
         if not is_quadratic:
-            lowest = start if bump else Landscape(energy, space, start, context.budget).lowest()
-            start = completed(space.on(mesh) if bump else space, lowest, energy.symbols, context)
+            lowest = start if bump else Landscape(energy, space, start, degrees, budget).lowest()
+            fitting = space.on(mesh) if bump or waves.any() else space
+            start = completed(fitting, lowest, energy.symbols, context)
         try:
             found = solve_or_continue(space.on(mesh), start, context)
         except FreeMultiplier as free:
@@ -43,19 +60,44 @@ def minimise(
             gauge = Relation(place, nodes.jet(free.symbol), "a gauge")
             space = space.posing(relations=[*space.form.relations, gauge])
             continue
-        space, start = found.fit.space.on(space.mesh), found.latest.step.expansion
+        space = found.fit.space.on(space.mesh)
+        start = _unless_noise(energy, space, found.latest.step.expansion, start)
         if (dips := Dips(energy, space, start)).is_convex:
             return found.answer()
-        if Landscape(energy, space, start, context.budget).is_saddle():
+        # The best so far may be a saddle.
+        context.best, waves = None, np.maximum(waves, dips.wavenumbers)
+        fine = degrees_for(form.window, waves, len(energy.symbols))
+        degrees = fine or degrees
+        if Landscape(energy, space, start, degrees, budget).is_saddle():
             bump = None
         elif way := dips.way_down():
             bump, start = way
             mesh = bump.resolved_by(form, found.fit.space.mesh)
-        else:
+        elif dips.is_rough:
+            raise ProblemError(UNBOUNDED) if is_quadratic else Stuck(_ROUGH)
+        elif fine:
             return found.answer()
+        else:
+            raise Stuck(
+                f"waves of length {2 * np.pi / waves.max():.2g} may lower the energy from the "
+                "stationary state that was found, and are too many to test: take a smaller domain"
+            )
         if is_quadratic:
             raise ProblemError(UNBOUNDED)
+        mesh = showing_waves(space.on(mesh), partial(_everywhere, waves), budget).mesh
     raise Stuck("only saddles of the energy were found: give the field a guess near a minimum")
+
+
+def _unless_noise(energy: Problem, space: FeatureSpace, found: Functions, start: Functions) -> Functions:
+    """Zero in place of what Newton's method has left of a start, which would set no scale."""
+    points = space.form.interior.nodes(Quadrature(12)).points
+    values = [Jet(symbol, ()) for symbol in energy.symbols]
+    after, before = (np.abs(own.jets(values, points)).max(axis=1) for own in (found, start))
+    return zero_on(space.form) if (after <= _NOISE * before).all() else found
+
+
+def _everywhere(wavenumbers: Host, lower: Host, upper: Host) -> Host:
+    return np.broadcast_to(wavenumbers, lower.shape)
 
 
 def require_convex(energy: Problem, answer: Answer, rng: np.random.Generator) -> None:

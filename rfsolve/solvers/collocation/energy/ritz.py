@@ -23,7 +23,7 @@ from rfsolve.problem.problem import Problem
 from rfsolve.problem.rows import Relation
 from rfsolve.problem.variation import UNBOUNDED
 from rfsolve.results.expansion import Functions, jets_at
-from rfsolve.solvers.collocation.energy.correction import DEGREES, Correction
+from rfsolve.solvers.collocation.energy.correction import Correction
 from rfsolve.symbolic.nodes import Jet
 
 # Unit moves that break the conditions by less than this are allowed, as no feature is exactly zero
@@ -32,8 +32,8 @@ _ALLOWED = 1e-4
 # A curvature, as a fraction of the terms that it is made of, is uncertain by so many times what its
 # move breaks the conditions by, within these bounds. No Newton step trusts one below the upper.
 _DOUBT, _LEAST_DOUBT, _MOST_DOUBT = 100.0, 1e-6, 1e-3
-# A descent that does not end, and has grown so much, never will.
-_RUNAWAY = 1e6
+# An energy that falls so far would go on.
+_BOTTOMLESS = -1e150
 _AMPLITUDES = np.append(0.0, np.outer(8.0 ** np.arange(-15, 15), [1, -1]))
 _MOST_STEPS, _ENOUGH, _SHORTEST_STEP = 60, 1e-2, 1e-6
 
@@ -73,14 +73,21 @@ class Landscape:
     """A problem's energy and constraints near some functions."""
 
     def __init__(
-        self, problem: Problem, space: FeatureSpace, base: Functions, budget: Budget
+        self,
+        problem: Problem,
+        space: FeatureSpace,
+        base: Functions,
+        degrees: tuple[int, ...],
+        budget: Budget,
     ) -> None:
         self._form = form = space.form
         self._window, self._symbols, self._budget = form.window, problem.symbols, budget
-        self._rule = Quadrature(DEGREES[len(form.extent.axes)] + 4)
+        self._rule = Quadrature(max(degrees) + 4)
         self._cuts = [density for density, _ in problem.energies]
         self._inside = self._nodes(problem.domain.interior)
-        self._correction = Correction(space.family, self._symbols, form.window, base, self._inside)
+        self._correction = Correction(
+            space.family, self._symbols, form.window, base, self._inside, degrees
+        )
         self._rest = np.zeros(self._correction.size)
         self._energies = [self._part(Relation(r, d, "the energy")) for d, r in problem.energies]
         self._conditions = [self._part(relation) for relation in problem.relations]
@@ -106,7 +113,7 @@ class Landscape:
                 break
             move = lower
         else:
-            if self._size(move) > _RUNAWAY * self._size(first):
+            if self._runs_away(move, move - first):
                 raise ProblemError(UNBOUNDED)
         return self._correction.applied(move)
 
@@ -168,6 +175,15 @@ class Landscape:
                 return trial
             step = step / 2
         return None
+
+    def _runs_away(self, move: Host, step: Host) -> bool:
+        """Whether the energy keeps falling along a ray, to the end of float64."""
+        energy = self._energy(move)
+        while energy > _BOTTOMLESS:
+            last, energy = energy, self._energy(self._restored(move + (step := 4 * step)))
+            if not energy < last:
+                return False
+        return True
 
     def _first_move(self) -> Host:
         """From zero, where many energies and constraints are flat, the best multiple of a bump."""

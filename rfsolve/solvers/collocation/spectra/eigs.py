@@ -27,7 +27,7 @@ from rfsolve.results.solution import Solution
 from rfsolve.solvers.collocation.spectra.conjugates import distinct_modes, times_i
 from rfsolve.solvers.collocation.spectra.finder import ModeFinder
 from rfsolve.solvers.collocation.spectra.modes import Resolvent
-from rfsolve.solvers.collocation.spectra.shifts import shift_search
+from rfsolve.solvers.collocation.spectra.shifts import for_waves, shift_search
 from rfsolve.solvers.options import TIGHTEST_TOLERANCE, guesses_for
 from rfsolve.symbolic.nodes import Jet
 
@@ -55,11 +55,15 @@ def by_least_squares(
             raise ProblemError("eigs takes at most three space dimensions")
         # In real arithmetic, a complex mode comes with its conjugate.
         parts = 1 + any(unknown.is_complex for unknown in problem.unknowns)
-        finder = ModeFinder(space.form, pencil, parts * count, target, context)
         space, lent = with_peaks(space), lent_functions(space, guess)
         space, start = starting_point(space, guesses_for(problem, guess), lent, context)
-        space = shift_search(finder, space.on(first_mesh(space, guess, context)), start)
-        pairs = _search(finder, space, start, count)
+        space, searched = space.on(first_mesh(space, guess, context)), None
+        while space is not searched:
+            finder = ModeFinder(space.form, pencil, parts * count, target, context)
+            pairs, searched = _search(finder, shift_search(finder, space, start), start, count)
+            center = finder.shift if target is None else target
+            reach = max(abs(pair.value - center) for pair in pairs)
+            space = for_waves(finder, searched, center, reach)
     values = np.array([pair.value for pair in pairs])
     solutions = [_solution(space, eigenvalue, pair, context) for pair in pairs]
     return (values if values.imag.any() else values.real.copy()), solutions
@@ -76,7 +80,9 @@ class _Pair(NamedTuple):
     error: float
 
 
-def _search(finder: ModeFinder, space: FeatureSpace, start: Functions, count: int) -> list[_Pair]:
+def _search(
+    finder: ModeFinder, space: FeatureSpace, start: Functions, count: int
+) -> tuple[list[_Pair], FeatureSpace]:
     context, effectivity, tol = finder.context, FIRST_EFFECTIVITY, finder.context.tol / 2
     for _ in range(_MOST_PASSES):
         found = Collocator(start, tol, context, finder.method, effectivity).solve(space)
@@ -85,7 +91,7 @@ def _search(finder: ModeFinder, space: FeatureSpace, start: Functions, count: in
         space, start = checked.coarse.space, checked.fine.step.expansion
         pairs = _pairs(checked, finder, count)
         if (error := max(pair.error for pair in pairs)) <= context.tol:
-            return sorted(pairs, key=lambda pair: (pair.value.real, pair.value.imag))
+            return sorted(pairs, key=lambda pair: (pair.value.real, pair.value.imag)), space
         tol = max(min(tol, checked.error) * max(context.tol / error, 1e-3) / 2, TIGHTEST_TOLERANCE)
     raise Stuck("two solves do not agree on the modes, so the spectrum may not be discrete")
 

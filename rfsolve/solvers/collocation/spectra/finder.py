@@ -10,13 +10,13 @@ import numpy as np
 from rfsolve.adapt.collocation.estimate import Fit
 from rfsolve.adapt.collocation.rounds import Method, retuned
 from rfsolve.arrays import Array, Host
+from rfsolve.budget import Stuck
 from rfsolve.context import Context
 from rfsolve.discrete.collocation.factorization import QRFactorization
 from rfsolve.discrete.collocation.form import StrongForm
 from rfsolve.discrete.collocation.space import FeatureSpace
 from rfsolve.discrete.collocation.system import CollocationSystem
-from rfsolve.errors import ProblemError
-from rfsolve.problem.pencil import NO_LOWEST, Pencil
+from rfsolve.problem.pencil import EVER_LOWER, Pencil
 from rfsolve.results.expansion import Expansion, Functions
 from rfsolve.solvers.collocation.spectra.modes import Modes, Resolvent, orthonormal
 
@@ -25,7 +25,7 @@ _CLUSTER = 2e-3
 # The shift stays below the lowest value by between these fractions of the spread of the wanted
 # ones: further is slow to converge, and nearer inflates the errors.
 _NEAREST, _USUAL, _FURTHEST = 0.03, 0.2, 1.5
-# A spectrum whose bottom has had to be sought so often has none.
+# The bottom of a spectrum is sought so often.
 _MOST_DESCENTS = 8
 # A mixture that loses more than this on another mesh no longer holds all the modes.
 _KEPT = 0.95
@@ -75,7 +75,7 @@ class ModeFinder:
         """The same, below a value that was lower than expected."""
         self._descents += 1
         if self._descents >= _MOST_DESCENTS:
-            raise ProblemError(NO_LOWEST)
+            raise Stuck(EVER_LOWER)
         return self.moved(space, shift)
 
     def _resolvent(self, system: CollocationSystem, earlier: Fit | None = None) -> Resolvent:

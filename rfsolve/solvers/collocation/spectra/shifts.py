@@ -25,6 +25,7 @@ from rfsolve.models.sampling import feature_count
 from rfsolve.problem.pencil import Outline
 from rfsolve.results.expansion import Functions
 from rfsolve.solvers.collocation.spectra.finder import ModalFit, ModeFinder, factorised
+from rfsolve.solvers.collocation.wavelengths import showing_waves
 
 # A stray low mode is sought at depths that grow by this factor, down to so many spacings at least.
 _DEEPER, _LEAST_DEPTH = 8.0, 100.0
@@ -75,8 +76,18 @@ def _in_wells(finder: ModeFinder, level: float, system: CollocationSystem, mass:
     return np.asarray(mass * wells / (wells.max() or 1.0))
 
 
-def _in_condition(number: int, system: CollocationSystem, mass: Host) -> Host:
-    return np.asarray(1.0 * (system.row_relations == number))
+def _in_conditions(numbers: list[int], system: CollocationSystem, mass: Host) -> Host:
+    """A source in some conditions, and in no two the same."""
+    return np.asarray(
+        np.isin(system.row_relations, numbers) * np.sqrt(np.pi + system.row_relations)
+    )
+
+
+def for_waves(finder: ModeFinder, space: FeatureSpace, center: float, reach: float) -> FeatureSpace:
+    """A space that shows any wave with a value so near a number; the same one if it does."""
+    if not (bands := finder.pencil.dispersion):
+        return space
+    return showing_waves(space, partial(bands.wavenumbers, center, reach), finder.context.budget)
 
 
 def shift_search(finder: ModeFinder, space: FeatureSpace, start: Functions) -> FeatureSpace:
@@ -88,25 +99,28 @@ def shift_search(finder: ModeFinder, space: FeatureSpace, start: Functions) -> F
     below = rise ** (len(form.window.lower) / max(1, *form.orders.values()))
     modes = max(finder.block / len(finder.weighed), below)
     space = _roomy(space, _FEATURES_PER_MODE * modes, finder.context.budget)
-    for number, layer in finder.pencil.thin_layers(form.stated, form.window).items():
-        space = finder.moved(space, layer.bottom - layer.spacing / 3)
-        space, outline = (
-            _resolving(finder, space, partial(_in_condition, number)),
-            min(outline, layer),
-        )
+    layers = finder.pencil.thin_layers(form.stated, form.window)
+    for bottom in dict.fromkeys(layers.values()):
+        space = finder.moved(space, bottom - (outline.bottom - bottom) / 3)
+        numbers = [number for number, own in layers.items() if own == bottom]
+        space = _resolving(finder, space, partial(_in_conditions, numbers))
     if near is None:
-        space = _below_the_lowest(finder, space, outline)
+        space = for_waves(finder, space, outline.bottom, outline.spacing)
+        depth = outline.bottom - min(layers.values(), default=outline.bottom)
+        space = _below_the_lowest(finder, space, outline, outline.bottom - _DEEPER * depth)
     else:
         space = finder.moved(space, near + _ASIDE * outline.slowest)
         space = _resolving(finder, space, _lopsided, 10 * _ACCURACY)
     return _in_every_well(finder, space, start, outline.slowest)
 
 
-def _below_the_lowest(finder: ModeFinder, space: FeatureSpace, outline: Outline) -> FeatureSpace:
+def _below_the_lowest(
+    finder: ModeFinder, space: FeatureSpace, outline: Outline, deepest: float
+) -> FeatureSpace:
     depth = spacing = outline.spacing
     space = finder.moved(space, home := outline.bottom - spacing / 3)
     floor = float(_potential(finder, CollocationSystem(space, finder.context)).min())
-    while home - depth > min(floor, home - _LEAST_DEPTH * spacing):
+    while home - depth > min(floor, deepest, home - _LEAST_DEPTH * spacing):
         depth *= _DEEPER
         space = finder.moved(space, home - depth)
         if floor < home - spacing:

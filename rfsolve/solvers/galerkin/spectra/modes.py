@@ -21,13 +21,14 @@ from rfsolve.discrete.galerkin.mesh import Features
 from rfsolve.discrete.galerkin.space import Space
 from rfsolve.discrete.galerkin.system import System
 from rfsolve.errors import ProblemError
-from rfsolve.problem.pencil import NO_LOWEST, Pencil
+from rfsolve.problem.pencil import EVER_LOWER, Pencil
 from rfsolve.results.answer import Answer
 from rfsolve.solvers.galerkin.sensitivity import held_places
 from rfsolve.solvers.galerkin.spectra.errors import Pairs
 from rfsolve.solvers.galerkin.spectra.mass import Mass
 from rfsolve.solvers.galerkin.spectra.resolvent import ASIDE, GUARDS, SHARE, Resolvent, Spectrum
 from rfsolve.solvers.galerkin.spectra.wells import Wells
+from rfsolve.solvers.galerkin.wavelengths import hiding_places
 
 # The shift stays below the lowest value by between these fractions of the spread of the wanted
 # ones: further is slow to converge, and nearer loses digits.
@@ -43,8 +44,8 @@ _UNBALANCED = 1e-2
 # Gains that agree to this differ by round-off.
 _SAME = 1e-13
 _SENSITIVE = (
-    "the eigenvalues are too sensitive to round-off, as under strong advection: divide the fields "
-    "by the growth that their modes share"
+    "finer cells do not settle whether the eigenvalues are real, as when they are too sensitive to "
+    "round-off: loosen tol, or give the fields dtype=complex"
 )
 
 
@@ -74,7 +75,7 @@ class _Finder:
         self, form: Form, pencil: Pencil, count: int, near: float | None, context: Context
     ) -> None:
         self._count, self._near, self._context = count, near, context
-        self._waves = random_waves(form, context.rng)
+        self._bands, self._waves = pencil.dispersion, random_waves(form, context.rng)
         self._block = count + GUARDS + max(4, count // 3)
         outline = pencil.outline(pencil.problem.relations, form.problem.domain.extent.box)
         self._outline, self._margin, self._reach = outline, ASIDE * outline.spacing, 0.0
@@ -95,7 +96,8 @@ class _Finder:
         wells, kept, self._kept = Wells(resolvent, self._context.rng), self._kept, np.empty(0)
         is_sweep = self._near is None and self._is_overlooked(floor := wells.floor(self._outline))
         if is_sweep:
-            if missed := wells.hiding_places(-np.inf):
+            lowest = self._outline.bottom, self._outline.spacing
+            if missed := wells.hiding_places(-np.inf) or self._too_wide(space, *lowest):
                 return _unsolved(space, missed)
             self._shift = floor - self._margin
         elif last and len(kept):
@@ -118,7 +120,9 @@ class _Finder:
             if (checked := combined(estimates, weights)).error > max(tol, rough**2):
                 break
         self._reach = np.abs(found.values[: found.wanted] - self._shift).max()
-        if not (missed := wells.hiding_places(self._highest(values))):
+        target, reach = self._target, float(np.abs(values - self._target).max())
+        missed = wells.hiding_places(target + reach) or self._too_wide(space, target, reach)
+        if not missed:
             # The iteration ends too soon to find any mode that its start lacks.
             self._kept = found.modes[: self._block - GUARDS]
             self._swept = floor if is_sweep else self._swept
@@ -140,6 +144,14 @@ class _Finder:
         values = np.where(is_real, pairs.values[:count].real, pairs.values[:count])
         self.found = [(value, pairs.state(j), estimates[j]) for j, value in enumerate(values)]
         return Round(space, pairs.state(0), checked)
+
+    def _too_wide(self, space: Space, center: float, reach: float) -> Features | None:
+        """Cells too wide for short waves that coupled fields give a value so near a number."""
+        if not self._bands:
+            return None
+        mesh, boxes = space.cells.mesh, space.cells.boxes
+        wavenumbers = self._bands.wavenumbers(center, reach, mesh.lower[boxes], mesh.upper[boxes])
+        return hiding_places(space, wavenumbers)
 
     def _is_overlooked(self, floor: float) -> bool:
         """Whether a mode could lie between a floor and the values that the shift sees."""
@@ -165,10 +177,6 @@ class _Finder:
         self._complex.append(value)
         if len(self._complex) > _MOST_COMPLEX:
             raise Stuck(_SENSITIVE)
-
-    def _highest(self, values: Host) -> float:
-        """The greatest real value that is no further from the target than one of some is."""
-        return float(self._target + np.abs(values - self._target).max())
 
     @property
     def _target(self) -> float:
@@ -210,7 +218,7 @@ class _Finder:
             return False
         self._descents += bool(lowest < self._shift)
         if self._descents >= _MOST_DESCENTS:
-            raise ProblemError(NO_LOWEST)
+            raise Stuck(EVER_LOWER)
         # A value that has not converged may still fall.
         self._shift = lowest - max(_USUAL * spread, min(residual, 0.5) * (lowest - self._shift))
         return True
