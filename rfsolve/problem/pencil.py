@@ -38,6 +38,8 @@ _QUANTILE = 0.02
 _PILOT_POINTS, _MOST_ALONG = 2500, 600
 # A mode that decays so many times faster than the domain's slowest wave may hide from a mesh.
 _THIN = 5.0
+# A real part that is this share of some eigenvalues is no round-off.
+_PLAIN = 1e-6
 
 
 class Outline(NamedTuple):
@@ -131,8 +133,30 @@ class Pencil:
 
     def require_lowest(self) -> None:
         """Raise if short waves show that there is no lowest value."""
-        if self.bands and self.bands.is_unbounded:
+        if (self.bands and self.bands.is_unbounded) or any(map(self._sinks, self._conditions)):
             raise ProblemError(NO_LOWEST)
+
+    @cached_property
+    def _conditions(self) -> list[list[Relation]]:
+        """Those on the boundary, by region."""
+        groups: dict[object, list[Relation]] = {}
+        for relation in self.problem.relations:
+            if relation.region.patches[0].kind == "boundary":
+                groups.setdefault(relation.region.patches, []).append(relation)
+        return list(groups.values())
+
+    def _sinks(self, conditions: list[Relation]) -> bool:
+        """Whether they read ``dn(u) == -λ u``, so that a wave k along the boundary has λ = -k."""
+        if self._order != 2 or len(self.problem.domain.extent.axes) < 2:
+            return False
+        if not (own := [relation for relation in conditions if self.mass(relation).jets]):
+            return False
+        terms = _along_normal([*(self.at(r, 0.0) for r in own), *map(self.mass, own)])
+        stiffness, mass = np.split(terms, 2, axis=2)
+        if len(terms) != 2 or mass[1].any():
+            return False
+        values = np.linalg.eigvals(stiffness[1] @ np.linalg.pinv(mass[0]))
+        return bool((values.real < -_PLAIN * np.abs(values).max(axis=1, keepdims=True)).any())
 
     def outline(self, relations: Sequence[Relation], window: Window) -> Outline:
         """Where the spectrum starts, by the equations' coefficients alone."""
@@ -172,12 +196,10 @@ class Pencil:
     def thin_layers(self, relations: Sequence[Relation], window: Window) -> dict[int, float]:
         """By position, each condition that may bind thin modes, and about how low those lie."""
         rates, layers = np.pi / (window.upper - window.lower), {}
-        groups: dict[object, list[int]] = {}
-        for number, relation in enumerate(relations):
-            if relation.region.patches[0].kind == "boundary" and not self.mass(relation).jets:
-                groups.setdefault(relation.region.patches, []).append(number)
-        for numbers in groups.values():
-            if (rate := _binding_rate([relations[n] for n in numbers])) > _THIN * rates.max():
+        for conditions in self._conditions:
+            own = [relation for relation in conditions if not self.mass(relation).jets]
+            if (rate := _binding_rate(own)) > _THIN * rates.max():
+                numbers = [i for i, r in enumerate(relations) if r.label in map(str, own)]
                 whole = self.outline(relations, window)
                 depth = whole.slowest * (rate / np.linalg.norm(rates)) ** max(self._order, 2)
                 layers |= dict.fromkeys(numbers, whole.bottom - float(depth))
@@ -192,15 +214,8 @@ def _binding_rate(conditions: Sequence[Relation]) -> float:
     orders = [{len(jet.payload.axes) for jet in relation.jets} for relation in conditions]
     if all(len(own) == 1 for own in orders):
         return 0.0
-    sample, top, rate = pilot(conditions[0].region), max(map(max, orders)), 0.0
-    assert sample.normals is not None
-    symbols = list(dict.fromkeys(jet.payload.symbol for r in conditions for jet in r.jets))
-    normal = np.zeros((top + 1, len(sample.points), len(conditions), len(symbols)))
-    for row, relation in enumerate(conditions):
-        for (symbol, axes), factor in coefficients(relation, sample).items():
-            along = sample.normals[:, list(axes)].prod(axis=1)
-            normal[len(axes), :, row, symbols.index(symbol)] += np.nan_to_num(factor * along)
-    for low, high in itertools.combinations(range(top + 1), 2):
+    normal, rate = _along_normal(conditions), 0.0
+    for low, high in itertools.combinations(range(len(normal)), 2):
         leading = normal[high] * np.array([[max(own) == high] for own in orders])
         sizes = np.abs(leading).max(axis=2, keepdims=True)
         scales, steps = (sizes > 0) / (sizes + UNDERFLOW), high - low
@@ -209,6 +224,19 @@ def _binding_rate(conditions: Sequence[Relation]) -> float:
         powers = ratios.real * (-1) ** (steps // 2) if steps % 2 else np.abs(ratios)
         rate = max(rate, float(powers.max(initial=0.0)) ** (1 / steps))
     return rate
+
+
+def _along_normal(conditions: Sequence[Relation]) -> Host:
+    """Their coefficients of normal derivatives, by order, point, condition and symbol."""
+    sample, jets = pilot(conditions[0].region), [j.payload for r in conditions for j in r.jets]
+    assert sample.normals is not None
+    symbols, top = list(dict.fromkeys(j.symbol for j in jets)), max(len(j.axes) for j in jets)
+    normal = np.zeros((top + 1, len(sample.points), len(conditions), len(symbols)))
+    for row, relation in enumerate(conditions):
+        for (symbol, axes), factor in coefficients(relation, sample).items():
+            along = sample.normals[:, list(axes)].prod(axis=1)
+            normal[len(axes), :, row, symbols.index(symbol)] += np.nan_to_num(factor * along)
+    return normal
 
 
 def pilot(region: Region) -> Sample:

@@ -12,7 +12,7 @@ from rfsolve.arrays import Host
 from rfsolve.backend import NUMPY
 from rfsolve.discrete.collocation.family import FeatureFamily
 from rfsolve.geometry.partition import Window
-from rfsolve.geometry.placement import Sample
+from rfsolve.geometry.placement import Quadrature, Sample
 from rfsolve.results.expansion import Basis, Expansion, Functions, Piece, Sum
 from rfsolve.symbolic.nodes import Jet, Symbol
 
@@ -20,8 +20,8 @@ from rfsolve.symbolic.nodes import Jet, Symbol
 _DEGREES = {1: 32, 2: 14, 3: 6}
 # Those take a degree for so many of their radians, and some more.
 _RADIANS, _SPARE = 1.5, 10
-# Past so many features in all, the dense matrices of one cell take minutes.
-_MOST_FEATURES = 1500
+# Past so many features in all, or this degree, one cell's dense matrices and rule take minutes.
+_MOST_FEATURES, _MOST_DEGREE = 1500, 600
 # Combinations of features smaller than this are round-off.
 _RANK = 1e-7
 
@@ -30,9 +30,16 @@ def degrees_for(window: Window, wavenumbers: Host, symbols: int) -> tuple[int, .
     """Those of a correction that holds some waves along each axis; None if they are too many."""
     radians, usual = wavenumbers * (window.upper - window.lower), _DEGREES[len(wavenumbers)]
     needs = np.maximum(2 * np.ceil((radians / _RADIANS + _SPARE) / 2) * (radians > usual), usual)
-    if needs.max() > usual and symbols * np.pi / 4 * needs.prod() > _MOST_FEATURES:
+    is_costly = symbols * np.pi / 4 * needs.prod() > _MOST_FEATURES or needs.max() > _MOST_DEGREE
+    if needs.max() > usual and is_costly:
         return None
     return tuple(needs.astype(int).tolist())
+
+
+def rule_for(degrees: tuple[int, ...]) -> Quadrature:
+    """Short waves make harmonics in a density, and on a line more nodes cost nothing."""
+    most, usual = max(degrees), _DEGREES[len(degrees)]
+    return Quadrature(most + 4 + (most if len(degrees) == 1 else (most - usual) // 2))
 
 
 class Correction:

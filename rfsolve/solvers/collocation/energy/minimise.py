@@ -31,6 +31,8 @@ _MOST_DESCENTS = 4
 _CONVEXITY_POINTS = 500
 # Fields that end so much smaller than they started are zero.
 _NOISE = 1e-12
+# On cells that lack a pattern's harmonics, Newton's method leaves its valley.
+_HARMONICS = 3
 _ROUGH = (
     "all short enough waves lower the energy from the stationary state that was found: add a term "
     "in higher derivatives, or give the field a guess near a minimum"
@@ -84,11 +86,13 @@ def minimise(
             )
         if is_quadratic:
             raise ProblemError(UNBOUNDED)
-        mesh = showing_waves(space.on(mesh), partial(_everywhere, waves), budget).mesh
+        mesh = showing_waves(space.on(mesh), partial(_everywhere, _HARMONICS * waves), budget).mesh
     raise Stuck("only saddles of the energy were found: give the field a guess near a minimum")
 
 
-def _unless_noise(energy: Problem, space: FeatureSpace, found: Functions, start: Functions) -> Functions:
+def _unless_noise(
+    energy: Problem, space: FeatureSpace, found: Functions, start: Functions
+) -> Functions:
     """Zero in place of what Newton's method has left of a start, which would set no scale."""
     points = space.form.interior.nodes(Quadrature(12)).points
     values = [Jet(symbol, ()) for symbol in energy.symbols]

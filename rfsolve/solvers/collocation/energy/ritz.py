@@ -16,14 +16,14 @@ from rfsolve.backend import NUMPY
 from rfsolve.budget import Budget
 from rfsolve.discrete.collocation.space import FeatureSpace
 from rfsolve.errors import ProblemError
-from rfsolve.geometry.placement import Quadrature, Sample
+from rfsolve.geometry.placement import Sample
 from rfsolve.geometry.regions import Region
 from rfsolve.problem.curvature import curvatures
 from rfsolve.problem.problem import Problem
 from rfsolve.problem.rows import Relation
 from rfsolve.problem.variation import UNBOUNDED
 from rfsolve.results.expansion import Functions, jets_at
-from rfsolve.solvers.collocation.energy.correction import Correction
+from rfsolve.solvers.collocation.energy.correction import Correction, rule_for
 from rfsolve.symbolic.nodes import Jet
 
 # Unit moves that break the conditions by less than this are allowed, as no feature is exactly zero
@@ -82,7 +82,7 @@ class Landscape:
     ) -> None:
         self._form = form = space.form
         self._window, self._symbols, self._budget = form.window, problem.symbols, budget
-        self._rule = Quadrature(max(degrees) + 4)
+        self._rule = rule_for(degrees)
         self._cuts = [density for density, _ in problem.energies]
         self._inside = self._nodes(problem.domain.interior)
         self._correction = Correction(

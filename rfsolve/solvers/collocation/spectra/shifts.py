@@ -14,6 +14,7 @@ import numpy as np
 
 from rfsolve.adapt.collocation.estimate import Fit
 from rfsolve.adapt.collocation.rounds import Collocator, Method
+from rfsolve.adapt.collocation.scaling import balanced
 from rfsolve.adapt.collocation.start import zero_on
 from rfsolve.arrays import UNDERFLOW, Host
 from rfsolve.budget import Budget
@@ -94,6 +95,10 @@ def shift_search(finder: ModeFinder, space: FeatureSpace, start: Functions) -> F
     """A first space, with its shift beside the value asked for, or below the lowest."""
     form, near = space.form, finder.near
     outline = finder.pencil.outline(form.stated, form.window)
+    if len(form.fields) > 1:
+        # The fields' units depend on the size of the values, which the equations now have.
+        space = finder.moved(space, abs(outline.bottom if near is None else near) + outline.slowest)
+        space = balanced(CollocationSystem(space, finder.context), start)
     # By Weyl's law, about so many modes lie below a value.
     rise = 0.0 if near is None else max(near - outline.bottom, 0.0) / outline.spacing
     below = rise ** (len(form.window.lower) / max(1, *form.orders.values()))
