@@ -21,7 +21,7 @@ _TANGENT = 1e-4
 
 
 class Wedge(NamedTuple):
-    """Its faces run from the apex along the first of two axes, and at an angle towards the other."""
+    """Its faces leave the apex along the first axis, and at an angle towards the second."""
 
     apex: Host
     axes: Host

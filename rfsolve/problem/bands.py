@@ -38,8 +38,10 @@ class Dip(NamedTuple):
     bottom: float
     spacing: float
     wave: Host
+    kind: int
+    """Which set of coefficients has it."""
     center: Host
-    """That of the points with those coefficients."""
+    """That of the points with those."""
 
 
 class Bands:
@@ -151,13 +153,12 @@ class Bands:
         room = (bottoms <= levels[:, None]) @ shares.sum(axis=1) * halves / np.pi ** waves.shape[1]
         held = np.flatnonzero((room >= 1) & (spacings > 0) & np.isfinite(spacings))
         return [
-            Dip(float(values[i]), float(spacings[i]), waves[i], centers[sets[i]])
+            Dip(float(values[i]), float(spacings[i]), waves[i], int(sets[i]), centers[sets[i]])
             for i in held[values[held].argsort(kind="stable")]
         ]
 
     def wavenumbers(self, center: float, reach: float, lower: Host, upper: Host) -> Host:
         """By box and axis, the greatest of any wave in that box with a value so near a number."""
-        sets, waves, values, _ = self._minima
         offsets = self._scan.real - center + 1j * np.abs(self._scan.imag)
         starts, steps = offsets[:, :, :-1], np.diff(offsets, axis=2)
         meets = np.abs(starts + steps * np.clip((-starts / steps).real, 0, 1)) <= reach
@@ -165,7 +166,8 @@ class Bands:
         meets &= ~(np.abs(offsets[:, :, -1:]) <= reach)
         lengths = (meets.any(axis=3) * self._lengths[1:]).max(axis=2)
         found = (lengths[..., None] * np.abs(self._directions)).max(axis=1)
-        np.maximum.at(found, sets, np.abs(waves) * (values <= center + reach)[:, None])
+        for dip in (own for own in self.dips if own.bottom <= center + reach):
+            found[dip.kind] = np.maximum(found[dip.kind], np.abs(dip.wave))
         if len(found) == 1:
             return np.asarray(found.repeat(len(lower), axis=0))
         points, found = self._sample.points, found[self._owners]

@@ -150,9 +150,9 @@ class _Corners:
             return
         symbols = _Symbols(list(used), wedge, self.instant)
         terms = [symbols.of(relation, face) for relation, face in energy]
-        rows = [row for row in terms + [*map(symbols.of, self._equations)] if len(row) > 1]
+        rows = [row for row in (*terms, *map(symbols.of, self._equations)) if len(row) > 1]
         for root in _common_roots(rows):
-            vectors, real = _null_space(_at(rows, root)), _at(terms, abs(root) / np.e)
+            vectors, real = _null_space(_at(rows, root)), _at(terms, abs(root) / np.pi)
             if vectors.size and np.abs(real @ vectors).max() > _PLAIN:
                 yield symbols, root, vectors, real
 
@@ -227,7 +227,7 @@ def _null_space(matrix: Host) -> Host:
 
 
 def _compressed(matrices: Host) -> Host | None:
-    """Square mixtures of some matrices' rows, over the last one's; None if that has a null space."""
+    """Square mixtures of matrices' rows, over the last one's; None if that has a null space."""
     if not matrices.size or _null_space(matrices[-1]).size:
         return None
     mixed = np.random.default_rng(0).normal(size=matrices.shape[:0:-1]) @ matrices

@@ -195,7 +195,7 @@ class Pencil:
 
     def thin_layers(self, relations: Sequence[Relation], window: Window) -> dict[int, float]:
         """By position, each condition that may bind thin modes, and about how low those lie."""
-        rates, layers = np.pi / (window.upper - window.lower), {}
+        rates, layers = np.pi / (window.upper - window.lower), dict[int, float]()
         for conditions in self._conditions:
             own = [relation for relation in conditions if not self.mass(relation).jets]
             if (rate := _binding_rate(own)) > _THIN * rates.max():

@@ -59,7 +59,7 @@ def _orders(relation: Relation) -> list[int]:
 
 
 def _drift(terms: dict[Jet, Host], dimension: int) -> Host:
-    """The ∇φ that takes the first derivatives out of an equation, for the field that it diffuses."""
+    """The ∇φ that takes the first derivatives out of an equation, for the field it diffuses."""
     second = [jet for jet in terms if len(jet.axes) == 2]
     symbol = max(second, key=lambda jet: np.abs(terms[jet]).sum()).symbol
     count = len(terms[second[0]])
@@ -81,7 +81,8 @@ def divided(problem: Problem, growth: Node) -> Problem:
         return differentiate([graph], axis)[0] + slopes[axis] * graph
 
     def transformed(relation: Relation) -> Relation:
-        graph, new = relation.written if relation.is_interior else relation.residual, {}
+        graph = relation.written if relation.is_interior else relation.residual
+        new: dict[Node, Node] = {}
         for node in nodes.walk([graph], nodes.Lacking(UNKNOWN)):
             args = [new.get(arg, arg) for arg in node.args]
             if node.op == "jet":

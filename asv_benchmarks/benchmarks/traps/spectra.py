@@ -130,7 +130,7 @@ def bound_by_a_coupling(rng):
     dimension, unit = rng.choice([1, 1, 2]), decades(rng, -3, 3)
     domain, _, sides, _ = box(rng, dimension)
     u, v, lower = rf.Field("u", domain), rf.Field("v", domain), domain.extent.box.lower
-    rate = decades(rng, 1.5, 4.7 - 1.4 * dimension)
+    rate = decades(rng, 1.5, 3.3 - 0.7 * dimension)
     wall, back = domain.face(x=lower[0]), domain.face(x=domain.extent.box.upper[0])
     slopes = rf.dn(u) == rate / sides[0] * unit * v, rf.dn(v) == rate / sides[0] / unit * u
     items = [-laplacian(u) == LAM * u, -laplacian(v) == LAM * v, rf.on(wall, *slopes)]

@@ -194,10 +194,9 @@ def _delta(
 ) -> Host | None:
     """A kink whose delta nothing balances, beside which the equation lacks that derivative.
 
-    At an ``instant`` the rates are not known, so there it must lack every derivative.
+    At an ``instant`` the rates are not known, so there a side must touch an obstacle.
     """
-    jets = [jet.payload for jet in leader.relation.jets]
-    rows = [leader.row] if instant is None else [i for i, jet in enumerate(jets) if jet.axes]
+    place = None
     for left, middle, right, widths in _narrowing(leader, functions, instant):
         jumps, smeared = right.slope - left.slope, middle.jets.copy()
         smeared[leader.row] = jumps / widths
@@ -208,11 +207,24 @@ def _delta(
         residuals, factors = leader.linearise(middle.points, smeared)
         delta = factors[leader.row] * smeared[leader.row]
         found &= _DOMINANT * np.abs(residuals - delta) < np.abs(delta)
-        beside = [np.abs(leader.linearise(*own[:2])[1][rows]).max(axis=0) for own in (left, right)]
-        found &= _DOMINANT**3 * np.min(beside, axis=0) < np.abs(factors[leader.row])
+        if instant is None:
+            beside = [leader.linearise(*own[:2])[1][leader.row] for own in (left, right)]
+            found &= _DOMINANT**3 * np.abs(beside).min(axis=0) < np.abs(factors[leader.row])
+        else:
+            found &= _touches(leader, left, smeared) | _touches(leader, right, smeared)
         if found.any():
-            return np.asarray(middle.points[np.abs(found * jumps).argmax()])
-    return None
+            place = middle.points[np.abs(found * jumps).argmax()]
+    return place
+
+
+def _touches(leader: _Leader, side: _Side, smeared: Host) -> Host:
+    """Whether the equation still holds if a kink's delta is put there with the other sign."""
+    jets = side.jets.copy()
+    jets[leader.row] = -smeared[leader.row]
+    residuals, factors = leader.linearise(side.points, jets)
+    is_value = [not jet.payload.axes for jet in leader.relation.jets]
+    values = np.abs(factors * jets)[is_value].sum(axis=0)
+    return np.asarray((np.abs(residuals) <= _EXACT * values) & factors[is_value].any(axis=0))
 
 
 def _fan(leader: _Leader, functions: Functions, tol: float) -> Host | None:

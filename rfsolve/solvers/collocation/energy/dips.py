@@ -1,9 +1,9 @@
-"""Ways down from a stationary point of an energy that are too narrow or wavy for one cell to show."""
+"""Ways down from a stationary energy that are too narrow or wavy for one cell to show."""
 
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -14,13 +14,14 @@ from rfsolve.arrays import Host
 from rfsolve.discrete.collocation.form import StrongForm
 from rfsolve.discrete.collocation.partition import Cell, Partition, cut
 from rfsolve.discrete.collocation.space import FeatureSpace
+from rfsolve.geometry.integration import gauss_nodes
 from rfsolve.geometry.partition import Window, map_leaves
 from rfsolve.geometry.placement import Quadrature, Sample, concatenate
 from rfsolve.problem.bands import Bands, Dip
 from rfsolve.problem.curvature import curvatures, is_convex
 from rfsolve.problem.problem import Problem
 from rfsolve.problem.rows import Relation
-from rfsolve.results.expansion import Functions, Sum, jets_at
+from rfsolve.results.expansion import Expansion, Functions, Sum, jets_at
 from rfsolve.symbolic import nodes
 from rfsolve.symbolic.nodes import ZERO, Jet, Symbol
 
@@ -35,6 +36,11 @@ _PACKET_WIDTHS, _WIDEST_PACKET = (40.0, 20.0, 10.0, 5.0), 0.12
 # A bump's curvature below minus this fraction of the terms that it is made of is real.
 _DOWNHILL = 1e-2
 _HEIGHTS = np.outer(1.5 ** np.arange(-70, 70), [1, -1]).ravel()
+# A mode's curvature is known far better, from so many nodes along each axis of its cells.
+_LEVEL, _MODE_NODES = 1e-5, 8
+
+_Changes = Iterable[tuple[Relation, Sample, Host]]
+"""For some terms, nodes and the change of the jets there."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -152,19 +158,26 @@ class Dips:
     def way_down(self) -> tuple[Bump, Functions] | None:
         """The bump that lowers the energy most, if any does, and the functions after it."""
         allowed = filter(self._is_allowed, self._bumps())
-        falling = [
-            bump for bump in allowed if all(self._falls(bump, Quadrature(n)) for n in bump.counts)
-        ]
+        falling = [bump for bump in allowed if all(self._falls(bump, n) for n in bump.counts)]
         if not falling:
             return None
-        changes = np.array([self._energy_changes(bump) for bump in falling])
+        changes = np.array([self._energy_changes(self._changes(b, b.counts[-1])) for b in falling])
         best, height = np.unravel_index(changes.argmin(), changes.shape)
         return falling[best], Sum([self._base, falling[best].of_height(float(_HEIGHTS[height]))])
 
-    def _energy_changes(self, bump: Bump) -> Host:
-        """For each height of a bump."""
+    def way_along(self, curvature: float, mode: Expansion) -> Functions | None:
+        """The lowest functions along a mode, if its curvature is negative beyond doubt."""
+        samples = ((t, gauss_nodes(t.region, mode.windows(), _MODE_NODES)) for t in self._terms)
+        changes = [(term, sample, jets_at(term, sample, mode)) for term, sample in samples]
+        if curvature > -_LEVEL * self._curvature(changes)[1]:
+            return None
+        height = float(_HEIGHTS[self._energy_changes(changes).argmin()])
+        return Sum([self._base, mode.scaled(height)])
+
+    def _energy_changes(self, unit_changes: _Changes) -> Host:
+        """For each height of a change."""
         changes = np.zeros(len(_HEIGHTS))
-        for term, sample, unit in self._changes(bump, Quadrature(bump.counts[-1])):
+        for term, sample, unit in unit_changes:
             rows, jets = term.at(sample), jets_at(term, sample, self._base)
             level = rows.linearise(jets)[0]
             rises = (rows.linearise(jets + height * unit)[0] - level for height in _HEIGHTS)
@@ -197,15 +210,20 @@ class Dips:
             if any(jet.payload.symbol == bump.symbol for jet in relation.jets)
         )
 
-    def _changes(self, bump: Bump, rule: Quadrature) -> Iterator[tuple[Relation, Sample, Host]]:
+    def _changes(self, bump: Bump, count: int) -> _Changes:
         for term in self._terms:
-            if len((sample := term.region.nodes(rule, bump.window)).weights):
+            if len((sample := term.region.nodes(Quadrature(count), bump.window)).weights):
                 yield term, sample, jets_at(term, sample, bump.of_height(1.0))
 
-    def _falls(self, bump: Bump, rule: Quadrature) -> bool:
+    def _falls(self, bump: Bump, count: int) -> bool:
+        total, size = self._curvature(self._changes(bump, count))
+        return total < -_DOWNHILL * size
+
+    def _curvature(self, changes: _Changes) -> tuple[float, float]:
+        """That along a change, and the sum of its terms' moduli."""
         total = size = 0.0
-        for term, sample, change in self._changes(bump, rule):
+        for term, sample, change in changes:
             second = self._curvatures(term, sample)
             parts = np.einsum("n,in,nij,jn->nij", sample.weights, change, second, change)
             total, size = total + parts.sum(), size + np.abs(parts).sum()
-        return total < -_DOWNHILL * size
+        return total, size

@@ -9,6 +9,7 @@ from rfsolve.adapt.collocation.start import completed, zero_on
 from rfsolve.arrays import Host
 from rfsolve.budget import Stuck
 from rfsolve.context import Context
+from rfsolve.discrete.collocation.form import StrongForm
 from rfsolve.discrete.collocation.partition import Partition
 from rfsolve.discrete.collocation.space import FeatureSpace
 from rfsolve.errors import FreeMultiplier, ProblemError
@@ -22,6 +23,7 @@ from rfsolve.results.expansion import Functions, jets_at
 from rfsolve.solvers.collocation.energy.correction import degrees_for
 from rfsolve.solvers.collocation.energy.dips import Dips
 from rfsolve.solvers.collocation.energy.ritz import Landscape
+from rfsolve.solvers.collocation.energy.stability import is_intricate, softest_mode
 from rfsolve.solvers.collocation.wavelengths import showing_waves
 from rfsolve.symbolic import nodes
 from rfsolve.symbolic.nodes import Jet
@@ -33,6 +35,8 @@ _CONVEXITY_POINTS = 500
 _NOISE = 1e-12
 # On cells that lack a pattern's harmonics, Newton's method leaves its valley.
 _HARMONICS = 3
+# One cell overrates the least curvature of a singular mode, but is trusted above this.
+_FIRM = 0.5
 _ROUGH = (
     "all short enough waves lower the energy from the stationary state that was found: add a term "
     "in higher derivatives, or give the field a guess near a minimum"
@@ -70,13 +74,16 @@ def minimise(
         context.best, waves = None, np.maximum(waves, dips.wavenumbers)
         fine = degrees_for(form.window, waves, len(energy.symbols))
         degrees = fine or degrees
-        if Landscape(energy, space, start, degrees, budget).is_saddle():
+        is_saddle, bend = Landscape(energy, space, start, degrees, budget).stability()
+        if is_saddle:
             bump = None
         elif way := dips.way_down():
             bump, start = way
             mesh = bump.resolved_by(form, found.fit.space.mesh)
         elif dips.is_rough:
             raise ProblemError(UNBOUNDED) if is_quadratic else Stuck(_ROUGH)
+        elif bend < _FIRM and (lower := _along_softest(dips, form, start, context)):
+            bump, start, mesh = None, lower, found.fit.space.mesh
         elif fine:
             return found.answer()
         else:
@@ -88,6 +95,11 @@ def minimise(
             raise ProblemError(UNBOUNDED)
         mesh = showing_waves(space.on(mesh), partial(_everywhere, _HARMONICS * waves), budget).mesh
     raise Stuck("only saddles of the energy were found: give the field a guess near a minimum")
+
+
+def _along_softest(dips: Dips, form: StrongForm, base: Functions, context: Context) -> Functions | None:
+    softest = softest_mode(form, base, context) if is_intricate(form) else None
+    return dips.way_along(*softest) if softest else None
 
 
 def _unless_noise(

@@ -30,6 +30,8 @@ from rfsolve.solvers.collocation.wavelengths import showing_waves
 
 # A stray low mode is sought at depths that grow by this factor, down to so many spacings at least.
 _DEEPER, _LEAST_DEPTH = 8.0, 100.0
+# A corner of a box binds modes up to three times as deep as its faces do.
+_CORNERED = 3.3
 _ACCURACY, _PROBES = 1e-3, 6
 # No common fraction, so that the shift is not the very value asked for.
 _ASIDE = 1 / 71
@@ -105,34 +107,38 @@ def shift_search(finder: ModeFinder, space: FeatureSpace, start: Functions) -> F
     modes = max(finder.block / len(finder.weighed), below)
     space = _roomy(space, _FEATURES_PER_MODE * modes, finder.context.budget)
     layers = finder.pencil.thin_layers(form.stated, form.window)
+    bulk = outline
     for bottom in dict.fromkeys(layers.values()):
-        space = finder.moved(space, bottom - (outline.bottom - bottom) / 3)
         numbers = [number for number, own in layers.items() if own == bottom]
+        space = finder.moved(space, bottom - (bulk.bottom - bottom) / 3)
         space = _resolving(finder, space, partial(_in_conditions, numbers))
+        if near is None:
+            # The coefficients tell only that modes may be bound.
+            space = finder.moved(space, bulk.bottom - _CORNERED * (bulk.bottom - bottom))
+            if (lowest := finder.nearest(space, _PROBES).real) < outline.bottom:
+                outline = outline._replace(bottom=lowest - _ASIDE * (bulk.bottom - lowest))
     if near is None:
-        space = for_waves(finder, space, outline.bottom, outline.spacing)
-        depth = outline.bottom - min(layers.values(), default=outline.bottom)
-        space = _below_the_lowest(finder, space, outline, outline.bottom - _DEEPER * depth)
+        space = for_waves(finder, space, bulk.bottom, bulk.spacing)
+        space = _below_the_lowest(finder, space, outline)
     else:
         space = finder.moved(space, near + _ASIDE * outline.slowest)
         space = _resolving(finder, space, _lopsided, 10 * _ACCURACY)
     return _in_every_well(finder, space, start, outline.slowest)
 
 
-def _below_the_lowest(
-    finder: ModeFinder, space: FeatureSpace, outline: Outline, deepest: float
-) -> FeatureSpace:
+def _below_the_lowest(finder: ModeFinder, space: FeatureSpace, outline: Outline) -> FeatureSpace:
     depth = spacing = outline.spacing
     space = finder.moved(space, home := outline.bottom - spacing / 3)
     floor = float(_potential(finder, CollocationSystem(space, finder.context)).min())
-    while home - depth > min(floor, deepest, home - _LEAST_DEPTH * spacing):
+    while home - depth > min(floor, home - _LEAST_DEPTH * spacing):
         depth *= _DEEPER
         space = finder.moved(space, home - depth)
         if floor < home - spacing:
             space = _resolving(finder, space, partial(_in_wells, finder, home))
         lowest = finder.nearest(space, _PROBES)
         if abs(lowest - finder.shift) < depth:
-            home, depth = lowest.real - max(spacing, (home - lowest.real) / 10), spacing
+            depth = max(spacing, (home - lowest.real) / 10)
+            home = lowest.real - depth
             space = finder.descended(space, home)
     return finder.moved(space, home)
 

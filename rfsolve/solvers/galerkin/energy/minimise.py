@@ -115,8 +115,13 @@ class _Minimiser(SteadySolver):
                 return found
             if not (least := softest(self._landscape, found.state, context)):
                 return found
-            if least.value > -LEVEL:
-                return _unless_in_doubt(found, least) if is_last else found
+            # Coarse cells may call a way down what is none, which for a linear form would be final.
+            if least.value > -LEVEL or (space.form.is_linear and least.doubt()):
+                if not is_last:
+                    return found
+                checked = _unless_in_doubt(found, least)
+                if checked is not found or least.value > -least.level:
+                    return checked
             if space.form.is_linear:
                 raise ProblemError(UNBOUNDED)
             self._escaped, self._is_near = least.slope.escape(least.mode), False

@@ -21,7 +21,9 @@ from rfsolve.solvers.galerkin.energy.landscape import MODULUS, Concavity, Landsc
 from rfsolve.solvers.galerkin.wavelengths import hiding_places
 
 LEVEL = 1e-4
-"""A μ this near zero is neither sign. It is half the load's distance from the critical one."""
+"""A μ this near zero may be only a neutral mode's error."""
+# Finer cells tell those apart, down to so many tolerances.
+_NEUTRAL = 10.0
 _BLOCK, _ACCURACY = 4, 1e-3
 # Values below this may crowd around zero, where only inverse iteration parts them.
 _CROWDED = 0.05
@@ -37,14 +39,18 @@ class Softest(NamedTuple):
     slope: Slope
     missed: Features | None
     """Where the cells are too wide to show a softer one."""
+    level: float
+    """A μ this near zero has neither sign."""
 
     def doubt(self) -> tuple[Estimate, float] | None:
-        """If its error could hide a negative μ, the mode's estimate and an error that could not."""
+        """If its error could hide the sign of μ, the mode's estimate and one that could not."""
+        if self.value < -_CROWDED:
+            return None
         factors = self.slope.factors
         units = by_unknown(space := factors.system.space, factors.at.units)
         sizes = units * (norms(space, self.mode) / units).max()
         found = estimate(factors, self.mode, sizes, adjoint=self.mode)
-        aim = max(self.value, LEVEL) / (_MARGIN * max(1 - self.value, LEVEL))
+        aim = max(abs(self.value), self.level) / (_MARGIN * max(1 - self.value, LEVEL))
         return (found, aim) if found.error > aim else None
 
 
@@ -86,7 +92,8 @@ def softest(landscape: Landscape, state: Host, context: Context) -> Softest | No
         values = (1 / near.values[: len(near.errors)]).real
         if values.min() < max(value, 0.0) or value > -_ACCURACY:
             value, mode = float(values.min()), near.vectors[values.argmin()]
-    return Softest(value, mode, slope, _hidden(landscape, concavity, slope))
+    level = min(LEVEL, _NEUTRAL * context.tol)
+    return Softest(value, mode, slope, _hidden(landscape, concavity, slope), level)
 
 
 def _hidden(landscape: Landscape, concavity: Concavity, slope: Slope) -> Features | None:
