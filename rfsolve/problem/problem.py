@@ -26,6 +26,7 @@ from rfsolve.problem.integrals import (
 )
 from rfsolve.problem.items import Energy, On, Periodic, require_equation, require_no_normal
 from rfsolve.problem.observations import Measurement, Observation, square_roots
+from rfsolve.problem.quadrature import Pieces
 from rfsolve.problem.rows import Relation
 from rfsolve.problem.typesetting import typeset
 from rfsolve.problem.unknowns import Field, Mean, Unknown
@@ -45,15 +46,16 @@ class Problem(Typeset):
     def __init__(self, *items: Any) -> None:
         self.items = list(_flatten(items))
         expressions = [e for item in self.items for e in _expressions(item)]
-        self.unknowns: list[Unknown] = unknowns_in(n for e in expressions for n in e.nodes)
+        graphs = nodes.walk(node for expression in expressions for node in expression.nodes)
+        self.unknowns: list[Unknown] = unknowns_in(node for node in graphs if not node.args)
         """Those stated, then the auxiliary ones."""
         limits.COMPONENTS.require(len(self.symbols))
         self.domain = self._find_domain()
         for expression in expressions:
             _require_within(expression, self.domain)
 
-        graphs = nodes.walk(node for expression in expressions for node in expression.nodes)
-        self.has_cutoff = any(getattr(node.op, "__name__", "") == "cutoff" for node in graphs)
+        operations = {node.op for node in graphs}
+        self.has_cutoff = any(getattr(op, "__name__", "") == "cutoff" for op in operations)
         """Whether a field may be only a factor of the function that the user wants."""
 
         declared = (c for i in self.items if isinstance(i, Periodic) for c in i.coordinates)
@@ -204,7 +206,7 @@ class Problem(Typeset):
             if residual is ZERO:
                 continue
             relation = Relation(region, residual, label)
-            if all(factor is ZERO for factor in relation.factors):
+            if not relation.has_slope:
                 advice = ": use dtype=complex" if equation.residual.has(nodes.COMPLEX) else ""
                 raise ProblemError(
                     f"a part of {label} has no unknown that could satisfy it{advice}"
@@ -233,11 +235,11 @@ class Problem(Typeset):
         density, extent = self._localised(symbol.owner.density), self.domain.extent
         region = symbol.owner.region_in(self.domain)
         if not density.traits & nodes.UNKNOWN:
-            return 1.0, known_integral(symbol, density, region, [extent.box])
+            return 1.0, known_integral(symbol, density, region, Pieces([extent.box]))
         mean = Mean(symbol.name, symbol.axes)
         self.unknowns.append(mean)
         self.totals.append(Relation(region, density - mean.nodes[0], symbol.name))
-        return IntegralValues(ONE, region, (extent.box,))({}, ()), mean.symbols[0]
+        return IntegralValues(ONE, region, Pieces([extent.box]))({}, ()), mean.symbols[0]
 
 
 def _flatten(items: Any) -> Iterator[Any]:

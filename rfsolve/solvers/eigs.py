@@ -13,7 +13,7 @@ from rfsolve.arrays import Host, finite_number, whole_number
 from rfsolve.backend import Backend
 from rfsolve.context import Context
 from rfsolve.discrete.galerkin.form import weak_form
-from rfsolve.errors import ConvergenceError, ProblemError
+from rfsolve.errors import ConvergenceError, ProblemError, named
 from rfsolve.problem.compatibility import require_well_stated
 from rfsolve.problem.pencil import Pencil
 from rfsolve.problem.problem import Problem
@@ -49,7 +49,7 @@ def eigs(
     each value and each function; a ``guess`` lends its cells. The rest is as for ``solve``.
     """
     if not isinstance(problem, Problem):
-        raise ProblemError(f"eigs takes an rf.Problem, not {problem!r}")
+        raise ProblemError(f"eigs takes an rf.Problem, not {named(problem)}")
     count = _MOST_MODES.require(whole_number(k, "k", 1))
     target = None if near is None else finite_number(near, "near")
     pencil = Pencil(problem, eigenvalue)

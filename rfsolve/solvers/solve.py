@@ -10,7 +10,8 @@ from rfsolve.adapt.galerkin.rounds import first_space
 from rfsolve.backend import Backend
 from rfsolve.context import Context
 from rfsolve.discrete.galerkin.form import weak_form
-from rfsolve.errors import ProblemError
+from rfsolve.errors import ProblemError, named
+from rfsolve.geometry.sweep import MOST_SWEPT_DIMENSIONS
 from rfsolve.problem.compatibility import require_well_stated
 from rfsolve.problem.problem import Problem
 from rfsolve.problem.variation import Lagrangian
@@ -18,7 +19,7 @@ from rfsolve.progress import showing
 from rfsolve.results.answer import Answer
 from rfsolve.results.solution import Solution
 from rfsolve.solvers.galerkin.energy.minimise import minimise
-from rfsolve.solvers.galerkin.steady import solve_weakly
+from rfsolve.solvers.galerkin.steady import require_held, solve_weakly
 from rfsolve.solvers.options import context_for, guesses_for
 from rfsolve.symbolic.nodes import Node, Symbol
 
@@ -64,23 +65,35 @@ def solve(
         If the tolerance was not met. Its ``solution`` is the best one found.
     """
     if not isinstance(problem, Problem):
-        raise ProblemError(f"solve takes an rf.Problem, not {problem!r}")
+        raise ProblemError(f"solve takes an rf.Problem, not {named(problem)}")
     energy = Lagrangian(problem) if problem.energies and not problem.measurements else None
     equations = energy.stationary() if energy else problem
     context = context_for(tol, backend, activation, seed, max_time, max_memory)
     guesses = guesses_for(equations, guess)
     with np.errstate(all="ignore"), showing("solve", progress):
-        require_well_stated(equations)
         with context.reporting(equations):
+            _require_room(equations, context)
+            require_well_stated(equations)
             found = (
                 None if activation else _by_weak_form(equations, energy, guesses, guess, context)
             )
             if not found:
                 from rfsolve.solvers.collocation.solve import by_least_squares
 
+                if activation:
+                    require_held(equations, guesses, context)
                 stated = problem if energy else None
                 found = by_least_squares(equations, stated, guesses, guess, activation, context)
         return found.solution(equations, context.steps, context.budget.seconds())
+
+
+def _require_room(equations: Problem, context: Context) -> None:
+    """Past three dimensions, even the points that check a statement are large."""
+    extent = equations.domain.extent
+    if len(extent.axes) - extent.has_time > MOST_SWEPT_DIMENSIONS:
+        from rfsolve.solvers.collocation.ridges.footprint import to_sample
+
+        context.budget.require(to_sample(equations))
 
 
 def _by_weak_form(

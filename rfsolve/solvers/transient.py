@@ -14,9 +14,11 @@ from rfsolve.adapt.stepping.lines import Lines
 from rfsolve.adapt.stepping.march import march
 from rfsolve.context import Context
 from rfsolve.discrete.galerkin.form import weak_form
+from rfsolve.discrete.galerkin.mesh import Features
 from rfsolve.discrete.galerkin.meshing import graded
 from rfsolve.problem.evolution import Evolution, evolution_of
 from rfsolve.problem.problem import Problem
+from rfsolve.problem.walls import growing_layers
 from rfsolve.results.answer import WEAK_FORM, Answer
 from rfsolve.results.solution import Solution
 from rfsolve.symbolic.nodes import Node, Symbol
@@ -31,7 +33,7 @@ def by_steps(
     problem: Problem, guesses: Mapping[Symbol, Node], guess: Solution | None, context: Context
 ) -> Answer | None:
     """None if it is no initial-value problem, or has no weak form."""
-    if problem.measurements or not (evolution := evolution_of(problem)):
+    if problem.measurements or not (evolution := evolution_of(problem, budget=context.budget)):
         return None
     if problem.periods:
         from rfsolve.solvers.periodic import in_waves
@@ -39,6 +41,7 @@ def by_steps(
         if answer := in_waves(evolution, guess, context):
             return answer
     lines = first_lines(evolution, guesses, context, guess)
+    context.budget.require()
     return march(evolution, lines, WEAK_FORM, context) if lines else None
 
 
@@ -54,7 +57,7 @@ def first_lines(
         return _weak_lines(evolution, guesses, guess, context)
     is_square = len(relations) + len(evolution.held) == len(problem.symbols)
     is_plain = is_square and all(relation.is_interior for relation in relations)
-    return OrdinaryLines(evolution, guesses) if is_plain else None
+    return OrdinaryLines(evolution, guesses, context.budget) if is_plain else None
 
 
 def _weak_lines(
@@ -68,9 +71,12 @@ def _weak_lines(
     spare = _SPARE_DEGREES[evolution.order > 1][form.dimension]
     if not (space := first_space(form, context.tol, spare=spare)):
         return None
-    waves = random_waves(form, context.rng)
+    if layers := growing_layers(evolution, space.degree):
+        mesh = graded(space.cells.mesh.with_features(Features.smooth(*layers.boxes)))
+        space = space_on(space.form, mesh, space.degree, context.tol)
+    waves, gain = random_waves(form, context.rng), layers.rate if layers else 0.0
     for _ in range(_MOST_AUDITS):
-        setting = Setting(evolution, guesses, space.cells.mesh, space.degree, waves, context)
+        setting = Setting(evolution, guesses, space.cells.mesh, space.degree, waves, context, gain)
         if not (missed := missed_by((lines := WeakLines(setting, space)).system, context.rng)):
             break
         mesh = graded(space.cells.mesh.with_features(missed))

@@ -4,15 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
-from rfsolve.adapt.collocation.audit import with_peaks
 from rfsolve.adapt.collocation.continuation import solve_or_continue
-from rfsolve.adapt.collocation.posedness import missing_condition
 from rfsolve.adapt.collocation.start import lent_functions, starting_point
 from rfsolve.adapt.collocation.survey import first_mesh, first_space
-from rfsolve.budget import Stuck
+from rfsolve.budget import Stalled, Stuck
 from rfsolve.context import Context
 from rfsolve.discrete.collocation.space import FeatureSpace
+from rfsolve.problem.closure import surplus_of
 from rfsolve.problem.evolution import evolution_of
+from rfsolve.problem.hadamard import require_rightly_placed
 from rfsolve.problem.problem import Problem
 from rfsolve.results.answer import Answer
 from rfsolve.results.solution import Solution
@@ -38,8 +38,14 @@ def by_least_squares(
     try:
         answer = _answer(space, energy, guesses, guess, context)
     except Stuck as stuck:
-        if missing := free_boundary(equations) or missing_condition(space.form):
-            raise Stuck(f"{stuck}. Note that {missing}") from None
+        if (surplus := surplus_of(equations)) and isinstance(stuck, Stalled):
+            raise Stuck(
+                f"the conditions contradict each other or the equations: {surplus}"
+            ) from None
+        if surplus:
+            raise Stuck(f"{surplus}, and they may not all be met; {stuck}") from None
+        if note := free_boundary(equations):
+            raise Stuck(f"{stuck}. Note that {note}") from None
         raise
     require_viscosity_solution(equations, answer.expansion, context.tol)
     return answer
@@ -72,6 +78,7 @@ def _answer(
 ) -> Answer:
     """Each kind of problem has its method. The rarer ones load when they are needed."""
     if not space.form.is_swept:
+        require_rightly_placed(space.form.problem)
         from rfsolve.solvers.collocation.energy.minimise import require_convex
         from rfsolve.solvers.collocation.ridges.search import search
 
@@ -81,7 +88,8 @@ def _answer(
         return answer
     if stepped := _by_steps(space, guesses, guess, context):
         return stepped
-    mesh = first_mesh(space := with_peaks(space), guess, context)
+    require_rightly_placed(space.form.problem)
+    mesh = first_mesh(space, guess, context)
     if space.form.problem.measurements:
         from rfsolve.solvers.collocation.fitting.inverse import Fitter
 

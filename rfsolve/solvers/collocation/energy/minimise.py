@@ -97,7 +97,9 @@ def minimise(
     raise Stuck("only saddles of the energy were found: give the field a guess near a minimum")
 
 
-def _along_softest(dips: Dips, form: StrongForm, base: Functions, context: Context) -> Functions | None:
+def _along_softest(
+    dips: Dips, form: StrongForm, base: Functions, context: Context
+) -> Functions | None:
     softest = softest_mode(form, base, context) if is_intricate(form) else None
     return dips.way_along(*softest) if softest else None
 

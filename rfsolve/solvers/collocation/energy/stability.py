@@ -34,7 +34,9 @@ def is_intricate(form: StrongForm) -> bool:
     return len(sides) > 1 and not (fills and all(p.surfaces is solid.surfaces for p in masks))
 
 
-def softest_mode(form: StrongForm, base: Functions, context: Context) -> tuple[float, Expansion] | None:
+def softest_mode(
+    form: StrongForm, base: Functions, context: Context
+) -> tuple[float, Expansion] | None:
     """With its curvature at unit norm; None if there are multipliers or Parameters."""
     from rfsolve.solvers.collocation.spectra.eigs import by_least_squares
 

@@ -6,7 +6,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rfsolve.adapt.collocation.audit import with_peaks
 from rfsolve.adapt.collocation.check import Checked
 from rfsolve.adapt.collocation.rounds import FIRST_EFFECTIVITY, Collocator
 from rfsolve.adapt.collocation.start import lent_functions, starting_point
@@ -55,7 +54,7 @@ def by_least_squares(
             raise ProblemError("eigs takes at most three space dimensions")
         # In real arithmetic, a complex mode comes with its conjugate.
         parts = 1 + any(unknown.is_complex for unknown in problem.unknowns)
-        space, lent = with_peaks(space), lent_functions(space, guess)
+        lent = lent_functions(space, guess)
         space, start = starting_point(space, guesses_for(problem, guess), lent, context)
         space, searched = space.on(first_mesh(space, guess, context)), None
         while space is not searched:
