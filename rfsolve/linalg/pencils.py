@@ -4,11 +4,13 @@ from collections.abc import Callable
 
 import numpy as np
 
-from rfsolve.arrays import Host
+from rfsolve.arrays import UNDERFLOW, Host
 
 # A root so many times farther than the shift is infinite, as an algebraic equation's is. A
 # multiplier's is a multiple one, which round-off brings far nearer.
 _INFINITE = 1e7, 30.0
+# A value so many times the least of its pencil is infinite but for round-off.
+_BEYOND = 1e7
 # Arnoldi's steps, and the relative residual of a value that has settled.
 _STEPS, _SETTLED = 10, 3e-3
 
@@ -39,6 +41,23 @@ def finite_roots(terms: Host, shift: float, has_multipliers: bool = False) -> Ho
         np.abs(inverted) * _INFINITE[has_multipliers] > 1, inverted, 1 / point
     )
     return np.asarray(shift * roots)
+
+
+def graded_eigenvalues(stiffness: Host, mass: Host) -> Host:
+    """Those of many pencils whose entries may have any sizes; inf for one that is missing."""
+    if stiffness.shape[-1] == 1:
+        return np.asarray(stiffness[..., 0] / mass[..., 0])
+    for axis in -1, -2:
+        sizes = np.abs(stiffness).max(axis=axis, keepdims=True)
+        sizes[sizes == 0] = 1.0
+        stiffness, mass = stiffness / sizes, mass / sizes
+    is_regular = np.abs(np.linalg.det(stiffness)) > UNDERFLOW
+    is_regular &= np.isfinite(mass).all(axis=(-1, -2))
+    inverses = np.zeros(stiffness.shape[:-1], complex)
+    ratios = np.linalg.solve(stiffness[is_regular], mass[is_regular])
+    inverses[is_regular] = np.linalg.eigvals(np.nan_to_num(ratios))
+    is_finite = _BEYOND * np.abs(inverses) > np.abs(inverses).max(axis=-1, keepdims=True)
+    return np.asarray(np.where(is_finite, 1 / inverses, np.inf))
 
 
 def arnoldi_growth(

@@ -106,7 +106,10 @@ class _Count:
             self._require_in_time()
         if extent.solid and len(extent.axes) > 1 and len(self.nodes.boundary.weights):
             self._require_on_boundary()
-        if extent.solid and extent.solid.dimension == 1 and 0 not in periods:
+        is_first = all(len(axes) < 2 for *_, axes in self.laws.terms)
+        # Characteristics that depend on the state may leave by both ends.
+        may_leave = extent.has_time and is_first and not self.laws.is_semilinear
+        if extent.solid and extent.solid.dimension == 1 and 0 not in periods and not may_leave:
             self._require_at_ends()
 
     def surplus(self) -> str:

@@ -13,7 +13,7 @@ import numpy as np
 
 from rfsolve.arrays import Host
 from rfsolve.errors import ProblemError
-from rfsolve.linalg.determinants import Roots, count_roots
+from rfsolve.linalg.determinants import Roots
 from rfsolve.problem.evolution import Evolution
 from rfsolve.problem.laws import Laws, first_state
 from rfsolve.problem.problem import Problem
@@ -56,8 +56,7 @@ def _branches(laws: Laws, points: Host, state: dict[Node, Any]) -> Roots:
     d = len(laws.extent.axes) - 1
     directions = np.random.default_rng(0).normal(size=(len(points), d))
     directions[: 4 * d] = np.tile(np.eye(d), (4, 1))[: len(points)]
-    waves = dict(enumerate(1j * directions.T))
-    return count_roots(laws.frozen(points, state).determinant({TIME: 1}, waves), len(points), 1)
+    return laws.frozen(points, state).branches(directions)
 
 
 def _refuse(laws: Laws, points: Host, is_unbounded: Host) -> None:

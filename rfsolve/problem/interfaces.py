@@ -8,14 +8,16 @@ from rfsolve.problem.problem import Problem
 from rfsolve.problem.rows import Relation, describe_point
 from rfsolve.problem.switching import find_jump, tests_in
 from rfsolve.symbolic import nodes
-from rfsolve.symbolic.nodes import ONE, PIECEWISE, TIME, UNKNOWN, Node
+from rfsolve.symbolic.derivatives import partial
+from rfsolve.symbolic.nodes import ONE, PIECEWISE, TIME, UNKNOWN, ZERO, Node, Symbol
 
 
 def require_known_jumps(problem: Problem) -> None:
     """Raise unless each jump under a derivative is a fixed interface of the whole domain."""
     for equation in (relation for relation in problem.relations if relation.is_interior):
         graphs = nodes.walk([equation.residual], nodes.Lacking(PIECEWISE))
-        marks = (node for node in graphs if node.op is nodes.across)
+        marks = [node for node in graphs if node.op is nodes.across]
+        _require_linear_deltas(problem, equation, marks)
         is_partial = any(patch.mask is not ONE for patch in equation.region.patches)
         for quantity, axis in dict.fromkeys((m.args[1], m.args[2].payload) for m in marks):
             for test in (t for t in tests_in(quantity) if _switches_along(t, axis)):
@@ -26,6 +28,23 @@ def require_known_jumps(problem: Problem) -> None:
                         f"{equation} has a material interface, so it must hold in the whole "
                         "domain: choose between equations with rf.where"
                     )
+
+
+def _require_linear_deltas(problem: Problem, equation: Relation, marks: list[Node]) -> None:
+    """Raise if the derivative of a jump in the data stands in a nonlinear function."""
+    slot = nodes.jet(Symbol("", ()))
+    for mark in (own for own in marks if not equation.is_linear):
+        slopes = partial(nodes.substitute([equation.residual], {mark: slot}), slot)
+        if slot not in nodes.unknown_jets(slopes):
+            continue
+        (data,) = nodes.substitute([mark.args[1]], dict.fromkeys(equation.jets, ZERO))
+        for test in (t for t in tests_in(data) if _switches_along(t, mark.args[2].payload)):
+            if (point := find_jump(data, test, problem.domain.interior)) is not None:
+                raise ProblemError(
+                    f"near {describe_point(problem.domain.extent, point)} a derivative of the data "
+                    f"is a delta function, and {equation} is not linear in it: smooth the data, or "
+                    "state an obstacle as a penalty"
+                )
 
 
 def _is_interface(test: Node, extent: Extent) -> bool:

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import copy
-import itertools
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -13,16 +13,20 @@ import numpy as np
 from rfsolve.arrays import UNDERFLOW, Host
 from rfsolve.errors import ProblemError, named
 from rfsolve.geometry.partition import Window
-from rfsolve.geometry.placement import Collocation, Sample
+from rfsolve.geometry.placement import Collocation, Sample, concatenate
 from rfsolve.geometry.regions import Region
 from rfsolve.geometry.sweep import MOST_SWEPT_DIMENSIONS
 from rfsolve.problem.bands import Bands
+from rfsolve.problem.binding import Binding
+from rfsolve.problem.laws import Laws
+from rfsolve.problem.narrow.search import narrow_data
 from rfsolve.problem.problem import Problem
 from rfsolve.problem.rows import Relation
+from rfsolve.problem.symbol import FrozenSymbol
 from rfsolve.problem.unknowns import Parameter
 from rfsolve.symbolic import nodes
 from rfsolve.symbolic.derivatives import partial
-from rfsolve.symbolic.nodes import ONE, ZERO, Jet, Symbol
+from rfsolve.symbolic.nodes import TIME, ZERO, Jet, Symbol
 
 NO_LOWEST = (
     "the eigenvalues have no lowest, as they fall without bound: check the signs, as in "
@@ -32,14 +36,18 @@ EVER_LOWER = (
     "each search below the eigenvalues found lower ones: check the signs of the conditions, or ask "
     "for those near= a value"
 )
+FAR = 1e6
+"""Where the coefficients give no bound, values are sought so many spacings below the potential."""
 # So much of the lowest well may lie below the potential's rough bottom, which may have a pole.
 _QUANTILE = 0.02
 # The coefficients are scanned at about so many points, and no more along one axis than the second.
 _PILOT_POINTS, _MOST_ALONG = 2500, 600
 # A mode that decays so many times faster than the domain's slowest wave may hide from a mesh.
 _THIN = 5.0
-# A real part that is this share of some eigenvalues is no round-off.
-_PLAIN = 1e-6
+# A mass on the boundary is tried at these depths, in units of the slowest wave's value.
+_DEPTHS = 2.0 ** np.arange(80)
+# Points in each box around a narrow feature of the coefficients.
+_NARROW_POINTS = 8
 
 
 class Outline(NamedTuple):
@@ -98,6 +106,10 @@ class Pencil:
         (residual,) = nodes.substitute([relation.residual], {self._slot: number})
         return Relation(relation.region, residual, relation.label)
 
+    def stiffness(self, relation: Relation) -> Relation:
+        """``A``."""
+        return self.at(relation, 0.0)
+
     def mass(self, relation: Relation) -> Relation:
         """``B``."""
         unknown = nodes.jet(Symbol("", ()))
@@ -112,15 +124,17 @@ class Pencil:
     @cached_property
     def bands(self) -> Bands | None:
         """None unless each field has an equation in the whole domain."""
-        domain, fields = self.problem.domain, [s for s in self.problem.symbols if s.axes]
-        is_whole = all(p.mask is ONE for r in self.equations for p in r.region.patches)
-        is_swept = len(domain.extent.axes) <= MOST_SWEPT_DIMENSIONS
-        if not is_whole or not is_swept or len(self.equations) != len(fields):
+        extent, laws = self.problem.domain.extent, Laws.of(self.problem)
+        if not laws or len(extent.axes) > MOST_SWEPT_DIMENSIONS:
             return None
-        sample = pilot(domain.interior)
-        stiffness = [coefficients(self.at(r, 0.0), sample) for r in self.equations]
-        mass = [coefficients(self.mass(r), sample) for r in self.equations]
-        return Bands(fields, stiffness, mass, sample, domain.extent.box)
+        sample = _with_narrows(pilot(self.problem.domain.interior), laws)
+        stiffness, mass = (
+            replace(laws, relations=[*map(part, laws.relations)]).frozen(sample.points, {}).entries
+            for part in (self.stiffness, self.mass)
+        )
+        rates = {(i, j, (TIME, *axes)): own for (i, j, axes), own in mass.items()}
+        symbol = FrozenSymbol({**stiffness, **rates}, len(laws.fields), len(sample.points))
+        return Bands(symbol, sample, extent.box) if rates else None
 
     @property
     def dispersion(self) -> Bands | None:
@@ -131,32 +145,31 @@ class Pencil:
     def _order(self) -> int:
         return max((len(j.payload.axes) for r in self.equations for j in r.jets), default=0)
 
-    def require_lowest(self) -> None:
-        """Raise if short waves show that there is no lowest value."""
-        if (self.bands and self.bands.is_unbounded) or any(map(self._sinks, self._conditions)):
-            raise ProblemError(NO_LOWEST)
+    @property
+    def has_lowest(self) -> bool:
+        """False if short waves, inside or along the boundary, show that there is none."""
+        has_surface = self._order == 2 and len(self.problem.domain.extent.axes) > 1
+        sinks = has_surface and any(binding.sinks for _, binding in self._bindings)
+        return not (sinks or (self.bands and self.bands.is_unbounded))
 
     @cached_property
-    def _conditions(self) -> list[list[Relation]]:
-        """Those on the boundary, by region."""
+    def _bindings(self) -> list[tuple[list[Relation], Binding]]:
+        """The conditions of each part of the boundary, unless each has only one order."""
         groups: dict[object, list[Relation]] = {}
         for relation in self.problem.relations:
             if relation.region.patches[0].kind == "boundary":
                 groups.setdefault(relation.region.patches, []).append(relation)
-        return list(groups.values())
-
-    def _sinks(self, conditions: list[Relation]) -> bool:
-        """Whether they read ``dn(u) == -λ u``, so that a wave k along the boundary has λ = -k."""
-        if self._order != 2 or len(self.problem.domain.extent.axes) < 2:
-            return False
-        if not (own := [relation for relation in conditions if self.mass(relation).jets]):
-            return False
-        terms = _along_normal([*(self.at(r, 0.0) for r in own), *map(self.mass, own)])
-        stiffness, mass = np.split(terms, 2, axis=2)
-        if len(terms) != 2 or mass[1].any():
-            return False
-        values = np.linalg.eigvals(stiffness[1] @ np.linalg.pinv(mass[0]))
-        return bool((values.real < -_PLAIN * np.abs(values).max(axis=1, keepdims=True)).any())
+        found = []
+        for own in groups.values():
+            if any(len({len(jet.payload.axes) for jet in r.jets}) > 1 for r in own):
+                sample = pilot(own[0].region)
+                assert sample.normals is not None
+                stiffness, mass = (
+                    [coefficients(part(r), sample) for r in own]
+                    for part in (self.stiffness, self.mass)
+                )
+                found.append((own, Binding(stiffness, mass, sample.normals)))
+        return found
 
     def outline(self, relations: Sequence[Relation], window: Window) -> Outline:
         """Where the spectrum starts, by the equations' coefficients alone."""
@@ -178,7 +191,7 @@ class Pencil:
         def size(part: dict[Jet, Host]) -> Any:
             return sum(np.abs(f) * rates[list(jet.axes)].prod() for jet, f in part.items())
 
-        stiffness = coefficients(self.at(relation, 0.0), sample)
+        stiffness = coefficients(self.stiffness(relation), sample)
         mass = coefficients(self.mass(relation), sample)
         kinetic = {jet: factor for jet, factor in stiffness.items() if jet not in mass}
         slowest = float(np.nanmedian(size(kinetic) / size(mass)))
@@ -196,47 +209,38 @@ class Pencil:
     def thin_layers(self, relations: Sequence[Relation], window: Window) -> dict[int, float]:
         """By position, each condition that may bind thin modes, and about how low those lie."""
         rates, layers = np.pi / (window.upper - window.lower), dict[int, float]()
-        for conditions in self._conditions:
-            own = [relation for relation in conditions if not self.mass(relation).jets]
-            if (rate := _binding_rate(own)) > _THIN * rates.max():
-                numbers = [i for i, r in enumerate(relations) if r.label in map(str, own)]
-                whole = self.outline(relations, window)
-                depth = whole.slowest * (rate / np.linalg.norm(rates)) ** max(self._order, 2)
+        if not self._bindings or not any(self.mass(r).jets for r in self.equations):
+            return layers
+        whole = self.outline(self.equations, window)
+
+        def depth_at(rate: Host) -> Host:
+            return np.asarray(whole.slowest * (rate / np.linalg.norm(rates)) ** max(self._order, 2))
+
+        for conditions, binding in self._bindings:
+            if binding.has_mass:
+                # The rate depends on the value, so a mode lies where the two agree.
+                trials = whole.slowest * _DEPTHS
+                is_deeper = depth_at(binding.rates(whole.bottom - trials)) > trials
+                depth = trials[1:][np.diff(is_deeper)].max(initial=0.0)
+            else:
+                depth = depth_at(binding.rates(np.zeros(1))).item()
+            if depth > depth_at(_THIN * rates.max()):
+                numbers = [i for i, r in enumerate(relations) if r.label in map(str, conditions)]
                 layers |= dict.fromkeys(numbers, whole.bottom - float(depth))
         return layers
 
 
-def _binding_rate(conditions: Sequence[Relation]) -> float:
-    """The greatest ``a`` for which conditions on one region read ``dn(u) == a * u``; else zero.
-
-    There u is any mixture of the fields, and the derivatives may be of any orders.
-    """
-    orders = [{len(jet.payload.axes) for jet in relation.jets} for relation in conditions]
-    if all(len(own) == 1 for own in orders):
-        return 0.0
-    normal, rate = _along_normal(conditions), 0.0
-    for low, high in itertools.combinations(range(len(normal)), 2):
-        leading = normal[high] * np.array([[max(own) == high] for own in orders])
-        sizes = np.abs(leading).max(axis=2, keepdims=True)
-        scales, steps = (sizes > 0) / (sizes + UNDERFLOW), high - low
-        ratios = np.linalg.eigvals(-np.linalg.pinv(scales * leading) @ (scales * normal[low]))
-        # The sign of a spring alternates with each integration by parts.
-        powers = ratios.real * (-1) ** (steps // 2) if steps % 2 else np.abs(ratios)
-        rate = max(rate, float(powers.max(initial=0.0)) ** (1 / steps))
-    return rate
-
-
-def _along_normal(conditions: Sequence[Relation]) -> Host:
-    """Their coefficients of normal derivatives, by order, point, condition and symbol."""
-    sample, jets = pilot(conditions[0].region), [j.payload for r in conditions for j in r.jets]
-    assert sample.normals is not None
-    symbols, top = list(dict.fromkeys(j.symbol for j in jets)), max(len(j.axes) for j in jets)
-    normal = np.zeros((top + 1, len(sample.points), len(conditions), len(symbols)))
-    for row, relation in enumerate(conditions):
-        for (symbol, axes), factor in coefficients(relation, sample).items():
-            along = sample.normals[:, list(axes)].prod(axis=1)
-            normal[len(axes), :, row, symbols.index(symbol)] += np.nan_to_num(factor * along)
-    return normal
+def _with_narrows(sample: Sample, laws: Laws) -> Sample:
+    """With points in the narrow features of the coefficients."""
+    graphs = ((relation.region, relation.residual) for relation in laws.relations)
+    lower, upper = (
+        own.repeat(_NARROW_POINTS, 0) for own in narrow_data(graphs, laws.extent.box)[:2]
+    )
+    if not len(lower):
+        return sample
+    points = np.random.default_rng(0).uniform(lower, upper)
+    more = Sample(points, (upper - lower).prod(axis=1) / _NARROW_POINTS)
+    return concatenate([sample, more.take(laws.extent.contains(points))], points.shape[1])
 
 
 def pilot(region: Region) -> Sample:

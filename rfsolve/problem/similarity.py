@@ -33,7 +33,7 @@ def shared_growth(pencil: Pencil, tol: float) -> Node | None:
     if not equations or any(not symbol.axes for symbol in problem.symbols):
         return None
     sample, sides = pilot(problem.domain.interior), window.upper - window.lower
-    drifts = [_drift(coefficients(pencil.at(r, 0.0), sample), len(sides)) for r in equations]
+    drifts = [_drift(coefficients(pencil.stiffness(r), sample), len(sides)) for r in equations]
     drift, limit = np.mean(drifts, axis=0), _HARMFUL * np.log(tol / EPSILON)
     axes = [axis for axis in range(len(sides)) if axis not in problem.periods]
     if (np.abs(drift) @ sides).max() < limit or not axes:

@@ -13,7 +13,14 @@ from typing import NamedTuple
 import numpy as np
 
 from rfsolve.arrays import Host
-from rfsolve.linalg.determinants import Polynomial, add_product, determinant, monomial
+from rfsolve.linalg.determinants import (
+    Polynomial,
+    Roots,
+    add_product,
+    count_roots,
+    determinant,
+    monomial,
+)
 from rfsolve.linalg.pencils import finite_roots, growth_rates
 from rfsolve.symbolic.nodes import TIME, Axes
 
@@ -88,6 +95,25 @@ class FrozenSymbol:
                 return found
         return {}
 
+    def take(self, places: Host) -> FrozenSymbol:
+        """At some of its places."""
+        entries = {k: np.broadcast_to(own, self.count)[places] for k, own in self.entries.items()}
+        return FrozenSymbol(entries, self.size, len(places))
+
+    def branches(self, directions: Host) -> Roots:
+        """The rates of ever shorter waves, along a direction for each place."""
+        waves = dict(enumerate(1j * directions.T))
+        return count_roots(self.determinant({TIME: 1}, waves), self.count, 1)
+
+    def matrices(self, exponents: Host) -> Host:
+        """By order in time, those for the mode exp(ζ·x), with ζ by anything, place and axis."""
+        order = max(axes.count(TIME) for *_, axes in self.entries)
+        terms = np.zeros((order + 1, *exponents.shape[:-1], self.size, self.size), exponents.dtype)
+        for (i, j, axes), own in self.entries.items():
+            k = axes.count(TIME)
+            terms[k, ..., i, j] += own * exponents[..., axes[k:]].prod(axis=-1)
+        return np.nan_to_num(terms, copy=False, posinf=0.0, neginf=0.0)
+
     def _along(self, axis: int) -> Host:
         """The matrices by order in time and along an axis, for modes that vary along no other."""
         orders = {k: (k[2].count(TIME) * (axis != TIME), k[2].count(axis)) for k in self.entries}
@@ -119,12 +145,7 @@ class FrozenSymbol:
 
     def rates(self, exponents: Host, shift: float) -> Host:
         """By place, the greatest rate of the mode exp(ζ·x) for a real ζ by place and axis."""
-        order = max(axes.count(TIME) for *_, axes in self.entries)
-        terms = np.zeros((order + 1, self.count, self.size, self.size))
-        for (i, j, axes), own in self.entries.items():
-            k = axes.count(TIME)
-            terms[k, :, i, j] += own * exponents[:, axes[k:]].prod(axis=1)
-        return growth_rates(np.nan_to_num(terms, posinf=0.0, neginf=0.0), shift)
+        return growth_rates(self.matrices(exponents), shift)
 
     def growth(self, lengths: Host, shift: float, span: float) -> Growth:
         """Of waves along axes of some lengths, over a span of time.

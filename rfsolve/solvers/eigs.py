@@ -15,7 +15,7 @@ from rfsolve.context import Context
 from rfsolve.discrete.galerkin.form import weak_form
 from rfsolve.errors import ConvergenceError, ProblemError, named
 from rfsolve.problem.compatibility import require_well_stated
-from rfsolve.problem.pencil import Pencil
+from rfsolve.problem.pencil import NO_LOWEST, Pencil
 from rfsolve.problem.problem import Problem
 from rfsolve.problem.similarity import shared_growth
 from rfsolve.problem.unknowns import Parameter
@@ -57,8 +57,8 @@ def eigs(
     guesses_for(pencil.problem, guess)
     with np.errstate(all="ignore"), showing("eigs", progress):
         require_well_stated(pencil.problem)
-        if target is None:
-            pencil.require_lowest()
+        if target is None and not pencil.has_lowest:
+            raise ProblemError(NO_LOWEST)
         find = partial(_spectrum, eigenvalue, count, target, activation, guess)
         if (growth := shared_growth(pencil, context.tol)) is not None:
             from rfsolve.solvers.rescaling import by_rescaling

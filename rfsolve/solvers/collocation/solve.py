@@ -17,7 +17,7 @@ from rfsolve.problem.problem import Problem
 from rfsolve.results.answer import Answer
 from rfsolve.results.solution import Solution
 from rfsolve.solvers.collocation.viscosity import (
-    free_boundary,
+    possible_kinks,
     require_followed_start,
     require_viscosity_solution,
 )
@@ -38,14 +38,15 @@ def by_least_squares(
     try:
         answer = _answer(space, energy, guesses, guess, context)
     except Stuck as stuck:
+        # A kink can meet more conditions than a smooth solution could.
+        if note := possible_kinks(equations):
+            raise Stuck(f"{note}; {stuck}") from None
         if (surplus := surplus_of(equations)) and isinstance(stuck, Stalled):
             raise Stuck(
                 f"the conditions contradict each other or the equations: {surplus}"
             ) from None
         if surplus:
             raise Stuck(f"{surplus}, and they may not all be met; {stuck}") from None
-        if note := free_boundary(equations):
-            raise Stuck(f"{stuck}. Note that {note}") from None
         raise
     require_viscosity_solution(equations, answer.expansion, context.tol)
     return answer

@@ -102,8 +102,8 @@ def require_viscosity_solution(problem: Problem, functions: Functions, tol: floa
             )
 
 
-def free_boundary(problem: Problem) -> str | None:
-    """Words for an equation that may switch its leading terms off, if there is one."""
+def possible_kinks(problem: Problem) -> str | None:
+    """Words for an equation whose solution may have kinks that no formula places, if any."""
     rng = np.random.default_rng(0)
     for relation in _nonlinear_equations(problem):
         shape, sample = (len(relation.jets), _PIECES), relation.region.draw(_PIECES, rng)
@@ -115,6 +115,12 @@ def free_boundary(problem: Problem) -> str | None:
             return (
                 f"{relation} switches its leading term off, as at an obstacle, and cells do not "
                 "follow such a free boundary: state a penalty instead"
+            )
+    for leader in _leaders(problem):
+        if len(leader.jet.axes) == 1 and not problem.domain.extent.has_time:
+            return (
+                f"{leader.relation} is not linear in its slope, so its solution may have a kink, "
+                "which cells do not follow: add a small diffusion"
             )
     return None
 

@@ -6,10 +6,10 @@ import numpy as np
 
 from rfsolve.adapt.collocation.continuation import solve_or_continue
 from rfsolve.adapt.collocation.start import completed, zero_on
+from rfsolve.adapt.collocation.survey import like_earlier
 from rfsolve.arrays import Host
 from rfsolve.budget import Stuck
 from rfsolve.context import Context
-from rfsolve.discrete.collocation.form import StrongForm
 from rfsolve.discrete.collocation.partition import Partition
 from rfsolve.discrete.collocation.space import FeatureSpace
 from rfsolve.errors import FreeMultiplier, ProblemError
@@ -23,7 +23,7 @@ from rfsolve.results.expansion import Functions, jets_at
 from rfsolve.solvers.collocation.energy.correction import degrees_for
 from rfsolve.solvers.collocation.energy.dips import Dips
 from rfsolve.solvers.collocation.energy.ritz import Landscape
-from rfsolve.solvers.collocation.energy.stability import is_intricate, softest_mode
+from rfsolve.solvers.collocation.energy.stability import SecondVariation
 from rfsolve.solvers.collocation.wavelengths import showing_waves
 from rfsolve.symbolic import nodes
 from rfsolve.symbolic.nodes import Jet
@@ -35,8 +35,6 @@ _CONVEXITY_POINTS = 500
 _NOISE = 1e-12
 # On cells that lack a pattern's harmonics, Newton's method leaves its valley.
 _HARMONICS = 3
-# One cell overrates the least curvature of a singular mode, but is trusted above this.
-_FIRM = 0.5
 _ROUGH = (
     "all short enough waves lower the energy from the stationary state that was found: add a term "
     "in higher derivatives, or give the field a guess near a minimum"
@@ -47,15 +45,15 @@ def minimise(
     energy: Problem, space: FeatureSpace, mesh: Partition, start: Functions, context: Context
 ) -> Answer:
     """A local minimum of an energy, given one cell for its equations, and cells to start from."""
-    form, bump, budget = space.form, None, context.budget
-    waves = np.zeros(len(form.window.lower))
+    form, budget, is_fine = space.form, context.budget, False
+    equations, waves = form.problem, np.zeros(len(form.window.lower))
     degrees = degrees_for(form.window, waves, 1)
     assert degrees is not None
     is_quadratic = all(relation.is_linear for relation in [*form.relations, *form.totals])
     for _ in range(_MOST_DESCENTS):
         if not is_quadratic:
-            lowest = start if bump else Landscape(energy, space, start, degrees, budget).lowest()
-            fitting = space.on(mesh) if bump or waves.any() else space
+            lowest = start if is_fine else Landscape(energy, space, start, degrees, budget).lowest()
+            fitting = space.on(mesh) if is_fine or waves.any() else space
             start = completed(fitting, lowest, energy.symbols, context)
         try:
             found = solve_or_continue(space.on(mesh), start, context)
@@ -65,43 +63,30 @@ def minimise(
             place = energy.domain.at(form.extent.somewhere[None])
             gauge = Relation(place, nodes.jet(free.symbol), "a gauge")
             space = space.posing(relations=[*space.form.relations, gauge])
+            equations = equations.with_relations([gauge])
             continue
         space = found.fit.space.on(space.mesh)
         start = _unless_noise(energy, space, found.latest.step.expansion, start)
         if (dips := Dips(energy, space, start)).is_convex:
             return found.answer()
         # The best so far may be a saddle.
-        context.best, waves = None, np.maximum(waves, dips.wavenumbers)
-        fine = degrees_for(form.window, waves, len(energy.symbols))
-        degrees = fine or degrees
-        is_saddle, bend = Landscape(energy, space, start, degrees, budget).stability()
-        if is_saddle:
-            bump = None
-        elif way := dips.way_down():
-            bump, start = way
-            mesh = bump.resolved_by(form, found.fit.space.mesh)
-        elif dips.is_rough:
-            raise ProblemError(UNBOUNDED) if is_quadratic else Stuck(_ROUGH)
-        elif bend < _FIRM and (lower := _along_softest(dips, form, start, context)):
-            bump, start, mesh = None, lower, found.fit.space.mesh
-        elif fine:
-            return found.answer()
-        else:
-            raise Stuck(
-                f"waves of length {2 * np.pi / waves.max():.2g} may lower the energy from the "
-                "stationary state that was found, and are too many to test: take a smaller domain"
-            )
+        context.best, variation = None, SecondVariation(equations, start)
         if is_quadratic:
-            raise ProblemError(UNBOUNDED)
+            if variation.is_rough or dips.falls(*variation.softest(context)):
+                raise ProblemError(UNBOUNDED)
+            return found.answer()
+        if variation.is_rough:
+            raise Stuck(_ROUGH)
+        waves = np.maximum(waves, variation.wavenumbers)
+        degrees = degrees_for(form.window, waves, len(energy.symbols)) or degrees
+        if is_fine := not Landscape(energy, space, start, degrees, budget).is_saddle():
+            curvature, mode = variation.softest(context)
+            if not dips.falls(curvature, mode):
+                return found.answer()
+            start = dips.lowest_along(mode)
+            mesh = like_earlier(form, found.fit.space.mesh, mode.plan)
         mesh = showing_waves(space.on(mesh), partial(_everywhere, _HARMONICS * waves), budget).mesh
     raise Stuck("only saddles of the energy were found: give the field a guess near a minimum")
-
-
-def _along_softest(
-    dips: Dips, form: StrongForm, base: Functions, context: Context
-) -> Functions | None:
-    softest = softest_mode(form, base, context) if is_intricate(form) else None
-    return dips.way_along(*softest) if softest else None
 
 
 def _unless_noise(

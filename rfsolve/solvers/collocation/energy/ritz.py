@@ -95,9 +95,9 @@ class Landscape:
         self._seams = [self._seam(axis, ends) for axis, ends in problem.periods.items()]
         self._is_zero = not any(part.base.any() for part in self._energies)
 
-    def stability(self) -> tuple[bool, float]:
-        """Whether the energy falls somewhere though it is level; its least curvature, up to 1."""
-        return self._direction(self._rest)[1:]
+    def is_saddle(self) -> bool:
+        """Whether the energy falls in some direction, though it is level."""
+        return self._direction(self._rest)[1]
 
     def lowest(self) -> Functions:
         """The functions at the bottom of the valley, roughly."""
@@ -106,7 +106,7 @@ class Landscape:
             return self._correction.base
         for _ in range(_MOST_STEPS):
             self._budget.require()
-            step, is_saddle, _ = self._direction(move)
+            step, is_saddle = self._direction(move)
             if not is_saddle and np.linalg.norm(step) <= _ENOUGH * self._size(move):
                 break
             if (lower := self._search(move, step)) is None:
@@ -198,15 +198,15 @@ class Landscape:
             return unit
         return min(np.outer(_AMPLITUDES, unit), key=self._energy)
 
-    def _direction(self, move: Host) -> tuple[Host, bool, float]:
-        """Newton's step within the constraints, whether it leaves a saddle, and the least bend."""
+    def _direction(self, move: Host) -> tuple[Host, bool]:
+        """Newton's step within the constraints, and whether it leaves a saddle instead."""
         gradient = np.sum([part.integrate(move)[1][0] for part in self._energies], axis=0)
         _, rows, scales = self._constraints(move)
         free, multipliers = _tangents(rows, gradient)
         forces = np.split(multipliers * np.concatenate(scales), np.cumsum(list(map(len, scales))))
         hessian, modulus = free.T @ self._hessians(move, forces) @ free
         if not modulus.any():
-            return self._rest, False, 0.0
+            return self._rest, False
         modulus += 1e-12 * np.trace(modulus) * np.eye(len(modulus))
         bends, modes = scipy.linalg.eigh(hessian, modulus)
         modes = free @ modes
@@ -214,8 +214,8 @@ class Landscape:
         step = -modes @ (slopes / np.maximum(np.abs(bends), _MOST_DOUBT))
         doubt = np.clip(_DOUBT * np.linalg.norm(rows @ softest), _LEAST_DOUBT, _MOST_DOUBT)
         if bends[0] > -doubt or np.linalg.norm(step) > _ENOUGH * self._size(move):
-            return step, False, bends[0]
-        return (-softest if slopes[0] > 0 else softest), True, bends[0]
+            return step, False
+        return (-softest if slopes[0] > 0 else softest), True
 
     def _hessians(self, move: Host, forces: list[Host]) -> Host:
         """Those of the Lagrangian, given the multipliers of each set of constraints."""

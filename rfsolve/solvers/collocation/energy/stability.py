@@ -1,4 +1,8 @@
-"""The lowest mode of an energy's second variation, where one cell of features cannot follow it."""
+"""An energy's second variation at a stationary state, as an eigenvalue problem.
+
+The state is a minimum if the lowest value is positive. The search for modes that cells would skip,
+in wells, layers and short waves, is then that of ``eigs``.
+"""
 
 from __future__ import annotations
 
@@ -8,63 +12,87 @@ from dataclasses import replace
 import numpy as np
 
 from rfsolve.adapt.collocation.start import as_data
+from rfsolve.arrays import Host
 from rfsolve.budget import Stuck
 from rfsolve.context import Context
-from rfsolve.discrete.collocation.form import StrongForm
-from rfsolve.errors import ConvergenceError
-from rfsolve.geometry.placement import Quadrature
-from rfsolve.problem.pencil import Pencil
+from rfsolve.errors import ConvergenceError, ProblemError
+from rfsolve.geometry.integration import gauss_nodes
+from rfsolve.problem.pencil import Pencil, coefficients, pilot
+from rfsolve.problem.problem import Problem
 from rfsolve.problem.rows import Relation
 from rfsolve.problem.unknowns import Parameter
 from rfsolve.problem.variation import variation_label
 from rfsolve.results.expansion import Expansion, Functions
+from rfsolve.solvers.collocation.energy.dips import MODE_NODES
+from rfsolve.solvers.collocation.spectra.eigs import by_least_squares
 from rfsolve.symbolic import nodes
-from rfsolve.symbolic.nodes import ZERO, Node
+from rfsolve.symbolic.nodes import ZERO, Jet, Symbol
 
 # Only the value's sign matters.
 _TOL = 0.1
 
 
-def is_intricate(form: StrongForm) -> bool:
-    """Whether modes may be singular: unless the domain is a box with one condition to a face."""
-    solid, sides = form.extent.solid, form.window.upper - form.window.lower
-    assert solid is not None
-    masks = [p for relation in form.stated for p in relation.region.patches if p.kind == "boundary"]
-    fills = np.isclose(form.interior.nodes(Quadrature(4)).weights.sum() / sides.prod(), 1, 1e-12, 0)
-    return len(sides) > 1 and not (fills and all(p.surfaces is solid.surfaces for p in masks))
+class SecondVariation:
+    """That of some equations that make an energy stationary, around some functions."""
+
+    def __init__(self, equations: Problem, base: Functions) -> None:
+        problem, extent = copy.copy(equations), equations.domain.extent
+        data = {symbol: as_data(base, symbol, extent.axes) for symbol in problem.symbols}
+        varied = {variation_label(s): s for s in data if not s.owner.is_auxiliary}
+        self._value, self.masses = Parameter("the least curvature"), dict[Symbol, float]()
+        """Each symbol's weight in the norm, which makes the values free of units."""
+        problem.unknowns = [*problem.unknowns, self._value]
+        problem.totals = [_linearised(total, data) for total in problem.totals]
+        problem.relations = [_linearised(relation, data) for relation in problem.relations]
+        for i, relation in enumerate(problem.relations):
+            if symbol := varied.get(relation.label):
+                self.masses[symbol] = _modulus(relation, symbol)
+                inertia = self.masses[symbol] * self._value.nodes[0] * nodes.jet(symbol)
+                problem.relations[i] = relation.moved(relation.region, relation.residual - inertia)
+        self._pencil, self._flat = Pencil(problem, self._value), np.zeros(len(extent.axes))
+
+    @property
+    def is_rough(self) -> bool:
+        """Whether all short enough waves lower the energy."""
+        return not self._pencil.has_lowest
+
+    @property
+    def wavenumbers(self) -> Host:
+        """By axis, the greatest of the short waves along which the density curves down most."""
+        dips = bands.dips if (bands := self._pencil.dispersion) else []
+        return np.asarray(np.abs([self._flat, *(d.wave for d in dips if d.bottom < 0)]).max(axis=0))
+
+    def softest(self, context: Context) -> tuple[float, Expansion]:
+        """The least curvature of the energy, along a mode; and that mode."""
+        rough = replace(context, tol=_TOL, best=None)
+        try:
+            values, (mode,) = by_least_squares(
+                self._pencil, self._value, 1, None, rough, None, None
+            )
+        except (ConvergenceError, ProblemError):
+            context.budget.require()
+            raise Stuck("a stationary state was found, but not whether it is a minimum") from None
+        assert isinstance(mode.functions, Expansion)
+        interior, functions = self._pencil.problem.domain.interior, mode.functions
+        points, weights, _ = gauss_nodes(interior, functions.windows(), MODE_NODES)
+        squares = functions.jets([Jet(symbol, ()) for symbol in self.masses], points) ** 2
+        return float(values[0].real * ([*self.masses.values()] @ squares @ weights)), functions
 
 
-def softest_mode(
-    form: StrongForm, base: Functions, context: Context
-) -> tuple[float, Expansion] | None:
-    """With its curvature at unit norm; None if there are multipliers or Parameters."""
-    from rfsolve.solvers.collocation.spectra.eigs import by_least_squares
+def _linearised(relation: Relation, data: dict[Symbol, Symbol]) -> Relation:
+    if relation.is_linear:
+        at_rest = nodes.substitute([relation.residual], dict.fromkeys(relation.jets, ZERO))[0]
+        return Relation(relation.region, relation.residual - at_rest, relation.label)
+    known = {j: nodes.jet(data[j.payload.symbol], j.payload.axes) for j in relation.jets}
+    terms = zip(nodes.substitute(relation.factors, known), relation.jets, strict=True)
+    return Relation(relation.region, sum((f * jet for f, jet in terms), ZERO), relation.label)
 
-    problem, value = copy.copy(form.problem), Parameter("the least curvature")
-    if any(symbol.owner.is_auxiliary or not symbol.axes for symbol in problem.symbols):
-        return None
-    data = {symbol: as_data(base, symbol, form.extent.axes) for symbol in problem.symbols}
-    masses = {variation_label(symbol): value.nodes[0] * nodes.jet(symbol) for symbol in data}
 
-    def linearised(relation: Relation) -> Node:
-        if relation.is_linear:
-            at_rest = dict.fromkeys(relation.jets, ZERO)
-            return relation.residual - nodes.substitute([relation.residual], at_rest)[0]
-        known = {j: nodes.jet(data[j.payload.symbol], j.payload.axes) for j in relation.jets}
-        terms = zip(nodes.substitute(relation.factors, known), relation.jets, strict=True)
-        return sum((factor * jet for factor, jet in terms), ZERO)
-
-    problem.unknowns = [*problem.unknowns, value]
-    problem.relations = [
-        Relation(r.region, linearised(r) - masses.get(r.label, ZERO), r.label)
-        for r in problem.relations
-    ]
-    rough = replace(context, tol=_TOL, best=None)
-    try:
-        values, modes = by_least_squares(Pencil(problem, value), value, 1, None, rough, None, None)
-    except ConvergenceError:
-        context.budget.require()
-        raise Stuck("a stationary state was found, but not whether it is a minimum") from None
-    mode = modes[0].functions
-    assert isinstance(mode, Expansion)
-    return float(values[0].real), mode
+def _modulus(relation: Relation, symbol: Symbol) -> float:
+    """The size of a symbol's own terms, for the slowest wave that the domain holds."""
+    box = relation.region.extent.box
+    terms, rates = coefficients(relation, pilot(relation.region)), np.pi / (box.upper - box.lower)
+    own = (
+        np.abs(f).mean() * rates[[*j.axes]].prod() for j, f in terms.items() if j.symbol == symbol
+    )
+    return float(sum(own)) or 1.0

@@ -158,6 +158,7 @@ def _solution(
         return Expansion(map_leaves(function.tree, extended))
 
     fine = with_value(pair.function, pair.value)
+    fine.plan = space.mesh
     coarse = with_value(pair.coarse_function, pair.coarse_value)
     answer = Answer(fine, pair.error, [fine.scaled(pair.multiple), coarse.scaled(-pair.multiple)])
     more = [eigenvalue] * (eigenvalue.is_complex or not pair.value.imag)

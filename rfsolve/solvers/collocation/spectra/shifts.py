@@ -23,7 +23,7 @@ from rfsolve.discrete.collocation.space import FeatureSpace
 from rfsolve.discrete.collocation.system import CollocationSystem
 from rfsolve.geometry.partition import leaves, map_leaves
 from rfsolve.models.sampling import feature_count
-from rfsolve.problem.pencil import Outline
+from rfsolve.problem.pencil import FAR, Outline
 from rfsolve.results.expansion import Functions
 from rfsolve.solvers.collocation.spectra.finder import ModalFit, ModeFinder, factorised
 from rfsolve.solvers.collocation.wavelengths import showing_waves
@@ -79,8 +79,8 @@ def _in_wells(finder: ModeFinder, level: float, system: CollocationSystem, mass:
     return np.asarray(mass * wells / (wells.max() or 1.0))
 
 
-def _in_conditions(numbers: list[int], system: CollocationSystem, mass: Host) -> Host:
-    """A source in some conditions, and in no two the same."""
+def _in_relations(numbers: list[int], system: CollocationSystem, mass: Host) -> Host:
+    """A source in some relations, and in no two the same."""
     return np.asarray(
         np.isin(system.row_relations, numbers) * np.sqrt(np.pi + system.row_relations)
     )
@@ -111,7 +111,7 @@ def shift_search(finder: ModeFinder, space: FeatureSpace, start: Functions) -> F
     for bottom in dict.fromkeys(layers.values()):
         numbers = [number for number, own in layers.items() if own == bottom]
         space = finder.moved(space, bottom - (bulk.bottom - bottom) / 3)
-        space = _resolving(finder, space, partial(_in_conditions, numbers))
+        space = _resolving(finder, space, partial(_in_relations, numbers))
         if near is None:
             # The coefficients tell only that modes may be bound.
             space = finder.moved(space, bulk.bottom - _CORNERED * (bulk.bottom - bottom))
@@ -130,7 +130,13 @@ def _below_the_lowest(finder: ModeFinder, space: FeatureSpace, outline: Outline)
     depth = spacing = outline.spacing
     space = finder.moved(space, home := outline.bottom - spacing / 3)
     floor = float(_potential(finder, CollocationSystem(space, finder.context)).min())
-    while home - depth > min(floor, home - _LEAST_DEPTH * spacing):
+    form = space.form
+    # What numbers such as integrals add to the values, no coefficient shows.
+    numbers = [i for i, r in enumerate(form.relations) if r.is_interior and not r.residual.axes]
+    numbers += range(len(form.relations), len(form.relations) + len(form.totals))
+    if numbers:
+        space = _resolving(finder, space, partial(_in_relations, numbers))
+    while home - depth > min(floor, home - (FAR if numbers else _LEAST_DEPTH) * spacing):
         depth *= _DEEPER
         space = finder.moved(space, home - depth)
         if floor < home - spacing:

@@ -116,7 +116,7 @@ class _Minimiser(SteadySolver):
             if not (least := softest(self._landscape, found.state, context)):
                 return found
             # Coarse cells may call a way down what is none, which for a linear form would be final.
-            if least.value > -LEVEL or (space.form.is_linear and least.doubt()):
+            if least.value > -LEVEL or (space.form.is_linear and (least.missed or least.doubt())):
                 if not is_last:
                     return found
                 checked = _unless_in_doubt(found, least)

@@ -77,7 +77,8 @@ class _Finder:
         self._count, self._near, self._context = count, near, context
         self._bands, self._waves = pencil.dispersion, random_waves(form, context.rng)
         self._block = count + GUARDS + max(4, count // 3)
-        outline = pencil.outline(pencil.problem.relations, form.problem.domain.extent.box)
+        whole = pencil.problem.relations, form.problem.domain.extent.box
+        outline, self._depths = pencil.outline(*whole), pencil.thin_layers(*whole).values()
         self._outline, self._margin, self._reach = outline, ASIDE * outline.spacing, 0.0
         self._shift = (
             outline.bottom - self._margin if near is None else near + ASIDE * outline.slowest
@@ -93,7 +94,8 @@ class _Finder:
         system, tol, count = System(space, self._waves), self._context.tol, self._count
         start = self._context.rng.normal(size=(self._block, space.size))
         resolvent = Resolvent(system, Mass(system), self._shift, self._context)
-        wells, kept, self._kept = Wells(resolvent, self._context.rng), self._kept, np.empty(0)
+        wells = Wells(resolvent, self._depths, self._context.rng)
+        kept, self._kept = self._kept, np.empty(0)
         is_sweep = self._near is None and self._is_overlooked(floor := wells.floor(self._outline))
         if is_sweep:
             lowest = self._outline.bottom, self._outline.spacing

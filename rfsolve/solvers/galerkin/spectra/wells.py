@@ -5,16 +5,17 @@ A mode that the cells are too wide for is absent from their spectrum, and from i
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 
 from rfsolve.adapt.galerkin.audit import between_nodes
-from rfsolve.arrays import UNDERFLOW, Host
+from rfsolve.arrays import Host
 from rfsolve.discrete.galerkin.kernel import Sampled, Site, Slopes
 from rfsolve.discrete.galerkin.mesh import Features
 from rfsolve.errors import ProblemError
-from rfsolve.problem.pencil import NO_LOWEST, Outline
+from rfsolve.problem.binding import binding_ratios
+from rfsolve.problem.pencil import FAR, NO_LOWEST, Outline
 from rfsolve.solvers.galerkin.spectra.resolvent import Resolvent
 from rfsolve.solvers.galerkin.wavelengths import hiding_places
 from rfsolve.symbolic import nodes
@@ -22,14 +23,16 @@ from rfsolve.symbolic import nodes
 # A boundary that binds a mode at a depth binds one 1 / sin²(θ / 2) times as deep in a corner of
 # angle θ. This covers five degrees.
 _CORNER_DEPTH = 500.0
-# Where the coefficients give no bound, values are sought so many spacings below the potential.
-_FAR = 1e6
 
 
 class Wells:
     """A pencil with its coefficients frozen in each cell."""
 
-    def __init__(self, resolvent: Resolvent, rng: np.random.Generator) -> None:
+    def __init__(
+        self, resolvent: Resolvent, depths: Iterable[float], rng: np.random.Generator
+    ) -> None:
+        """``depths`` are about the values of the modes that a mass on the boundary may bind."""
+        self._depths = set(depths) if resolvent.mass.is_in_conditions else set()
         self._resolvent, self._space = resolvent, resolvent.system.space
         count = len(self._space.cells)
         self._least = np.full(count, np.inf)
@@ -90,13 +93,19 @@ class Wells:
             np.fmax.at(self._carriers, cells, carriers.max(axis=(1, 2)))
 
     def _layers(self, value: float) -> Iterator[tuple[Site, Host]]:
+        for own in value, *self._depths:
+            yield from self._layers_at(own)
+
+    def _layers_at(self, value: float) -> Iterator[tuple[Site, Host]]:
         """For each face, the greatest a with ∂u/∂n = a u for a mixture of fields, or zero."""
         form, resolvent = self._space.form, self._resolvent
         at = resolvent.at(value) if resolvent.mass.is_in_conditions else resolvent.factors.at
         stabilisation = at.stabilisation
         traced, width = form.traced, form.dimension + 1
         for part, tangent in zip(resolvent.system.boundaries, at.boundary, strict=True):
-            leftovers = part.leftovers(tangent) if tangent.gain is not None else ()
+            # What a flux carries along is no part of the normal derivative.
+            bare = {key: own for key, own in tangent.slopes.items() if key[0] // traced != 1}
+            leftovers = part.leftovers(tangent._replace(slopes=bare))
             values = [own for own in leftovers if not own[1] % width and own[1] < traced * width]
             if not values or tangent.gain is None:
                 continue
@@ -107,18 +116,14 @@ class Wells:
             diffusivities = stabilisation.signs * stabilisation.diffusivities[site.cells].min(
                 axis=2
             )
-            gain = gain * diffusivities[:, None, None]
-            sizes = np.abs(gain).max(axis=3, keepdims=True)
-            scales = (sizes > 0) / (sizes + UNDERFLOW)
-            matrices = -np.linalg.pinv(np.nan_to_num(scales * gain)) @ (scales * slopes)
-            rates = np.linalg.eigvals(np.nan_to_num(matrices)).real
+            rates = binding_ratios(slopes, gain * diffusivities[:, None, None]).real
             yield site, rates.max(axis=(1, 2), initial=0.0)
 
     def floor(self, outline: Outline) -> float:
         """A value below all. It raises if there can be none."""
         if self._has_negative_mass:
             raise ProblemError(NO_LOWEST)
-        start, far = min(outline.bottom, self._least.min()), _FAR * outline.spacing
+        start, far = min(outline.bottom, self._least.min()), FAR * outline.spacing
         floor = start - far * self._has_no_bound
         for site, rates in self._layers(start):
             slowness = self._slowness[site.cells].min(axis=1)
