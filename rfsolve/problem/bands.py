@@ -91,6 +91,11 @@ class Bands:
         return sets, lengths[:, None] * directions, least, beside - least
 
     @property
+    def least(self) -> float:
+        """The least value of all waves."""
+        return float(self._minima[2].min(initial=self._scan.real.min()))
+
+    @property
     def longest(self) -> float:
         """The least value of the longest waves."""
         return float(self._scan[:, :, 0].real.min())

@@ -8,6 +8,7 @@ its answers may be rougher. The cells would then converge to another function.
 from __future__ import annotations
 
 import functools
+import itertools
 from collections.abc import Iterator, Sequence
 
 import numpy as np
@@ -19,6 +20,7 @@ from rfsolve.problem.fluxes import eliminated
 from rfsolve.problem.problem import Problem
 from rfsolve.problem.rows import Relation, describe_point
 from rfsolve.symbolic import nodes
+from rfsolve.symbolic.derivatives import differentiate
 from rfsolve.symbolic.nodes import TIME, ZERO, Node, Symbol
 from rfsolve.symbolic.program import Program, by_axis, stack
 
@@ -26,6 +28,8 @@ from rfsolve.symbolic.program import Program, by_axis, stack
 _NULL, _PLAIN = 1e-7, 1e-3
 # Angles and exponents that differ by less than this are the same.
 _SAME = 1e-5
+# Faces that meet within this angle of a straight one are tangent, as a fillet and its wall are.
+_STRAIGHT = 1e-3
 # Wedges with the same angle and conditions are tried so many times, as coefficients may vary.
 _REPEATS = 2
 
@@ -74,7 +78,7 @@ def require_regular_corners(problem: Problem) -> None:
     for wedge in wedges(solid, masks):
         first, second = faces = corners.conditions_at(wedge)
         kind = round(wedge.angle / _SAME), faces
-        is_plain = wedge.angle < np.pi + _SAME and first == second
+        is_plain = wedge.angle < np.pi + _STRAIGHT and first == second
         if is_plain or not first or not second or tried.count(kind) >= _REPEATS:
             continue
         tried.append(kind)
@@ -128,11 +132,27 @@ class _Corners:
         regions = dict.fromkeys(relation.region.patches for relation in self.conditions)
         groups = ([r for r in self.conditions if r.region.patches == own] for own in regions)
         energies = [self._natural([group]) for group in groups] + [self._stated_energy]
-        return any(any(self._blind_spots(wedge, energy)) for energy in energies)
+        return any(any(self._blind_spots(wedge, e)) for e in [*energies, self._maxwells_energy])
 
     @property
     def _stated_energy(self) -> list[tuple[Relation, int | None]]:
         return [(flux, None) for flux in self._fluxes]
+
+    @functools.cached_property
+    def _maxwells_energy(self) -> list[tuple[Relation, int | None]]:
+        """The curl and divergence of a lone vector's Laplacian, which stands for either energy."""
+        jets = [[jet.payload for jet in r.jets] for r in self._equations]
+        owners = {jet.symbol.owner for own in jets for jet in own}
+        leaders = [{s for s, axes in own if len(axes) == 2 and TIME not in axes} for own in jets]
+        axes = range(len(self._extent.axes) - len(self.instant))
+        if self._order != 2 or len(owners) > 1 or any(len(own) != 1 for own in leaders):
+            return []
+        if (field := owners.pop()).shape != (len(axes),):
+            return []
+        slopes = [differentiate(field.nodes, axis) for axis in axes]
+        terms = [slopes[i][j] - slopes[j][i] for i, j in itertools.combinations(axes, 2)]
+        terms.append(sum((slopes[i][i] for i in axes), ZERO))
+        return [(Relation(self._equations[0].region, own, ""), None) for own in _parts(terms)]
 
     def _natural(self, faces: list[list[Relation]]) -> list[tuple[Relation, int | None]]:
         """The conditions on forces, which show the energy that a problem stands for."""
@@ -179,7 +199,7 @@ class _Corners:
 
     def _powers(self, wedge: Wedge, faces: list[list[Relation]]) -> Iterator[float]:
         """The small s for which a field r^s meets the conditions and has no energy."""
-        for energy in self._natural(faces), self._stated_energy:
+        for energy in self._natural(faces), self._stated_energy, self._maxwells_energy:
             for symbols, root, vectors, real in self._blind_spots(wedge, energy):
                 end, sides = np.cos(wedge.angle) + root * np.sin(wedge.angle), []
                 for face, z in enumerate((1.0, end)):
@@ -213,7 +233,11 @@ def _fluxes(equation: Relation) -> list[Node]:
         found += [
             nodes.jet(symbol, (axis,)) for axis in axes if len(axes) == 2 and TIME not in axes
         ]
-    parts = dict.fromkeys(nodes.call(part, flux) for flux in found for part in (np.real, np.imag))
+    return _parts(found)
+
+
+def _parts(fluxes: list[Node]) -> list[Node]:
+    parts = dict.fromkeys(nodes.call(part, flux) for flux in fluxes for part in (np.real, np.imag))
     return [flux for flux in parts if flux.traits & nodes.GRADIENT]
 
 
@@ -235,11 +259,14 @@ def _compressed(matrices: Host) -> Host | None:
 
 
 def _common_roots(rows: Sequence[Host]) -> list[complex]:
-    """Complex μ at which elliptic rows may lose rank, one of each conjugate pair."""
+    """Complex μ at which rows may lose rank, one of each conjugate pair."""
     degree = max(map(len, rows), default=0)
     raised = np.array([np.pad(row, [(degree - len(row), 0), (0, 0)]) for row in rows])
-    if not rows or (lower := _compressed(raised.swapaxes(0, 1))) is None:
+    if not rows:
         return []
+    if (lower := _compressed(raised.swapaxes(0, 1))) is None:
+        # They lose it for every μ, as a curl alone does. The gradients of harmonics are the fields.
+        return [1j]
     count = lower.shape[1]
     companion = np.eye((degree - 1) * count, k=count)
     companion[-count:] = -np.hstack(list(lower))

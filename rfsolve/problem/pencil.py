@@ -17,7 +17,7 @@ from rfsolve.geometry.placement import Collocation, Sample, concatenate
 from rfsolve.geometry.regions import Region
 from rfsolve.geometry.sweep import MOST_SWEPT_DIMENSIONS
 from rfsolve.problem.bands import Bands
-from rfsolve.problem.binding import Binding
+from rfsolve.problem.binding import Binding, Terms
 from rfsolve.problem.laws import Laws
 from rfsolve.problem.narrow.search import narrow_data
 from rfsolve.problem.problem import Problem
@@ -26,7 +26,7 @@ from rfsolve.problem.symbol import FrozenSymbol
 from rfsolve.problem.unknowns import Parameter
 from rfsolve.symbolic import nodes
 from rfsolve.symbolic.derivatives import partial
-from rfsolve.symbolic.nodes import TIME, ZERO, Jet, Symbol
+from rfsolve.symbolic.nodes import TIME, ZERO, Symbol
 
 NO_LOWEST = (
     "the eigenvalues have no lowest, as they fall without bound: check the signs, as in "
@@ -77,7 +77,7 @@ class Pencil:
         self.problem = copy.copy(problem)
         self.problem.unknowns = [u for u in problem.unknowns if u.symbols != eigenvalue.symbols]
         self.problem.relations = [
-            Relation(r.region, nodes.substitute([r.residual], fixed)[0], r.label)
+            Relation(r.region, nodes.substitute([r.written], fixed)[0], r.label)
             for r in problem.relations
         ]
         self._require_form(problem, eigenvalue)
@@ -152,6 +152,12 @@ class Pencil:
         sinks = has_surface and any(binding.sinks for _, binding in self._bindings)
         return not (sinks or (self.bands and self.bands.is_unbounded))
 
+    @property
+    def is_plainly_positive(self) -> bool:
+        """Whether every wave's value is, and no boundary or number could lower a mode's."""
+        has_numbers = not all(symbol.axes for symbol in self.problem.symbols)
+        return bool(self.bands and self.bands.least > 0 and not self._bindings and not has_numbers)
+
     @cached_property
     def _bindings(self) -> list[tuple[list[Relation], Binding]]:
         """The conditions of each part of the boundary, unless each has only one order."""
@@ -164,10 +170,7 @@ class Pencil:
             if any(len({len(jet.payload.axes) for jet in r.jets}) > 1 for r in own):
                 sample = pilot(own[0].region)
                 assert sample.normals is not None
-                stiffness, mass = (
-                    [coefficients(part(r), sample) for r in own]
-                    for part in (self.stiffness, self.mass)
-                )
+                stiffness, mass = zip(*(self._terms(r, sample) for r in own), strict=True)
                 found.append((own, Binding(stiffness, mass, sample.normals)))
         return found
 
@@ -185,16 +188,16 @@ class Pencil:
                 bottom, spacing = dip.bottom, dip.spacing
         return Outline(bottom, spacing, slowest)
 
+    def _terms(self, relation: Relation, sample: Sample) -> tuple[Terms, Terms]:
+        return (
+            coefficients(self.stiffness(relation), sample),
+            coefficients(self.mass(relation), sample),
+        )
+
     def _outline(self, relation: Relation, window: Window) -> Outline:
         sample, rates = pilot(relation.region), np.pi / (window.upper - window.lower)
-
-        def size(part: dict[Jet, Host]) -> Any:
-            return sum(np.abs(f) * rates[list(jet.axes)].prod() for jet, f in part.items())
-
-        stiffness = coefficients(self.stiffness(relation), sample)
-        mass = coefficients(self.mass(relation), sample)
-        kinetic = {jet: factor for jet, factor in stiffness.items() if jet not in mass}
-        slowest = float(np.nanmedian(size(kinetic) / size(mass)))
+        stiffness, mass = self._terms(relation, sample)
+        kinetic, slowest = _kinetic(stiffness, mass), _rise(stiffness, mass, rates)
         potential = np.concatenate([stiffness[jet] / factor for jet, factor in mass.items()])
         weights = np.tile(sample.weights, len(mass)) * np.isfinite(potential) + UNDERFLOW
         order = np.argsort(potential := np.nan_to_num(potential))
@@ -209,25 +212,42 @@ class Pencil:
     def thin_layers(self, relations: Sequence[Relation], window: Window) -> dict[int, float]:
         """By position, each condition that may bind thin modes, and about how low those lie."""
         rates, layers = np.pi / (window.upper - window.lower), dict[int, float]()
-        if not self._bindings or not any(self.mass(r).jets for r in self.equations):
+        if not self._bindings or not (inner := [r for r in self.equations if self.mass(r).jets]):
             return layers
-        whole = self.outline(self.equations, window)
+        whole = self.outline(inner, window)
+        terms = [self._terms(relation, pilot(relation.region)) for relation in inner]
 
-        def depth_at(rate: Host) -> Host:
-            return np.asarray(whole.slowest * (rate / np.linalg.norm(rates)) ** max(self._order, 2))
+        def depth_at(rate: float) -> float:
+            rises = (_rise(*own, rate * rates / np.linalg.norm(rates)) for own in terms)
+            return min((own for own in rises if own > 0), default=0.0)
 
         for conditions, binding in self._bindings:
             if binding.has_mass:
                 # The rate depends on the value, so a mode lies where the two agree.
                 trials = whole.slowest * _DEPTHS
-                is_deeper = depth_at(binding.rates(whole.bottom - trials)) > trials
+                is_deeper = [*map(depth_at, binding.rates(whole.bottom - trials))] > trials
                 depth = trials[1:][np.diff(is_deeper)].max(initial=0.0)
             else:
-                depth = depth_at(binding.rates(np.zeros(1))).item()
+                depth = depth_at(binding.rates(np.zeros(1)).item())
             if depth > depth_at(_THIN * rates.max()):
                 numbers = [i for i, r in enumerate(relations) if r.label in map(str, conditions)]
                 layers |= dict.fromkeys(numbers, whole.bottom - float(depth))
         return layers
+
+
+def _kinetic(stiffness: Terms, mass: Terms) -> Terms:
+    return {jet: factor for jet, factor in stiffness.items() if jet not in mass}
+
+
+def _rise(stiffness: Terms, mass: Terms, wave: Host) -> float:
+    """About what a wave adds to the potential."""
+    sizes = (size_of(own, wave) for own in (_kinetic(stiffness, mass), mass))
+    return float(np.nanmedian(np.divide(*sizes)))
+
+
+def size_of(terms: Terms, wave: Host) -> Any:
+    """The sum of some terms' moduli, for a wave vector."""
+    return sum(np.abs(factor) * wave[list(jet.axes)].prod() for jet, factor in terms.items())
 
 
 def _with_narrows(sample: Sample, laws: Laws) -> Sample:
@@ -254,7 +274,7 @@ def _at_zero(relation: Relation, sample: Sample) -> tuple[Host, Host]:
     return relation.at(sample).linearise(np.zeros((len(relation.jets), 1)))
 
 
-def coefficients(relation: Relation, sample: Sample) -> dict[Jet, Host]:
+def coefficients(relation: Relation, sample: Sample) -> Terms:
     """Those of a linear relation's jets."""
     jets = (jet.payload for jet in relation.jets)
     return dict(zip(jets, _at_zero(relation, sample)[1], strict=True))

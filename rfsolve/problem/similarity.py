@@ -12,12 +12,13 @@ import math
 import numpy as np
 
 from rfsolve.arrays import EPSILON, Host
+from rfsolve.problem.binding import Terms
 from rfsolve.problem.pencil import Pencil, coefficients, pilot
 from rfsolve.problem.problem import Problem
 from rfsolve.problem.rows import Relation
 from rfsolve.symbolic import nodes
 from rfsolve.symbolic.derivatives import differentiate
-from rfsolve.symbolic.nodes import ONE, UNKNOWN, ZERO, Jet, Node
+from rfsolve.symbolic.nodes import ONE, UNKNOWN, ZERO, Node
 from rfsolve.symbolic.program import Program, by_axis, stack
 
 # φ has the first of these degrees that follows the drift to a factor e over the domain.
@@ -58,7 +59,7 @@ def _orders(relation: Relation) -> list[int]:
     return [len(jet.payload.axes) for jet in relation.jets]
 
 
-def _drift(terms: dict[Jet, Host], dimension: int) -> Host:
+def _drift(terms: Terms, dimension: int) -> Host:
     """The ∇φ that takes the first derivatives out of an equation, for the field it diffuses."""
     second = [jet for jet in terms if len(jet.axes) == 2]
     symbol = max(second, key=lambda jet: np.abs(terms[jet]).sum()).symbol

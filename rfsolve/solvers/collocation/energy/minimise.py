@@ -71,18 +71,22 @@ def minimise(
             return found.answer()
         # The best so far may be a saddle.
         context.best, variation = None, SecondVariation(equations, start)
-        if is_quadratic:
-            if variation.is_rough or dips.falls(*variation.softest(context)):
-                raise ProblemError(UNBOUNDED)
-            return found.answer()
         if variation.is_rough:
-            raise Stuck(_ROUGH)
+            raise ProblemError(UNBOUNDED) if is_quadratic else Stuck(_ROUGH)
         waves = np.maximum(waves, variation.wavenumbers)
         degrees = degrees_for(form.window, waves, len(energy.symbols)) or degrees
-        if is_fine := not Landscape(energy, space, start, degrees, budget).is_saddle():
+        # One cell is quick, but too rough to prove that a quadratic energy has no minimum.
+        is_saddle = (not is_quadratic or variation.is_firm) and Landscape(
+            energy, space, start, degrees, budget
+        ).is_saddle()
+        if variation.is_firm and not is_saddle:
+            return found.answer()
+        if is_fine := is_quadratic or not is_saddle:
             curvature, mode = variation.softest(context)
             if not dips.falls(curvature, mode):
                 return found.answer()
+            if is_quadratic:
+                raise ProblemError(UNBOUNDED)
             start = dips.lowest_along(mode)
             mesh = like_earlier(form, found.fit.space.mesh, mode.plan)
         mesh = showing_waves(space.on(mesh), partial(_everywhere, _HARMONICS * waves), budget).mesh

@@ -17,7 +17,7 @@ from rfsolve.budget import Stuck
 from rfsolve.context import Context
 from rfsolve.errors import ConvergenceError, ProblemError
 from rfsolve.geometry.integration import gauss_nodes
-from rfsolve.problem.pencil import Pencil, coefficients, pilot
+from rfsolve.problem.pencil import Pencil, coefficients, pilot, size_of
 from rfsolve.problem.problem import Problem
 from rfsolve.problem.rows import Relation
 from rfsolve.problem.unknowns import Parameter
@@ -57,6 +57,12 @@ class SecondVariation:
         return not self._pencil.has_lowest
 
     @property
+    def is_firm(self) -> bool:
+        """Whether the softest modes are short waves that raise the energy, as all waves do."""
+        bands = self._pencil.dispersion
+        return bool(bands and bands.dips and self._pencil.is_plainly_positive)
+
+    @property
     def wavenumbers(self) -> Host:
         """By axis, the greatest of the short waves along which the density curves down most."""
         dips = bands.dips if (bands := self._pencil.dispersion) else []
@@ -92,7 +98,5 @@ def _modulus(relation: Relation, symbol: Symbol) -> float:
     """The size of a symbol's own terms, for the slowest wave that the domain holds."""
     box = relation.region.extent.box
     terms, rates = coefficients(relation, pilot(relation.region)), np.pi / (box.upper - box.lower)
-    own = (
-        np.abs(f).mean() * rates[[*j.axes]].prod() for j, f in terms.items() if j.symbol == symbol
-    )
-    return float(sum(own)) or 1.0
+    own = {jet: factor for jet, factor in terms.items() if jet.symbol == symbol}
+    return float(np.mean(size_of(own, rates))) or 1.0
