@@ -193,7 +193,7 @@ class _Corners:
         advice = "equations of second order" if self._order > 2 else "a scalar potential or curl"
         return (
             f"the equations and conditions allow fields that go as r^{max(powers):.3g}. Cells "
-            "cannot hold those, and would converge to a wrong answer: round the corner, or state "
+            "cannot hold those, and may converge to a wrong answer: round the corner, or state "
             f"the problem by {advice}"
         )
 

@@ -153,6 +153,14 @@ class Pencil:
         return not (sinks or (self.bands and self.bands.is_unbounded))
 
     @property
+    def has_kernel(self) -> bool:
+        """Whether a number, such as an integral, drives the fields in a shape that may be fine."""
+        factors = (
+            own for r in self.problem.relations for own in zip(r.jets, r.factors, strict=True)
+        )
+        return any(factor.axes and not jet.payload.symbol.axes for jet, factor in factors)
+
+    @property
     def is_plainly_positive(self) -> bool:
         """Whether every wave's value is, and no boundary or number could lower a mode's."""
         has_numbers = not all(symbol.axes for symbol in self.problem.symbols)

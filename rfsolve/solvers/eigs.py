@@ -79,7 +79,8 @@ def _spectrum(
     pencil: Pencil,
     context: Context,
 ) -> tuple[Host, list[Solution]]:
-    form = weak_form(problem, eigenvalue.symbols) if activation is None else None
+    # Only least squares refines for a kernel before any mode has its shape.
+    form = None if activation or pencil.has_kernel else weak_form(problem, eigenvalue.symbols)
     if not (space := form and first_space(form, context.tol, guess)) or not is_pencil(space):
         from rfsolve.solvers.collocation.spectra.eigs import by_least_squares
 

@@ -45,7 +45,8 @@ def maxwell(rng, domain):
 
 
 def maxwell_at_a_corner(rng):
-    kind, space = rng.choice(["modes", "source", "pulse", "energy", "magnetic"]), notched(rng)
+    kind = rng.choice(["modes", "source", "pulse", "energy", "magnetic", "curl alone", "slopes"])
+    space = notched(rng)
     domain = rf.Time(0, 1) * space if kind == "pulse" else space
     (E, operator, walls), (t, *_), (*_, x, y) = maxwell(rng, domain), domain.coords, domain.coords
     curl = E[1].diff(x) - E[0].diff(y)
@@ -64,6 +65,14 @@ def maxwell_at_a_corner(rng):
         "magnetic": lambda: [
             operator == (y, 0),
             rf.on(domain.boundary, dot(E, domain.normal) == 0, curl == 0),
+        ],
+        "curl alone": lambda: [
+            rf.vector(curl.diff(y), -curl.diff(x)) + E == (y, 1),
+            rf.on(domain.boundary, walls.equations[0]),
+        ],
+        "slopes": lambda: [
+            -laplacian(E) == (1, x),
+            rf.on(domain.boundary, walls.equations[0], dot(rf.dn(E), domain.normal) == 0),
         ],
     }[kind]()
     ask = partial(rf.eigs, eigenvalue=LAM, k=2) if kind == "modes" else rf.solve
@@ -157,6 +166,9 @@ def obstacle(rng):
     tilt, spread = rng.uniform(-1, 1), np.sqrt(4 * kappa * t)
     first = [abs(y), np.maximum(y, -y), rf.where(y > 0, y, -y)][rng.integers(3)] + tilt * y
     exact = y * erf(y / spread) + spread / pi**0.5 * np.exp(-((y / spread) ** 2)) + tilt * y
+    if not is_far and rng.random() < 0.3:
+        # The unknown is the height above the obstacle, so the kink is in the data.
+        u = u + first
     a, b = rate - kappa * slope(slope(u)), u - first + 50 * is_far
     forms = [np.minimum(a, b), np.maximum(-b, -a), a + b - abs(a - b), rf.where(a < b, a, b)]
     form, tol = rng.integers(len(forms)), decades(rng, -4, -2)

@@ -159,6 +159,69 @@ def bound_to_a_beams_end(rng):
     return spectrum(rng, "a beam's end", items, np.array([lowest]), digits=(3, 6))
 
 
+def bound_by_a_light_end(rng):
+    """A negative mass at one end of a string has one mode, far below the others."""
+    domain, _, (side,), _ = box(rng, 1)
+    u, (x,), rate = rf.Field("u", domain), domain.coords, decades(rng, 1.5, 3.5) / side
+    end, kappa = domain.face(x=domain.extent.box.upper[0]), decades(rng, -4, 4)
+    items = [-kappa * u.diff(x, 2) == LAM * u, rf.on(domain.boundary - end, u == 0)]
+    items.append(rf.on(end, kappa * rate * rf.dn(u) + LAM * u == 0))
+    return spectrum(rng, "a light end", items, np.array([-kappa * rate**2]))
+
+
+def sedimenting(rng):
+    """Particles drift between two walls that no flux crosses, so one mode is steady."""
+    domain, squares, (side,), _ = box(rng, 1)
+    u, rate = rf.Field("u", domain), rng.choice([-1, 1]) * rng.uniform(3, 18) / side
+    flux, loss = grad(u) + rf.vector(2 * rate * u), squares[0] * rng.uniform(0.1, 10)
+    items = (
+        -rf.div(flux) + loss * u == LAM * u,
+        rf.on(domain.boundary, dot(flux, domain.normal) == 0),
+    )
+    exact = loss + np.append(0, squares + rate**2)
+    return spectrum(rng, f"a drift of {rate * side:.0f}", items, exact, digits=(3, 5))
+
+
+def attracted(rng):
+    """An integral lowers one short wave alone: its value, or an energy along it."""
+    domain, squares, (side,), (place,) = box(rng, 1)
+    u, (x,), n = rf.Field("u", domain), domain.coords, rng.integers(10, 90)
+    wave, depth = sin(n * pi * place / side), squares[n - 1] * decades(rng, 0.05, 1)
+    force, ends = 2 * depth / side * wave * rf.integral(wave * u), rf.on(domain.boundary, u == 0)
+    if rng.random() < 0.5:
+        exact = squares - depth * (n == COUNTS)
+        return spectrum(rng, f"wave {n}", [-u.diff(x, 2) - force == LAM * u, ends], exact)
+    energy = rf.minimize(u.diff(x) ** 2 - force * u - sin(pi * place / side) * u)
+    return Trap(f"wave {n}", partial(rf.solve, rf.Problem(energy, ends)), None, "no minimum")
+
+
+def peeling(rng):
+    """An energy that only a thin layer at an end may lower. Each is critical at a load of one."""
+    domain, _, (side,), (place,) = box(rng, 1)
+    u, (x,), rate = rf.Field("u", domain), domain.coords, decades(rng, 1.7, 2.8) / side
+    load, end = (
+        1 + rng.choice([-1, 1]) * decades(rng, -2, -0.7),
+        domain.face(x=domain.extent.box.lower[0]),
+    )
+    w, kind = u - (exact := sin(pi * place / side) ** 4), rng.integers(3)
+    stretch, bend = (w.diff(x) / rate) ** 2, (w.diff(x, 2) / rate**2) ** 2
+    items = [
+        [rf.minimize(stretch + w**2), rf.minimize(-load / rate * w**2, end)],
+        [rf.minimize(bend + w**2), rf.minimize(-load / rate / 2**0.5 * w**2, end)],
+        [rf.minimize(bend - load * stretch + w**2)],
+    ][kind]
+    tol, activation = decades(rng, -6, -3), rng.choice([None, "sin"])
+    ask = partial(rf.solve, rf.Problem(items), tol=tol, activation=activation)
+    return minimal(f"kind {kind} at {load:.3f}, {activation}", ask, load > 1, u, exact)
+
+
+def minimal(label, ask, is_unstable, u, exact):
+    if is_unstable:
+        return Trap(label, ask, None, "no minimum")
+    points, tol = u.domain.interior.sample(2000), ask.keywords["tol"]
+    return Trap(label, ask, lambda s: s[u - exact](points).std() / s[u](points).std() / tol)
+
+
 def bottomless(rng):
     domain, _, sides, places = box(rng, dimension := rng.choice([1, 2]))
     u, (x, *_), edge = rf.Field("u", domain), domain.coords, partial(rf.on, domain.boundary)
@@ -167,6 +230,10 @@ def bottomless(rng):
         "a sign": [laplacian(u) == LAM * u, edge(u == 0)],
         "a mass of both signs": [
             -laplacian(u) == LAM * (across - rng.uniform(0.05, 0.5)) * u,
+            edge(u == 0),
+        ],
+        "a speck of negative mass": [
+            -laplacian(u) == LAM * (1 - 3 * np.exp(-(((across - rng.random()) / slight) ** 2))) * u,
             edge(u == 0),
         ],
         "a slight fourth derivative": [
@@ -180,6 +247,12 @@ def bottomless(rng):
             edge(u == 0),
         ]
         kinds["a condition"] = [laplacian(u) == 0, edge(rf.dn(u) == -LAM * u)]
+        bed = domain.face(y=domain.extent.box.lower[1])
+        kinds["a negative tension"] = [
+            -laplacian(u) == LAM * u,
+            rf.on(bed, rf.dn(u) + slight * sides[0] * u.diff(x, 2) == 0),
+            rf.on(domain.boundary - bed, u == 0),
+        ]
     kind, activation = rng.choice(list(kinds)), rng.choice([None, "sin"])
     ask = partial(rf.eigs, rf.Problem(kinds[kind]), LAM, 2, tol=1e-4, activation=activation)
     return Trap(f"no lowest by {kind}, {activation}", ask, None, "no lowest")
@@ -213,10 +286,7 @@ def wrinkling(rng):
     problem, activation = rf.Problem(rf.minimize(unit * density), edge), rng.choice([None, "sin"])
     ask = partial(rf.solve, problem, tol=tol, activation=activation)
     label = f"{spelling} in {dimension}D, {excess:+.3f} at {rate * sides[0] / pi:.0f}, {activation}"
-    if excess > 0:
-        return Trap(label, ask, None, "no minimum")
-    points = domain.interior.sample(2000)
-    return Trap(label, ask, lambda s: s[u - source](points).std() / s[u](points).std() / tol)
+    return minimal(label, ask, excess > 0, u, source)
 
 
 def wrinkled(rng):
@@ -260,10 +330,7 @@ def nearly_critical(rng):
         decades(rng, -3, -1),
     )
     label, ask = f"an ell at {excess:+.4f}", partial(rf.solve, problem, tol=tol)
-    if excess > 0:
-        return Trap(label, ask, None, "no minimum")
-    points = domain.interior.sample(2000)
-    return Trap(label, ask, lambda s: s[u - exact](points).std() / s[u](points).std() / tol)
+    return minimal(label, ask, excess > 0, u, exact)
 
 
 KINDS = [
@@ -278,4 +345,8 @@ KINDS = [
     vector_potential,
     bound_to_a_beams_end,
     nearly_critical,
+    bound_by_a_light_end,
+    sedimenting,
+    attracted,
+    peeling,
 ]
