@@ -82,7 +82,7 @@ def minimise(
         if variation.is_firm and not is_saddle:
             return found.answer()
         if is_fine := is_quadratic or not is_saddle:
-            curvature, mode = variation.softest(context)
+            curvature, mode = variation.softest(found.answer().solution(equations, 0, 0.0), context)
             if not dips.falls(curvature, mode):
                 return found.answer()
             if is_quadratic:

@@ -23,6 +23,7 @@ from rfsolve.problem.rows import Relation
 from rfsolve.problem.unknowns import Parameter
 from rfsolve.problem.variation import variation_label
 from rfsolve.results.expansion import Expansion, Functions
+from rfsolve.results.solution import Solution
 from rfsolve.solvers.collocation.energy.dips import MODE_NODES
 from rfsolve.solvers.collocation.spectra.eigs import by_least_squares
 from rfsolve.symbolic import nodes
@@ -68,12 +69,12 @@ class SecondVariation:
         dips = bands.dips if (bands := self._pencil.dispersion) else []
         return np.asarray(np.abs([self._flat, *(d.wave for d in dips if d.bottom < 0)]).max(axis=0))
 
-    def softest(self, context: Context) -> tuple[float, Expansion]:
+    def softest(self, guess: Solution, context: Context) -> tuple[float, Expansion]:
         """The least curvature of the energy, along a mode; and that mode."""
         rough = replace(context, tol=_TOL, best=None)
         try:
             values, (mode,) = by_least_squares(
-                self._pencil, self._value, 1, None, rough, None, None
+                self._pencil, self._value, 1, None, rough, None, guess
             )
         except (ConvergenceError, ProblemError):
             context.budget.require()
