@@ -1,7 +1,5 @@
 """Spectra with closed forms: no value is missing, spurious or beyond the tolerance."""
 
-import contextlib
-
 import numpy as np
 import pytest
 from numpy import pi
@@ -171,10 +169,9 @@ def test_the_lowest_values(name):
     assert (mode.stats.formulation == "weak form") == (name != "buckling")
 
 
-@pytest.mark.parametrize("speed", [30, 40, 60])
-def test_sensitive_values_are_right_or_refused(speed):
-    with contextlib.suppress(rf.ConvergenceError):
-        check([-u.diff(x, 2) + speed * u.diff(x) == lam * u, ENDS], TONES[:3] + speed**2 / 4)
+@pytest.mark.parametrize("speed", [30, 40, 100, 1000])
+def test_strong_advection(speed):
+    check([-u.diff(x, 2) + speed * u.diff(x) == lam * u, ENDS], TONES[:3] + speed**2 / 4)
 
 
 @pytest.mark.parametrize("tol", [1e-2, 1e-4, 1e-6])

@@ -8,7 +8,7 @@ from benchmarks.traps.trap import REFUSED, RIGHT
 
 DRAWS = [
     (family, seed)
-    for family in ("integrals",)
+    for family in ("integrals", "spectra", "spaces")
     for seed in range(len(import_module(f"benchmarks.traps.{family}").KINDS))
 ]
 

@@ -14,7 +14,7 @@ from rfsolve.discrete.collocation.space import FeatureSpace
 from rfsolve.geometry.partition import leaves, map_leaves
 from rfsolve.models.sampling import feature_count
 
-# A cell shows a wave if it holds at most so many of its radians for each degree.
+# Random features show a wave of so many radians for each degree, fewer than polynomials do.
 _RADIANS = 1.2
 
 

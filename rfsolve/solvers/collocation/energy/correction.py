@@ -13,27 +13,26 @@ from rfsolve.backend import NUMPY
 from rfsolve.discrete.collocation.family import FeatureFamily
 from rfsolve.geometry.partition import Window
 from rfsolve.geometry.placement import Quadrature, Sample
+from rfsolve.problem.symbol import RADIANS
 from rfsolve.results.expansion import Basis, Expansion, Functions, Piece, Sum
 from rfsolve.symbolic.nodes import Jet, Symbol
 
 # The degree of a correction by the number of axes, unless it is to hold short waves.
 _DEGREES = {1: 32, 2: 14, 3: 6}
-# Those take a degree for so many of their radians, and some more.
-_RADIANS, _SPARE = 1.5, 10
+# Those take so many degrees more than their radians ask for.
+_SPARE = 10
 # Past so many features in all, or this degree, one cell's dense matrices and rule take minutes.
 _MOST_FEATURES, _MOST_DEGREE = 1500, 600
 # Combinations of features smaller than this are round-off.
 _RANK = 1e-7
 
 
-def degrees_for(window: Window, wavenumbers: Host, symbols: int) -> tuple[int, ...] | None:
-    """Those of a correction that holds some waves along each axis; None if they are too many."""
+def degrees_for(window: Window, wavenumbers: Host, symbols: int) -> tuple[int, ...]:
+    """Those of a correction that holds some waves along each axis, unless they are too many."""
     radians, usual = wavenumbers * (window.upper - window.lower), _DEGREES[len(wavenumbers)]
-    needs = np.maximum(2 * np.ceil((radians / _RADIANS + _SPARE) / 2) * (radians > usual), usual)
+    needs = np.maximum(2 * np.ceil((radians / RADIANS + _SPARE) / 2) * (radians > usual), usual)
     is_costly = symbols * np.pi / 4 * needs.prod() > _MOST_FEATURES or needs.max() > _MOST_DEGREE
-    if needs.max() > usual and is_costly:
-        return None
-    return tuple(needs.astype(int).tolist())
+    return (usual,) * len(needs) if is_costly else tuple(needs.astype(int).tolist())
 
 
 def rule_for(degrees: tuple[int, ...]) -> Quadrature:

@@ -45,15 +45,18 @@ def minimise(
     energy: Problem, space: FeatureSpace, mesh: Partition, start: Functions, context: Context
 ) -> Answer:
     """A local minimum of an energy, given one cell for its equations, and cells to start from."""
-    form, budget, is_fine = space.form, context.budget, False
+    form, budget, is_on_cells = space.form, context.budget, False
     equations, waves = form.problem, np.zeros(len(form.window.lower))
-    degrees = degrees_for(form.window, waves, 1)
-    assert degrees is not None
     is_quadratic = all(relation.is_linear for relation in [*form.relations, *form.totals])
+
+    def landscape() -> Landscape:
+        degrees = degrees_for(form.window, waves, len(energy.symbols))
+        return Landscape(energy, space, start, degrees, budget)
+
     for _ in range(_MOST_DESCENTS):
         if not is_quadratic:
-            lowest = start if is_fine else Landscape(energy, space, start, degrees, budget).lowest()
-            fitting = space.on(mesh) if is_fine or waves.any() else space
+            lowest = start if is_on_cells else landscape().lowest()
+            fitting = space.on(mesh) if is_on_cells or waves.any() else space
             start = completed(fitting, lowest, energy.symbols, context)
         try:
             found = solve_or_continue(space.on(mesh), start, context)
@@ -74,14 +77,10 @@ def minimise(
         if variation.is_rough:
             raise ProblemError(UNBOUNDED) if is_quadratic else Stuck(_ROUGH)
         waves = np.maximum(waves, variation.wavenumbers)
-        degrees = degrees_for(form.window, waves, len(energy.symbols)) or degrees
-        # One cell is quick, but too rough to prove that a quadratic energy has no minimum.
-        is_saddle = (not is_quadratic or variation.is_firm) and Landscape(
-            energy, space, start, degrees, budget
-        ).is_saddle()
-        if variation.is_firm and not is_saddle:
+        if variation.is_firm and not landscape().is_saddle():
             return found.answer()
-        if is_fine := is_quadratic or not is_saddle:
+        # One cell is quick to leave a saddle, but too rough to prove that there is no minimum.
+        if is_on_cells := is_quadratic or not landscape().is_saddle():
             curvature, mode = variation.softest(found.answer().solution(equations, 0, 0.0), context)
             if not dips.falls(curvature, mode):
                 return found.answer()
