@@ -77,10 +77,12 @@ def minimise(
         if variation.is_rough:
             raise ProblemError(UNBOUNDED) if is_quadratic else Stuck(_ROUGH)
         waves = np.maximum(waves, variation.wavenumbers)
-        if variation.is_firm and not landscape().is_saddle():
+        is_saddle = landscape().is_saddle()
+        if variation.is_firm and not is_saddle:
             return found.answer()
-        # One cell is quick to leave a saddle, but too rough to prove that there is no minimum.
-        if is_on_cells := is_quadratic or not landscape().is_saddle():
+        if is_quadratic and is_saddle and _is_uniform(equations):
+            raise ProblemError(UNBOUNDED)
+        if is_on_cells := is_quadratic or not is_saddle:
             curvature, mode = variation.softest(found.answer().solution(equations, 0, 0.0), context)
             if not dips.falls(curvature, mode):
                 return found.answer()
@@ -90,6 +92,12 @@ def minimise(
             mesh = like_earlier(form, found.fit.space.mesh, mode.plan)
         mesh = showing_waves(space.on(mesh), partial(_everywhere, _HARMONICS * waves), budget).mesh
     raise Stuck("only saddles of the energy were found: give the field a guess near a minimum")
+
+
+def _is_uniform(equations: Problem) -> bool:
+    """Whether no coefficient varies, so that one cell's rule cannot miss what holds a state."""
+    relations = [*equations.relations, *equations.totals]
+    return not any(factor.axes for relation in relations for factor in relation.factors)
 
 
 def _unless_noise(
