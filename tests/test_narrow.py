@@ -38,12 +38,58 @@ def test_an_insulated_rod_holds_all_of_a_bump(name, activation):
     assert rf.solve(problem, activation=activation).integrate(u) == pytest.approx(mass, abs=2e-6)
 
 
+DISK, SQUARE = rf.Ball((0, 0), 1), rf.Box((-1, -1), (1, 1))
+
+
+def absorbed(domain, source):
+    """What an insulated plate holds of a source, beside a plain one."""
+    u, x = rf.Field("u", domain), domain.coords[0]
+    insulated = rf.on(domain.boundary, rf.dn(u - x) == 0)
+    problem = rf.Problem(-rf.laplacian(u) + u == x + source(*domain.coords), insulated)
+    return rf.solve(problem, tol=1e-3).integrate(u - x)
+
+
+def test_a_skin_whose_formula_overflows_outside():
+    def cap(x, y):
+        return exp((0.6 * x + 0.8 * y - 1) / 1e-4) / (1e-6 * sqrt(2 * pi))
+
+    assert absorbed(DISK, cap) == pytest.approx(1, abs=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("domain", "source"),
+    [
+        (DISK, lambda x, y: 1e6 * exp((x**2 + y**2 - 1) / 1e-6)),
+        (rf.Polygon([(0, 0), (1, 0), (0, 1)]), lambda x, y: 1e6 * exp((x + y - 1) / 1e-6)),
+        (SQUARE, lambda x, y: rf.where(x + y < 0.3, 1e6 * exp((x + y - 0.3) / 1e-6), 0)),
+        (SQUARE, lambda x, y: gaussian(x**2 + y**2, 0.25, 1e-9)),
+    ],
+    ids=["rim", "slant", "interface", "ring"],
+)
+def test_a_sheet_that_would_take_millions_of_cells_is_refused(domain, source):
+    with pytest.raises(rf.ConvergenceError, match="than cells can resolve"):
+        absorbed(domain, source)
+
+
 def test_a_daily_dose():
     span = rf.Time(0, 240)
     (t,), u = span.coords, rf.Field("u", span)
     infusion = rf.where(t % 24 < 0.25, 1, 0)
     solution = rf.solve(rf.Problem(u.diff(t) == infusion - u, rf.on(span.initial, u == 1)))
     assert solution(t=24 * np.arange(1, 10) + 0.25) == pytest.approx(1 - exp(-0.25), abs=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("pulse", "area"),
+    [(lambda z: np.maximum(1 - z * z, 0), 4 / 3), (lambda z: np.clip(1 - abs(z), 0, 1), 1)],
+    ids=["cap", "hat"],
+)
+def test_kinked_pulses_between_any_samples(pulse, area):
+    span = rf.Time(0, 6)
+    (t,), u = span.coords, rf.Field("u", span)
+    dose = pulse((t % 1 - 0.1628) / 1e-6) / (1e-6 * area)
+    solution = rf.solve(rf.Problem(u.diff(t) == dose, rf.on(span.initial, u == 0)))
+    assert solution(t=6) == pytest.approx(6, rel=1e-6)
 
 
 def test_pulses_at_the_crests_of_a_sine():
@@ -84,6 +130,31 @@ def test_latent_heat_is_paid(latent):
     (t,), T = span.coords, rf.Field("T", span)
     problem = rf.Problem((2000 + 2e5 * latent(T)) * T.diff(t) == 600, rf.on(span.initial, T == 20))
     assert rf.solve(problem)(t=600) == pytest.approx(100, abs=2e-4)
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_no_step_leaps_out_of_a_latent_heat(seed):
+    span, width = rf.Time(0, 1), 10 ** np.random.default_rng(seed).uniform(-4, -3)
+    (t,), T = span.coords, rf.Field("T", span)
+    capacity = 1 + 2 * gaussian(T, 0.4, width)
+    solution = rf.solve(
+        rf.Problem(capacity * T.diff(t) == 3, rf.on(span.initial, T == 0)), tol=1e-2
+    )
+    assert solution(t=1) == pytest.approx(1, abs=3e-3)
+
+
+@pytest.mark.parametrize("activation", [None, "sin"])
+def test_first_values_keep_their_mean_where_no_wall_follows_their_jumps(activation):
+    domain = rf.Time(0, 0.1) * ROD
+    (t, x), u = domain.coords, rf.Field("u", domain)
+    teeth = rf.where(abs(3 * x % 1 - 0.6257) < 0.0082, 0.1 / 0.0164, 0)
+    problem = rf.Problem(
+        u.diff(t) == u.diff(x, 2),
+        rf.on(domain.initial, u == cos(pi * x) + teeth),
+        rf.on(domain.boundary, rf.dn(u) == 0),
+    )
+    solution = rf.solve(problem, tol=1e-3, activation=activation)
+    assert solution.integrate(u, t=0.1) == pytest.approx(0.1, abs=5e-4)
 
 
 def test_a_particle_rebounds_from_a_thin_barrier():
