@@ -18,7 +18,7 @@ from rfsolve.errors import ProblemError
 from rfsolve.geometry.placement import Collocation
 from rfsolve.geometry.sweep import MOST_SWEPT_DIMENSIONS
 from rfsolve.geometry.switches import has_switch
-from rfsolve.linalg.determinants import Roots, count_roots
+from rfsolve.linalg.determinants import Roots
 from rfsolve.problem.evolution import Evolution
 from rfsolve.problem.laws import Laws, first_state
 from rfsolve.problem.narrow.search import narrow_data
@@ -123,13 +123,12 @@ def _branches(laws: Laws, points: Host, state: Mapping[Node, Any]) -> Roots:
     d = len(laws.extent.axes) - 1
     directions = np.random.default_rng(0).normal(size=(len(points), d))
     directions[: 4 * d] = np.tile(np.eye(d), (4, 1))[: len(points)]
-    waves, symbol = dict(enumerate(1j * directions.T)), laws.frozen(points, state)
+    symbol = laws.frozen(points, state)
     entries = {
         key: np.where((own != 0) & (np.abs(own) < _ROUNDED * np.abs(own).max()), np.nan, own)
         for key, own in symbol.entries.items()
     }
-    polynomial = replace(symbol, entries=entries).determinant({TIME: 1}, waves)
-    return count_roots(polynomial, len(points), 1)
+    return replace(symbol, entries=entries).branches(directions)
 
 
 def _refuse(laws: Laws, points: Host, is_unbounded: Host) -> None:

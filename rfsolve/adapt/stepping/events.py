@@ -25,8 +25,8 @@ _FRACTIONS = (1 - np.cos(np.linspace(0, np.pi, 1025))) / 2
 _STRIDE = 16
 # A step aims short of a switch by this share, since the one that found it was bent by it.
 _SHORT = 1e-3
-# The step that crosses is so many tolerances of the one that found it. A level must pass zero by what
-# as many of its inputs' ranges would change.
+# The step that crosses is so many tolerances of the one that found it. A level must pass zero by
+# what as many of its inputs' ranges would change.
 _CROSSING = 1e-3
 # It has at least so many roundings of the time.
 _ROUNDINGS = 1e3

@@ -16,6 +16,11 @@ from rfsolve.problem.hadamard import require_rightly_placed
 from rfsolve.problem.problem import Problem
 from rfsolve.results.answer import Answer
 from rfsolve.results.solution import Solution
+from rfsolve.solvers.collocation.viscosity import (
+    possible_kinks,
+    require_followed_start,
+    require_viscosity_solution,
+)
 from rfsolve.symbolic.nodes import Node, Symbol
 
 
@@ -29,9 +34,13 @@ def by_least_squares(
 ) -> Answer:
     """Solve some equations, which may be those that make an energy stationary."""
     space = first_space(equations, activation, context)
+    require_followed_start(equations)
     try:
         answer = _answer(space, energy, guesses, guess, context)
     except Stuck as stuck:
+        # A kink can meet more conditions than a smooth solution could.
+        if note := possible_kinks(equations):
+            raise Stuck(f"{note}; {stuck}") from None
         if (surplus := surplus_of(equations)) and isinstance(stuck, Compromise):
             raise Stuck(
                 f"the conditions contradict each other or the equations: {surplus}"
@@ -40,6 +49,7 @@ def by_least_squares(
             raise Stuck(f"{surplus}; {stuck}") from None
         raise
     require_enough_for(equations, answer.expansion.jets)
+    require_viscosity_solution(equations, answer.expansion, context.tol)
     return answer
 
 

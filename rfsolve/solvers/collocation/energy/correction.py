@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 import scipy.linalg
@@ -11,14 +12,33 @@ from rfsolve.arrays import Host
 from rfsolve.backend import NUMPY
 from rfsolve.discrete.collocation.family import FeatureFamily
 from rfsolve.geometry.partition import Window
-from rfsolve.geometry.placement import Sample
+from rfsolve.geometry.placement import Quadrature, Sample
+from rfsolve.problem.symbol import RADIANS
 from rfsolve.results.expansion import Basis, Expansion, Functions, Piece, Sum
 from rfsolve.symbolic.nodes import Jet, Symbol
 
-DEGREES = {1: 32, 2: 14, 3: 6}
-"""The degree of a correction, by the number of axes."""
+# The degree of a correction by the number of axes, unless it is to hold short waves.
+_DEGREES = {1: 32, 2: 14, 3: 6}
+# Those take so many degrees more than their radians ask for.
+_SPARE = 10
+# Past so many features in all, or this degree, one cell's dense matrices and rule take minutes.
+_MOST_FEATURES, _MOST_DEGREE = 1500, 600
 # Combinations of features smaller than this are round-off.
 _RANK = 1e-7
+
+
+def degrees_for(window: Window, wavenumbers: Host, symbols: int) -> tuple[int, ...]:
+    """Those of a correction that holds some waves along each axis, unless they are too many."""
+    radians, usual = wavenumbers * (window.upper - window.lower), _DEGREES[len(wavenumbers)]
+    needs = np.maximum(2 * np.ceil((radians / RADIANS + _SPARE) / 2) * (radians > usual), usual)
+    is_costly = symbols * np.pi / 4 * needs.prod() > _MOST_FEATURES or needs.max() > _MOST_DEGREE
+    return (usual,) * len(needs) if is_costly else tuple(needs.astype(int).tolist())
+
+
+def rule_for(degrees: tuple[int, ...]) -> Quadrature:
+    """Short waves make harmonics in a density, and on a line more nodes cost nothing."""
+    most, usual = max(degrees), _DEGREES[len(degrees)]
+    return Quadrature(most + 4 + (most if len(degrees) == 1 else (most - usual) // 2))
 
 
 class Correction:
@@ -31,10 +51,13 @@ class Correction:
         window: Window,
         base: Functions,
         inside: Sample,
+        degrees: tuple[int, ...],
     ) -> None:
         self.base, self._backend, self._window = base, family.backend, window
         axes = family.axes
-        degrees = (DEGREES[len(axes)],) * len(axes)
+        if max(degrees) > _DEGREES[len(axes)]:
+            # Only sines stay independent at such degrees.
+            family = replace(family, activation="sin")
         self._bases = {s: Basis(family.features(s, degrees), window, s.axes, axes) for s in symbols}
         self._frames = {symbol: self._frame(symbol, inside) for symbol in symbols}
         ends = np.cumsum([frame.shape[1] for frame in self._frames.values()]).tolist()

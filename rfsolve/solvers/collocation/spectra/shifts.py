@@ -14,6 +14,7 @@ import numpy as np
 
 from rfsolve.adapt.collocation.estimate import Fit
 from rfsolve.adapt.collocation.rounds import Collocator, Method
+from rfsolve.adapt.collocation.scaling import balanced
 from rfsolve.adapt.collocation.start import zero_on
 from rfsolve.arrays import UNDERFLOW, Host
 from rfsolve.budget import Budget
@@ -22,12 +23,15 @@ from rfsolve.discrete.collocation.space import FeatureSpace
 from rfsolve.discrete.collocation.system import CollocationSystem
 from rfsolve.geometry.partition import leaves, map_leaves
 from rfsolve.models.sampling import feature_count
-from rfsolve.problem.pencil import Outline
+from rfsolve.problem.pencil import FAR, Outline
 from rfsolve.results.expansion import Functions
 from rfsolve.solvers.collocation.spectra.finder import ModalFit, ModeFinder, factorised
+from rfsolve.solvers.collocation.wavelengths import showing_waves
 
 # A stray low mode is sought at depths that grow by this factor, down to so many spacings at least.
 _DEEPER, _LEAST_DEPTH = 8.0, 100.0
+# A corner of a box binds modes up to three times as deep as its faces do.
+_CORNERED = 3.3
 _ACCURACY, _PROBES = 1e-3, 6
 # No common fraction, so that the shift is not the very value asked for.
 _ASIDE = 1 / 71
@@ -75,26 +79,46 @@ def _in_wells(finder: ModeFinder, level: float, system: CollocationSystem, mass:
     return np.asarray(mass * wells / (wells.max() or 1.0))
 
 
-def _in_condition(number: int, system: CollocationSystem, mass: Host) -> Host:
-    return np.asarray(1.0 * (system.row_relations == number))
+def _in_relations(numbers: list[int], system: CollocationSystem, mass: Host) -> Host:
+    """A source in some relations, and in no two the same."""
+    return np.asarray(
+        np.isin(system.row_relations, numbers) * np.sqrt(np.pi + system.row_relations)
+    )
+
+
+def for_waves(finder: ModeFinder, space: FeatureSpace, center: float, reach: float) -> FeatureSpace:
+    """A space that shows any wave with a value so near a number; the same one if it does."""
+    if not (bands := finder.pencil.dispersion):
+        return space
+    return showing_waves(space, partial(bands.wavenumbers, center, reach), finder.context.budget)
 
 
 def shift_search(finder: ModeFinder, space: FeatureSpace, start: Functions) -> FeatureSpace:
     """A first space, with its shift beside the value asked for, or below the lowest."""
     form, near = space.form, finder.near
     outline = finder.pencil.outline(form.stated, form.window)
+    if len(form.fields) > 1:
+        # The fields' units depend on the size of the values, which the equations now have.
+        space = finder.moved(space, abs(outline.bottom if near is None else near) + outline.slowest)
+        space = balanced(CollocationSystem(space, finder.context), start)
     # By Weyl's law, about so many modes lie below a value.
     rise = 0.0 if near is None else max(near - outline.bottom, 0.0) / outline.spacing
     below = rise ** (len(form.window.lower) / max(1, *form.orders.values()))
     modes = max(finder.block / len(finder.weighed), below)
     space = _roomy(space, _FEATURES_PER_MODE * modes, finder.context.budget)
-    for number, layer in finder.pencil.thin_layers(form.stated, form.window).items():
-        space = finder.moved(space, layer.bottom - layer.spacing / 3)
-        space, outline = (
-            _resolving(finder, space, partial(_in_condition, number)),
-            min(outline, layer),
-        )
+    layers = finder.pencil.thin_layers(form.stated, form.window)
+    bulk = outline
+    for bottom in dict.fromkeys(layers.values()):
+        numbers = [number for number, own in layers.items() if own == bottom]
+        space = finder.moved(space, bottom - (bulk.bottom - bottom) / 3)
+        space = _resolving(finder, space, partial(_in_relations, numbers))
+        if near is None:
+            # The coefficients tell only that modes may be bound.
+            space = finder.moved(space, bulk.bottom - _CORNERED * (bulk.bottom - bottom))
+            if (lowest := finder.nearest(space, _PROBES).real) < outline.bottom:
+                outline = outline._replace(bottom=lowest - _ASIDE * (bulk.bottom - lowest))
     if near is None:
+        space = for_waves(finder, space, bulk.bottom, bulk.spacing)
         space = _below_the_lowest(finder, space, outline)
     else:
         space = finder.moved(space, near + _ASIDE * outline.slowest)
@@ -106,14 +130,21 @@ def _below_the_lowest(finder: ModeFinder, space: FeatureSpace, outline: Outline)
     depth = spacing = outline.spacing
     space = finder.moved(space, home := outline.bottom - spacing / 3)
     floor = float(_potential(finder, CollocationSystem(space, finder.context)).min())
-    while home - depth > min(floor, home - _LEAST_DEPTH * spacing):
+    form = space.form
+    # What numbers such as integrals add to the values, no coefficient shows.
+    numbers = [i for i, r in enumerate(form.relations) if r.is_interior and not r.residual.axes]
+    numbers += range(len(form.relations), len(form.relations) + len(form.totals))
+    if numbers:
+        space = _resolving(finder, space, partial(_in_relations, numbers))
+    while home - depth > min(floor, home - (FAR if numbers else _LEAST_DEPTH) * spacing):
         depth *= _DEEPER
         space = finder.moved(space, home - depth)
         if floor < home - spacing:
             space = _resolving(finder, space, partial(_in_wells, finder, home))
         lowest = finder.nearest(space, _PROBES)
         if abs(lowest - finder.shift) < depth:
-            home, depth = lowest.real - max(spacing, (home - lowest.real) / 10), spacing
+            depth = max(spacing, (home - lowest.real) / 10)
+            home = lowest.real - depth
             space = finder.descended(space, home)
     return finder.moved(space, home)
 
