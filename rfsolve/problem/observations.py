@@ -146,6 +146,20 @@ def _noise(noise: Any, shape: tuple[int, ...], of_points: tuple[int, ...]) -> Ho
     return np.broadcast_to(spread.squeeze() if spread.size == 1 else spread, shape).copy()
 
 
+def density_of(penalty: Relation, volume: float) -> float:
+    """What a regulariser's measure counts for, in a domain of some volume.
+
+    A function of space alone, or of time alone, is integrated only over that.
+    """
+    axes, span = penalty.residual.axes, penalty.region.extent.span
+    if not span or not axes or penalty.region.patches[0].instant is not None:
+        return 1.0
+    duration = span[1] - span[0]
+    return (
+        duration / volume if axes == {nodes.TIME} else 1.0 if nodes.TIME in axes else 1 / duration
+    )
+
+
 def square_roots(density: Node) -> list[Node]:
     """Graphs whose squares add up to a regulariser's density, as linear as its form allows."""
     roots, pending = [], [(density, ONE)]

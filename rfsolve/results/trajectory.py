@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -110,6 +110,14 @@ class Trajectory:
             for cell, block in blocks:
                 row[block] = stretch.values(self.fields.index(symbol), cell, axes, points[block])
         return values
+
+    def scaled(self, factor: float) -> Trajectory:
+        """A multiple of the functions."""
+        stretches = [
+            replace(own, fields=factor * own.fields, numbers=factor * own.numbers)
+            for own in self.stretches
+        ]
+        return Trajectory(self.fields, self.numbers, stretches, self.until)
 
     def windows(self) -> list[Window]:
         """Each cell over each step, or over a few if there are very many."""

@@ -72,9 +72,14 @@ def solve(
     with np.errstate(all="ignore"), showing("solve", progress):
         require_well_stated(equations)
         with context.reporting(equations):
-            found = (
-                None if activation else _by_weak_form(equations, energy, guesses, guess, context)
-            )
+            found = None
+            if equations.measurements:
+                # It needs scipy.sparse, which is slow to import.
+                from rfsolve.solvers.fitting.fit import fit
+
+                found = fit(equations, guesses, guess, activation, context)
+            elif not activation:
+                found = _by_weak_form(equations, energy, guesses, guess, context)
             if not found:
                 from rfsolve.solvers.collocation.solve import by_least_squares
 
@@ -91,19 +96,10 @@ def _by_weak_form(
     context: Context,
 ) -> Answer | None:
     """None if the problem has no weak form."""
-    if equations.domain.extent.has_time and equations.measurements:
-        from rfsolve.solvers.fitting.transient.inverse import fit_in_time
-
-        return fit_in_time(equations, guesses, context)
     if equations.domain.extent.has_time:
         from rfsolve.solvers.transient import by_steps
 
         return None if energy else by_steps(equations, guesses, guess, context)
-    if equations.measurements:
-        # It needs scipy.sparse, which is slow to import.
-        from rfsolve.solvers.galerkin.fitting.inverse import fit
-
-        return fit(equations, guesses, guess, context)
     form = weak_form(equations)
     if not (space := form and first_space(form, context.tol, guess)):
         return None

@@ -6,9 +6,9 @@ from rfsolve.arrays import Host
 from rfsolve.discrete.collocation.form import StrongForm
 from rfsolve.discrete.collocation.partition import Cell
 from rfsolve.geometry.placement import Quadrature, Sample
-from rfsolve.problem.observations import Measurement
+from rfsolve.problem.observations import Measurement, density_of
 from rfsolve.problem.rows import Relation
-from rfsolve.symbolic.nodes import NORMAL, TIME
+from rfsolve.symbolic.nodes import NORMAL
 
 
 def objective_rows(form: StrongForm, relation: Relation, cell: Cell) -> tuple[Sample, Host]:
@@ -22,10 +22,5 @@ def objective_rows(form: StrongForm, relation: Relation, cell: Cell) -> tuple[Sa
         return Sample(points, precision, normals), values
     # The rule must see every combination of the features, like the collocation nodes.
     sample = relation.region.nodes(Quadrature(max(cell.degrees) + 4), cell.window)
-    weights, axes = sample.weights, relation.residual.axes
-    if extent.span and relation.region.patches[0].instant is None:
-        # A function of space alone, or of time alone, is integrated only over that.
-        duration = extent.span[1] - extent.span[0]
-        weights = weights / (duration if TIME not in axes else 1.0)
-        weights = weights / (form.volume / duration if axes == {TIME} else 1.0)
+    weights = sample.weights * density_of(relation, form.volume)
     return sample._replace(weights=np.sqrt(weights)), np.zeros(len(weights))

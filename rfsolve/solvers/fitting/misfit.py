@@ -12,7 +12,7 @@ import numpy as np
 from rfsolve.arrays import UNDERFLOW, Host
 from rfsolve.budget import Stuck
 from rfsolve.errors import ProblemError
-from rfsolve.problem.noise import NoiseLevels
+from rfsolve.problem.noise import NoiseLevels, greatest_squares
 from rfsolve.problem.norms import TINY, ZERO_FIELD
 from rfsolve.problem.observations import Measurement
 from rfsolve.problem.problem import Problem
@@ -24,8 +24,8 @@ SAME = 0.3
 """Fits that are this near, in the unit of the scales, are in one valley."""
 BETTER = 0.99
 """Another start wins if it leaves less than this of the cost."""
-# A misfit is plausible within so many deviations of the stated noise's, or if it is this small.
-_PLAUSIBLE, _EXACT = 4.0, 1e-4
+# Where no noise is stated, a misfit is plausible if it is this small.
+_EXACT = 1e-4
 # A fit explains the data if it leaves less than this share of their variance.
 _UNEXPLAINED = 0.1
 # A number that has no effect is tried at a value that should change the readings by this much.
@@ -172,7 +172,7 @@ class Misfit(ABC):
             if measurement.noise is None:
                 allowed = count * (_EXACT * (values.std() or values[0])) ** 2
             else:
-                allowed = count + _PLAUSIBLE * np.sqrt(2 * count)
+                allowed = greatest_squares(count)
             if squares > allowed:
                 return False
         return True

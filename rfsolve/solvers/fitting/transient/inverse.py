@@ -20,7 +20,7 @@ from rfsolve.problem.problem import Problem
 from rfsolve.problem.unknowns import Parameter
 from rfsolve.results.answer import WEAK_FORM, Answer
 from rfsolve.solvers.fitting.marquardt import FIRST_RADIUS, Minimum, Quadratic
-from rfsolve.solvers.fitting.transient.readings import Readings
+from rfsolve.solvers.fitting.readings import Readings
 from rfsolve.solvers.fitting.transient.search import search, settled
 from rfsolve.solvers.fitting.transient.shooting import Shooting
 from rfsolve.solvers.fitting.transient.shot import Shot
@@ -48,7 +48,7 @@ def fit_in_time(
     lines = evolution and first_lines(evolution, guesses, replace(context, tol=_ROUGH))
     if not evolution or not lines:
         return None
-    readings, noise = Readings(problem, np.inf), NoiseLevels(problem)
+    readings, noise = Readings(problem), NoiseLevels(problem)
     shooting = Shooting(evolution, guesses, readings, noise, context, _ROUGH)
     found = search(shooting, lines.is_dissipative)
     return _polished(found, context) if found and found.is_settled else None

@@ -21,7 +21,7 @@ from rfsolve.problem.norms import TINY
 from rfsolve.results.answer import WEAK_FORM
 from rfsolve.solvers.fitting.marquardt import is_finite
 from rfsolve.solvers.fitting.misfit import weights_of
-from rfsolve.solvers.fitting.transient.readings import Readings
+from rfsolve.solvers.fitting.readings import Readings
 from rfsolve.solvers.fitting.transient.shot import Marched, Shot
 from rfsolve.solvers.transient import first_lines
 from rfsolve.symbolic import nodes

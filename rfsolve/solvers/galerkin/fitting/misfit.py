@@ -15,6 +15,7 @@ from rfsolve.context import Context
 from rfsolve.discrete.galerkin.factorization import Factorization
 from rfsolve.discrete.galerkin.kernel import Slopes
 from rfsolve.discrete.galerkin.space import Space
+from rfsolve.discrete.galerkin.system import Linearisation
 from rfsolve.problem.problem import Problem
 from rfsolve.problem.rows import Relation
 from rfsolve.solvers.fitting.misfit import Misfit
@@ -37,6 +38,18 @@ _NEARBY, _ENOUGH = 0.02, 100.0
 def accuracy_for(tol: float) -> float:
     """That of each solve within a fit."""
     return max(_SOLVE_SHARE * tol, _FINEST)
+
+
+def diagonal_signs(at: Linearisation) -> set[tuple[int, bool]]:
+    """Each channel, with each sign that the slope of its own output by it has somewhere."""
+    return {
+        (row, is_positive)
+        for slopes in at.interior
+        for (row, k), slope in slopes.items()
+        if row == k
+        for is_positive in (False, True)
+        if np.any(slope > 0 if is_positive else slope < 0)
+    }
 
 
 @dataclass(frozen=True, eq=False)
@@ -132,12 +145,7 @@ class Trial(Misfit):
         """Each field, with each sign that its diffusivity has somewhere."""
         width = self.space.form.dimension + 1
         return {
-            (row // width, is_positive)
-            for slopes in self.factors.at.interior
-            for (row, k), slope in slopes.items()
-            if row == k and row % width
-            for is_positive in (False, True)
-            if np.any(slope > 0 if is_positive else slope < 0)
+            (row // width, sign) for row, sign in diagonal_signs(self.factors.at) if row % width
         }
 
     def _at(self, state: Host, factors: Factorization, drift: float = 0.0) -> Self | None:

@@ -54,14 +54,7 @@ class Readings:
         else:
             points, values = extent.somewhere[None], np.zeros(1)
             weights = np.sqrt(space.cells.volumes.sum(keepdims=True))
-        cells, count = _cells_of(space, extent.inward(points)), len(points)
-        blocks = np.array_split(np.arange(count), -(-count // _POINTS_AT_ONCE))
-        modes = [space.basis.at(cells[i], points[i, :, None])[..., 0] for i in blocks]
-        columns = space.modes * cells[:, None] + np.arange(space.modes)
-        table = csr_array(
-            (np.vstack(modes).ravel(), columns.ravel(), space.modes * np.arange(count + 1)),
-            shape=(count, len(space.cells) * space.modes),
-        )
+        (cells, table), count = modes_at(space, points, extent.inward(points)), len(points)
         site = Site(cells[:1], points.T[None], weights[None], np.empty(0), normals)
         rows = slice(self.size, self.size + count)
         self._parts.append(_Part(Sampled(kernel, site), table, values, weights, rows))
@@ -138,9 +131,14 @@ class Readings:
         return rows
 
 
-def _cells_of(space: Space, points: Host) -> Host:
-    """A point in a speck that no rule found is given the nearest cell."""
-    cells = space.cells.locate(points)
+def modes_at(space: Space, points: Host, inner: Host) -> tuple[Host, csr_array]:
+    """The cells of some points, and what takes all cells' coefficients to values there."""
+    cells, count = space.cells.locate(inner), len(points)
+    # A point in a speck that no rule found is given the nearest cell.
     for row in np.flatnonzero(cells < 0).tolist():
-        cells[row] = np.abs(space.cells.inner - points[row]).sum(axis=1).argmin()
-    return cells
+        cells[row] = np.abs(space.cells.inner - inner[row]).sum(axis=1).argmin()
+    blocks = np.array_split(np.arange(count), -(-count // _POINTS_AT_ONCE))
+    modes = [space.basis.at(cells[i], points[i, :, None])[..., 0] for i in blocks]
+    columns = space.modes * cells[:, None] + np.arange(space.modes)
+    parts = np.vstack(modes).ravel(), columns.ravel(), space.modes * np.arange(count + 1)
+    return cells, csr_array(parts, shape=(count, len(space.cells) * space.modes))

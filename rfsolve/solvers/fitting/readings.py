@@ -1,4 +1,4 @@
-"""A problem's measurements and priors up to some time, as functions of trajectories."""
+"""A problem's measurements and priors up to some time, as the fields' functions give them."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ from rfsolve.symbolic.nodes import NORMAL
 _VOLUME_NODES = 12
 
 
-class _Part(NamedTuple):
+class Part(NamedTuple):
     """One relation's rows: ``weights`` times what it gives at some points less ``values``."""
 
     rows: Rows
@@ -35,20 +35,20 @@ class _Part(NamedTuple):
 class Readings:
     """A row for each measured value, in units of any stated noise, and one for each prior."""
 
-    def __init__(self, problem: Problem, until: float) -> None:
+    def __init__(self, problem: Problem, until: float = np.inf, has_priors: bool = True) -> None:
         self.problem = problem
-        self._parts = [
-            *map(_prior, problem.penalties),
+        self.parts = [
+            *map(_prior, problem.penalties * has_priors),
             *(_measured(measurement, until) for measurement in problem.measurements),
         ]
-        counts = [len(part.points) for part in self._parts]
+        counts = [len(part.points) for part in self.parts]
         places = np.split(np.arange(sum(counts)), np.cumsum(counts)[:-1])
-        self.rows = {p.rows.relation: own for p, own in zip(self._parts, places, strict=True)}
+        self.rows = {p.rows.relation: own for p, own in zip(self.parts, places, strict=True)}
 
     def linearised(self, functions: Functions) -> tuple[Host, list[Host]]:
         """The rows, and their factors for each jet."""
         rows, factors = [], []
-        for part in self._parts:
+        for part in self.parts:
             values, slopes = part.rows.linearise(part.jets(functions))
             rows.append(part.weights * (values - part.values))
             factors.append(part.weights * slopes)
@@ -56,7 +56,7 @@ class Readings:
 
     def change(self, move: Functions, factors: list[Host]) -> Host:
         """The rows' change with a move."""
-        pairs = zip(self._parts, factors, strict=True)
+        pairs = zip(self.parts, factors, strict=True)
         return np.concatenate([(own * part.jets(move)).sum(axis=0) for part, own in pairs])
 
     def magnitudes(self, sizes: Host, factors: list[Host]) -> Host:
@@ -67,14 +67,14 @@ class Readings:
         }
         widths = dict(zip(extent.axes, extent.box.upper - extent.box.lower, strict=True))
         found = []
-        for part, own in zip(self._parts, factors, strict=True):
+        for part, own in zip(self.parts, factors, strict=True):
             jets = (jet.payload for jet in part.rows.relation.jets)
             typical = [by_symbol[s] / np.prod([widths[a] for a in axes]) for s, axes in jets]
             found.append(typical @ np.abs(own))
         return np.concatenate(found)
 
 
-def _measured(measurement: Measurement, until: float) -> _Part:
+def _measured(measurement: Measurement, until: float) -> Part:
     extent, normals = measurement.region.extent, None
     kept = np.flatnonzero(measurement.points[:, 0] <= until)
     points = measurement.points[kept]
@@ -82,11 +82,11 @@ def _measured(measurement: Measurement, until: float) -> _Part:
     if measurement.residual.traits & NORMAL:
         normals = extent.normals(measurement.source.points[kept])
     rows = measurement.at(Sample(points, weights, normals))
-    return _Part(rows, points, extent.inward(points), measurement.values[kept], weights)
+    return Part(rows, points, extent.inward(points), measurement.values[kept], weights)
 
 
-def _prior(prior: Relation) -> _Part:
+def _prior(prior: Relation) -> Part:
     extent = prior.region.extent
     point = np.append(extent.box.lower[0], extent.somewhere[1:])[None]
     weights = np.sqrt(prior.region.nodes(Quadrature(_VOLUME_NODES)).weights.sum(keepdims=True))
-    return _Part(prior.at(Sample(point, weights)), point, point, np.zeros(1), weights)
+    return Part(prior.at(Sample(point, weights)), point, point, np.zeros(1), weights)
