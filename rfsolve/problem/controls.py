@@ -5,6 +5,8 @@ from __future__ import annotations
 import copy
 
 from rfsolve.geometry.placement import MIDPOINTS
+from rfsolve.geometry.solids import BoxSolid
+from rfsolve.geometry.sweep import MOST_SWEPT_DIMENSIONS
 from rfsolve.problem.problem import Problem
 from rfsolve.problem.rows import Relation
 from rfsolve.problem.unknowns import Parameter
@@ -27,23 +29,57 @@ def forward_problem(problem: Problem) -> Problem:
         r for r in problem.relations if not controls.issuperset(j.payload.symbol for j in r.jets)
     ]
     forward.measurements, forward.penalties, forward.energies = [], [], []
+    vars(forward).pop("dependences", None)
     return forward
 
 
-def constraints_of(problem: Problem) -> list[Relation]:
-    """Relations that are single numbers and may bind a control.
+def are_linear(problem: Problem) -> bool:
+    """Whether the misfits are affine in all the unknowns, so that the cost has one minimum."""
+    relations = [*problem.relations, *problem.totals, *problem.measurements, *problem.penalties]
+    return all(relation.is_linear for relation in relations)
 
-    On a line, the first few are the conditions that its equations need.
+
+def constraints_of(problem: Problem) -> list[Relation]:
+    """Relations that are single numbers and may bind a control."""
+    return _counted(problem)[0]
+
+
+def can_reduce(problem: Problem) -> bool:
+    """Whether the equations may have a solution for any controls that meet their own conditions.
+
+    Splines can meet those only on a box, and are not periodic.
     """
+    controls, forward, extent = (
+        controls_of(problem),
+        forward_problem(problem),
+        problem.domain.extent,
+    )
+    dimension = len(extent.axes) - extent.has_time
+    is_box = dimension < 2 or isinstance(extent.solid, BoxSolid)
+    own = [relation for relation in problem.relations if relation not in forward.relations]
+    laws = sum(relation.is_interior for relation in forward.relations)
+    return (
+        bool(controls)
+        and dimension <= MOST_SWEPT_DIMENSIONS
+        and laws == sum(not s.owner.is_auxiliary for s in problem.symbols) - len(controls)
+        and (laws < len(forward.relations) or bool(problem.periods))
+        and all(jet.payload.symbol in controls for p in problem.penalties for jet in p.jets)
+        and all(is_box and r.residual.axes and not r.is_interior for r in own)
+        and not any(axis in problem.periods for symbol in controls for axis in symbol.axes)
+        and not any(_counted(problem))
+    )
+
+
+def _counted(problem: Problem) -> tuple[list[Relation], int]:
+    """The constraints; and on a line, where the first few are conditions, how many it lacks."""
     forward, controls, extent = (
         forward_problem(problem),
         controls_of(problem),
         problem.domain.extent,
     )
-    is_line, found = len(extent.axes) == 1, []
-    fields = [s for s in problem.symbols if s not in controls]
-    is_open = is_line and not problem.periods
-    needed = sum(forward.order(s, extent.axes[0]) for s in fields) if is_open else 0
+    is_line, found = len(extent.axes) == 1, list[Relation]()
+    fields = [s for s in problem.symbols if s not in controls and is_line and not problem.periods]
+    needed = sum(forward.order(symbol, extent.axes[0]) for symbol in fields)
     for relation in forward.relations:
         points = (patch.points for patch in relation.region.patches)
         if relation.is_interior:
@@ -52,4 +88,4 @@ def constraints_of(problem: Problem) -> list[Relation]:
             count = len(relation.region.nodes(MIDPOINTS, extent.box).points)
             found += [relation] * (count > needed)
             needed -= count * (count <= needed)
-    return found
+    return found, needed

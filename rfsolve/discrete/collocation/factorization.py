@@ -144,13 +144,12 @@ class QRFactorization:
         return np.asarray((self._coefficients * jets[:, self.system.row_points]).sum(axis=0))
 
     def solve(self, targets: Array) -> tuple[list[Array], Motion]:
-        """Each cell's coefficients, for columns of weighted targets."""
+        """Each cell's coefficients, for columns of weighted targets. The faces' may be left out."""
         assert self._tree is not None
-        system = self.system
-        spans = spans_of([len(system.row_cells), *(link.size for link in system.constraints)])[1:]
-        linked: dict[Link, Array] = {
-            link: targets[span, :] for link, span in zip(system.constraints, spans, strict=True)
-        }
+        system, has_faces = self.system, targets.shape[0] > len(self.weights)
+        links: list[Link] = [*system.constraints, *system.faces * has_faces]
+        spans = spans_of([len(system.row_cells), *(link.size for link in links)])[1:]
+        linked = {link: targets[span, :] for link, span in zip(links, spans, strict=True)}
         return self._tree.solve([targets[span, :] for span in system.row_spans], linked)
 
     def respond(
@@ -171,7 +170,8 @@ class QRFactorization:
         """The best functions for some weighted targets, and what they leave of them."""
         system, (expansion, motion) = self.system, self.respond(targets, offsets)
         jets = system.jets_of(expansion)
-        residuals = self.weighted(self.change(jets - system.plan.offsets(offsets))) - targets
+        rows = self.weighted(self.change(jets - system.plan.offsets(offsets)))
+        residuals = rows - targets[: len(rows)]
         jumps = self._fetch([*(motion[f] for f in system.faces), motion[self._blocks[0]][:0, :]])
         self._context.steps += 1
         return Step(expansion, jets, residuals, jumps[:, 0])

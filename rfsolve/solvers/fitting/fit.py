@@ -2,43 +2,158 @@
 
 from __future__ import annotations
 
+import logging
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, replace
 from functools import partial
-from rfsolve.errors import ConvergenceError
+
+import numpy as np
+
+from rfsolve.budget import Stuck
+from rfsolve.context import Context
+from rfsolve.errors import ConvergenceError, ProblemError
+from rfsolve.problem.controls import are_linear, can_reduce, controls_of
+from rfsolve.problem.problem import Problem
+from rfsolve.problem.unknowns import Parameter
+from rfsolve.results.answer import Answer
+from rfsolve.results.expansion import Functions
+from rfsolve.results.solution import Solution
+from rfsolve.solvers.fitting.misfit import BETTER
 from rfsolve.solvers.fitting.verdict import Verdict
-from rfsolve.solvers.fitting.reduced.controls import can_reduce
-from rfsolve.solvers.fitting.reduced.rounds import fit_reduced
-from rfsolve.solvers.collocation.fitting.forward import discretised
-from rfsolve.solvers.collocation.solve import by_least_squares
-from rfsolve.solvers.fitting.transient.inverse import fit_in_time
-from rfsolve.solvers.galerkin.fitting.inverse import fit as fit_steady
-from rfsolve.problem.controls import controls_of
+from rfsolve.symbolic import nodes
+from rfsolve.symbolic.nodes import Jet, Node, Symbol
+
+logger = logging.getLogger("rfsolve")
+
+# The tolerance of a fit that only gives a start.
+_ROUGH = 3e-3
+# Before a refusal, the Parameters also start from so many guesses, off by about this factor.
+_OTHER_GUESSES, _SCATTER = 6, 5.0
 
 
-def fit(problem, guesses, guess, activation, context):
-    fields = any(s.axes for s in controls_of(problem))
-    answer = None
-    if not fields:
-        answer = (
-            fit_in_time(problem, guesses, context)
-            if problem.domain.extent.has_time
-            else fit_steady(problem, guesses, guess, context)
-        )
-    if fields and not activation and can_reduce(problem):
-        from rfsolve.solvers.galerkin.fitting import history
+def fit(
+    problem: Problem,
+    guesses: Mapping[Symbol, Node],
+    guess: Solution | None,
+    activation: str | None,
+    context: Context,
+) -> Answer:
+    """The answer with the least misfit, unless that is far more than the stated noise."""
+    fitter = _Fitter(problem, guesses, guess, activation, context)
+    best = Verdict(problem, fitter.answer())
+    for other in fitter.others() if best.is_refused else ():
+        if (rough := _tried(other.answer)) and Verdict(problem, rough).cost < BETTER * best.cost:
+            lent = _at(problem, rough.expansion)
+            if found := _tried(replace(fitter, guesses={**guesses, **lent}).answer):
+                best = min(best, Verdict(problem, found), key=lambda own: own.cost)
+        if not best.is_refused:
+            break
+    if not best.is_refused:
+        return best.answer
+    causes = "the model, the stated noise" + (", the regulariser" if problem.penalties else "")
+    raise ConvergenceError(
+        f"{best.complaint}: check {causes} and the guesses. The error's solution is that fit, "
+        "and with no stated noise it is returned",
+        best.answer.solution(problem, context.steps, context.budget.seconds()),
+    )
 
-        answer = fit_reduced(problem, guesses, None, partial(history.discretised, guesses), context)
-    if (activation or not answer) and can_reduce(problem):
-        answer = fit_reduced(
-            problem,
-            guesses,
-            answer and answer.expansion,
-            partial(discretised, guesses, activation),
-            context,
+
+def _tried(method: Callable[[], Answer | None]) -> Answer | None:
+    try:
+        return method()
+    except (Stuck, ProblemError) as failure:
+        logger.debug("no fit: %s", failure)
+        return None
+
+
+def _at(problem: Problem, functions: Functions) -> dict[Symbol, Node]:
+    """The Parameters of some functions, as guesses."""
+    symbols = [s for s in problem.symbols if isinstance(s.owner, Parameter)]
+    values = functions.jets([Jet(s, ()) for s in symbols], problem.domain.extent.somewhere[None])
+    return dict(zip(symbols, map(nodes.constant, values[:, 0].tolist()), strict=True))
+
+
+@dataclass(frozen=True)
+class _Fitter:
+    """The methods load when they are needed, since most fits take only one."""
+
+    problem: Problem
+    guesses: Mapping[Symbol, Node]
+    guess: Solution | None
+    activation: str | None
+    context: Context
+
+    def answer(self) -> Answer:
+        return (None if self.activation else self._by_weak_form()) or self._by_least_squares()
+
+    def others(self) -> Iterator[_Fitter]:
+        """Rough ones from other guesses, if the misfit may have other minima."""
+        symbols = [s for s in self.problem.symbols if isinstance(s.owner, Parameter)]
+        count = _OTHER_GUESSES * bool(symbols) * (not are_linear(self.problem))
+        # Each Parameter's factors are spread evenly, in an order of its own.
+        powers = np.tile(np.linspace(-2, 2, count), (len(symbols), 1))
+        for factors in (_SCATTER ** self.context.rng.permuted(powers, axis=1)).T.tolist():
+            scaled = {s: f * self.guesses[s] for s, f in zip(symbols, factors, strict=True)}
+            yield replace(self._rough(), guesses={**self.guesses, **scaled}, activation=None)
+
+    def _rough(self) -> _Fitter:
+        return replace(
+            self, context=replace(self.context, tol=max(self.context.tol, _ROUGH), best=None)
         )
-    answer = answer or by_least_squares(problem, None, guesses, guess, activation, context)
-    v = Verdict(problem, answer)
-    if v.is_refused:
-        raise ConvergenceError(
-            v.complaint, answer.solution(problem, context.steps, context.budget.seconds())
+
+    @property
+    def _has_fields(self) -> bool:
+        return any(symbol.axes for symbol in controls_of(self.problem))
+
+    def _by_weak_form(self) -> Answer | None:
+        problem, guesses, context = self.problem, self.guesses, self.context
+        if not problem.domain.extent.has_time:
+            from rfsolve.solvers.galerkin.fitting.inverse import fit
+
+            return fit(problem, guesses, self.guess, context)
+        if not self._has_fields:
+            from rfsolve.solvers.fitting.transient.inverse import fit_in_time
+
+            return fit_in_time(problem, guesses, context)
+        from rfsolve.solvers.fitting.reduced.rounds import fit_reduced
+        from rfsolve.solvers.galerkin.fitting.history import discretised
+
+        if not can_reduce(problem):
+            return None
+        return fit_reduced(problem, guesses, None, partial(discretised, guesses), context)
+
+    def _by_least_squares(self) -> Answer:
+        from rfsolve.solvers.collocation.solve import by_least_squares
+
+        problem, guesses, context = self.problem, self.guesses, self.context
+        best = None
+        if can_reduce(problem):
+            from rfsolve.solvers.collocation.fitting.forward import discretised
+            from rfsolve.solvers.fitting.reduced.rounds import fit_reduced
+
+            discretise = partial(discretised, guesses, self.activation)
+            for start, is_last in self._starts():
+                if answer := fit_reduced(problem, guesses, start, discretise, context):
+                    verdict = Verdict(problem, answer)
+                    best = verdict if not best or verdict.cost < BETTER * best.cost else best
+                    if is_last or best.is_plausible:
+                        break
+        return (
+            best.answer
+            if best
+            else by_least_squares(problem, None, guesses, self.guess, self.activation, context)
         )
-    return answer
+
+    def _starts(self) -> Iterator[tuple[Functions | None, bool]]:
+        """Functions, or None for the guesses; and whether a fit from there ends the search."""
+        from rfsolve.solvers.collocation.fitting.inverse import drawn_start
+
+        if self._has_fields:
+            yield None, True
+        elif self.activation and (searched := _tried(self._rough()._by_weak_form)):
+            yield searched.expansion, True
+        self.context.budget.require()
+        if drawn := drawn_start(self.problem, self.guesses, self.activation, self._rough().context):
+            yield drawn, False
+        if not self._has_fields:
+            yield None, True

@@ -22,6 +22,7 @@ class Verdict:
     def __init__(self, problem: Problem, answer: Answer) -> None:
         self.answer, readings = answer, Readings(problem, has_priors=False)
         misfits, factors = readings.linearised(answer.expansion)
+        self._is_stated = all(own.noise is not None for own in problem.measurements)
         terms = answer.error_terms
         errors = readings.change(Sum(terms), factors) if terms else 0 * misfits
         self.excess, self.complaint, self.cost = 0.0, "", 0.0
@@ -39,6 +40,11 @@ class Verdict:
                     f"{norm / np.sqrt(len(rows)):.3g} times their noise (chi-squared is "
                     f"{norm**2:.3g} for {len(rows)} values)"
                 )
+
+    @property
+    def is_plausible(self) -> bool:
+        """Whether a noise is stated, and explains the misfit."""
+        return self._is_stated and self.excess <= 1
 
     @property
     def is_refused(self) -> bool:

@@ -19,6 +19,7 @@ from rfsolve.adapt.collocation.refine import can_climb, enriched, refined
 from rfsolve.adapt.collocation.rounds import FIRST_EFFECTIVITY, Attempt, Collocator, Method
 from rfsolve.adapt.collocation.scaling import balanced, rescaled
 from rfsolve.adapt.collocation.start import through_the_data
+from rfsolve.adapt.collocation.survey import first_mesh, first_space
 from rfsolve.adapt.newton import Effort, iterate
 from rfsolve.arrays import Host
 from rfsolve.budget import Stalled
@@ -31,6 +32,7 @@ from rfsolve.problem.problem import Problem
 from rfsolve.problem.rows import Relation
 from rfsolve.results.answer import Answer
 from rfsolve.results.expansion import Functions
+from rfsolve.solvers.collocation.fitting.locking import locking_error
 from rfsolve.solvers.collocation.fitting.misfit import Tension
 from rfsolve.solvers.collocation.fitting.noise import Noise
 from rfsolve.symbolic import nodes
@@ -120,6 +122,11 @@ class Fitter:
         found = Collocator(fit.step.expansion, context.tol, context, method).solve(fit.space)
         require_determined(found.latest, is_final=True)
         return found.answer()._replace(standard_errors=self._noise.standard_errors(found.latest))
+
+    def drawn(self, space: FeatureSpace) -> Functions:
+        """Fields that follow the data, and the controls that suit those."""
+        drawn, start = through_the_data(space.with_floor(_FLOOR), self._guesses, self._context)
+        return self._first(1.0, drawn, start).step.expansion
 
     def _stage(self, space: FeatureSpace, start: Functions) -> Fit:
         fit = self._converge(CollocationSystem(space, self._context), start, _STAGE_ACCURACY)
@@ -234,13 +241,26 @@ class Fitter:
         fit = latest.first
         if (found and found.is_settled) or latest.is_slight:
             left = latest.change * (latest.change > latest.enough)
-            return replace(fit, bias=Tension(fit).bias + left)
+            now = Tension(fit)
+            locking = locking_error(fit) if final and now.misfit > _EXACT * tol else 0.0
+            return replace(fit, bias=now.bias + left + locking)
         _require_no_collapse(system, first.jets, latest.values.jets)
         require_determined(fit, is_final=True)
         raise Diverged(
             "the fit to the observations did not settle: start the parameters nearer their "
             "values, or add data or a regulariser"
         )
+
+
+def drawn_start(
+    problem: Problem, guesses: Mapping[Symbol, Node], activation: str | None, context: Context
+) -> Functions | None:
+    """A start that hardly depends on the guesses, if the data give one."""
+    try:
+        space = first_space(problem, activation, context)
+        return Fitter(problem, guesses, context).drawn(space.on(first_mesh(space, None, context)))
+    except (Diverged, Stalled, ProblemError):
+        return None
 
 
 def _refined(fit: Fit) -> FeatureSpace:

@@ -10,8 +10,7 @@ from scipy.sparse import csr_array, diags_array, vstack
 from scipy.sparse.linalg import spsolve
 
 from rfsolve.arrays import UNDERFLOW, Host, measured_against
-from rfsolve.geometry.solids import BoxSolid
-from rfsolve.problem.controls import constraints_of, controls_of, forward_problem
+from rfsolve.problem.controls import forward_problem
 from rfsolve.problem.norms import TINY
 from rfsolve.problem.observations import density_of
 from rfsolve.problem.problem import Problem
@@ -21,23 +20,6 @@ from rfsolve.symbolic.nodes import Jet, Symbol
 
 # A spline that barely reaches into the domain is fitted as if it had this share of the usual mass.
 _LEAST_MASS = 1e-14
-
-
-def can_reduce(problem: Problem) -> bool:
-    """Whether the controls are free but for their own terms, and splines can meet those."""
-    controls, forward = controls_of(problem), forward_problem(problem)
-    solid = problem.domain.extent.solid
-    is_box = not solid or solid.dimension == 1 or isinstance(solid, BoxSolid)
-    own = [relation for relation in problem.relations if relation not in forward.relations]
-    laws = sum(relation.is_interior for relation in forward.relations)
-    return (
-        bool(controls)
-        and laws == sum(not s.owner.is_auxiliary for s in problem.symbols) - len(controls)
-        and all(jet.payload.symbol in controls for p in problem.penalties for jet in p.jets)
-        and all(is_box and r.residual.axes and not r.is_interior for r in own)
-        and not (problem.periods and any(symbol.axes for symbol in controls))
-        and not constraints_of(problem)
-    )
 
 
 class _Term(NamedTuple):

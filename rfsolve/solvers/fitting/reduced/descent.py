@@ -28,13 +28,15 @@ class Bottom(NamedTuple):
     trial: Trial
     model: Model
     step: Host
+    is_settled: bool
 
 
 def lowered(trial: Trial, accuracy: float, earlier: Model | None) -> Bottom:
     """Step downhill until the next step is below an accuracy, or until none can be taken."""
     if not trial.controls.splines.breaks:
         found = descend(trial, accuracy, FIRST_RADIUS)
-        return Bottom(found.point, Model(found.point), Quadratic(found.point, found.second).full)
+        step = Quadratic(found.point, found.second).full
+        return Bottom(found.point, Model(found.point), step, found.is_settled)
     model, secants = Model(trial, earlier), list[tuple[Host, Host]]()
     for _ in range(_MOST_STEPS):
         step = _step(model, secants, gradient := model.gradient(trial))
@@ -51,7 +53,7 @@ def lowered(trial: Trial, accuracy: float, earlier: Model | None) -> Bottom:
         trial, secants = following, [*secants, (move, rise)] * is_local
         if model.is_exact or trial.reach(trial.numbers - model.trial.numbers) > _LOCAL:
             model = Model(trial, model)
-    return Bottom(trial, model, step)
+    return Bottom(trial, model, step, trial.change(step) <= accuracy or trial.reach(step) < _SHORT)
 
 
 def _step(model: Model, secants: list[tuple[Host, Host]], gradient: Host) -> Host:

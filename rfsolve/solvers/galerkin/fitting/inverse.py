@@ -34,6 +34,7 @@ from rfsolve.discrete.galerkin.space import Space
 from rfsolve.discrete.galerkin.system import System
 from rfsolve.errors import ProblemError
 from rfsolve.problem.bumps import bump_depths
+from rfsolve.problem.controls import are_linear
 from rfsolve.problem.fluxes import is_first_order
 from rfsolve.problem.noise import NoiseLevels
 from rfsolve.problem.problem import Problem
@@ -76,7 +77,7 @@ class _Fitter(SteadySolver):
             self.space = on_first_branch(system := System(space, self._waves), self._first(system))
         form, self._noise = space.form, NoiseLevels(space.form.problem)
         self._kernels = {r: Kernel([r.residual], form.inputs) for r in self._noise.precisions()}
-        self._is_convex = _is_convex(form.problem)
+        self._is_convex = are_linear(form.problem)
         self._is_searching, self._failures = not self._is_convex, 0
 
     def __call__(self, space: Space, last: Round | None) -> Round:
@@ -179,11 +180,6 @@ class _Fitter(SteadySolver):
     def standard_errors(self) -> dict[str, float]:
         """Those of the last fit."""
         return self._found.point.standard_errors(self._noise)
-
-
-def _is_convex(problem: Problem) -> bool:
-    relations = [*problem.relations, *problem.totals, *problem.measurements, *problem.penalties]
-    return all(relation.is_linear for relation in relations)
 
 
 def _is_sound(found: Minimum[Trial]) -> bool:
@@ -292,7 +288,7 @@ def fit(
     space = first_space(form, context.tol, guess) if is_readable else None
     if not (space := space and _with_free_numbers(space, guesses, context)):
         return None
-    if not _is_convex(problem):
+    if not are_linear(problem):
         space = _fine_enough(space, context.tol)
     fitter = _Fitter(space, guesses, context)
     found = adapt(fitter.space, fitter, context)
