@@ -29,6 +29,8 @@ logger = logging.getLogger("rfsolve")
 _ROUGH = 3e-3
 # Before a refusal, the Parameters also start from so many guesses, off by about this factor.
 _OTHER_GUESSES, _SCATTER = 6, 5.0
+# Those get so many times as long as the fit took, and so many more seconds.
+_PATIENCE, _SPARE_SECONDS = 3.0, 1.0
 
 
 def fit(
@@ -90,11 +92,14 @@ class _Fitter:
         """Rough ones from other guesses, if the misfit may have other minima."""
         symbols = [s for s in self.problem.symbols if isinstance(s.owner, Parameter)]
         count = _OTHER_GUESSES * bool(symbols) * (not are_linear(self.problem))
+        budget, rough = self.context.budget, self._rough().context
+        rough.budget = budget.part(_PATIENCE * budget.seconds() + _SPARE_SECONDS, np.inf)
         # Each Parameter's factors are spread evenly, in an order of its own.
         powers = np.tile(np.linspace(-2, 2, count), (len(symbols), 1))
-        for factors in (_SCATTER ** self.context.rng.permuted(powers, axis=1)).T.tolist():
+        for factors in (_SCATTER ** rough.rng.permuted(powers, axis=1)).T.tolist():
             scaled = {s: f * self.guesses[s] for s, f in zip(symbols, factors, strict=True)}
-            yield replace(self._rough(), guesses={**self.guesses, **scaled}, activation=None)
+            if rough.budget.seconds_left() > 0:
+                yield _Fitter(self.problem, {**self.guesses, **scaled}, None, None, rough)
 
     def _rough(self) -> _Fitter:
         return replace(

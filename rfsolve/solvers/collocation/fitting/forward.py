@@ -6,7 +6,7 @@ the cells resolve them, and a tangent is the response to a change in those rows 
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
@@ -17,6 +17,7 @@ from rfsolve.adapt.collocation.audit import with_peaks
 from rfsolve.adapt.collocation.continuation import solve_or_continue
 from rfsolve.adapt.collocation.estimate import Fit
 from rfsolve.adapt.collocation.gauss_newton import Diverged, converge
+from rfsolve.adapt.collocation.refine import enriched
 from rfsolve.adapt.collocation.start import starting_point
 from rfsolve.adapt.collocation.survey import first_mesh, first_space, like_earlier
 from rfsolve.arrays import Host
@@ -39,6 +40,8 @@ from rfsolve.symbolic.nodes import Jet, Node, Symbol
 
 # Trials are solved this far below the tolerance, since their differences are what counts.
 _TRIAL_SHARE = 1e-2
+# The weight of the rows that hold a control, or it would yield to the fields' own residuals.
+_HOLD = 100.0
 
 
 def discretised(
@@ -53,13 +56,15 @@ def discretised(
     splines, forward = controls.splines, forward_problem(controls.problem)
     graphs = splines.graphs(numbers)
     holds = [
-        Relation(forward.domain.interior, nodes.jet(symbol) - graph, f"the value of {symbol.name}")
+        Relation(
+            forward.domain.interior, nodes.jet(symbol) - graph, f"the value of {symbol.name}", _HOLD
+        )
         for symbol, graph in graphs.items()
     ]
     space = first_space(forward.with_relations(holds), activation, context)
     # A guess may be nearly flat, and its deviation then says nothing of the fit's.
-    least = controls.sizes(numbers) if start else controls.norms(numbers)
-    space = space.posing(least_sizes=least)
+    least = controls.sizes if start else controls.norms
+    space = space.posing(least_sizes=least(numbers))
     # With values for the numbers, the bumps that they place can be seen.
     values = {nodes.jet(symbol): graph for symbol, graph in graphs.items() if not symbol.axes}
     stated = space.form.stated[: len(forward.relations)]
@@ -72,7 +77,7 @@ def discretised(
     space, start = starting_point(space, {**guesses, **graphs}, start, context)
     found = solve_or_continue(space.on(mesh), start, context)
     answer, fit = found.answer(), found.latest
-    forward_fit = _Forward(splines, fit, context, answer.expansion.plan).at(numbers)
+    forward_fit = _Forward(splines, least, fit, context, answer.expansion.plan).at(numbers)
     return forward_fit and Discretised(answer, forward_fit)
 
 
@@ -91,6 +96,7 @@ class _Forward:
     """The last relations of its form are those that hold the controls."""
 
     _splines: Splines
+    _least_sizes: Callable[[Host], Host]
     _fit: Fit
     _context: Context
     _plan: Partition
@@ -111,7 +117,13 @@ class _Forward:
             hold.moved(hold.region, nodes.jet(symbol) - graph)
             for hold, (symbol, graph) in zip(relations[-count:], graphs.items(), strict=True)
         )
-        space = space.posing(relations=[*relations[:-count], *holds])
+        least = self._least_sizes(coefficients)
+        return self._on(space.posing(relations=[*relations[:-count], *holds], least_sizes=least))
+
+    def enriched(self) -> _Forward | None:
+        return self._on(self._fit.space.on(enriched(self._fit)))
+
+    def _on(self, space: FeatureSpace) -> _Forward | None:
         system, tol = CollocationSystem(space, self._context), _TRIAL_SHARE * self._context.tol
         try:
             fit = converge(system, self.functions, tol, final=True)

@@ -3,7 +3,7 @@
 There are more rows than features, so the equations keep a residual that no field can remove. It
 depends on the controls, and beside a faint data weight it locks them, most of all where a source
 was made for a smooth solution. A second solve is locked alike. The true fit has that residual
-subtracted from the equations, as in variable projection; since it moves with the fit, GMRES finds it.
+subtracted from the equations, as in variable projection. It moves with the fit, so GMRES finds it.
 """
 
 from __future__ import annotations

@@ -1,4 +1,4 @@
-"""What a problem says of its controls alone: their norms, their regularisers and their conditions."""
+"""What a problem says of its controls alone: their norms, regularisers and conditions."""
 
 from __future__ import annotations
 

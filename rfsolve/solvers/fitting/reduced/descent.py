@@ -5,8 +5,6 @@ from __future__ import annotations
 import logging
 from typing import NamedTuple
 
-import numpy as np
-
 from rfsolve.arrays import Host
 from rfsolve.solvers.fitting.marquardt import FIRST_RADIUS, Quadratic, descend
 from rfsolve.solvers.fitting.reduced.trial import Model, Trial
@@ -14,7 +12,7 @@ from rfsolve.solvers.fitting.reduced.trial import Model, Trial
 logger = logging.getLogger("rfsolve")
 
 _MOST_STEPS = 40
-# Within this reach the cost is nearly quadratic, so a sketch lasts and secants tell of its curvature.
+# Within this reach the cost is nearly quadratic, so a sketch lasts and secants are of use.
 _LOCAL = 0.1
 # A step this short is also taken if the next is shorter: the cells' error may hide its fall.
 _SHORT = 1e-2

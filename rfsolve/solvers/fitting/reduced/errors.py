@@ -89,7 +89,7 @@ def _fastest(problem: Problem) -> float:
 
 
 def _shift(bottom: Bottom, solved: Answer) -> Host:
-    """The step that is left, and those that a solve's errors cause with their signs and with any."""
+    """The step that is left, and those that a solve's errors cause, with their signs or any."""
     trial, model, total, _ = bottom
     errors = trial.weights * trial.readings.change(Sum(solved.error_terms), trial.factors)
     signs = trial.context.rng.choice([-1.0, 1.0], len(errors))

@@ -37,6 +37,9 @@ class Forward(Protocol):
     def at(self, coefficients: Host) -> Forward | None:
         """That for other ones; None if there is none."""
 
+    def enriched(self) -> Forward | None:
+        """The same with more degrees, or shorter steps."""
+
     def slopes(self, readings: Readings, factors: Sequence[Host], mixtures: csr_array) -> Host:
         """Those of some combinations of the readings' rows, by the coefficients."""
 

@@ -21,7 +21,6 @@ from rfsolve.adapt.stepping.march import march
 from rfsolve.adapt.stepping.step import Step
 from rfsolve.arrays import Host
 from rfsolve.context import Context
-from rfsolve.discrete.galerkin.form import Form
 from rfsolve.discrete.galerkin.functions import Stored
 from rfsolve.discrete.galerkin.mesh import Features, Mesh
 from rfsolve.discrete.galerkin.meshing import graded, like
@@ -43,7 +42,12 @@ from rfsolve.solvers.galerkin.fitting.adjoint import Adjoint
 from rfsolve.solvers.galerkin.fitting.steps import Steps, can_transpose
 from rfsolve.solvers.transient import first_lines
 from rfsolve.symbolic import nodes
-from rfsolve.symbolic.nodes import TIME, Jet, Node, Symbol
+from rfsolve.symbolic.nodes import TIME, Node, Symbol
+
+# The check has this share more degrees, and halves each step.
+_MORE_DEGREES = 0.2
+# Rough controls die away at once, so it also cuts the steps after a break at these fractions.
+_EARLY_CUTS = 1 / 32, 1 / 8
 
 
 def discretised(
@@ -62,7 +66,8 @@ def discretised(
     if not can_transpose(evolution, form := lines.space.form, data):
         return None
     answer = march(evolution, lines, WEAK_FORM, context, meshes := _Meshes(context.tol))
-    assert isinstance(marched := answer.expansion, Trajectory)
+    marched = answer.expansion
+    assert isinstance(marched, Trajectory)
     degree, box = max(degree for _, degree in meshes.plans), form.problem.domain.extent.box
     widths = [_widest(splines, axis, degree) for axis in range(form.dimension)]
     mesh = reduce(like, (mesh for mesh, _ in meshes.plans))
@@ -241,6 +246,16 @@ class _Forward:
             return other if other._steps.signs <= self._steps.signs and other.functions else None
         except np.linalg.LinAlgError:
             return None
+
+    def enriched(self) -> _Forward:
+        grid, space = self._grid, self._grid.space
+        degree = space.degree + max(1, round(_MORE_DEGREES * space.degree))
+        finer = space_on(space.form, space.cells.mesh, degree, grid.context.tol)
+        starts, lengths = grid.times[:-1], np.diff(grid.times)
+        is_fresh = np.isin(starts, [starts[0], *grid.evolution.breaks])
+        early = starts[is_fresh, None] + np.outer(lengths[is_fresh], _EARLY_CUTS)
+        times = np.sort(np.concatenate([grid.times, starts + lengths / 2, early.ravel()]))
+        return replace(self, _grid=replace(grid, space=finer, times=times))
 
     def slopes(self, readings: Readings, factors: Sequence[Host], mixtures: csr_array) -> Host:
         grid = self._grid
