@@ -6,6 +6,7 @@ import logging
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import TYPE_CHECKING, TypeVar
 
 import numpy as np
 
@@ -23,7 +24,12 @@ from rfsolve.solvers.fitting.verdict import Verdict
 from rfsolve.symbolic import nodes
 from rfsolve.symbolic.nodes import Jet, Node, Symbol
 
+if TYPE_CHECKING:
+    from rfsolve.solvers.fitting.reduced.forward import Discretise
+
 logger = logging.getLogger("rfsolve")
+
+Found = TypeVar("Found")
 
 # The tolerance of a fit that only gives a start.
 _ROUGH = 3e-3
@@ -60,7 +66,7 @@ def fit(
     )
 
 
-def _tried(method: Callable[[], Answer | None]) -> Answer | None:
+def _tried(method: Callable[[], Found]) -> Found | None:
     try:
         return method()
     except (Stuck, ProblemError) as failure:
@@ -120,45 +126,49 @@ class _Fitter:
             from rfsolve.solvers.fitting.transient.inverse import fit_in_time
 
             return fit_in_time(problem, guesses, context)
-        from rfsolve.solvers.fitting.reduced.rounds import fit_reduced
-        from rfsolve.solvers.galerkin.fitting.history import discretised
+        from rfsolve.solvers.galerkin.fitting.history import can_step, discretised
 
-        if not can_reduce(problem):
-            return None
-        return fit_reduced(problem, guesses, None, partial(discretised, guesses), context)
+        has_form = can_reduce(problem) and can_step(problem)
+        return self._reduced(partial(discretised, guesses)) if has_form else None
 
     def _by_least_squares(self) -> Answer:
         from rfsolve.solvers.collocation.solve import by_least_squares
 
-        problem, guesses, context = self.problem, self.guesses, self.context
-        best = None
-        if can_reduce(problem):
+        if can_reduce(self.problem):
             from rfsolve.solvers.collocation.fitting.forward import discretised
-            from rfsolve.solvers.fitting.reduced.rounds import fit_reduced
 
-            discretise = partial(discretised, guesses, self.activation)
-            for start, is_last in self._starts():
-                if answer := fit_reduced(problem, guesses, start, discretise, context):
-                    verdict = Verdict(problem, answer)
-                    best = verdict if not best or verdict.cost < BETTER * best.cost else best
-                    if is_last or best.is_plausible:
-                        break
-        return (
-            best.answer
-            if best
-            else by_least_squares(problem, None, guesses, self.guess, self.activation, context)
-        )
+            if answer := self._reduced(partial(discretised, self.guesses, self.activation)):
+                return answer
+        options = self.guesses, self.guess, self.activation, self.context
+        return by_least_squares(self.problem, None, *options)
+
+    def _reduced(self, discretise: Discretise) -> Answer | None:
+        """The best from starts that are tried until one is believable."""
+        from rfsolve.solvers.fitting.reduced.rounds import fit_reduced
+
+        best: Verdict | None = None
+        for start, is_searched in self._starts():
+            method = partial(
+                fit_reduced, self.problem, self.guesses, start, discretise, self.context
+            )
+            if answer := _tried(method) if best else method():
+                verdict = Verdict(self.problem, answer)
+                best = verdict if not best or verdict.cost < BETTER * best.cost else best
+                if is_searched or best.is_believable or are_linear(self.problem):
+                    break
+        return best.answer if best else None
 
     def _starts(self) -> Iterator[tuple[Functions | None, bool]]:
-        """Functions, or None for the guesses; and whether a fit from there ends the search."""
+        """Functions, or None for the guesses; and whether they come of a search of their own."""
         from rfsolve.solvers.collocation.fitting.inverse import drawn_start
 
+        rough = self._rough()
         if self._has_fields:
-            yield None, True
-        elif self.activation and (searched := _tried(self._rough()._by_weak_form)):
+            yield None, False
+        elif self.activation and (searched := _tried(rough._by_weak_form)):
             yield searched.expansion, True
-        self.context.budget.require()
-        if drawn := drawn_start(self.problem, self.guesses, self.activation, self._rough().context):
+        arguments = self.problem, self.guesses, self.activation, rough.context
+        if drawn := _tried(partial(drawn_start, *arguments)):
             yield drawn, False
         if not self._has_fields:
-            yield None, True
+            yield None, False

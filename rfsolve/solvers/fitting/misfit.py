@@ -24,10 +24,10 @@ SAME = 0.3
 """Fits that are this near, in the unit of the scales, are in one valley."""
 BETTER = 0.99
 """Another start wins if it leaves less than this of the cost."""
+UNEXPLAINED = 0.1
+"""A fit explains the data if it leaves less than this share of their variance."""
 # Where no noise is stated, a misfit is plausible if it is this small.
 _EXACT = 1e-4
-# A fit explains the data if it leaves less than this share of their variance.
-_UNEXPLAINED = 0.1
 # A number that has no effect is tried at a value that should change the readings by this much.
 _NOTICEABLE = 1e-3
 # The data do not determine a change of the whole answer that moves them by less than this.
@@ -186,7 +186,7 @@ class Misfit(ABC):
             / (1.0 if m.noise is None else m.noise)
             for m in self.problem.measurements
         )
-        return bool(self.misfits @ self.misfits < _UNEXPLAINED * sum(own @ own for own in spreads))
+        return bool(self.misfits @ self.misfits < UNEXPLAINED * sum(own @ own for own in spreads))
 
     @cached_property
     def undetermined(self) -> list[str]:

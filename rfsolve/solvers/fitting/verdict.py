@@ -8,6 +8,7 @@ from rfsolve.problem.noise import greatest_squares
 from rfsolve.problem.problem import Problem
 from rfsolve.results.answer import Answer
 from rfsolve.results.expansion import Sum
+from rfsolve.solvers.fitting.misfit import UNEXPLAINED
 from rfsolve.solvers.fitting.readings import Readings
 
 # A stated noise is often rough, and no model is perfect. It may be too small by this factor.
@@ -22,7 +23,7 @@ class Verdict:
     def __init__(self, problem: Problem, answer: Answer) -> None:
         self.answer, readings = answer, Readings(problem, has_priors=False)
         misfits, factors = readings.linearised(answer.expansion)
-        self._is_stated = all(own.noise is not None for own in problem.measurements)
+        self._explains = True
         terms = answer.error_terms
         errors = readings.change(Sum(terms), factors) if terms else 0 * misfits
         self.excess, self.complaint, self.cost = 0.0, "", 0.0
@@ -33,6 +34,7 @@ class Verdict:
             blur = _MARGIN * max(np.linalg.norm(errors[rows]), answer.error * spread)
             excess = float((norm - blur) / np.sqrt(greatest_squares(len(rows))))
             self.cost += norm**2
+            self._explains &= measurement.noise is not None or norm**2 < UNEXPLAINED * spread**2
             if measurement.noise is not None and excess > self.excess:
                 self.excess = excess
                 self.complaint = (
@@ -42,9 +44,9 @@ class Verdict:
                 )
 
     @property
-    def is_plausible(self) -> bool:
-        """Whether a noise is stated, and explains the misfit."""
-        return self._is_stated and self.excess <= 1
+    def is_believable(self) -> bool:
+        """Whether the stated noise explains the misfit, and the fit explains the other readings."""
+        return self.excess <= 1 and self._explains
 
     @property
     def is_refused(self) -> bool:

@@ -254,13 +254,10 @@ class Fitter:
 
 def drawn_start(
     problem: Problem, guesses: Mapping[Symbol, Node], activation: str | None, context: Context
-) -> Functions | None:
-    """A start that hardly depends on the guesses, if the data give one."""
-    try:
-        space = first_space(problem, activation, context)
-        return Fitter(problem, guesses, context).drawn(space.on(first_mesh(space, None, context)))
-    except (Diverged, Stalled, ProblemError):
-        return None
+) -> Functions:
+    """A start that hardly depends on the guesses."""
+    space = first_space(problem, activation, context)
+    return Fitter(problem, guesses, context).drawn(space.on(first_mesh(space, None, context)))
 
 
 def _refined(fit: Fit) -> FeatureSpace:

@@ -9,9 +9,9 @@ import numpy as np
 from scipy.sparse import csr_array, diags_array, vstack
 from scipy.sparse.linalg import spsolve
 
-from rfsolve.arrays import UNDERFLOW, Host, measured_against
+from rfsolve.arrays import UNDERFLOW, Host
 from rfsolve.problem.controls import forward_problem
-from rfsolve.problem.norms import TINY
+from rfsolve.problem.norms import TINY, ZERO_FIELD
 from rfsolve.problem.observations import density_of
 from rfsolve.problem.problem import Problem
 from rfsolve.problem.rows import Relation, Rows
@@ -76,9 +76,22 @@ class Controls:
 
     def projected(self, values: Callable[[Symbol, Host], Host]) -> Host:
         """The coefficients nearest to the symbols' values at any points."""
-        moments = sum(t.T @ (w * values(s, points)) for s, (points, w, t) in self._means.items())
-        ridge = diags_array(np.full(self.splines.size, _LEAST_MASS / self.splines.size))
-        return np.atleast_1d(spsolve((self.mass + ridge).tocsc(), moments))
+        return _nearest([(w, t, values(s, at)) for s, (at, w, t) in self._means.items()])
+
+    def taken_from(self, splines: Splines, coefficients: Host) -> Host:
+        """Those nearest to the functions of other splines."""
+        return self.projected(lambda symbol, at: splines.at(Jet(symbol, ()), at) @ coefficients)
+
+    def coarsened(self, coefficients: Host, factor: int) -> Host:
+        """Those of the nearest functions whose spans are so many times as long."""
+        if not self.splines.breaks:
+            return coefficients
+        coarse = self.splines.with_spans(self.splines.most_spans // factor)
+        samples = [
+            (weights, coarse.at(Jet(symbol, ()), points), table @ coefficients)
+            for symbol, (points, weights, table) in self._means.items()
+        ]
+        return self.taken_from(coarse, _nearest(samples))
 
     def norms(self, coefficients: Host) -> Host:
         """Each unknown's root mean square."""
@@ -93,7 +106,9 @@ class Controls:
         for symbol, (_, weights, table) in self._means.items():
             # Splines add up to one.
             deviations[self.splines.places[symbol]] -= weights @ (table @ coefficients)
-        return np.asarray(measured_against(self.norms(deviations), self.norms(coefficients)) + TINY)
+        # No fit is exact enough to leave a constant with a deviation of mere round-off.
+        spreads, norms = self.norms(deviations), self.norms(coefficients)
+        return np.asarray(np.where(spreads > ZERO_FIELD * norms, spreads, norms) + TINY)
 
     def penalties(self, coefficients: Host) -> tuple[Host, csr_array]:
         """Rows whose squares add up to twice the energy, and their Jacobian."""
@@ -109,3 +124,11 @@ class Controls:
         nothing = np.empty(0), csr_array((0, self.splines.size))
         values, slopes = zip(nothing, *(t.linearised(coefficients) for t in terms), strict=True)
         return np.concatenate(values), vstack(slopes, format="csr")
+
+
+def _nearest(samples: list[tuple[Host, csr_array, Host]]) -> Host:
+    """The coefficients that best meet some values, from their weights, their table and them."""
+    mass = sum(table.T @ diags_array(weights) @ table for weights, table, _ in samples)
+    moments = sum(table.T @ (weights * values) for weights, table, values in samples)
+    ridge = diags_array(np.full(len(moments), _LEAST_MASS / len(moments)))
+    return np.atleast_1d(spsolve((mass + ridge).tocsc(), moments))

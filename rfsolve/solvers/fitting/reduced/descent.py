@@ -6,18 +6,22 @@ import logging
 from typing import NamedTuple
 
 from rfsolve.arrays import Host
+from rfsolve.problem.norms import ZERO_FIELD
 from rfsolve.solvers.fitting.marquardt import FIRST_RADIUS, Quadratic, descend
 from rfsolve.solvers.fitting.reduced.trial import Model, Trial
 
 logger = logging.getLogger("rfsolve")
 
-_MOST_STEPS = 40
+_MOST_STEPS = 60
 # Within this reach the cost is nearly quadratic, so a sketch lasts and secants are of use.
 _LOCAL = 0.1
-# A step this short is also taken if the next is shorter: the cells' error may hide its fall.
-_SHORT = 1e-2
+# A step this short is also taken if the next is shorter and the cost rises by less than the second
+# share: the cells' error may hide its fall.
+_SHORT, _RISE = 1e-2, 1e-2
 # A step that fails is cut to this share, so many times at most.
 _BACKTRACKING, _MOST_CUTS = 0.3, 8
+# And to this reach.
+_DOWNSCALE = 0.8
 
 
 class Bottom(NamedTuple):
@@ -73,10 +77,13 @@ def _searched(trial: Trial, model: Model, step: Host) -> Trial | None:
         return float(model.gradient(own) @ model.solve(model.gradient(own)))
 
     for _ in range(_MOST_CUTS):
-        following, is_short = trial.moved(step), trial.reach(step) < _SHORT
-        if following and model.cost(following) < model.cost(trial):
+        following, reach, cost = trial.moved(step), trial.reach(step), model.cost(trial)
+        if following and model.cost(following) < cost:
             return following
-        if following and is_short and decrement(following) < decrement(trial):
+        is_level = following and reach < _SHORT and model.cost(following) < (1 + _RISE) * cost
+        if following and is_level and decrement(following) < decrement(trial):
             return following
-        step = _BACKTRACKING * step
+        # A coefficient may start decades too great, and must come down without passing zero.
+        is_far = 1 < reach < 1 / ZERO_FIELD**2
+        step = step * (min(_BACKTRACKING, _DOWNSCALE / reach) if is_far else _BACKTRACKING)
     return None

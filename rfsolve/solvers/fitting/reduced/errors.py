@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -12,13 +13,15 @@ from rfsolve.problem.problem import Problem
 from rfsolve.results.answer import Answer
 from rfsolve.results.expansion import Sum
 from rfsolve.solvers.fitting.reduced.descent import Bottom
-from rfsolve.solvers.fitting.reduced.trial import Model, Trial
+from rfsolve.solvers.fitting.reduced.trial import Trial
 from rfsolve.symbolic.nodes import Jet
 
 # An error is so many times what the rate of convergence would leave.
-_MARGIN = 2.0
-# Halving the spans leaves this share of the error until that is measured, and at most the second.
-_FIRST_RATE, _SLOWEST = 0.4, 0.8
+_MARGIN = 2.5
+# And so many times the step that richer cells ask for.
+_CHECK_MARGIN = 1.5
+# Halving the spans is taken to leave at most this share of the error.
+_SLOWEST = 0.8
 # A solve's estimate holds for controls within this reach of its own.
 _NEAR = 0.05
 # About so many points measure the distance between two solutions.
@@ -26,60 +29,52 @@ _POINTS = 8000
 
 
 class Round(NamedTuple):
-    """A minimum, and its answer."""
+    """A minimum's answer, and the parts of its error."""
 
-    trial: Trial
-    model: Model
     answer: Answer
     truncation: float
-    """The error that the splines leave."""
+    """That which the splines leave."""
+    rate: float
+    """The share of it that halving the spans would."""
     lasting: float
     """That which finer splines would not remove."""
-    gap: float
-    """How far the last halving of the spans moved it."""
-    solve_error: float
     is_near: bool
     """Whether its solve was checked near the minimum."""
 
-    @property
-    def fastest(self) -> float:
-        """The least share of the error that halving can leave."""
-        return _fastest(self.trial.controls.problem)
 
-
-def estimated(first: Trial, bottom: Bottom, solved: Answer, last: Round | None) -> Round:
+def estimated(first: Trial, bottom: Bottom, solved: Answer, may_end: bool) -> Round:
     """That of a descent from a first trial, whose equations were ``solved`` with a check."""
-    trial, problem = bottom.trial, bottom.trial.controls.problem
-    truncation, gap, drift = float(bool(trial.controls.splines.breaks)), np.inf, 0.0
-    compared = []
-    if last and (distance := _distance(trial, last.trial)):
-        truncation, gap = last.truncation, last.gap
-        if last.trial.controls is trial.controls:
-            # It shows what the last cells did to the slopes, which a large misfit magnifies.
-            drift = distance * min(1.0, _MARGIN * solved.error / (last.solve_error + UNDERFLOW))
-        else:
-            rate = distance / gap if gap < np.inf else _FIRST_RATE
-            rate = float(np.clip(rate, _fastest(problem), _SLOWEST))
-            truncation, gap = _MARGIN * distance * rate / (1 - rate), distance
-        compared.append((float(np.hypot(truncation, drift)) / distance, last.trial))
-    elif last:
-        truncation = 0.0
-    is_near = bool(last and trial.reach(trial.numbers - first.numbers) < _NEAR)
-    shift = _shift(bottom, solved)
-    effect, reach = trial.change(shift), trial.reach(shift)
-    if is_near and reach and truncation <= trial.context.tol:
+    (trial, model, step, _), terms = bottom, [*solved.error_terms]
+    (tail, rate), noise = _tail(trial), _scattered(bottom, solved)
+    truncation, is_near = trial.change(tail), trial.reach(trial.numbers - first.numbers) < _NEAR
+    lasting = solved.error + trial.change(_added(trial, step, noise))
+    is_due = may_end and is_near and np.hypot(truncation, lasting) <= trial.context.tol
+    error = 1.0
+    if finer := is_due and trial.forward.enriched():
+        # A solve's own check says nothing of the slopes, whose error a misfit magnifies.
+        step = -_CHECK_MARGIN * model.solve(model.gradient(replace(trial, forward=finer)))
+        shift = _added(trial, step, noise)
+        whole = _added(trial, shift, tail)
         # Far enough to stand clear of round-off, and near enough to be linear.
-        share = reach / float(np.clip(reach, np.sqrt(EPSILON), _NEAR))
-        other = trial.moved(shift / share)
-        effect = share * _distance(trial, other) if other else 1.0
-        compared += [(share, other)] if other else []
-    functions, terms = trial.forward.functions, [*solved.error_terms]
-    terms += (own.forward.functions.scaled(share) for share, own in compared)
-    terms.append(functions.scaled(-sum(share for share, _ in compared)))
-    lasting = float(np.hypot(solved.error + effect, drift))
-    error = max(float(np.hypot(truncation, lasting)), 0.0 if is_near else 1.0)
-    answer = solved._replace(expansion=functions, error=error, error_terms=terms)
-    return Round(trial, bottom.model, answer, truncation, lasting, gap, solved.error, is_near)
+        share = (reach := trial.reach(whole)) / float(np.clip(reach, np.sqrt(EPSILON), _NEAR))
+        if other := trial.moved(whole / (share or 1.0)):
+            terms += other.forward.functions.scaled(share), trial.forward.functions.scaled(-share)
+            effect = share * _distance(trial, other)
+            gain, error = effect / (trial.change(whole) + UNDERFLOW), solved.error + effect
+            truncation, lasting = gain * truncation, solved.error + gain * trial.change(shift)
+    elif is_near and not is_due:
+        error = float(np.hypot(truncation, lasting)) if may_end else 1.0
+    answer = solved._replace(expansion=trial.forward.functions, error=error, error_terms=terms)
+    return Round(answer, truncation, rate, lasting, is_near)
+
+
+def _tail(trial: Trial) -> tuple[Host, float]:
+    """A change as large as the splines' error, by what coarser ones lose; and its rate."""
+    controls, numbers = trial.controls, trial.numbers
+    near, far = (numbers - controls.coarsened(numbers, factor) for factor in (2, 4))
+    rate = trial.change(near) / (trial.change(far) + UNDERFLOW)
+    rate = float(np.clip(rate, _fastest(controls.problem), _SLOWEST))
+    return _MARGIN * rate / (1 - rate) * near, rate
 
 
 def _fastest(problem: Problem) -> float:
@@ -88,15 +83,20 @@ def _fastest(problem: Problem) -> float:
     return float(min(2 ** (0.5 - 2 * min(max(orders, default=0), 2)), _SLOWEST))
 
 
-def _shift(bottom: Bottom, solved: Answer) -> Host:
-    """The step that is left, and those that a solve's errors cause, with their signs or any."""
-    trial, model, total, _ = bottom
+def _scattered(bottom: Bottom, solved: Answer) -> Host:
+    """The step that a solve's errors at the sensors cause, if their signs are random."""
+    trial = bottom.trial
     errors = trial.weights * trial.readings.change(Sum(solved.error_terms), trial.factors)
-    signs = trial.context.rng.choice([-1.0, 1.0], len(errors))
+    errors *= trial.context.rng.choice([-1.0, 1.0], len(errors))
+    return bottom.model.solve(trial.slopes(errors[None])[0])
+
+
+def _added(trial: Trial, step: Host, other: Host) -> Host:
+    """With the sign for which they do not cancel."""
     sizes = trial.forward.sizes[trial.controls.owners]
-    for shift in model.solve(trial.slopes(np.array([errors, signs * errors])).T).T:
-        total = total + np.copysign(1.0, total / sizes**2 @ trial.controls.mass @ shift) * shift
-    return total
+    return np.asarray(
+        step + np.copysign(1.0, step / sizes**2 @ trial.controls.mass @ other) * other
+    )
 
 
 def _distance(trial: Trial, other: Trial) -> float:

@@ -1,7 +1,4 @@
-"""A fit on finer and finer splines, and with stricter and stricter solves.
-
-Each round starts where the last one ended, so the distance between them measures that one's error.
-"""
+"""A fit on finer and finer splines, and with stricter and stricter solves."""
 
 from __future__ import annotations
 
@@ -17,7 +14,7 @@ from rfsolve.budget import ROUND_OFF, Stuck
 from rfsolve.context import Best, Context
 from rfsolve.errors import ProblemError
 from rfsolve.problem.controls import controls_of
-from rfsolve.problem.noise import NoiseLevels
+from rfsolve.problem.noise import NoiseLevels, greatest_squares
 from rfsolve.problem.problem import Problem
 from rfsolve.progress import report
 from rfsolve.results.answer import Answer
@@ -35,6 +32,8 @@ from rfsolve.symbolic.program import Program, by_axis, stack
 logger = logging.getLogger("rfsolve")
 
 _FIRST_SPANS, _MOST_ROUNDS = 4, 16
+# Dense readings are searched for detail with up to so many spans.
+_MOST_SEARCHED_SPANS = 128
 # The Hessian is dense, and takes some seconds at this size.
 _MOST_COEFFICIENTS = 5000
 # A round aims at no more error than this, and a solve at no more than the second.
@@ -44,7 +43,7 @@ _SOLVE_SHARE, _DESCENT_SHARE = 0.4, 0.1
 # The most by which one round can show the fit to magnify a solve's error.
 _MOST_GAIN = 1e3
 # Splines are halved while they leave this share of the tolerance.
-_SPLINES_SHARE = 0.7
+_SPLINES_SHARE = 0.6
 # Descents that may fail to settle.
 _MOST_FAILURES = 2
 
@@ -61,7 +60,7 @@ def fit_reduced(
     None if the controls do not determine the fields there, or if the descent leads nowhere.
     """
     tol, readings = context.tol, Readings(problem, has_priors=False)
-    noise, last, gain, failures = NoiseLevels(problem), None, 1.0, 0
+    noise, model, is_near, gain, failures = NoiseLevels(problem), None, False, 1.0, 0
     controls = Controls(problem, Splines(problem.domain.extent, controls_of(problem), _FIRST_SPANS))
     numbers = controls.projected(partial(_first_values, problem, guesses, start))
     aim = max(_LOOSEST_AIM, tol)
@@ -75,28 +74,29 @@ def fit_reduced(
             if not (found := discretise(controls, numbers, start, own)):
                 return None
             first = Trial(controls, readings, noise, context, numbers, found.forward)
-            bottom = _settled(first, _DESCENT_SHARE * aim, last.model if last else None)
+            bottom = _settled(first, _DESCENT_SHARE * aim, model)
         except (Stuck, ProblemError, np.linalg.LinAlgError) as failure:
             logger.debug("no reduced fit: %s", failure)
             context.budget.require()
-            if last and last.is_near and isinstance(failure, Stuck):
+            if is_near and isinstance(failure, Stuck):
                 raise
             return None
         finally:
             context.steps += own.steps
-        failures += not bottom.is_settled
-        if failures > _MOST_FAILURES or not bottom.model.is_determined:
+        trial, model, failures = bottom.trial, bottom.model, failures + (not bottom.is_settled)
+        if failures > _MOST_FAILURES or not model.is_determined:
             return None
-        last = estimated(first, bottom, found.answer, last)
-        _note(last, context)
+        last = estimated(first, bottom, found.answer, may_end := not _may_hide_detail(trial))
+        _note(last, controls, context)
         if last.answer.error <= tol:
-            return last.answer._replace(standard_errors=bottom.model.standard_errors())
-        if last.is_near and last.lasting > _SOLVE_SHARE * aim:
+            return last.answer._replace(standard_errors=model.standard_errors())
+        is_coarse = last.truncation > _SPLINES_SHARE * tol or not may_end
+        if (is_near := last.is_near) and (last.lasting > aim / 2 or not is_coarse):
             gain = float(np.clip(last.lasting / own.tol, gain, _MOST_GAIN * gain))
-        start, numbers, aim = last.answer.expansion, bottom.trial.numbers, tol
-        if last.truncation > _SPLINES_SHARE * tol:
+        start, numbers, aim = last.answer.expansion, trial.numbers, tol
+        if is_coarse:
             controls, numbers = _halved(controls, numbers)
-            aim = float(np.clip(last.truncation * last.fastest, tol, max(tol, _LOOSEST_AIM)))
+            aim = max(tol, min(last.truncation * last.rate, _LOOSEST_AIM))
     return None
 
 
@@ -123,18 +123,32 @@ def _settled(trial: Trial, accuracy: float, earlier: Model | None) -> Bottom:
 
 def _halved(controls: Controls, numbers: Host) -> tuple[Controls, Host]:
     """The same functions on finer splines."""
-    if (splines := controls.splines.halved()).size > _MOST_COEFFICIENTS:
+    if (
+        splines := controls.splines.with_spans(2 * controls.splines.most_spans)
+    ).size > _MOST_COEFFICIENTS:
         names = " and ".join(dict.fromkeys(s.owner.name for s in splines.symbols if s.axes))
         raise Stuck(
             f"{names} would need more than {_MOST_COEFFICIENTS} coefficients: loosen tol, or "
             "regularise it more strongly or by a higher derivative"
         )
-    finer, table = Controls(controls.problem, splines), controls.splines.at
-    return finer, finer.projected(lambda symbol, points: table(Jet(symbol, ()), points) @ numbers)
+    finer = Controls(controls.problem, splines)
+    return finer, finer.taken_from(controls.splines, numbers)
 
 
-def _note(found: Round, context: Context) -> None:
-    size, error = found.trial.controls.splines.size, found.answer.error
+def _may_hide_detail(trial: Trial) -> bool:
+    """Whether a misfit that is not known to be noise could be of waves too short for the spans."""
+    splines, needed = trial.controls.splines, 0.0
+    for measurement in trial.controls.problem.measurements if splines.breaks else ():
+        misses, points = trial.misses[trial.readings.rows[measurement]], measurement.points
+        if measurement.noise is None or misses @ misses > greatest_squares(len(misses)):
+            axes = max(np.count_nonzero(np.ptp(points, axis=0)), len(splines.breaks))
+            needed = max(needed, len(points) ** (1 / axes) / 2)
+    can_halve = splines.with_spans(2 * splines.most_spans).size <= _MOST_COEFFICIENTS
+    return can_halve and splines.most_spans < min(needed, _MOST_SEARCHED_SPANS)
+
+
+def _note(found: Round, controls: Controls, context: Context) -> None:
+    size, error = controls.splines.size, found.answer.error
     report(f"{size} coefficients, error about {error:.0e}")
     logger.debug(
         "%.3f s: %d coefficients, whose splines leave %.1e and whose solves %.1e",

@@ -33,9 +33,9 @@ class Splines:
     most_spans: int
     """Those of time, and of the longest side."""
 
-    def halved(self) -> Splines:
-        """With each span cut in two."""
-        return replace(self, most_spans=2 * self.most_spans)
+    def with_spans(self, count: int) -> Splines:
+        """With another number of them. Those of a multiple hold these exactly."""
+        return replace(self, most_spans=count)
 
     @cached_property
     def breaks(self) -> dict[int, Host]:

@@ -21,15 +21,17 @@ from rfsolve.adapt.stepping.march import march
 from rfsolve.adapt.stepping.step import Step
 from rfsolve.arrays import Host
 from rfsolve.context import Context
+from rfsolve.discrete.galerkin.form import weak_form
 from rfsolve.discrete.galerkin.functions import Stored
 from rfsolve.discrete.galerkin.mesh import Features, Mesh
 from rfsolve.discrete.galerkin.meshing import graded, like
 from rfsolve.discrete.galerkin.space import Space
 from rfsolve.discrete.galerkin.system import System
 from rfsolve.discrete.radau import Radau, radau
-from rfsolve.problem.controls import forward_problem
+from rfsolve.problem.controls import controls_of, forward_problem
 from rfsolve.problem.evolution import Evolution, evolution_of
 from rfsolve.problem.fluxes import Law
+from rfsolve.problem.problem import Problem
 from rfsolve.problem.unknowns import Parameter
 from rfsolve.results.answer import WEAK_FORM
 from rfsolve.results.expansion import Functions
@@ -42,12 +44,26 @@ from rfsolve.solvers.galerkin.fitting.adjoint import Adjoint
 from rfsolve.solvers.galerkin.fitting.steps import Steps, can_transpose
 from rfsolve.solvers.transient import first_lines
 from rfsolve.symbolic import nodes
-from rfsolve.symbolic.nodes import TIME, Node, Symbol
+from rfsolve.symbolic.nodes import TIME, Axes, Node, Symbol
 
 # The check has this share more degrees, and halves each step.
 _MORE_DEGREES = 0.2
 # Rough controls die away at once, so it also cuts the steps after a break at these fractions.
 _EARLY_CUTS = 1 / 32, 1 / 8
+
+
+def can_step(problem: Problem) -> bool:
+    """Whether it is an initial-value problem with a weak form, whose steps can be transposed."""
+    data = {s: Symbol(s.name, s.axes, values=_ones) for s in controls_of(problem)}
+    if not (evolution := _evolution(problem, data)):
+        return False
+    form = weak_form(evolution.spatial, [*evolution.held_twins], evolution.timing(*evolution.span))
+    return form is not None and can_transpose(evolution, form, data)
+
+
+def _ones(coordinates: Mapping[int, Host], axes: Axes) -> Host:
+    """Values for controls that are only to show the equations' type."""
+    return np.ones(1)
 
 
 def discretised(
@@ -57,14 +73,13 @@ def discretised(
     start: Functions | None,
     context: Context,
 ) -> Discretised | None:
-    """As fine as a checked march ever was; None unless its steps have a simple transpose."""
+    """As fine as a checked march ever was."""
     splines, data = controls.splines, _data(controls.splines, numbers)
-    evolution = _evolution(controls, data)
+    evolution = _evolution(controls.problem, data)
     lines = evolution and first_lines(evolution, guesses, context)
     if not evolution or not isinstance(lines, WeakLines):
         return None
-    if not can_transpose(evolution, form := lines.space.form, data):
-        return None
+    form = lines.space.form
     answer = march(evolution, lines, WEAK_FORM, context, meshes := _Meshes(context.tol))
     marched = answer.expansion
     assert isinstance(marched, Trajectory)
@@ -104,8 +119,8 @@ def _data(splines: Splines, numbers: Host) -> dict[Symbol, Symbol]:
     }
 
 
-def _evolution(controls: Controls, data: Mapping[Symbol, Symbol]) -> Evolution | None:
-    problem, zeros = forward_problem(controls.problem), {s: Parameter(s.name) for s in data}
+def _evolution(stated: Problem, data: Mapping[Symbol, Symbol]) -> Evolution | None:
+    problem, zeros = forward_problem(stated), {s: Parameter(s.name) for s in data}
     graphs = {
         jet: nodes.jet(data[s], axes) if axes else nodes.jet(data[s]) + zeros[s].nodes[0]
         for jet in nodes.unknown_jets(relation.written for relation in problem.relations)
@@ -117,8 +132,7 @@ def _evolution(controls: Controls, data: Mapping[Symbol, Symbol]) -> Evolution |
         r.moved(r.region, w) for r, w in zip(problem.relations, written, strict=True)
     ]
     problem.unknowns = [*(u for u in problem.unknowns if u.symbols[0] not in data), *zeros.values()]
-    vars(problem).pop("dependences", None)
-    is_plain = not problem.totals and len(problem.symbols) == len(controls.problem.symbols)
+    is_plain = not problem.totals and len(problem.symbols) == len(stated.symbols)
     return (
         evolution_of(problem, {zero.symbols[0]: 0.0 for zero in zeros.values()})
         if is_plain

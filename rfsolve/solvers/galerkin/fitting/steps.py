@@ -30,7 +30,7 @@ def can_transpose(evolution: Evolution, form: Form, data: Mapping[Symbol, Symbol
     """Whether it is of that kind, its masses are symmetric, and it has only the data's values."""
     conditions = form.kernel([condition.residual for condition in form.conditions])
     channels = len(form.inputs) - len(form.numbers)
-    graphs = nodes.walk([*form.interior.outputs, *conditions.outputs, *form.initial])
+    graphs = nodes.walk([*form.interior.outputs, *conditions.outputs, *evolution.initial.values()])
     slopes = (
         slope
         for own in (form.interior, conditions)
