@@ -275,6 +275,59 @@ def transient_field(rng):
     return _of_a_conductivity(rng, False)
 
 
+def _of_a_load(rng, label, items, load, observed, points, responses, squares, places, shapes):
+    """In sines, whose Laplacians are so many times themselves, the fit is a linear one."""
+    first = responses[:, 0] + rng.uniform(0, 0.5) * responses[:, rng.integers(1, 12)]
+    (values, noise), weight = spoilt(rng, first), decades(rng, -3, -1)
+    noise = max(noise, 0.03 * values.std())
+    scaled = responses / (noise * np.sqrt(2 * weight) * squares)
+    parts = np.linalg.solve(scaled @ scaled.T + np.eye(len(values)), values / noise)
+    exact = shapes @ (scaled.T @ parts / (np.sqrt(2 * weight) * squares))
+
+    def distance(solution):
+        return np.sqrt(np.mean((solution[load](places) - exact) ** 2)) / exact.std()
+
+    terms = (
+        rf.observe(observed, points, values, noise),
+        rf.minimize(weight * rf.laplacian(load) ** 2),
+    )
+    noises, tol = np.sqrt(np.mean(parts**2)), decades(rng, -3, -2)
+    return _trap(label, rf.Problem(items, terms), distance, noises, tol, _activation(rng))
+
+
+def first_temperature(rng):
+    """Its short waves are seen only by the earliest readings."""
+    rod, rate, waves = rf.Interval(0, 1), decades(rng, -2, -1), pi * np.arange(1, 300)
+    domain = rf.Time(0, 1) * rod
+    (t, x), u, first = domain.coords, rf.Field("u", domain), rf.Field("first", rod)
+    points, places = domain.sample(150, int(rng.integers(1000))), domain.sample(3000)
+    items = (
+        u.diff(t) == rate * u.diff(x, 2),
+        rf.on(domain.initial, u == first),
+        rf.on(domain.boundary, u == 0, first == 0),
+    )
+    sines, shapes = (2**0.5 * sin(own[:, 1:] * waves) for own in (points, places))
+    responses = sines * exp(-rate * points[:, :1] * waves**2)
+    return _of_a_load(
+        rng, "first temperature", items, first, u, points, responses, waves**2, places, shapes
+    )
+
+
+def loaded_plate(rng):
+    sides = np.array([1, rng.uniform(0.3, 1)])
+    plate, orders = rf.Box((0, 0), sides), np.indices((30, 30)).reshape(2, -1).T + 1
+    waves = pi * orders[np.argsort(((orders / sides) ** 2).sum(axis=1))] / sides
+    u, load, squares = rf.Field("u", plate), rf.Field("load", plate), (waves**2).sum(axis=1)
+    points, places = plate.sample(60, int(rng.integers(1000))), plate.sample(2000)
+    items = -rf.laplacian(u) == load, rf.on(plate.boundary, u == 0, load == 0)
+    sines, shapes = (
+        sin(own[:, None] * waves).prod(axis=2) * 2 / sides.prod() ** 0.5 for own in (points, places)
+    )
+    return _of_a_load(
+        rng, "loaded plate", items, load, u, points, sines / squares, squares, places, shapes
+    )
+
+
 KINDS = [
     hidden_layer,
     made_source,
@@ -285,4 +338,6 @@ KINDS = [
     bending,
     steady_field,
     transient_field,
+    first_temperature,
+    loaded_plate,
 ]

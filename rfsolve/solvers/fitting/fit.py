@@ -31,8 +31,8 @@ logger = logging.getLogger("rfsolve")
 
 Found = TypeVar("Found")
 
-# The tolerance of a fit that only gives a start.
-_ROUGH = 3e-3
+# The tolerance of a fit that only gives a start, and of one that only shows which valley is lower.
+_ROUGH, _GLANCE = 3e-3, 0.1
 # Before a refusal, the Parameters also start from so many guesses, off by about this factor.
 _OTHER_GUESSES, _SCATTER = 6, 5.0
 # Those get so many times as long as the fit took, and so many more seconds.
@@ -107,9 +107,9 @@ class _Fitter:
             if rough.budget.seconds_left() > 0:
                 yield _Fitter(self.problem, {**self.guesses, **scaled}, None, None, rough)
 
-    def _rough(self) -> _Fitter:
+    def _rough(self, tol: float = _ROUGH) -> _Fitter:
         return replace(
-            self, context=replace(self.context, tol=max(self.context.tol, _ROUGH), best=None)
+            self, context=replace(self.context, tol=max(self.context.tol, tol), best=None)
         )
 
     @property
@@ -146,16 +146,20 @@ class _Fitter:
         """The best from starts that are tried until one is believable."""
         from rfsolve.solvers.fitting.reduced.rounds import fit_reduced
 
+        def descent(start: Functions | None, context: Context) -> Verdict | None:
+            answer = fit_reduced(self.problem, self.guesses, start, discretise, context)
+            return Verdict(self.problem, answer) if answer else None
+
         best: Verdict | None = None
         for start, is_searched in self._starts():
-            method = partial(
-                fit_reduced, self.problem, self.guesses, start, discretise, self.context
-            )
-            if answer := _tried(method) if best else method():
-                verdict = Verdict(self.problem, answer)
-                best = verdict if not best or verdict.cost < BETTER * best.cost else best
-                if is_searched or best.is_believable or are_linear(self.problem):
-                    break
+            if not best:
+                best = descent(start, self.context)
+            elif (
+                rough := _tried(partial(descent, start, self._rough(_GLANCE).context))
+            ) and rough.cost < BETTER * best.cost:
+                best = descent(rough.answer.expansion, self.context) or best
+            if best and (is_searched or best.is_believable or are_linear(self.problem)):
+                break
         return best.answer if best else None
 
     def _starts(self) -> Iterator[tuple[Functions | None, bool]]:

@@ -28,8 +28,8 @@ class Verdict:
         errors = readings.change(Sum(terms), factors) if terms else 0 * misfits
         self.excess, self.complaint, self.cost = 0.0, "", 0.0
         """The least factor by which the noise of the worst observations must be understated."""
-        for part, rows in zip(readings.parts, readings.rows.values(), strict=True):
-            measurement, norm = part.rows.relation, float(np.linalg.norm(misfits[rows]))
+        for measurement, part in zip(problem.measurements, readings.parts, strict=True):
+            norm = float(np.linalg.norm(misfits[rows := readings.rows[measurement]]))
             spread = np.linalg.norm(part.weights * (part.values - part.values.mean()))
             blur = _MARGIN * max(np.linalg.norm(errors[rows]), answer.error * spread)
             excess = float((norm - blur) / np.sqrt(greatest_squares(len(rows))))

@@ -33,7 +33,7 @@ from rfsolve.problem.rows import Relation
 from rfsolve.results.expansion import Expansion, Functions, JetPlan
 from rfsolve.solvers.fitting.readings import Readings
 from rfsolve.solvers.fitting.reduced.controls import Controls
-from rfsolve.solvers.fitting.reduced.forward import DEGREES_PER_SPAN, Discretised
+from rfsolve.solvers.fitting.reduced.forward import Discretised
 from rfsolve.solvers.fitting.reduced.splines import Splines
 from rfsolve.symbolic import nodes
 from rfsolve.symbolic.nodes import Jet, Node, Symbol
@@ -42,6 +42,8 @@ from rfsolve.symbolic.nodes import Jet, Node, Symbol
 _TRIAL_SHARE = 1e-2
 # The weight of the rows that hold a control, or it would yield to the fields' own residuals.
 _HOLD = 100.0
+# With fewer, those rows could not be met for the splines' roughest combinations.
+_DEGREES_PER_SPAN = 3.0
 
 
 def discretised(
@@ -78,13 +80,13 @@ def discretised(
     found = solve_or_continue(space.on(mesh), start, context)
     answer, fit = found.answer(), found.latest
     forward_fit = _Forward(splines, least, fit, context, answer.expansion.plan).at(numbers)
-    return forward_fit and Discretised(answer, forward_fit)
+    return Discretised(answer, forward_fit) if forward_fit else None
 
 
 def _resolving(space: FeatureSpace, splines: Splines, cell: Cell) -> Partition:
     limits, widths = space.family.limits, cell.window.upper - cell.window.lower
     breaks = (splines.breaks.get(axis, (0.0, np.inf)) for axis in space.form.extent.axes)
-    needed = DEGREES_PER_SPAN * widths / [own[1] - own[0] for own in breaks]
+    needed = _DEGREES_PER_SPAN * widths / [own[1] - own[0] for own in breaks]
     if (wide := np.flatnonzero(needed > limits.most)).size:
         parts = cut(space.form, cell, dict.fromkeys(wide.tolist(), 0.5))
         return map_leaves(parts, partial(_resolving, space, splines))

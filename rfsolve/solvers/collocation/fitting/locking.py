@@ -56,7 +56,8 @@ class _Held:
         coefficients = np.zeros((len(slopes), len(held.row_points)))
         for symbol, relation in zip(controls, holds, strict=True):
             coefficients[form.symbols.index(symbol), held.relation_rows[relation]] = 1.0
-        coefficients[:, is_shared := ~coefficients.any(axis=0)] = slopes
+        is_shared = np.asarray(~coefficients.any(axis=0))
+        coefficients[:, is_shared] = slopes
         self._factors, cells = QRFactorization(held, coefficients), len(system.row_cells)
         faces = [
             np.repeat([jet.symbol not in controls for jet in face.jets], len(face.points[0]))

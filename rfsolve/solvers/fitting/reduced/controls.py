@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy.sparse import csr_array, diags_array, vstack
-from scipy.sparse.linalg import spsolve
+from scipy.sparse.linalg import splu
 
 from rfsolve.arrays import UNDERFLOW, Host
 from rfsolve.problem.controls import forward_problem
@@ -82,6 +82,15 @@ class Controls:
         """Those nearest to the functions of other splines."""
         return self.projected(lambda symbol, at: splines.at(Jet(symbol, ()), at) @ coefficients)
 
+    def functionals(self, coarser: Controls, rows: Host) -> Host:
+        """Linear functions of coarser splines, as functions of the part of these that they hold."""
+        densities = _solved(coarser.mass, rows.T)
+        parts = (
+            table.T @ diags_array(weights) @ coarser.splines.at(Jet(symbol, ()), points)
+            for symbol, (points, weights, table) in self._means.items()
+        )
+        return np.asarray(sum(parts) @ densities).T
+
     def coarsened(self, coefficients: Host, factor: int) -> Host:
         """Those of the nearest functions whose spans are so many times as long."""
         if not self.splines.breaks:
@@ -129,6 +138,10 @@ class Controls:
 def _nearest(samples: list[tuple[Host, csr_array, Host]]) -> Host:
     """The coefficients that best meet some values, from their weights, their table and them."""
     mass = sum(table.T @ diags_array(weights) @ table for weights, table, _ in samples)
-    moments = sum(table.T @ (weights * values) for weights, table, values in samples)
+    moments = [table.T @ (weights * values) for weights, table, values in samples]
+    return _solved(mass, np.sum(moments, axis=0))
+
+
+def _solved(mass: csr_array, moments: Host) -> Host:
     ridge = diags_array(np.full(len(moments), _LEAST_MASS / len(moments)))
-    return np.atleast_1d(spsolve((mass + ridge).tocsc(), moments))
+    return np.asarray(splu((mass + ridge).tocsc()).solve(moments))

@@ -9,15 +9,15 @@ import numpy as np
 
 from rfsolve.arrays import EPSILON, UNDERFLOW, Host
 from rfsolve.geometry.placement import Collocation
-from rfsolve.problem.problem import Problem
 from rfsolve.results.answer import Answer
 from rfsolve.results.expansion import Sum
+from rfsolve.solvers.fitting.reduced.controls import Controls
 from rfsolve.solvers.fitting.reduced.descent import Bottom
 from rfsolve.solvers.fitting.reduced.trial import Trial
 from rfsolve.symbolic.nodes import Jet
 
 # An error is so many times what the rate of convergence would leave.
-_MARGIN = 2.5
+_MARGIN = 2.0
 # And so many times the step that richer cells ask for.
 _CHECK_MARGIN = 1.5
 # Halving the spans is taken to leave at most this share of the error.
@@ -34,8 +34,8 @@ class Round(NamedTuple):
     answer: Answer
     truncation: float
     """That which the splines leave."""
-    rate: float
-    """The share of it that halving the spans would."""
+    hoped: float
+    """The least that halving the spans would leave of it."""
     lasting: float
     """That which finer splines would not remove."""
     is_near: bool
@@ -45,7 +45,7 @@ class Round(NamedTuple):
 def estimated(first: Trial, bottom: Bottom, solved: Answer, may_end: bool) -> Round:
     """That of a descent from a first trial, whose equations were ``solved`` with a check."""
     (trial, model, step, _), terms = bottom, [*solved.error_terms]
-    (tail, rate), noise = _tail(trial), _scattered(bottom, solved)
+    tail, noise = _tail(trial), _scattered(bottom, solved)
     truncation, is_near = trial.change(tail), trial.reach(trial.numbers - first.numbers) < _NEAR
     lasting = solved.error + trial.change(_added(trial, step, noise))
     is_due = may_end and is_near and np.hypot(truncation, lasting) <= trial.context.tol
@@ -65,22 +65,26 @@ def estimated(first: Trial, bottom: Bottom, solved: Answer, may_end: bool) -> Ro
     elif is_near and not is_due:
         error = float(np.hypot(truncation, lasting)) if may_end else 1.0
     answer = solved._replace(expansion=trial.forward.functions, error=error, error_terms=terms)
-    return Round(answer, truncation, rate, lasting, is_near)
+    return Round(answer, truncation, truncation * _fastest(trial.controls), lasting, is_near)
 
 
-def _tail(trial: Trial) -> tuple[Host, float]:
-    """A change as large as the splines' error, by what coarser ones lose; and its rate."""
+def _tail(trial: Trial) -> Host:
+    """A change as large as the splines' error, by what coarser ones lose."""
     controls, numbers = trial.controls, trial.numbers
     near, far = (numbers - controls.coarsened(numbers, factor) for factor in (2, 4))
     rate = trial.change(near) / (trial.change(far) + UNDERFLOW)
-    rate = float(np.clip(rate, _fastest(controls.problem), _SLOWEST))
-    return _MARGIN * rate / (1 - rate) * near, rate
+    rate = float(np.clip(rate, _fastest(controls), _SLOWEST))
+    return np.asarray(_MARGIN * rate / (1 - rate) * near)
 
 
-def _fastest(problem: Problem) -> float:
-    """Sensors leave a field only so smooth, by the order of its regulariser up to two."""
-    orders = [len(jet.payload.axes) for p in problem.penalties for jet in p.jets if jet.axes]
-    return float(min(2 ** (0.5 - 2 * min(max(orders, default=0), 2)), _SLOWEST))
+def _fastest(controls: Controls) -> float:
+    """The least share of the last error that halving the spans can have left.
+
+    Sensors leave a field only so smooth, by the order of its regulariser up to two.
+    """
+    jets = (jet for penalty in controls.problem.penalties for jet in penalty.jets if jet.axes)
+    order = min(max((len(jet.payload.axes) for jet in jets), default=0), 2)
+    return float(min(controls.splines.coarser_share ** (2 * order - 0.5), _SLOWEST))
 
 
 def _scattered(bottom: Bottom, solved: Answer) -> Host:

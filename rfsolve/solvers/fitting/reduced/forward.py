@@ -15,9 +15,6 @@ from rfsolve.results.trajectory import Trajectory
 from rfsolve.solvers.fitting.readings import Readings
 from rfsolve.solvers.fitting.reduced.controls import Controls
 
-DEGREES_PER_SPAN = 2.5
-"""With fewer, a cell would not feel the splines' roughest combinations, and so leave them out."""
-
 
 class Forward(Protocol):
     """The solution for some coefficients, on cells that stay, so that it is smooth in them."""

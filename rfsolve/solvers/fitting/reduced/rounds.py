@@ -96,7 +96,7 @@ def fit_reduced(
         start, numbers, aim = last.answer.expansion, trial.numbers, tol
         if is_coarse:
             controls, numbers = _halved(controls, numbers)
-            aim = max(tol, min(last.truncation * last.rate, _LOOSEST_AIM))
+            aim = max(tol, min(last.hoped, _LOOSEST_AIM))
     return None
 
 
@@ -137,11 +137,13 @@ def _halved(controls: Controls, numbers: Host) -> tuple[Controls, Host]:
 
 def _may_hide_detail(trial: Trial) -> bool:
     """Whether a misfit that is not known to be noise could be of waves too short for the spans."""
-    splines, needed = trial.controls.splines, 0.0
+    splines = trial.controls.splines
+    # The first ones are too few to show how fast their error falls.
+    needed = 2.0 * _FIRST_SPANS * bool(splines.breaks)
     for measurement in trial.controls.problem.measurements if splines.breaks else ():
         misses, points = trial.misses[trial.readings.rows[measurement]], measurement.points
         if measurement.noise is None or misses @ misses > greatest_squares(len(misses)):
-            axes = max(np.count_nonzero(np.ptp(points, axis=0)), len(splines.breaks))
+            axes = max(int(np.count_nonzero(np.ptp(points, axis=0))), len(splines.breaks))
             needed = max(needed, len(points) ** (1 / axes) / 2)
     can_halve = splines.with_spans(2 * splines.most_spans).size <= _MOST_COEFFICIENTS
     return can_halve and splines.most_spans < min(needed, _MOST_SEARCHED_SPANS)

@@ -37,6 +37,11 @@ class Splines:
         """With another number of them. Those of a multiple hold these exactly."""
         return replace(self, most_spans=count)
 
+    @property
+    def coarser_share(self) -> float:
+        """Along the longest side, the share of them that half of the spans would have."""
+        return (self.most_spans / 2 + _DEGREE) / (self.most_spans + _DEGREE)
+
     @cached_property
     def breaks(self) -> dict[int, Host]:
         """The ends of the spans, along each axis that a control has."""

@@ -24,7 +24,9 @@ _CONDITIONS = 1e4
 # This share of the diagonal keeps the Hessian definite through round-off.
 _RIDGE = 1e-14
 # A sketch has at least so many rows, and so many for each direction that the readings determine.
-_LEAST_ROWS, _ROWS_PER_DIRECTION = 48, 3.0
+_LEAST_ROWS, _OVERSAMPLING = 48, 8.0
+# It serves finer splines too, if those directions are less than this share of all.
+_HELD = 0.25
 # The data do not determine a change of a whole control that moves them by less than this.
 _UNSEEN = 1e-7
 
@@ -126,17 +128,16 @@ class Model:
     """The Hessian at a trial. With many readings and no tangents, that of a random sketch."""
 
     def __init__(self, trial: Trial, earlier: Model | None = None) -> None:
-        self.trial, count, problem = trial, len(trial.misses), trial.controls.problem
-        # Standard errors and estimates of the noise need every reading's slopes.
-        is_whole = trial.forward.has_tangents or any(
-            isinstance(u, Parameter) for u in problem.unknowns
-        )
-        is_whole |= any(measurement.noise is None for measurement in problem.measurements)
-        wanted = _ROWS_PER_DIRECTION * earlier.directions if earlier else 0
-        rows = count if is_whole else min(count, max(_LEAST_ROWS, int(wanted)))
-        self.is_exact = rows == count
-        signs = np.ones(count) if self.is_exact else trial.context.rng.choice([-1.0, 1.0], count)
-        self._slopes = trial.slopes(csr_array((signs, (np.arange(count) % rows, np.arange(count)))))
+        self.trial = trial
+        if earlier and earlier._suits(trial):
+            self.is_exact = False
+            self._slopes: Host = trial.controls.functionals(earlier.trial.controls, earlier._slopes)
+        else:
+            mixtures = _sketch(trial, earlier.directions if earlier else 0.0)
+            self.is_exact, self._slopes = (
+                mixtures.shape[0] == len(trial.misses),
+                trial.slopes(mixtures),
+            )
         trial.context.budget.require(2 * len(trial.numbers) ** 2)
         hessian, penalties = self._slopes.T @ self._slopes, trial.penalties[1]
         hessian += (penalties.T @ penalties).toarray()
@@ -146,6 +147,11 @@ class Model:
         hessian += self.stiffness * (conditions.T @ conditions).toarray()
         diagonal[:] = np.where(diagonal > 0, (1 + _RIDGE) * diagonal, 1.0)
         self._factors = cho_factor(hessian, overwrite_a=True, check_finite=False)
+
+    def _suits(self, trial: Trial) -> bool:
+        """Whether a sketch on coarser splines has all that the readings determine."""
+        is_finer = trial.controls is not self.trial.controls
+        return is_finer and not self.is_exact and self.directions < _HELD * len(self.trial.numbers)
 
     def solve(self, pulls: Host) -> Host:
         """The Hessian's inverse times some columns."""
@@ -175,13 +181,12 @@ class Model:
         """The sum of some squared misfits, and what unit noise in those would make it."""
         trial = self.trial
         rows = np.concatenate([trial.readings.rows[measurement] for measurement in measurements])
-        misfits, overlaps = (
+        own = rows if self.is_exact else slice(None)
+        misfits, hat = (
             (trial.misses / trial.weights)[rows],
-            self._responses[:, rows] @ self._slopes[rows],
+            self._responses[:, own] @ self._slopes[own],
         )
-        return float(misfits @ misfits), len(rows) - 2 * np.trace(overlaps) + (
-            overlaps * overlaps.T
-        ).sum()
+        return float(misfits @ misfits), len(rows) - 2 * np.trace(hat) + (hat * hat.T).sum()
 
     def standard_errors(self) -> dict[str, float]:
         """Each Parameter's, by name. A regulariser counts as a prior."""
@@ -195,8 +200,8 @@ class Model:
         found = {}
         for i in numbers:
             columns = self.solve(np.eye(len(trial.numbers))[:, trial.controls.owners == i])
-            rows = deviations[:, None] * (self._slopes @ columns), trial.penalties[1] @ columns
-            found[unknowns[i].name] = float(np.linalg.norm(np.vstack(rows)))
+            parts = deviations[:, None] * (self._slopes @ columns), trial.penalties[1] @ columns
+            found[unknowns[i].name] = float(np.linalg.norm(np.vstack(parts)))
         return found
 
     @property
@@ -209,3 +214,18 @@ class Model:
             change /= trial.reach(change)
         rows = self._slopes @ change, trial.penalties[1] @ change
         return bool(np.linalg.norm(np.concatenate(rows)) > _UNSEEN * trial.signal)
+
+
+def _sketch(trial: Trial, directions: float) -> csr_array:
+    """Adds the readings with random signs into a few rows; or keeps each, if all are needed."""
+    count, problem = len(trial.misses), trial.controls.problem
+    sources = {measurement.source for measurement in problem.measurements}
+    # Standard errors need every reading's slopes, and so does telling several noises apart.
+    is_whole = (
+        trial.forward.has_tangents
+        or any(isinstance(unknown, Parameter) for unknown in problem.unknowns)
+        or (len(sources) > 1 and any(source.noise is None for source in sources))
+    )
+    rows = count if is_whole else min(count, max(_LEAST_ROWS, int(_OVERSAMPLING * directions)))
+    signs = np.ones(count) if rows == count else trial.context.rng.choice([-1.0, 1.0], count)
+    return csr_array((signs, (np.arange(count) % rows, np.arange(count))))

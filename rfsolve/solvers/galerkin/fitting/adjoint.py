@@ -157,7 +157,9 @@ class Adjoint:
             if terms:
                 kept = "ktcp" if TIME in symbol.axes else "kcp"
                 density = sum(np.einsum(f"cktp,ctp->{kept}", *term) for term in terms)
-                found += density.reshape(len(found), -1) @ self._table(symbol, site, sampled.times)
+                found += np.reshape(density, (len(found), -1)) @ self._table(
+                    symbol, site, sampled.times
+                )
         return found
 
     def _table(self, symbol: Symbol, site: Site, times: Host | None) -> csr_array:

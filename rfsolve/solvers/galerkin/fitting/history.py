@@ -38,7 +38,7 @@ from rfsolve.results.expansion import Functions
 from rfsolve.results.trajectory import Stretch, Trajectory
 from rfsolve.solvers.fitting.readings import Readings
 from rfsolve.solvers.fitting.reduced.controls import Controls
-from rfsolve.solvers.fitting.reduced.forward import DEGREES_PER_SPAN, Discretised
+from rfsolve.solvers.fitting.reduced.forward import Discretised
 from rfsolve.solvers.fitting.reduced.splines import Splines
 from rfsolve.solvers.galerkin.fitting.adjoint import Adjoint
 from rfsolve.solvers.galerkin.fitting.steps import Steps, can_transpose
@@ -46,6 +46,8 @@ from rfsolve.solvers.transient import first_lines
 from rfsolve.symbolic import nodes
 from rfsolve.symbolic.nodes import TIME, Axes, Node, Symbol
 
+# With fewer, a cell would not feel the splines' roughest combinations, and so leave them out.
+_DEGREES_PER_SPAN = 1.5
 # The check has this share more degrees, and halves each step.
 _MORE_DEGREES = 0.2
 # Rough controls die away at once, so it also cuts the steps after a break at these fractions.
@@ -142,7 +144,7 @@ def _evolution(stated: Problem, data: Mapping[Symbol, Symbol]) -> Evolution | No
 
 def _widest(splines: Splines, axis: int, degree: int) -> float:
     breaks = splines.breaks.get(axis, (0.0, np.inf))
-    return float(breaks[1] - breaks[0]) * degree / DEGREES_PER_SPAN
+    return float(breaks[1] - breaks[0]) * degree / _DEGREES_PER_SPAN
 
 
 @dataclass
@@ -300,12 +302,14 @@ class _Forward:
         return float(max(losses, default=0.0))
 
     def _in_time(self, symbol: Symbol, points: Host) -> Host:
-        """A control by step, degree and point; with one step and degree if it does not change."""
+        """A control by step, degree and point."""
         grid, coordinates = self._grid, dict(enumerate(points.T))
         values = partial(grid.controls.splines.values, self._numbers, symbol)
         shape = len(grid.times) - 1, grid.rule.stages + 1, len(points)
         if TIME not in symbol.axes:
-            return np.eye(shape[1])[0, :, None] * np.broadcast_to(values(coordinates, ()), shape)
+            modes = np.zeros(shape)
+            modes[:, 0] = values(coordinates, ())
+            return modes
         times = grid.times[:-1, None] + np.outer(np.diff(grid.times), np.append(0, grid.rule.nodes))
         return np.asarray(grid.rule.to_modes @ values({**coordinates, TIME: times[..., None]}, ()))
 
