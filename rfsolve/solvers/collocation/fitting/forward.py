@@ -120,17 +120,24 @@ class _Forward:
             for hold, (symbol, graph) in zip(relations[-count:], graphs.items(), strict=True)
         )
         least = self._least_sizes(coefficients)
-        return self._on(space.posing(relations=[*relations[:-count], *holds], least_sizes=least))
+        space = space.posing(relations=[*relations[:-count], *holds], least_sizes=least)
+        system, factors = CollocationSystem(space, self._context), self._fit.factors
+        if not (system.is_linear and factors.cells):
+            return self._on(system)
+        step = factors.step(system.linearise(jets := self._fit.step.jets))
+        return self._with(Fit(space, factors, step, jets, system.sizes(step.jets)))
 
     def enriched(self) -> _Forward | None:
-        return self._on(self._fit.space.on(enriched(self._fit)))
+        return self._on(CollocationSystem(self._fit.space.on(enriched(self._fit)), self._context))
 
-    def _on(self, space: FeatureSpace) -> _Forward | None:
-        system, tol = CollocationSystem(space, self._context), _TRIAL_SHARE * self._context.tol
+    def _on(self, system: CollocationSystem) -> _Forward | None:
         try:
-            fit = converge(system, self.functions, tol, final=True)
+            fit = converge(system, self.functions, _TRIAL_SHARE * self._context.tol, final=True)
         except Diverged:
             return None
+        return self._with(fit)
+
+    def _with(self, fit: Fit) -> _Forward:
         fit.step.expansion.plan = self._plan
         return replace(self, _fit=fit)
 
@@ -138,7 +145,9 @@ class _Forward:
     def _tangents(self) -> dict[Cell, Host]:
         """Each cell's features by the coefficients."""
         system, backend = self._fit.system, self._context.backend
-        factors = QRFactorization(system, system.linearise(self._fit.step.jets).coefficients)
+        factors = self._fit.factors
+        if not system.is_linear:
+            factors = QRFactorization(system, system.linearise(self._fit.step.jets).coefficients)
         self._context.budget.require(3 * len(factors.weights) * self._splines.size)
         targets = np.zeros((len(factors.weights), self._splines.size))
         symbols = self._splines.symbols
