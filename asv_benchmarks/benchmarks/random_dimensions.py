@@ -7,11 +7,12 @@ from functools import partial
 
 import numpy as np
 from numpy import cos, exp, sin, tanh
+from scipy.special import erf, erfc
 
 import rfsolve as rf
 
 from .dimensions import squared_radius
-from .problems import manufactured, value
+from .problems import Case, manufactured, value
 
 PROFILES = (sin, cos, lambda z: exp(z / 2), lambda z: tanh(z / 2), lambda z: z**2 + z**3 / 4)
 
@@ -90,9 +91,35 @@ def random_case(seed):
     return ", ".join(words), tol, manufactured(domain, operator, exact, *conditions)
 
 
+def _torsion(*x):
+    """The solution of -Δu = 1 on the unit cube: the integral in time of a product of cooling rods."""
+    logs, waves, total = np.arange(-14, 1.5, 0.25), np.pi * np.arange(1, 40, 2)[:, None], 0.0
+    for t in np.exp(logs):
+        if t < 5e-3:
+            rods = [erf(s / (2 * t**0.5)) - erfc((1 - s) / (2 * t**0.5)) for s in x]
+        else:
+            rods = [(4 / waves * sin(waves * s) * exp(-(waves**2) * t)).sum(axis=0) for s in x]
+        total += 0.25 * t * math.prod(rods)
+    return total
+
+
+def ordinary_case(seed):
+    """The same for problems as users bring them, which are mostly out of the method's reach."""
+    rng = np.random.default_rng(seed)
+    dimension, tol = int(rng.integers(4, 11)), 10.0 ** -rng.integers(2, 5)
+    if rng.random() < 0.5:
+        cube = rf.Box([0] * dimension, [1] * dimension)
+        u = rf.Field("u", cube)
+        problem = rf.Problem(-rf.laplacian(u) == 1, rf.on(cube.boundary, u == 0))
+        return f"a uniform source, d = {dimension}", tol, Case(problem, _torsion)
+    cube, rate = rf.Box([-1] * dimension, [1] * dimension), rng.uniform(1, 4)
+    case = manufactured(cube, rf.laplacian, lambda *x: exp(-rate * squared_radius(x)))
+    return f"a Gaussian, d = {dimension}", tol, case
+
+
 def attempt(seed, max_time=60):
     """A random problem's description, error in tolerances (NaN if it raised) and CPU seconds."""
-    description, tol, case = random_case(seed)
+    description, tol, case = (random_case if seed % 5 else ordinary_case)(seed)
     started = time.process_time()
     try:
         solution = rf.solve(case.problem, tol=tol, max_time=max_time)

@@ -17,6 +17,7 @@ from rfsolve.adapt.stepping.lines import Follower, Lines, Remeshed
 from rfsolve.adapt.stepping.pace import Pace, growth_limit
 from rfsolve.adapt.stepping.reach import Reach, too_fine
 from rfsolve.adapt.stepping.record import Guide, Record
+from rfsolve.adapt.stepping.runaway import BlowUp, Runaway
 from rfsolve.adapt.stepping.sizes import Moments, Outlook
 from rfsolve.adapt.stepping.step import Start, Step, first_start, take_step
 from rfsolve.arrays import EPSILON, UNDERFLOW, Host
@@ -24,6 +25,8 @@ from rfsolve.budget import Stuck
 from rfsolve.context import Best, Context
 from rfsolve.discrete.radau import Radau, radau
 from rfsolve.problem.evolution import Evolution
+from rfsolve.problem.narrow.narrows import Narrows
+from rfsolve.problem.narrow.search import Lookout
 from rfsolve.progress import report
 from rfsolve.results.answer import Answer
 
@@ -37,6 +40,9 @@ _SHORTEST, _ROUNDINGS = 1e-22, 64
 _MOST_CORNERED = 8
 # A step may be so many times as long as growth allows. One with more corrections does not grow.
 _OVERGROWN, _LABORIOUS = 1.3, 20
+# Factors serve for this share of the span. Older ones may still converge, but their rate of growth
+# is stale, and what grows may be too slight to slow them.
+_SHELF_LIFE = 0.2
 # So many times its allowance, which is the most that a step may ever err by.
 _CREDIT = 1.7
 # A pass restarts if it is doomed within this share of the span, and by so many times its excess.
@@ -54,6 +60,9 @@ class Course:
     evolution: Evolution
     rule: Radau
     watches: list[Watch]
+    narrows: Narrows
+    """Those of the data that change in time."""
+    lookout: Lookout
     has_pole: bool
     """Whether a load is infinite at the first instant."""
     formulation: str
@@ -80,9 +89,13 @@ class Pass:
         self._is_direct, self._growth, self._cornered = True, 0.0, 0
         self._events, self._until = Events(evolution, course.context.tol), np.inf
         """The switches, and where the next step must stop for one."""
+        self.runaway, self.foldings = Runaway(evolution), 0.0
+        """Those by which a disturbance may have grown."""
         self.past: Moments | None = None
         self.opening = lines
         """Those of the first step."""
+        self.is_blind = False
+        """Whether it has stopped for growing waves, which only the new ``opening`` holds."""
         if course.follower:
             course.follower.begin()
 
@@ -102,9 +115,14 @@ class Pass:
         error, functions.plan = float(self.tally.errors(self.sizes()).max()), self.opening.plan
         return Answer(functions, error, [errors], formulation=self._course.formulation)
 
+    @property
+    def time(self) -> float:
+        """The instant that it has reached."""
+        return self._start.time
+
     def note(self) -> None:
-        """Keep its answer, unless an earlier pass went further."""
-        if self.past and (self.is_finished or not self._context.best):
+        """Keep its answer."""
+        if self.past:
             self._context.best = Best(self.answer, float(self.tally.errors(self.sizes()).max()))
 
     def run(self, may_restart: bool) -> Strictness | None:
@@ -130,7 +148,11 @@ class Pass:
                 self._guide = None
             elif length := self._events.sooner(self._store.lines, step):
                 self._until, self._guide = time + length, None
-            elif verdict := self._judge(step, allowance):
+            elif not self._overlooks(step) and (verdict := self._judge(step, allowance)):
+                if holding := step.linearised.holding:
+                    # Their seeds are already lost, and a band that opens late may go on spreading.
+                    self.opening, self.is_blind = holding(self.opening, time > self._first), True
+                    break
                 lines, is_early = self._store.lines, allowance.progress < _EARLY
                 is_lasting = lines.is_dissipative and not lines.is_linear and verdict.is_doomed
                 if may_restart and is_early and is_lasting:
@@ -177,6 +199,7 @@ class Pass:
     def _audited(self, stop: float) -> float:
         """The end of a step that overlooks no pulse, on a mesh that overlooks no bump."""
         time, rule = self._start.time, self._course.rule
+        stop = self._clear_of(self._course.narrows, stop)
         for watch in self._course.watches:
             while (samples := watch.samples(time, stop)).stop > samples.start:
                 pulse = watch.pulse(samples, rule, time, stop, self._context.tol)
@@ -190,9 +213,36 @@ class Pass:
                     break
         return stop
 
+    def _clear_of(self, narrows: Narrows, stop: float) -> float:
+        """The end of a step that is not too long for some features, on cells not too wide."""
+        if not len(narrows.lower):
+            return stop
+        time, starts = self._start.time, narrows.lower[:, 0]
+        is_ahead = narrows.upper[:, 0] > time
+        stop = float(np.maximum(starts, time + narrows.widths[:, 0])[is_ahead].min(initial=stop))
+        met = narrows.take(is_ahead & (starts < stop)).in_space()
+        if np.isfinite(met.widths).any() and (new := self._store.lines.around(met)):
+            self._move(new)
+        return stop
+
+    def _overlooks(self, step: Step) -> bool:
+        """Whether a step has passed something narrow in the unknowns. If so, prepare another."""
+        lines, lookout = self._store.lines, self._course.lookout
+        if not lookout:
+            return False
+        functions = self._record.trial(lines, step)
+        if not (missed := lookout.missed(functions.windows(), functions.jets, self._context.tol)):
+            return False
+        stop = self._clear_of(missed, step.stop)
+        if stop == step.stop and lines is self._store.lines:
+            return False
+        self._until = stop
+        return True
+
     def _attempt(self, stop: float, allowance: Allowance) -> Step | None:
         start, lines, rule = self._start, self._store.lines, self._course.rule
 
+        self._store.expire(stop - _SHELF_LIFE * (self._last - self._first))
         has_stores = any(rate.is_store for rate in self._course.evolution.rates.values())
         accuracy = allowance.accuracy(has_stores or not lines.is_dissipative)
 
@@ -217,13 +267,14 @@ class Pass:
 
     def _judge(self, step: Step, allowance: Allowance) -> Verdict | None:
         """Accept a step and return its verdict, or else shorten it or refine."""
-        lines, pace, (resolvents, self._growth, _) = self._store.lines, self._pace, step.linearised
+        lines, pace, (resolvents, self._growth, *_) = self._store.lines, self._pace, step.linearised
         self._is_direct, self._guide = (
             resolvents.is_direct,
             Guide(step.start, step.length, step.modes),
         )
         tol = max(allowance.tol * allowance.passed, EPSILON)
-        longest = growth_limit(self._course.rule, tol) / (self._growth + UNDERFLOW)
+        rate = max(self._growth, self.outlook.growth)
+        longest = growth_limit(self._course.rule, tol) / (rate + UNDERFLOW)
         if step.length > _OVERGROWN * longest:
             pace.length, self._guide = longest, None
             return None
@@ -297,8 +348,12 @@ class Pass:
         if follower := self._course.follower:
             follower.advance(lines, step, self._start.is_fresh)
         self._given = self._start = step.end()
-        self.past = known
+        self.past, self.foldings = known, self.foldings + self._growth * step.length
         report(f"t = {step.stop:.4g}", known.share)
+        if not (lines.is_linear or self.is_finished):
+            means = step.states[-1] * lines.norm.levels.any(axis=0)
+            peak, barrier = means[np.abs(means).argmax()], self._pace.barrier(step.stop)
+            self.runaway.note(step.stop, self._growth, peak, barrier)
 
     def _move(self, new: Remeshed) -> None:
         """Go on with another mesh."""
@@ -326,10 +381,10 @@ class Pass:
         time = self._start.time
         sizes = np.sqrt(self._store.lines.norm.squares(self._start.values[0]))
         if self.past and (sizes > _EXPLOSIVE * self.past.spreads()[1]).any():
-            return Stuck(f"the solution blows up at t = {time:.6g}")
+            return BlowUp(f"the solution blows up at t = {time:.6g}")
         if self._pace.failures:
             return Stuck(
-                f"no step can be taken from t = {time:.6g}: "
-                "the equations are NaN or singular there, or the solution blows up"
+                f"no step from t = {time:.6g} settles, however short: look there for a value at "
+                "which the equations are NaN, infinite or degenerate"
             )
-        return Stuck(f"the solution blows up or is singular at t = {time:.6g}")
+        return Stuck(f"no step is short enough for how fast the solution changes at t = {time:.6g}")

@@ -13,7 +13,6 @@ from functools import cached_property, partial
 import numpy as np
 from scipy.sparse import csr_array
 
-from rfsolve.adapt.collocation.audit import with_peaks
 from rfsolve.adapt.collocation.continuation import solve_or_continue
 from rfsolve.adapt.collocation.estimate import Fit
 from rfsolve.adapt.collocation.gauss_newton import Diverged, converge
@@ -71,8 +70,8 @@ def discretised(
     values = {nodes.jet(symbol): graph for symbol, graph in graphs.items() if not symbol.axes}
     stated = space.form.stated[: len(forward.relations)]
     pairs = zip(stated, nodes.substitute([r.residual for r in stated], values), strict=True)
-    seen = with_peaks(space.posing(stated=[r.moved(r.region, residual) for r, residual in pairs]))
-    space, mesh = replace(seen, form=space.form), first_mesh(seen, None, context)
+    seen = space.posing(stated=[r.moved(r.region, residual) for r, residual in pairs])
+    mesh = first_mesh(seen, None, context)
     if isinstance(plan := getattr(start, "plan", None), Cell | Split):
         mesh = like_earlier(space.form, mesh, plan)
     mesh = map_leaves(mesh, partial(_resolving, space, splines))

@@ -12,7 +12,6 @@ import numpy as np
 from rfsolve.adapt.collocation.check import Checked
 from rfsolve.adapt.collocation.estimate import Fit
 from rfsolve.adapt.collocation.posedness import (
-    missing_condition,
     require_consistent,
     require_determined,
 )
@@ -23,7 +22,6 @@ from rfsolve.adapt.loop import adapt
 from rfsolve.budget import Stalled
 from rfsolve.context import Best, Context
 from rfsolve.discrete.collocation.space import FeatureSpace
-from rfsolve.errors import ProblemError
 from rfsolve.progress import report
 from rfsolve.results.answer import Answer
 from rfsolve.results.expansion import Functions
@@ -31,6 +29,7 @@ from rfsolve.results.solution import Solution
 from rfsolve.solvers.collocation.ridges.cloud import Cloud
 from rfsolve.solvers.collocation.ridges.defects import Defect, defects
 from rfsolve.solvers.collocation.ridges.growth import SIGNIFICANT
+from rfsolve.solvers.collocation.ridges.modes import amplification
 from rfsolve.solvers.collocation.ridges.selection import MOST_TERMS, Selection
 from rfsolve.solvers.collocation.ridges.waves import plain
 from rfsolve.symbolic.nodes import Node, Symbol
@@ -60,9 +59,6 @@ def search(
 ) -> Answer:
     """The answer, on plain sine features."""
     cloud = Cloud(space, context)
-    # The function that this leaves free may lie outside every selection.
-    if missing := missing_condition(cloud.form):
-        raise ProblemError(f"the solution is not unique: {missing}")
     selection = Selection(cloud, may_learn=True)
     try:
         return _searched(cloud, selection, space, guesses, guess)
@@ -148,7 +144,8 @@ def _confirmed(cloud: Cloud, coarse: Fit, fine: Fit) -> tuple[float, Answer | No
     checked = Checked.between(coarse, fine)
     if not checked.confirms(tol):
         return checked.error, None
-    error = max(checked.error, _estimate(fine, defects(cloud, products, cloud.audit()))[0])
+    gain = amplification(cloud.form.problem, products, cloud.context.rng)
+    error = max(checked.error, gain * _estimate(fine, defects(cloud, products, cloud.audit()))[0])
     if error > tol:
         # Earlier rounds have missed whatever these points found.
         cloud.context.best = None
