@@ -3,14 +3,67 @@
 from __future__ import annotations
 
 import copy
+from collections.abc import Mapping, Sequence
+
+import numpy as np
 
 from rfsolve.geometry.placement import MIDPOINTS
 from rfsolve.geometry.solids import BoxSolid
 from rfsolve.geometry.sweep import MOST_SWEPT_DIMENSIONS
+from rfsolve.problem.observations import Measurement
 from rfsolve.problem.problem import Problem
 from rfsolve.problem.rows import Relation
 from rfsolve.problem.unknowns import Parameter
-from rfsolve.symbolic.nodes import Symbol
+from rfsolve.symbolic import nodes
+from rfsolve.symbolic.nodes import Node, Symbol
+from rfsolve.symbolic.program import Program, by_axis
+
+
+def parameters_of(problem: Problem) -> list[Symbol]:
+    """The symbols of its Parameters."""
+    return [symbol for symbol in problem.symbols if isinstance(symbol.owner, Parameter)]
+
+
+def guessed_numbers(problem: Problem, guesses: Mapping[Symbol, Node]) -> dict[Symbol, float]:
+    """The values of their guesses."""
+    symbols, extent = parameters_of(problem), problem.domain.extent
+    point = by_axis(extent.somewhere[None], extent.has_time)
+    values = Program([guesses.get(symbol, nodes.ZERO) for symbol in symbols])(point)
+    return {s: float(np.ravel(value)[0]) for s, value in zip(symbols, values, strict=True)}
+
+
+def coefficients_of(problem: Problem) -> list[Symbol]:
+    """Those that multiply a field or themselves. The others are loads, as an amplitude is."""
+    found = {
+        jet.payload.symbol
+        for relation in [*problem.relations, *problem.totals, *problem.measurements]
+        for jet, factor in zip(relation.jets, relation.factors, strict=True)
+        if any(own is jet or own.axes for own in nodes.unknown_jets([factor]))
+    }
+    owners = {symbol.owner.name for symbol in found}
+    return [symbol for symbol in parameters_of(problem) if symbol.owner.name in owners]
+
+
+def with_values(problem: Problem, values: Mapping[Symbol, float]) -> Problem:
+    """With numbers for some Parameters, and without what then has no unknown."""
+    held, graphs = copy.copy(problem), {nodes.jet(s): nodes.constant(v) for s, v in values.items()}
+
+    def kept(relations: Sequence[Relation]) -> list[Relation]:
+        pairs = zip(
+            relations, nodes.substitute([r.written for r in relations], graphs), strict=True
+        )
+        return [r.moved(r.region, own) for r, own in pairs if own.traits & nodes.UNKNOWN]
+
+    held.unknowns = [unknown for unknown in problem.unknowns if unknown.symbols[0] not in values]
+    held.relations, held.totals = kept(problem.relations), kept(problem.totals)
+    held.penalties = kept(problem.penalties)
+    held.measurements = [
+        Measurement(problem.domain.extent, m.source, quantity, m.values, m.noise)
+        for m in problem.measurements
+        for quantity in nodes.substitute([m.written], graphs)
+    ]
+    vars(held).pop("dependences", None)
+    return held
 
 
 def controls_of(problem: Problem) -> list[Symbol]:

@@ -17,8 +17,8 @@ _SETTLED = 1.05
 _MOST_UPDATES = 8
 # With fewer degrees of freedom than this, a fit meets the data whatever their noise.
 _LEAST_FREEDOM = 0.5
-# Chi-squared is plausible within so many of its deviations.
-_PLAUSIBLE = 4.0
+PLAUSIBLE = 4.0
+"""A statistic of noise is plausible within so many of its deviations."""
 
 Scatter = Callable[[list[Measurement]], tuple[float, float]]
 """The sum of some measurements' squared misfits, and what unit noise in them would make it."""
@@ -26,7 +26,7 @@ Scatter = Callable[[list[Measurement]], tuple[float, float]]
 
 def greatest_squares(count: int) -> float:
     """The greatest chi-squared that noise plausibly gives to so many values."""
-    return float(count + _PLAUSIBLE * np.sqrt(2 * count))
+    return float(count + PLAUSIBLE * np.sqrt(2 * count))
 
 
 class NoiseLevels:

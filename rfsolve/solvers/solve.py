@@ -78,8 +78,9 @@ def solve(
             if equations.measurements:
                 # It needs scipy.sparse, which is slow to import.
                 from rfsolve.solvers.fitting.fit import fit
+                from rfsolve.solvers.fitting.methods import Fitter
 
-                found = fit(equations, guesses, guess, activation, context)
+                found = fit(Fitter(equations, guesses, guess, activation, context))
             elif not activation:
                 found = _by_weak_form(equations, energy, guesses, guess, context)
             if not found:

@@ -27,9 +27,12 @@ from rfsolve.symbolic.program import Program, by_axis, stack
 
 # How much flatness counts against the conditions in the default start.
 _FLATNESS = 1e-2
-# Data are drawn once they are missed by this fraction. Short of that, more cells must leave so much
-# of the misfit, at once or, while it is rough, within some rounds: a wave shows only once resolved.
-_DRAWN, _GAIN, _ROUGH, _PATIENCE = 3e-3, 0.7, 1.5, 5
+# Data are drawn once they are missed by this fraction of the drawing's size.
+_DRAWN = 3e-3
+# Short of that, more cells must leave no more than this of the misfit.
+_GAIN = 0.7
+# While it is above this fraction, they get so many rounds: a wave shows only once it is resolved.
+_ROUGH, _PATIENCE = 0.5, 5
 
 
 class Formulas:

@@ -40,7 +40,7 @@ def _symbol(fit: Fit) -> FrozenSymbol | None:
 def resolving_modes(fit: Fit) -> Partition | None:
     """Finer cells, if some are too wide for a wave that may resonate, or for an outflow layer."""
     form, cells = fit.form, [element.cell for element in fit.system.elements]
-    if form.objective or not (symbol := _symbol(fit)):
+    if not (symbol := _symbol(fit)):
         return None
     numbers, drifts = (
         np.array([method(*own) for own in _lengths(fit)]).reshape(-1, len(cells), _POINTS)

@@ -10,8 +10,9 @@ from typing import Self
 import numpy as np
 
 from rfsolve.arrays import UNDERFLOW, Host
-from rfsolve.budget import Stuck
+from rfsolve.budget import Stalled
 from rfsolve.errors import ProblemError
+from rfsolve.problem.controls import are_linear
 from rfsolve.problem.noise import NoiseLevels, greatest_squares
 from rfsolve.problem.norms import TINY, ZERO_FIELD
 from rfsolve.problem.observations import Measurement
@@ -219,12 +220,20 @@ class Misfit(ABC):
 
     def failure(self) -> Exception:
         """Why a descent that ends here is no answer."""
-        if names := " and ".join(self.undetermined):
+        names = " and ".join(self.undetermined)
+        # On a plateau far from the readings, nothing is known of the best fit.
+        is_least = self.explains_the_data or self.are_noise(self.misfits)
+        if names and (is_least or are_linear(self.problem)):
             return ProblemError(
                 f"the solution is not unique, as the observations cannot determine {names} near "
                 "the best fit that was found: give a value or a better guess, or observe more"
             )
-        return Stuck(
+        if names:
+            return Stalled(
+                f"the observations cannot determine {names} near the best fit that was found, "
+                "which leaves much of them unexplained: check the model and the guesses"
+            )
+        return Stalled(
             "the fit to the observations did not settle: start the parameters nearer their "
             "values, or add data"
         )

@@ -14,8 +14,8 @@ from rfsolve.problem.rows import Relation, Rows
 from rfsolve.results.expansion import Functions
 from rfsolve.symbolic.nodes import NORMAL
 
-# Gauss nodes along each axis for the volume, which weighs a prior.
-_VOLUME_NODES = 12
+VOLUME_NODES = 12
+"""Gauss nodes along each axis for the volume, which weighs a prior."""
 
 
 class Part(NamedTuple):
@@ -88,5 +88,5 @@ def _measured(measurement: Measurement, until: float) -> Part:
 def _prior(prior: Relation) -> Part:
     extent = prior.region.extent
     point = np.append(extent.box.lower[0], extent.somewhere[1:])[None]
-    weights = np.sqrt(prior.region.nodes(Quadrature(_VOLUME_NODES)).weights.sum(keepdims=True))
+    weights = np.sqrt(prior.region.nodes(Quadrature(VOLUME_NODES)).weights.sum(keepdims=True))
     return Part(prior.at(Sample(point, weights)), point, point, np.zeros(1), weights)

@@ -1,54 +1,159 @@
-"""Whether the noise that observations state can explain how far a fit misses them."""
+"""Whether noise can explain how far a fit misses its readings."""
 
 from __future__ import annotations
 
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
 import numpy as np
 
-from rfsolve.problem.noise import greatest_squares
+from rfsolve.arrays import UNDERFLOW, Host
+from rfsolve.geometry.placement import Quadrature
+from rfsolve.problem.noise import PLAUSIBLE, greatest_squares
+from rfsolve.problem.observations import Measurement, density_of
 from rfsolve.problem.problem import Problem
 from rfsolve.results.answer import Answer
 from rfsolve.results.expansion import Sum
-from rfsolve.solvers.fitting.misfit import UNEXPLAINED
-from rfsolve.solvers.fitting.readings import Readings
+from rfsolve.solvers.fitting.misfit import BETTER, UNEXPLAINED
+from rfsolve.solvers.fitting.readings import VOLUME_NODES, Readings
 
 # A stated noise is often rough, and no model is perfect. It may be too small by this factor.
 _UNDERSTATED = 2.0
 # A solve's error at the sensors may be so many times its estimate.
 _MARGIN = 3.0
+# A fit follows its readings if it leaves less than this share of their variance.
+_FOLLOWING = 0.5
+# Misfits are more pattern than noise if neighbouring ones correlate by this.
+_PATTERN = 0.5
+
+
+class Cost(NamedTuple):
+    """Twice the negative logarithm of the posterior, and the least fall of it that counts."""
+
+    value: float
+    margin: float
+
+    def is_below(self, other: Cost) -> bool:
+        """Whether by more than rough solves could make it."""
+        return self.value < other.value - other.margin
+
+
+@dataclass(frozen=True, eq=False)
+class _Miss:
+    """That of one measurement, in units of any stated noise."""
+
+    measurement: Measurement
+    misfits: Host
+    spread: float
+    """The norm of the readings' deviations from their mean."""
+    blur: float
+    """That of the part which may be the solve's own error."""
+
+    @property
+    def is_stated(self) -> bool:
+        return self.measurement.noise is not None
+
+    @property
+    def squares(self) -> float:
+        return float(self.misfits @ self.misfits)
+
+    @property
+    def _least(self) -> float:
+        return float(max(np.sqrt(self.squares) - self.blur, 0.0) ** 2)
+
+    @property
+    def excess(self) -> float:
+        """The least factor by which the stated noise must be too small."""
+        return float(self.is_stated * np.sqrt(self._least / greatest_squares(len(self.misfits))))
+
+    def leaves(self, share: float) -> bool:
+        """Whether it leaves more than so much of the readings' variance."""
+        return self._least > share * self.spread**2
+
+    @cached_property
+    def has_pattern(self) -> bool:
+        """Whether each misfit is much like that of the nearest reading, as noise is not."""
+        if not self._least or len(self.misfits) <= PLAUSIBLE**2:
+            return False
+        from scipy.spatial import KDTree
+
+        points = self.measurement.points
+        points = points / (np.ptp(points, axis=0) + UNDERFLOW) * (np.ptp(points, axis=0) > 0)
+        pairs = self.misfits[KDTree(points).query(points, 2)[1]]
+        threshold = max(_PATTERN, PLAUSIBLE / np.sqrt(len(points)))
+        return bool(pairs.prod(axis=1).sum() > threshold * self.squares)
+
+    @property
+    def cost(self) -> Cost:
+        """A noise that is not stated is that which the misfit shows."""
+        if self.is_stated:
+            return Cost(self.squares, (1 - BETTER) * self.squares)
+        count = len(self.misfits)
+        return Cost(count * float(np.log(self.squares + UNDERFLOW)), (1 - BETTER) * count)
 
 
 class Verdict:
-    """On an answer. The part of its misfit that may be its own error does not count."""
+    """On an answer."""
 
     def __init__(self, problem: Problem, answer: Answer) -> None:
-        self.answer, readings = answer, Readings(problem, has_priors=False)
+        self._problem, self.answer, self._misses = problem, answer, list[_Miss]()
+        readings, terms = Readings(problem, has_priors=False), answer.error_terms
         misfits, factors = readings.linearised(answer.expansion)
-        self._explains = True
-        terms = answer.error_terms
         errors = readings.change(Sum(terms), factors) if terms else 0 * misfits
-        self.excess, self.complaint, self.cost = 0.0, "", 0.0
-        """The least factor by which the noise of the worst observations must be understated."""
-        for measurement, part in zip(problem.measurements, readings.parts, strict=True):
-            norm = float(np.linalg.norm(misfits[rows := readings.rows[measurement]]))
-            spread = np.linalg.norm(part.weights * (part.values - part.values.mean()))
-            blur = _MARGIN * max(np.linalg.norm(errors[rows]), answer.error * spread)
-            excess = float((norm - blur) / np.sqrt(greatest_squares(len(rows))))
-            self.cost += norm**2
-            self._explains &= measurement.noise is not None or norm**2 < UNEXPLAINED * spread**2
-            if measurement.noise is not None and excess > self.excess:
-                self.excess = excess
-                self.complaint = (
-                    f"the best fit that was found misses {measurement} by "
-                    f"{norm / np.sqrt(len(rows)):.3g} times their noise (chi-squared is "
-                    f"{norm**2:.3g} for {len(rows)} values)"
+        for part, (measurement, rows) in zip(readings.parts, readings.rows.items(), strict=True):
+            assert isinstance(measurement, Measurement)
+            spread = float(np.linalg.norm(part.weights * (part.values - part.values.mean())))
+            blur = _MARGIN * max(float(np.linalg.norm(errors[rows])), answer.error * spread)
+            self._misses.append(_Miss(measurement, misfits[rows], spread, blur))
+
+    @cached_property
+    def cost(self) -> Cost:
+        """With the regularisers."""
+        rule, energy = Quadrature(VOLUME_NODES), 0.0
+        for penalty in self._problem.penalties:
+            sample, volume = penalty.region.nodes(rule), self._problem.domain.interior.nodes(rule)
+            jets = self.answer.expansion.jets([jet.payload for jet in penalty.jets], sample.points)
+            weights = sample.weights * density_of(penalty, float(volume.weights.sum()))
+            energy += float(weights @ penalty.at(sample).linearise(jets)[0] ** 2)
+        value, margin = np.sum([miss.cost for miss in self._misses], axis=0).tolist()
+        return Cost(value + energy, margin + (1 - BETTER) * energy)
+
+    def beats(self, other: Verdict) -> bool:
+        """Whether it is clearly the better fit."""
+        return self.cost.is_below(other.cost)
+
+    @property
+    def is_doubtful(self) -> bool:
+        """Whether some misfit is not noise, so that another valley may be lower."""
+        return any(
+            miss.excess > 1 if miss.is_stated else miss.leaves(UNEXPLAINED) or miss.has_pattern
+            for miss in self._misses
+        )
+
+    @property
+    def follows_the_readings(self) -> bool:
+        """Whether it explains most of their variance."""
+        return not any(miss.leaves(_FOLLOWING) for miss in self._misses)
+
+    def complaint(self, is_rugged: bool) -> str:
+        """Why it is no answer, if it is none; given whether the cost has several valleys."""
+        if (worst := max(self._misses, key=lambda miss: miss.excess)).excess > _UNDERSTATED:
+            count, regulariser = (
+                len(worst.misfits),
+                ", the regulariser" * bool(self._problem.penalties),
+            )
+            return (
+                f"the best fit that was found misses {worst.measurement} by "
+                f"{np.sqrt(worst.squares / count):.3g} times their noise (chi-squared is "
+                f"{worst.squares:.3g} for {count} values): check the model, the stated "
+                f"noise{regulariser} and the guesses"
+            )
+        for miss in self._misses * is_rugged:
+            if not miss.is_stated and miss.leaves(_FOLLOWING) and miss.has_pattern:
+                return (
+                    f"the best fit that was found leaves most of the variance of "
+                    f"{miss.measurement}, in a pattern that is not noise, and chi-squared has "
+                    "other valleys: check the model and the guesses, or state the noise"
                 )
-
-    @property
-    def is_believable(self) -> bool:
-        """Whether the stated noise explains the misfit, and the fit explains the other readings."""
-        return self.excess <= 1 and self._explains
-
-    @property
-    def is_refused(self) -> bool:
-        """Whether the misfit is far too large."""
-        return self.excess > _UNDERSTATED
+        return ""

@@ -20,6 +20,7 @@ from rfsolve.adapt.collocation.rounds import FIRST_EFFECTIVITY, Attempt, Colloca
 from rfsolve.adapt.collocation.scaling import balanced, rescaled
 from rfsolve.adapt.collocation.start import through_the_data
 from rfsolve.adapt.collocation.survey import first_mesh, first_space
+from rfsolve.adapt.collocation.waves import resolving_modes
 from rfsolve.adapt.newton import Effort, iterate
 from rfsolve.arrays import Host
 from rfsolve.budget import Stalled
@@ -160,6 +161,10 @@ class Fitter:
         exact, refined_at, slack = max(_EXACT * self._context.tol, _ROUND_OFF), _STRONG, np.inf
         for _ in range(_MOST_STAGES):
             now, weight, space = Tension(fit), fit.form.data_weight, fit.space
+            if weight < _STRONG and (mesh := resolving_modes(fit)):
+                # Cells that lack a free wave hold it at zero as the weight falls.
+                fit = self._stage(space.on(mesh), fit.step.expansion)
+                continue
             if weight * now.softness > _LOOSE:
                 # At a fainter weight, the features' own error would seem to fix what is free.
                 require_determined(fit, is_final=True)
@@ -205,6 +210,10 @@ class Fitter:
         if fit.bias > goal and weight * (now := Tension(fit)).softness < 2 * _STIFF and now.is_bent:
             weight *= float(np.clip(0.5 * np.sqrt(goal / fit.bias), 0.02, 0.5))
             is_changed = True
+        if weight < _FLOOR:
+            raise Stalled(
+                "the fit fades away as the equations are enforced: add conditions, or start nearer"
+            )
         return self._weighted(weight, fit.system, fit.step.jets) if is_changed else fit.space
 
     def _converge(

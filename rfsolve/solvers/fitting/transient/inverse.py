@@ -14,10 +14,10 @@ import numpy as np
 from rfsolve.arrays import EPSILON, Host
 from rfsolve.budget import ROUND_OFF, Stuck
 from rfsolve.context import Best, Context
+from rfsolve.problem.controls import guessed_numbers
 from rfsolve.problem.evolution import Evolution, evolution_of
 from rfsolve.problem.noise import NoiseLevels
 from rfsolve.problem.problem import Problem
-from rfsolve.problem.unknowns import Parameter
 from rfsolve.results.answer import WEAK_FORM, Answer
 from rfsolve.solvers.fitting.marquardt import FIRST_RADIUS, Minimum, Quadratic
 from rfsolve.solvers.fitting.readings import Readings
@@ -25,8 +25,7 @@ from rfsolve.solvers.fitting.transient.search import search, settled
 from rfsolve.solvers.fitting.transient.shooting import Shooting
 from rfsolve.solvers.fitting.transient.shot import Shot
 from rfsolve.solvers.transient import first_lines
-from rfsolve.symbolic.nodes import ZERO, Node, Symbol
-from rfsolve.symbolic.program import Program, by_axis, stack
+from rfsolve.symbolic.nodes import Node, Symbol
 
 # The tolerance of the marches that seek the valley.
 _ROUGH = 2e-3
@@ -56,13 +55,11 @@ def fit_in_time(
 
 def _evolution(problem: Problem, guesses: Mapping[Symbol, Node]) -> Evolution | None:
     """That which holds the Parameters at their guesses, if only readings and priors bind those."""
-    held = [s for own in problem.unknowns if isinstance(own, Parameter) for s in own.symbols]
+    held = guessed_numbers(problem, guesses)
     is_free = all(any(j.payload.symbol not in held for j in r.jets) for r in problem.relations)
     if not is_free or any(not p.is_interior or p.residual.axes for p in problem.penalties):
         return None
-    point = by_axis(problem.domain.extent.somewhere[None], True)
-    values = stack(Program([guesses.get(symbol, ZERO) for symbol in held])(point), 1)[:, 0]
-    return evolution_of(problem, dict(zip(held, values.tolist(), strict=True)))
+    return evolution_of(problem, held)
 
 
 def _polished(found: Minimum[Shot], context: Context) -> Answer:

@@ -22,7 +22,7 @@ from rfsolve.adapt.galerkin.start import first_state, on_first_branch
 from rfsolve.adapt.loop import adapt
 from rfsolve.adapt.newton import Iterate
 from rfsolve.arrays import Host
-from rfsolve.budget import Stuck
+from rfsolve.budget import Stalled
 from rfsolve.context import Context
 from rfsolve.discrete.galerkin.factorization import Factorization
 from rfsolve.discrete.galerkin.form import Form, weak_form
@@ -33,7 +33,7 @@ from rfsolve.discrete.galerkin.meshing import first_mesh, graded
 from rfsolve.discrete.galerkin.space import Space
 from rfsolve.discrete.galerkin.system import System
 from rfsolve.errors import ProblemError
-from rfsolve.problem.controls import are_linear
+from rfsolve.problem.controls import are_linear, parameters_of
 from rfsolve.problem.fluxes import is_first_order
 from rfsolve.problem.narrow.terms import terms_of
 from rfsolve.problem.noise import NoiseLevels
@@ -99,7 +99,7 @@ class _Fitter(SteadySolver):
             found = self._search(system, readings, found)
         if not found:
             require_finite_data(system)
-            raise Stuck(
+            raise Stalled(
                 "at the parameters' guesses no solution was found, or what is observed is NaN: "
                 "give other guesses"
             )
@@ -279,8 +279,7 @@ def fit(
     problem: Problem, guesses: Mapping[Symbol, Node], guess: Solution | None, context: Context
 ) -> Answer | None:
     """The solution that misses the observations least; None if the weak form cannot find it."""
-    held = [s for own in problem.unknowns if isinstance(own, Parameter) for s in own.symbols]
-    if not (form := weak_form(problem, held)):
+    if not (form := weak_form(problem, parameters_of(problem))):
         return None
     observed = [measurement.residual for measurement in problem.measurements]
     is_readable = is_first_order(observed, form.fields[: form.traced]) and all(
