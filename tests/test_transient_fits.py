@@ -295,7 +295,9 @@ def test_a_model_that_misses_by_far_more_than_the_noise():
         rf.on(SPAN.initial, y == b),
         rf.observe(y, INSTANTS, values, 0.01),
     ]
-    solution = rf.solve(rf.Problem(items))
+    with pytest.raises(rf.ConvergenceError, match="chi-squared is") as refusal:
+        rf.solve(rf.Problem(items))
+    solution = refusal.value.solution
     gradient = exp(-solution[a] * INSTANTS) * [-solution[b] * INSTANTS, 0 * INSTANTS + 1]
     step = np.linalg.lstsq(gradient.T, solution[b] * exp(-solution[a] * INSTANTS) - values)[0]
     assert np.abs(step / [solution[a], solution[b]]).max() < 1e-6

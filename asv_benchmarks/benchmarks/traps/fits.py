@@ -6,6 +6,7 @@ from numpy.polynomial.legendre import leggauss, legint, legvander
 from scipy.integrate import solve_ivp
 from scipy.linalg import eigh
 from scipy.optimize import least_squares
+from scipy.special import erfc
 
 import rfsolve as rf
 
@@ -166,6 +167,71 @@ def standing_wave(rng):
     items = u.diff(x, 2) + square * u == 0, rf.on(rod.boundary, u == 1 - x / length)
     truth = {"square": (number / length) ** 2}
     return _of_parameters(rng, "standing wave", items, u, length * z, model, truth, 0.05)
+
+
+def late_record(rng):
+    """It starts after several periods, so that no short horizon leads to the frequency."""
+    frequency, periods = decades(rng, -1, 2), rng.uniform(4, 12)
+    span = rf.Time(0, end := 2 * pi * periods / frequency)
+    (t,), u, times = span.coords, rf.Field("u", span), end * rng.uniform(0.5, 1, 80)
+    square = rf.Parameter("square", frequency**2 * decades(rng, -1.5, 1))
+    items = u.diff(t, 2) == -square * u, rf.on(span.initial, u == 1, u.diff(t) == 0)
+
+    def model(square):
+        return cos(times * np.sqrt(square))
+
+    return _of_parameters(rng, "late record", items, u, times, model, {"square": frequency**2}, 0.1)
+
+
+def free_wave(rng):
+    """No condition is given, so the readings set its amplitude and phase too."""
+    end, number = decades(rng, -2, 2), 2 * pi * rng.uniform(2, 14)
+    line = (rf.Time if rng.random() < 0.5 else rf.Interval)(0, end)
+    (x,), u, z = line.coords, rf.Field("u", line), rng.uniform(0, 1, 200)
+    square = rf.Parameter("square", (number / end) ** 2 * decades(rng, -2, 1))
+    values, noise = spoilt(rng, decades(rng, -2, 2) * cos(number * z + rng.uniform(0, pi)))
+
+    def misfits(numbers):
+        waves = np.column_stack([own(end * np.sqrt(numbers[0]) * z) for own in (cos, sin)])
+        return (waves @ np.linalg.lstsq(waves, values)[0] - values) / noise
+
+    (best,) = minimum(misfits, np.array([(number / end) ** 2]))
+    problem = rf.Problem(u.diff(x, 2) == -square * u, rf.observe(u, end * z, values))
+    tol = decades(rng, -6, -3)
+    return _trap("free wave", problem, lambda own: abs(own[square] / best - 1), 0, tol, None)
+
+
+def rippled_load(rng):
+    """Its wavenumber stands in the data alone, where the equations' error is no guide."""
+    length, level = decades(rng, -2, 2, 2)
+    rod, z, number = rf.Interval(0, length), rng.uniform(0, 1, 80), rng.uniform(10, 60)
+    (x,), u = rod.coords, rf.Field("u", rod)
+    k = rf.Parameter("k", number / length * decades(rng, -1.5, 0.3))
+    load = rf.Parameter("load", level * decades(rng, -1, 1))
+
+    def model(k, load):
+        return load * (sin(k * length * z) - z * sin(k * length))
+
+    items = -u.diff(x, 2) == load * k**2 * sin(k * x), rf.on(rod.boundary, u == 0)
+    truth = {"k": number / length, "load": level}
+    return _of_parameters(rng, "rippled load", items, u, length * z, model, truth)
+
+
+def dose(rng):
+    """When a brief one was given. Away from that time the misfit is level."""
+    end, level = decades(rng, -2, 2, 2)
+    span, s, width = rf.Time(0, end), np.linspace(0, 1, 121)[1:], rng.uniform(0.01, 0.03)
+    (t,), u, rate = span.coords, rf.Field("u", span), rng.uniform(15, 40)
+    when = rf.Parameter("when", end * rng.uniform(0.05, 0.95))
+
+    def model(when):
+        lag, shift = s - when / end, rate * width / 2
+        return level * np.sqrt(pi) / 2 * exp(shift**2 - rate * lag) * erfc(shift - lag / width)
+
+    pulse = level / width * exp(-(((t - when) / (width * end)) ** 2))
+    items = end * u.diff(t) == pulse - rate * u, rf.on(span.initial, u == 0)
+    truth = {"when": end * rng.uniform(0.1, 0.8)}
+    return _of_parameters(rng, "dose", items, u, end * s, model, truth, 0.1)
 
 
 def uptake(rng):
@@ -334,6 +400,10 @@ KINDS = [
     brinkman,
     oscillator,
     standing_wave,
+    late_record,
+    free_wave,
+    rippled_load,
+    dose,
     uptake,
     bending,
     steady_field,

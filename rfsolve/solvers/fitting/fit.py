@@ -14,18 +14,17 @@ from rfsolve.solvers.fitting.verdict import Verdict
 
 def fit(fitter: Fitter) -> Answer:
     """The answer with the least misfit."""
+    best: Verdict | None
     try:
         best = fitter.verdict()
     except Stalled:
-        found = _searched(fitter, scan := Scan(fitter, None), None)
-        if not found:
+        if not (best := _searched(fitter, scan := Scan(fitter, None), None)):
             raise
-        best = found
     else:
         if not best.is_doubtful:
             return best.answer
-        best = _searched(fitter, scan := Scan(fitter, best.answer), best) or best
-    if complaint := best.complaint(scan.is_rugged):
+        best = _searched(fitter, scan := Scan(fitter, best), best) or best
+    if complaint := best.complaint(scan.shows_one_valley):
         context = fitter.context
         solution = best.answer.solution(fitter.problem, context.steps, context.budget.seconds())
         raise ConvergenceError(f"{complaint}. The error's solution is that fit.", solution)
@@ -33,14 +32,15 @@ def fit(fitter: Fitter) -> Answer:
 
 
 def _searched(fitter: Fitter, scan: Scan, best: Verdict | None) -> Verdict | None:
-    """The best of a fit and of those downhill from lower points of a scan."""
+    """The best of a fit and of those downhill from the lower points of a scan."""
+    lowest = best
     for point in scan.lowest_points():
-        if not best or point.verdict.beats(best):
+        if not lowest or point.verdict.beats(lowest):
             found = tried(replace(fitter, guesses=point.guesses, guess=None).verdict)
-            best = found if found and (not best or found.beats(best)) else best
-        if best and not best.is_doubtful:
-            break
-        # A fit that follows the readings, in the one valley that shows, is only of a poor model.
-        if (best or point.verdict).follows_the_readings and not scan.is_rugged:
+            if found and (not best or found.beats(best)):
+                best = found
+            lowest = best if best and not point.verdict.beats(best) else point.verdict
+        # In the one valley that shows, a fit that follows the readings is only of a poor model.
+        if (best and not best.is_doubtful) or not (scan.is_rugged or lowest.misses_the_signal):
             break
     return best

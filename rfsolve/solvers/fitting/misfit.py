@@ -222,8 +222,9 @@ class Misfit(ABC):
         """Why a descent that ends here is no answer."""
         names = " and ".join(self.undetermined)
         # On a plateau far from the readings, nothing is known of the best fit.
-        is_least = self.explains_the_data or self.are_noise(self.misfits)
-        if names and (is_least or are_linear(self.problem)):
+        is_flat = (self.plain_sizes[self.owners] * self.effects < _NOTICEABLE).any()
+        is_near = self.explains_the_data or self.are_noise(self.misfits)
+        if names and (is_near or not is_flat or are_linear(self.problem)):
             return ProblemError(
                 f"the solution is not unique, as the observations cannot determine {names} near "
                 "the best fit that was found: give a value or a better guess, or observe more"

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -24,15 +24,18 @@ _REACH = 100.0
 _FIRST_INTERVALS = 12
 # Each later one halves them. The last resolves the valleys of a record of about forty periods.
 _GRIDS = 7
+_INTERVALS = _FIRST_INTERVALS * 2 ** (_GRIDS - 1)
 # A point's cost need only be ranked.
 _TOLERANCE = 2e-2
 # A scan may take so many times as long as the fit did.
 _PATIENCE = 4.0
 # And so many seconds more, since a quick fit says little of what other values cost.
-_SPARE_SECONDS = 8.0
+_SPARE_SECONDS = 1.0
+# Or so many, if the fit would else be refused.
+_LAST_SECONDS = 10.0
 # It leaves this share of the remaining time for the fit that follows.
 _RESERVE = 0.4
-# One point may take this share of its time: far out, a solution may be too fine to resolve.
+# One point gets this share of its time, and some of the fit's: far out, solves are costly.
 _POINT_SHARE = 0.05
 # And so many bytes.
 _POINT_BYTES = 1e9
@@ -48,27 +51,27 @@ class Point(NamedTuple):
 class Scan:
     """Lines through a fit, or through the guesses. Loads are fitted anew at each point."""
 
-    def __init__(self, fitter: Fitter, found: Answer | None) -> None:
+    def __init__(self, fitter: Fitter, found: Verdict | None) -> None:
         self._fitter, problem = replace(fitter, activation=None).rough(_TOLERANCE), fitter.problem
         guessed = guessed_numbers(problem, fitter.guesses)
-        fitted = _numbers(problem, found) if found else guessed
+        fitted = _numbers(problem, found.answer) if found else guessed
         self._centre = {symbol: fitted[symbol] for symbol in coefficients_of(problem)}
-        self._lines = [
-            (symbol, values)
-            for symbol in self._centre
-            for values in _grids(guessed[symbol], fitted[symbol])
-        ]
+        self._lines = [(s, own) for s in self._centre for own in _grids(guessed[s], fitted[s])]
         self._costs: list[dict[int, Cost]] = [{} for _ in self._lines]
         budget = fitter.context.budget
-        self._seconds = min(
-            _PATIENCE * budget.seconds() + _SPARE_SECONDS, (1 - _RESERVE) * budget.seconds_left()
-        )
-        self._budget = budget.part(self._seconds, np.inf)
+        spare = _SPARE_SECONDS if found and not found.complaint(False) else _LAST_SECONDS
+        seconds = min(_PATIENCE * budget.seconds() + spare, (1 - _RESERVE) * budget.seconds_left())
+        self._budget = budget.part(seconds, np.inf)
+        self._point_seconds = _POINT_SHARE * seconds + budget.seconds() / _PATIENCE
 
     def lowest_points(self) -> Iterator[Point]:
         """Of those that each grid adds."""
+        seen: set[int] = set()
         for grid in reversed(range(_GRIDS)):
-            points = self._added(2**grid, grid == _GRIDS - 1)
+            places = {*range(0, _INTERVALS + 1, 2**grid)} - seen
+            seen |= places
+            # From the middle outwards, in case time runs out.
+            points = self._points(sorted(places, key=lambda place: abs(2 * place - _INTERVALS)))
             if lowest := min(points, key=lambda own: own.verdict.cost, default=None):
                 yield lowest
 
@@ -77,15 +80,19 @@ class Scan:
         """Whether some line has crossed a ridge between two valleys."""
         for line in self._costs:
             costs = [line[place] for place in sorted(line)]
-            before, after = (itertools.accumulate(own, min) for own in (costs, costs[::-1]))
-            sides = map(max, before, reversed([*after]))
-            if any(map(Cost.is_below, sides, costs)):
+            before, after = ([*itertools.accumulate(own, min)] for own in (costs, costs[::-1]))
+            if any(map(Cost.is_below, map(max, before, after[::-1]), costs)):
                 return True
         return False
 
-    def _added(self, stride: int, is_first: bool) -> Iterator[Point]:
-        for (symbol, values), costs in zip(self._lines, self._costs, strict=True):
-            for place in range(0 if is_first else stride, len(values), stride * (2 - is_first)):
+    @property
+    def shows_one_valley(self) -> bool:
+        """Whether it has looked closely enough to say so."""
+        return not self.is_rugged and all(len(own) > 2 * _FIRST_INTERVALS for own in self._costs)
+
+    def _points(self, places: Sequence[int]) -> Iterator[Point]:
+        for place in places:
+            for (symbol, values), costs in zip(self._lines, self._costs, strict=True):
                 if self._budget.seconds_left() <= 0:
                     return
                 if point := self._point({**self._centre, symbol: float(values[place])}):
@@ -93,7 +100,7 @@ class Scan:
                     yield point
 
     def _point(self, values: Mapping[Symbol, float]) -> Point | None:
-        fitter, budget = self._fitter, self._budget.part(_POINT_SHARE * self._seconds, _POINT_BYTES)
+        fitter, budget = self._fitter, self._budget.part(self._point_seconds, _POINT_BYTES)
         held = replace(
             fitter,
             problem=with_values(fitter.problem, values),
@@ -104,9 +111,8 @@ class Scan:
         if not (verdict := tried(held.verdict)):
             return None
         numbers = {**values, **_numbers(held.problem, verdict.answer)}
-        return Point(
-            verdict, {**held.guesses, **{s: nodes.constant(v) for s, v in numbers.items()}}
-        )
+        graphs = {symbol: nodes.constant(number) for symbol, number in numbers.items()}
+        return Point(verdict, {**held.guesses, **graphs})
 
 
 def _numbers(problem: Problem, answer: Answer) -> dict[Symbol, float]:
@@ -120,4 +126,4 @@ def _grids(guessed: float, fitted: float) -> Iterator[Host]:
     values = [value for value in (guessed, fitted) if value] or [1.0]
     ends = min(map(abs, values)) / _REACH, max(map(abs, values)) * _REACH
     for sign in dict.fromkeys(np.sign(values)):
-        yield sign * np.geomspace(*ends, _FIRST_INTERVALS * 2 ** (_GRIDS - 1) + 1)
+        yield sign * np.geomspace(*ends, _INTERVALS + 1)

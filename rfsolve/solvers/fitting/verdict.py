@@ -24,8 +24,10 @@ _UNDERSTATED = 2.0
 _MARGIN = 3.0
 # A fit follows its readings if it leaves less than this share of their variance.
 _FOLLOWING = 0.5
-# Misfits are more pattern than noise if neighbouring ones correlate by this.
-_PATTERN = 0.5
+# Misfits have a pattern if neighbours correlate more than by chance, which is taken between these.
+_PATTERN = 0.5, 0.8
+# Fewer show none.
+_LEAST_COUNT = 10
 
 
 class Cost(NamedTuple):
@@ -74,15 +76,19 @@ class _Miss:
     @cached_property
     def has_pattern(self) -> bool:
         """Whether each misfit is much like that of the nearest reading, as noise is not."""
-        if not self._least or len(self.misfits) <= PLAUSIBLE**2:
+        if not self._least or len(self.misfits) < _LEAST_COUNT:
             return False
         from scipy.spatial import KDTree
 
-        points = self.measurement.points
-        points = points / (np.ptp(points, axis=0) + UNDERFLOW) * (np.ptp(points, axis=0) > 0)
+        points = self.measurement.points - self.measurement.points[0]
+        points /= np.ptp(points, axis=0) + UNDERFLOW
         pairs = self.misfits[KDTree(points).query(points, 2)[1]]
-        threshold = max(_PATTERN, PLAUSIBLE / np.sqrt(len(points)))
+        threshold = np.clip(PLAUSIBLE * np.sqrt(2 / len(points)), *_PATTERN)
         return bool(pairs.prod(axis=1).sum() > threshold * self.squares)
+
+    @property
+    def is_most_of_the_signal(self) -> bool:
+        return self.leaves(_FOLLOWING) and (self.excess > 1 if self.is_stated else self.has_pattern)
 
     @property
     def cost(self) -> Cost:
@@ -132,28 +138,27 @@ class Verdict:
         )
 
     @property
-    def follows_the_readings(self) -> bool:
-        """Whether it explains most of their variance."""
-        return not any(miss.leaves(_FOLLOWING) for miss in self._misses)
+    def misses_the_signal(self) -> bool:
+        """Whether it leaves most of some readings' variance, and that is not noise."""
+        return any(miss.is_most_of_the_signal for miss in self._misses)
 
-    def complaint(self, is_rugged: bool) -> str:
-        """Why it is no answer, if it is none; given whether the cost has several valleys."""
-        if (worst := max(self._misses, key=lambda miss: miss.excess)).excess > _UNDERSTATED:
-            count, regulariser = (
-                len(worst.misfits),
-                ", the regulariser" * bool(self._problem.penalties),
-            )
+    def complaint(self, has_one_valley: bool) -> str:
+        """Why it is no answer, if it is none."""
+        worst = max(self._misses, key=lambda miss: miss.excess)
+        if worst.excess > _UNDERSTATED:
+            count = len(worst.misfits)
+            regulariser = ", the regulariser" if self._problem.penalties else ""
             return (
                 f"the best fit that was found misses {worst.measurement} by "
                 f"{np.sqrt(worst.squares / count):.3g} times their noise (chi-squared is "
                 f"{worst.squares:.3g} for {count} values): check the model, the stated "
                 f"noise{regulariser} and the guesses"
             )
-        for miss in self._misses * is_rugged:
-            if not miss.is_stated and miss.leaves(_FOLLOWING) and miss.has_pattern:
+        for miss in self._misses:
+            if not has_one_valley and not miss.is_stated and miss.is_most_of_the_signal:
                 return (
-                    f"the best fit that was found leaves most of the variance of "
-                    f"{miss.measurement}, in a pattern that is not noise, and chi-squared has "
-                    "other valleys: check the model and the guesses, or state the noise"
+                    "the best fit that was found leaves most of the variance of "
+                    f"{miss.measurement}, in a pattern that is not noise, and a better one may lie "
+                    "elsewhere: check the model and the guesses, or state the noise"
                 )
         return ""

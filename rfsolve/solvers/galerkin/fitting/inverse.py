@@ -77,7 +77,7 @@ class _Fitter(SteadySolver):
             self.space = on_first_branch(system := System(space, self._waves), self._first(system))
         form, self._noise = space.form, NoiseLevels(space.form.problem)
         self._kernels = {r: Kernel([r.residual], form.inputs) for r in self._noise.precisions()}
-        self._is_convex = are_linear(form.problem)
+        self._is_convex = are_linear(form.problem) or not form.held
         self._is_searching, self._failures = not self._is_convex, 0
 
     def __call__(self, space: Space, last: Round | None) -> Round:
@@ -288,7 +288,7 @@ def fit(
     space = first_space(form, context.tol, guess) if is_readable else None
     if not (space := space and _with_free_numbers(space, guesses, context)):
         return None
-    if not are_linear(problem):
+    if space.form.held and not are_linear(problem):
         space = _fine_enough(space, context.tol)
     fitter = _Fitter(space, guesses, context)
     found = adapt(fitter.space, fitter, context)
