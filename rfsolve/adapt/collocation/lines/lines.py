@@ -14,18 +14,13 @@ from rfsolve.adapt.collocation.grading import graded_to
 from rfsolve.adapt.collocation.lines.audit import seeing
 from rfsolve.adapt.collocation.lines.check import Check
 from rfsolve.adapt.collocation.lines.conformity import conforming
-from rfsolve.adapt.collocation.lines.growth import (
-    growth_of,
-    hidden_bands,
-    holding,
-    is_dissipative,
-)
+from rfsolve.adapt.collocation.lines.growth import growth_of, hidden_bands, is_dissipative
 from rfsolve.adapt.collocation.lines.posedness import Progress, require_unique
 from rfsolve.adapt.collocation.lines.remesh import balanced, coarser, finer, narrowed
 from rfsolve.adapt.collocation.lines.start import first_states, first_system, form_at
 from rfsolve.adapt.collocation.survey import like_earlier
 from rfsolve.adapt.stepping.audit import Watch
-from rfsolve.adapt.stepping.lines import Linearised, Norm, Remeshed, Review
+from rfsolve.adapt.stepping.lines import Linearised, Norm, Remeshed, Review, with_aliasing
 from rfsolve.adapt.stepping.step import Step
 from rfsolve.arrays import Host
 from rfsolve.context import Context
@@ -37,7 +32,7 @@ from rfsolve.discrete.radau import Stencil, radau
 from rfsolve.geometry.partition import Split, Wall, in_prefix_order, leaves
 from rfsolve.problem.evolution import Evolution
 from rfsolve.problem.narrow.narrows import Narrows
-from rfsolve.problem.symbol import Boxes, Growth
+from rfsolve.problem.symbol import Growth
 from rfsolve.problem.walls import growing_layers
 from rfsolve.results.solution import Solution
 from rfsolve.results.trajectory import Stretch
@@ -81,7 +76,7 @@ def first_lines(
     timing = evolution.timing(evolution.span[0], [*evolution.breaks, evolution.span[1]][0])
     system = first_system(evolution, timing, activation, context)
     if layers := growing_layers(evolution, system.space.family.limits.least):
-        system = system.on(holding(system.space, layers.boxes))
+        system = system.on(graded_to(system.space.form, system.space.mesh, layers.narrows))
     space = system.space
     walls = _walls(space.mesh)
     plan = getattr(guess.functions, "plan", None) if guess else None
@@ -185,17 +180,17 @@ class StrongLines:
         is_plain = evolution.order == 1 and 2 not in self.indices
         return is_plain and (is_mixed or bool(self._states.numbers))
 
-    def _holding(self, is_everywhere: bool, bands: Boxes) -> StrongLines:
+    def _holding(self, is_everywhere: bool, bands: Narrows) -> StrongLines:
         """On cells that are never to be too wide for some bands."""
         space = self._system.space
-        if is_everywhere:
-            bands = bands.everywhere(space.form.window.lower, space.form.window.upper)
-        mesh = holding(space, bands)
+        bands = bands.everywhere(space.form.window) if is_everywhere else bands
+        mesh = graded_to(space.form, space.mesh, bands)
         return StrongLines(replace(self._setting, walls=_walls(mesh)), self._system.on(mesh))
 
     def loads(self, stack: Host, stencils: Sequence[Stencil], resolvents: Resolvents) -> list[Host]:
         self._check = Check(resolvents, stack, stencils[0])
-        return [self._check.loads()]
+        aliased = [self._check.aliased()] if self._setting.evolution.has_moving_jumps else []
+        return [self._check.loads(), *aliased]
 
     def review(self, step: Step, sizes: Host) -> Review:
         assert self._check is not None and self._frozen is not None
@@ -204,8 +199,12 @@ class StrongLines:
             # At a rate at which some wave grows, that wave would seem free.
             rate = max(1 / span, _BEYOND_GROWTH * self._frozen[1].rate)
             require_unique(self._system, self._frozen[0], rate)
-        spread = step.rule.weights @ self.norm.squares(step.made[1])
-        return self._check.review(step, sizes, self._misfits.get(step.start, 0.0), spread)
+        spread = step.rule.weights @ self.norm.squares(step.made[1:]).sum(axis=0)
+        misfits, (first, last) = self._misfits.get(step.start, 0.0), self._setting.evolution.span
+        if step.start == first and self.is_dissipative:
+            share = step.length / (last - first)
+            misfits = with_aliasing(self._misfits[first], self._states.shares, share)
+        return self._check.review(step, sizes, misfits, spread)
 
     def require_sound(self, step: Step, sizes: Host) -> None:
         self._steps += 1
