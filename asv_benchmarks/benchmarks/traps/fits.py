@@ -48,7 +48,8 @@ def _trap(label, problem, distance, noises, tol, activation):
         try:
             return rf.solve(problem, tol=tol, activation=activation, **options), False
         except rf.ConvergenceError as failure:
-            if "chi-squared" not in str(failure) or noises < _NOISES[0]:
+            is_due = "chi-squared" in str(failure) and noises > _NOISES[0]
+            if not is_due or distance(failure.solution) > tol:
                 raise
             return failure.solution, True
 
@@ -71,7 +72,8 @@ def _of_parameters(rng, label, items, quantity, points, model, truth, scaling=0.
     observed = rf.observe(quantity, points, values, miss / noises if noises else None)
 
     def distance(solution):
-        return np.abs([solution[name] for name in truth] / best - 1).max()
+        # A wavenumber may have either sign.
+        return np.abs(np.abs([solution[name] for name in truth] / best) - 1).max()
 
     tol = decades(rng, -6, -3)
     return _trap(label, rf.Problem(items, observed), distance, noises, tol, _activation(rng))
@@ -210,9 +212,9 @@ def rippled_load(rng):
     load = rf.Parameter("load", level * decades(rng, -1, 1))
 
     def model(k, load):
-        return load * (sin(k * length * z) - z * sin(k * length))
+        return load * (cos(k * length * z) - 1 + z - z * cos(k * length))
 
-    items = -u.diff(x, 2) == load * k**2 * sin(k * x), rf.on(rod.boundary, u == 0)
+    items = -u.diff(x, 2) == load * k**2 * cos(k * x), rf.on(rod.boundary, u == 0)
     truth = {"k": number / length, "load": level}
     return _of_parameters(rng, "rippled load", items, u, length * z, model, truth)
 

@@ -136,7 +136,9 @@ def through_the_data(
         is_data = np.array([relation.weight == 1 for relation in system.relations])
         residuals = fit.step.residuals[: len(system.row_cells)]
         missed = norm(residuals[is_data[system.row_relations[: len(residuals)]]])
-        return float(missed / np.sqrt(count) / (fit.sizes * form.varies).max())
+        # Beside a great Parameter, the fit's own sizes would take a field for zero.
+        size = fit.step.jets[: len(form.symbols)].std(axis=1).max()
+        return float(missed / np.sqrt(count) / (size + UNDERFLOW))
 
     while misfit(fit) > _DRAWN and waited < (_PATIENCE if misfit(fit) > _ROUGH else 1):
         system = CollocationSystem(flat.on(refined(fit, fit.predicted / 10)), context, fit.system)

@@ -14,33 +14,36 @@ from rfsolve.solvers.fitting.verdict import Verdict
 
 def fit(fitter: Fitter) -> Answer:
     """The answer with the least misfit."""
-    best: Verdict | None
+    context = fitter.context
     try:
         best = fitter.verdict()
+        seconds = context.budget.seconds()
     except Stalled:
-        if not (best := _searched(fitter, scan := Scan(fitter, None), None)):
+        seconds = context.budget.seconds()
+        if not (found := _better(fitter, Scan(fitter, None, seconds), None)):
             raise
-    else:
-        if not best.is_doubtful:
-            return best.answer
-        best = _searched(fitter, scan := Scan(fitter, best), best) or best
-    if complaint := best.complaint(scan.shows_one_valley):
-        context = fitter.context
-        solution = best.answer.solution(fitter.problem, context.steps, context.budget.seconds())
-        raise ConvergenceError(f"{complaint}. The error's solution is that fit.", solution)
+        best = found
+    while best.is_doubtful:
+        if found := _better(fitter, scan := Scan(fitter, best, seconds), best):
+            best = found
+        elif complaint := best.complaint(scan.shows_one_valley):
+            solution = best.answer.solution(fitter.problem, context.steps, context.budget.seconds())
+            raise ConvergenceError(f"{complaint}. The error's solution is that fit.", solution)
+        else:
+            break
     return best.answer
 
 
-def _searched(fitter: Fitter, scan: Scan, best: Verdict | None) -> Verdict | None:
-    """The best of a fit and of those downhill from the lower points of a scan."""
+def _better(fitter: Fitter, scan: Scan, best: Verdict | None) -> Verdict | None:
+    """The first fit that beats another, downhill from the lowest points of a scan."""
     lowest = best
     for point in scan.lowest_points():
         if not lowest or point.verdict.beats(lowest):
+            lowest = point.verdict
             found = tried(replace(fitter, guesses=point.guesses, guess=None).verdict)
             if found and (not best or found.beats(best)):
-                best = found
-            lowest = best if best and not point.verdict.beats(best) else point.verdict
+                return found
         # In the one valley that shows, a fit that follows the readings is only of a poor model.
-        if (best and not best.is_doubtful) or not (scan.is_rugged or lowest.misses_the_signal):
+        if not (scan.is_rugged or lowest.misses_the_signal):
             break
-    return best
+    return None

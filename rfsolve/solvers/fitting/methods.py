@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, TypeVar
 from rfsolve.budget import Stalled, Stuck
 from rfsolve.context import Context
 from rfsolve.errors import ProblemError
-from rfsolve.problem.controls import are_linear, can_reduce, controls_of
+from rfsolve.problem.controls import are_linear, can_reduce, controls_of, forward_problem
 from rfsolve.problem.problem import Problem
 from rfsolve.results.answer import Answer
 from rfsolve.results.expansion import Functions
@@ -76,6 +76,10 @@ class Fitter:
             from rfsolve.solvers.galerkin.fitting.inverse import fit
 
             return fit(problem, guesses, self.guess, context)
+        if not controls_of(problem):
+            from rfsolve.solvers.transient import by_steps
+
+            return by_steps(forward_problem(problem), guesses, self.guess, context)
         if not self._has_fields:
             from rfsolve.solvers.fitting.transient.inverse import fit_in_time
 

@@ -77,9 +77,6 @@ def _is_plausible(shot: Shot) -> bool:
 def _starts(shooting: Shooting, is_dissipative: bool, ends: list[Shot]) -> Iterator[Shot | None]:
     """Given where the descents so far ended. What forgets its past has few local minima."""
     guess = shooting.first_numbers
-    if not len(guess):
-        yield shooting.attempt(guess)
-        return
     if not is_dissipative:
         yield _by_horizons(shooting, guess)
     if is_ordinary := not shooting.evolution.stated.domain.extent.solid:
