@@ -27,9 +27,12 @@ from rfsolve.symbolic.program import Program, by_axis, stack
 
 # How much flatness counts against the conditions in the default start.
 _FLATNESS = 1e-2
-# Data are drawn once they are missed by this fraction. Short of that, more cells must leave so much
-# of the misfit, at once or, while it is rough, within some rounds: a wave shows only once resolved.
-_DRAWN, _GAIN, _ROUGH, _PATIENCE = 3e-3, 0.7, 1.5, 5
+# Data are drawn once they are missed by this fraction of the drawing's size.
+_DRAWN = 3e-3
+# Short of that, more cells must leave no more than this of the misfit.
+_GAIN = 0.7
+# While it is above this fraction, they get so many rounds: a wave shows only once it is resolved.
+_ROUGH, _PATIENCE = 0.5, 5
 
 
 class Formulas:
@@ -133,7 +136,9 @@ def through_the_data(
         is_data = np.array([relation.weight == 1 for relation in system.relations])
         residuals = fit.step.residuals[: len(system.row_cells)]
         missed = norm(residuals[is_data[system.row_relations[: len(residuals)]]])
-        return float(missed / np.sqrt(count) / (fit.sizes * form.varies).max())
+        # Beside a great Parameter, the fit's own sizes would take a field for zero.
+        size = fit.step.jets[: len(form.symbols)].std(axis=1).max()
+        return float(missed / np.sqrt(count) / (size + UNDERFLOW))
 
     while misfit(fit) > _DRAWN and waited < (_PATIENCE if misfit(fit) > _ROUGH else 1):
         system = CollocationSystem(flat.on(refined(fit, fit.predicted / 10)), context, fit.system)

@@ -42,7 +42,7 @@ def _symbol(fit: Fit) -> FrozenSymbol | None:
 def resolving_modes(fit: Fit) -> Partition | None:
     """Finer cells, if some are too wide for a wave that may resonate, or for a layer at a wall."""
     form, cells = fit.form, [element.cell for element in fit.system.elements]
-    if form.objective or not (symbol := _symbol(fit)):
+    if not (symbol := _symbol(fit)):
         return None
     lengths, shape = _lengths(fit), (len(fit.form.extent.axes), len(cells), _POINTS)
     numbers = np.reshape([symbol.wavenumbers(*own) for own in lengths], shape)

@@ -10,9 +10,10 @@ from typing import Self
 import numpy as np
 
 from rfsolve.arrays import UNDERFLOW, Host
-from rfsolve.budget import Stuck
+from rfsolve.budget import Stalled
 from rfsolve.errors import ProblemError
-from rfsolve.problem.noise import NoiseLevels
+from rfsolve.problem.controls import are_linear
+from rfsolve.problem.noise import NoiseLevels, greatest_squares
 from rfsolve.problem.norms import TINY, ZERO_FIELD
 from rfsolve.problem.observations import Measurement
 from rfsolve.problem.problem import Problem
@@ -24,10 +25,10 @@ SAME = 0.3
 """Fits that are this near, in the unit of the scales, are in one valley."""
 BETTER = 0.99
 """Another start wins if it leaves less than this of the cost."""
-# A misfit is plausible within so many deviations of the stated noise's, or if it is this small.
-_PLAUSIBLE, _EXACT = 4.0, 1e-4
-# A fit explains the data if it leaves less than this share of their variance.
-_UNEXPLAINED = 0.1
+UNEXPLAINED = 0.1
+"""A fit explains the data if it leaves less than this share of their variance."""
+# Where no noise is stated, a misfit is plausible if it is this small.
+_EXACT = 1e-4
 # A number that has no effect is tried at a value that should change the readings by this much.
 _NOTICEABLE = 1e-3
 # The data do not determine a change of the whole answer that moves them by less than this.
@@ -172,7 +173,7 @@ class Misfit(ABC):
             if measurement.noise is None:
                 allowed = count * (_EXACT * (values.std() or values[0])) ** 2
             else:
-                allowed = count + _PLAUSIBLE * np.sqrt(2 * count)
+                allowed = greatest_squares(count)
             if squares > allowed:
                 return False
         return True
@@ -186,7 +187,7 @@ class Misfit(ABC):
             / (1.0 if m.noise is None else m.noise)
             for m in self.problem.measurements
         )
-        return bool(self.misfits @ self.misfits < _UNEXPLAINED * sum(own @ own for own in spreads))
+        return bool(self.misfits @ self.misfits < UNEXPLAINED * sum(own @ own for own in spreads))
 
     @cached_property
     def undetermined(self) -> list[str]:
@@ -219,12 +220,21 @@ class Misfit(ABC):
 
     def failure(self) -> Exception:
         """Why a descent that ends here is no answer."""
-        if names := " and ".join(self.undetermined):
+        names = " and ".join(self.undetermined)
+        # On a plateau far from the readings, nothing is known of the best fit.
+        is_flat = (self.plain_sizes[self.owners] * self.effects < _NOTICEABLE).any()
+        is_near = self.explains_the_data or self.are_noise(self.misfits)
+        if names and (is_near or not is_flat or are_linear(self.problem)):
             return ProblemError(
                 f"the solution is not unique, as the observations cannot determine {names} near "
                 "the best fit that was found: give a value or a better guess, or observe more"
             )
-        return Stuck(
+        if names:
+            return Stalled(
+                f"the observations cannot determine {names} near the best fit that was found, "
+                "which leaves much of them unexplained: check the model and the guesses"
+            )
+        return Stalled(
             "the fit to the observations did not settle: start the parameters nearer their "
             "values, or add data"
         )

@@ -22,7 +22,7 @@ from rfsolve.adapt.galerkin.start import first_state, on_first_branch
 from rfsolve.adapt.loop import adapt
 from rfsolve.adapt.newton import Iterate
 from rfsolve.arrays import Host
-from rfsolve.budget import Stuck
+from rfsolve.budget import Stalled
 from rfsolve.context import Context
 from rfsolve.discrete.galerkin.factorization import Factorization
 from rfsolve.discrete.galerkin.form import Form, weak_form
@@ -33,6 +33,7 @@ from rfsolve.discrete.galerkin.meshing import first_mesh, graded
 from rfsolve.discrete.galerkin.space import Space
 from rfsolve.discrete.galerkin.system import System
 from rfsolve.errors import ProblemError
+from rfsolve.problem.controls import are_linear, parameters_of
 from rfsolve.problem.fluxes import is_first_order
 from rfsolve.problem.narrow.terms import terms_of
 from rfsolve.problem.noise import NoiseLevels
@@ -76,7 +77,7 @@ class _Fitter(SteadySolver):
             self.space = on_first_branch(system := System(space, self._waves), self._first(system))
         form, self._noise = space.form, NoiseLevels(space.form.problem)
         self._kernels = {r: Kernel([r.residual], form.inputs) for r in self._noise.precisions()}
-        self._is_convex = _is_convex(form.problem)
+        self._is_convex = are_linear(form.problem) or not form.held
         self._is_searching, self._failures = not self._is_convex, 0
 
     def __call__(self, space: Space, last: Round | None) -> Round:
@@ -98,7 +99,7 @@ class _Fitter(SteadySolver):
             found = self._search(system, readings, found)
         if not found:
             require_finite_data(system)
-            raise Stuck(
+            raise Stalled(
                 "at the parameters' guesses no solution was found, or what is observed is NaN: "
                 "give other guesses"
             )
@@ -179,11 +180,6 @@ class _Fitter(SteadySolver):
     def standard_errors(self) -> dict[str, float]:
         """Those of the last fit."""
         return self._found.point.standard_errors(self._noise)
-
-
-def _is_convex(problem: Problem) -> bool:
-    relations = [*problem.relations, *problem.totals, *problem.measurements, *problem.penalties]
-    return all(relation.is_linear for relation in relations)
 
 
 def _is_sound(found: Minimum[Trial]) -> bool:
@@ -283,8 +279,7 @@ def fit(
     problem: Problem, guesses: Mapping[Symbol, Node], guess: Solution | None, context: Context
 ) -> Answer | None:
     """The solution that misses the observations least; None if the weak form cannot find it."""
-    held = [s for own in problem.unknowns if isinstance(own, Parameter) for s in own.symbols]
-    if not (form := weak_form(problem, held)):
+    if not (form := weak_form(problem, parameters_of(problem))):
         return None
     observed = [measurement.residual for measurement in problem.measurements]
     is_readable = is_first_order(observed, form.fields[: form.traced]) and all(
@@ -293,7 +288,7 @@ def fit(
     space = first_space(form, context.tol, guess) if is_readable else None
     if not (space := space and _with_free_numbers(space, guesses, context)):
         return None
-    if not _is_convex(problem):
+    if space.form.held and not are_linear(problem):
         space = _fine_enough(space, context.tol)
     fitter = _Fitter(space, guesses, context)
     found = adapt(fitter.space, fitter, context)
