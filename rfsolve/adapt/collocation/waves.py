@@ -67,7 +67,7 @@ def _finer(form: StrongForm, cell: Cell, wavenumbers: Host, layers: Host) -> Par
     for (column, _), rate in np.ndenumerate(layers):
         wall = (form.window.upper if rate > 0 else form.window.lower)[column]
         if rate and form.extent.axes[column] not in form.problem.periods:
-            mesh = map_leaves(mesh, partial(_at_wall, form, column, float(rate), wall))
+            mesh = map_leaves(mesh, partial(_at_wall, form, column, float(rate), float(wall)))
     return mesh
 
 

@@ -12,7 +12,10 @@ from rfsolve.adapt.galerkin.symbol import frozen_symbol
 from rfsolve.arrays import UNDERFLOW, Host
 from rfsolve.budget import Stuck
 from rfsolve.discrete.galerkin.factorization import Factorization
+from rfsolve.discrete.galerkin.space import Space
 
+# A smooth load barely excites a wave of more radians than this.
+_SHORT_WAVE = 2 * np.pi
 # Each multiplies the softest wave's share of a response by its amplification.
 _INVERSE_ITERATIONS = 3
 # At a high degree, the estimate shows only so much of the error in a wave's detuning.
@@ -32,6 +35,17 @@ def wavenumbers(factors: Factorization) -> Host:
         return found
     # Across slanted fibres, waves are shorter than along any axis.
     return np.asarray(np.maximum(found, factors.at.stabilisation.wavenumbers[:, None]))
+
+
+def has_short_waves(space: Space, waves: Host) -> bool:
+    """Whether the cells with at least some wavenumber span more than a wavelength of it."""
+    mesh, order = space.cells.mesh, np.argsort(-waves, axis=0)
+    lower, upper, waves = (
+        np.take_along_axis(own, order, axis=0)
+        for own in (mesh.lower[space.cells.boxes], mesh.upper[space.cells.boxes], waves)
+    )
+    spans = np.maximum.accumulate(upper) - np.minimum.accumulate(lower)
+    return bool((waves * spans).max() > _SHORT_WAVE)
 
 
 def doubtful_wave(

@@ -56,6 +56,8 @@ class Scope(NamedTuple):
     fields: Fields | None = None
     has_ends: bool = False
     """Whether the solver sees the last corners of the first boxes, as it does a step's end."""
+    noise: float = 0.0
+    """A change in the term that is no feature."""
 
 
 class _Look(NamedTuple):
@@ -121,7 +123,7 @@ class Bisection:
             boxes, before = boxes.take(is_near), usual[index]
             origins, is_scout = origins[index], is_scout[index]
         # A pole looks alike at every scale. It is no bump, and the estimate sees it.
-        floor = np.inf if at_poles > _SIMILAR * roughest else NEGLIGIBLE * greatest
+        floor = np.inf if at_poles > _SIMILAR * roughest else NEGLIGIBLE * greatest + scope.noise
         narrows, is_real = joined(found, whole.lower.shape[1]), np.concatenate(ranges) > floor
         is_scout = np.concatenate(scouted)
         return narrows.take(is_real & ~is_scout), narrows.take(is_real & is_scout)
@@ -134,7 +136,7 @@ class Bisection:
         near, afar = self.view.spreads(boxes, scope.whole, scope.fields, counts)
         ranged, usual, farther, beyond = near.whole, near.usual, afar.whole, afar.usual
         greatest = max(greatest, near.peak.max(), afar.peak.max())
-        is_core = widths > _CORE * np.maximum(ranged, farther)
+        is_core = widths > _CORE * np.maximum(ranged, farther) + scope.noise
         is_open = is_core & (widths > EXCESS * np.maximum(usual, beyond) + NEGLIGIBLE * greatest)
         if (is_plain := is_open & (ranged <= EXCESS / 2 * usual)).any():
             is_open[is_plain] = ~self._are_loose(boxes.take(is_plain), widths[is_plain], scope)

@@ -12,7 +12,7 @@ from rfsolve.geometry.partition import Window
 from rfsolve.geometry.regions import Patch, Region
 from rfsolve.problem.narrow.bisection import EXCESS, NEGLIGIBLE, Bisection, Scope, may_meet
 from rfsolve.problem.narrow.narrows import Narrows, joined
-from rfsolve.problem.narrow.terms import Term, terms_of
+from rfsolve.problem.narrow.terms import Term, ramp_of, terms_of
 from rfsolve.problem.narrow.views import Boxes, Fields, Mask, View, grid, is_searchable, mask_of
 from rfsolve.problem.rows import describe_point
 from rfsolve.symbolic.intervals import SUMS
@@ -115,10 +115,18 @@ class _Search:
 
     def _felt_in(self, node: Node, term: Term, boxes: Boxes, scope: Scope, tol: float) -> Narrows:
         counts = mask_of(term.summand, term.switched, self.region)
+        if scope.fields and (ramp := ramp_of(node)):
+            # A field that rests on an obstacle ripples about it, within its tolerance.
+            spread = View([ramp], self.region).spread(scope.whole, scope.fields)
+            scope = scope._replace(noise=_SLIGHT * tol * spread.whole.item())
         found, samples = (
             self._felt(term, own, scope, counts, tol)
             for own in self._bisection(node).features(boxes, scope, counts)
         )
+        if solid := self.region.extent.solid:
+            # Within its slack of an interface, a material may be seen with its neighbour's field.
+            sides = (samples.upper - samples.lower)[:, self.region.extent.has_time :]
+            samples = samples.take(sides.max(axis=1) > solid.slack * bool(scope.fields))
         if len(samples.lower):
             place = describe_point(self.region.extent, (samples.lower + samples.upper)[0] / 2)
             raise Stuck(
@@ -129,7 +137,7 @@ class _Search:
 
     def _doubts(self, starts: Boxes, scope: Scope) -> Iterator[tuple[Term, Boxes, bool]]:
         """The terms that may hide something, where, and whether they are bounded."""
-        count, (whole, fields, _) = len(starts.lower), scope
+        count, whole, fields = len(starts.lower), scope.whole, scope.fields
         if not fields:
             # In one box, a wide feature can hide a narrow one.
             starts = starts.joined(grid(starts, self._all.varies))

@@ -16,7 +16,7 @@ from rfsolve.geometry.sweep import MOST_SWEPT_DIMENSIONS
 from rfsolve.geometry.switches import is_opaque, levels_of, zero_surfaces
 from rfsolve.problem.rows import Relation
 from rfsolve.symbolic import nodes
-from rfsolve.symbolic.derivatives import differentiate
+from rfsolve.symbolic.derivatives import differentiate, is_linear, partials
 from rfsolve.symbolic.intervals import SUMS
 from rfsolve.symbolic.nodes import NORMAL, TIME, UNKNOWN, ZERO, Node
 from rfsolve.symbolic.rectangular import real_parts
@@ -86,6 +86,17 @@ def conserved(relations: Iterable[Relation], axes: Container[int]) -> list[tuple
                 new[node] = args[0]
         found.append((relation.region, new.get(graph, graph)))
     return found
+
+
+def ramp_of(node: Node) -> Node | None:
+    """If it is one kink that is linear in the unknowns on each side, their part of its level."""
+    if node.op not in _KINKS:
+        return None
+    jets = nodes.unknown_jets([level := node.args[0] - node.args[1]])
+    (slopes,) = partials([level], jets)
+    if not is_linear(level, slopes.values()):
+        return None
+    return sum((slope * jet for jet, slope in slopes.items()), ZERO)
 
 
 def arguments_of(graph: Node) -> list[Node]:

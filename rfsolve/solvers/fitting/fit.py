@@ -1,4 +1,4 @@
-"""A fit: searched further while its misfit is not noise, and refused if that stays far too large."""
+"""A fit: searched further while its misfit is not noise, and refused if it stays too large."""
 
 from __future__ import annotations
 

@@ -64,7 +64,7 @@ class _Line:
     def next_place(self) -> float:
         """From the middle outwards at first. Then in the gap that is widest for its work."""
         if (count := len(self.works)) < _BATCH:
-            return 0.5 + (-1) ** count * ((count + 1) // 2) / (_BATCH - 1)
+            return 0.5 + (-1 if count % 2 else 1) * ((count + 1) // 2) / (_BATCH - 1)
         places, works = np.array(sorted(self.works.items())).T
         works = np.nan_to_num(works, nan=_FAILURE * np.nanmax([1.0, *works]))
         gap = (np.diff(places) / np.sqrt(works[1:] + works[:-1])).argmax()

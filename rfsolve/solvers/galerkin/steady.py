@@ -20,7 +20,7 @@ from rfsolve.adapt.galerkin.posedness import (
     require_finite_data,
     require_regular,
 )
-from rfsolve.adapt.galerkin.resonance import doubtful_wave, wavenumbers
+from rfsolve.adapt.galerkin.resonance import doubtful_wave, has_short_waves, wavenumbers
 from rfsolve.adapt.galerkin.rounds import Round, first_space
 from rfsolve.adapt.galerkin.start import admissible, first_state, on_first_branch
 from rfsolve.adapt.loop import adapt
@@ -55,8 +55,6 @@ _NEAR = 30.0
 _PERSISTENT = 0.05
 # An e-folding needs as many modes as so many radians do.
 _GROWTH_MARGIN = 2.0
-# A smooth load barely excites a wave of more radians than this across the domain.
-_SHORT_WAVE = 2 * np.pi
 # The tolerance of a solve that only asks whether every mode is held.
 _ROUGHLY = 1e-2
 
@@ -107,8 +105,8 @@ class SteadySolver:
         missed = _hidden_waves(factors, waves, probe) or missed_by(system, self._context.rng)
         if missed := missed or missed_of_state(space, state, tol):
             return Round(space, state, checked, missed=missed)
-        has_short_waves = (waves * space.cells.mesh.widths[0]).max() > _SHORT_WAVE
-        if has_short_waves and (wave := doubtful_wave(factors, probe, state, tol * sizes, afresh)):
+        is_short = has_short_waves(space, waves)
+        if is_short and (wave := doubtful_wave(factors, probe, state, tol * sizes, afresh)):
             return Round(space, state, *wave.estimate())
         # Quadrature leaves an imbalance too, but refinement changes that.
         earlier, self._imbalance = self._imbalance, probe.imbalance(state, sizes)
