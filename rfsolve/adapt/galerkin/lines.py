@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -63,6 +63,9 @@ class Setting:
     """How far the loads of spare constraints have moved the fields in this pass, if at all."""
 
 
+_Frozen: TypeAlias = tuple[System, Linearisation, list[Linearisation], Growth]
+
+
 class _Details(NamedTuple):
     estimate: Estimate
     sizes: Host
@@ -81,7 +84,7 @@ class WeakLines:
         self.is_linear, self.is_constant = form.is_linear, form.is_constant
         is_real = not any(unknown.is_complex for unknown in form.problem.unknowns)
         self.is_dissipative = setting.evolution.order == 1 and is_real and form.is_diffusive
-        self._frozen: tuple[System, Linearisation, list[Linearisation], Growth] | None = None
+        self._frozen: _Frozen | None = None
         self._misfits: Host | None = None
         """By cell and field, the mean square of what the first state leaves out."""
         self._remesher = Remesher(
@@ -170,13 +173,7 @@ class WeakLines:
         return lambda stacks, resolvents: stages.rows(stacks, resolvents.at)
 
     def linearised(self, stack: Host, stencil: Stencil, shifts: Host) -> Linearised:
-        if not (self.is_constant and self._frozen):
-            system, (state,) = Stages(self.system, stencil).bound(stack[None])
-            terms = system.rate_terms(state, at := system.linearise(state))
-            symbol, span = frozen_symbol(self.space, [at, *terms]), self._setting.evolution.span
-            lengths = self.space.cells.mesh.widths[0]
-            self._frozen = system, at, terms, symbol.growth(lengths, abs(shifts[0]), np.ptp(span))
-        system, at, terms, growth = self._frozen
+        system, at, terms, growth = self._freeze(stack, stencil, abs(shifts[0]))
         will_last = self.is_constant and not self.is_dissipative and self.space.form.dimension < 3
         resolvents = Resolvents(system, at, terms, shifts, self._setting.context, will_last)
         self._factorised += 1
@@ -186,12 +183,29 @@ class WeakLines:
             self._gain = resolvents.growth(
                 self.norm.weights @ by_unknown(self.space, at.units) ** -2
             )
+        return self._with_growth(resolvents, growth, abs(shifts[0]))
+
+    def _freeze(self, stack: Host, stencil: Stencil, shift: float) -> _Frozen:
+        if not (self.is_constant and self._frozen):
+            system, (state,) = Stages(self.system, stencil).bound(stack[None])
+            terms = system.rate_terms(state, at := system.linearise(state))
+            symbol, span = frozen_symbol(self.space, [at, *terms]), self._setting.evolution.span
+            lengths = self.space.cells.mesh.widths[0]
+            self._frozen = system, at, terms, symbol.growth(lengths, shift, np.ptp(span))
+        return self._frozen
+
+    def _with_growth(self, resolvents: Resolvents, growth: Growth, shift: float) -> Linearised:
+        def renewed(stack: Host, stencil: Stencil) -> Linearised:
+            return self._with_growth(resolvents, self._freeze(stack, stencil, shift)[-1], shift)
+
         mesh, boxes = self.space.cells.mesh, self.space.cells.boxes
         degrees = self.space.degree, self._setting.degree
         hidden = growth.hidden(mesh.lower[boxes], mesh.upper[boxes], *degrees)
         holding = partial(WeakLines._holding, hidden=hidden) if hidden else None
         rate = max(growth.rate, self._gain, self._setting.gain * self.is_constant)
-        return Linearised(resolvents, rate, resolvents.worth, holding)
+        return Linearised(
+            resolvents, rate, resolvents.worth, holding, None if self._may_gain else renewed
+        )
 
     def _holding(self, is_everywhere: bool, hidden: Narrows) -> WeakLines:
         """On cells that are never to be wider than some boxes ask."""

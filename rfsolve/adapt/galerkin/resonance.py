@@ -72,8 +72,10 @@ def doubtful_wave(
         )
     dual = _loads(factors, own[None])[0]
     part = norms(space, own) * abs(dual @ state) / (dual @ own + UNDERFLOW)
-    error = softest.estimate()[0].error / _EFFECTIVITY
-    return softest if error > _UNRESOLVED or (error * part > allowed).any() else None
+    found = softest.estimate()[0]
+    # What stays in the cells is in the state's own estimate.
+    is_detuned = found.pollution.sum(axis=0).max() * part > _EFFECTIVITY * allowed
+    return softest if found.error > _EFFECTIVITY * _UNRESOLVED or is_detuned.any() else None
 
 
 def _iterated(factors: Factorization, waves: Host) -> tuple[Host, bool]:

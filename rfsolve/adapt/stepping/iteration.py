@@ -76,16 +76,19 @@ class Store:
 
     def __init__(self, lines: Lines, context: Context) -> None:
         self.lines, self.context, self._kept = lines, context, list[Factors]()
+        self._since = -np.inf
 
-    def old(self, rule: Radau, length: float) -> Factors | None:
+    def old(self, rule: Radau, length: float, stack: Host, mean: Stencil) -> Factors | None:
         """The nearest, if they will do."""
         mismatches = [own.mismatch(rule, length) for own in self._kept]
         # With no space, exact factors cost less than the corrections that they save.
         is_cheap = self.lines.is_constant and not self.lines.symbols[0]
         if min(mismatches, default=np.inf) > (_SAME if is_cheap else 1):
             return None
-        self._kept.append(self._kept.pop(int(np.argmin(mismatches))))
-        return self._kept[-1]
+        self._kept.append(found := self._kept.pop(int(np.argmin(mismatches))))
+        if found.time < self._since and (renewed := found.linearised.renewed):
+            found.linearised, found.time = renewed(stack, mean), mean.times[0]
+        return found
 
     def new(self, rule: Radau, length: float, stack: Host, mean: Stencil) -> Factors:
         """At a stack's mean."""
@@ -102,8 +105,9 @@ class Store:
         return self._kept[-1]
 
     def expire(self, time: float) -> None:
-        """Drop factors from before some time, unless the Jacobians never change."""
-        self._kept = [own for own in self._kept if self.lines.is_constant or own.time >= time]
+        """Distrust the growth found before some time, unless the Jacobians never change."""
+        self._since = -np.inf if self.lines.is_constant else time
+        self._kept = [f for f in self._kept if f.time >= self._since or f.linearised.renewed]
 
     def forget(self) -> None:
         """Keep only what no state can have spoilt."""
@@ -144,7 +148,7 @@ class Iteration:
             if rule.stages == 1 and not self._damped(stacks[0]):
                 return False
             for attempt in range(_MOST_FACTORISATIONS):
-                old = None if attempt else store.old(rule, self.length)
+                old = None if attempt else store.old(rule, self.length, stacks[0], self._mean)
                 self.factors = old or store.new(rule, self.length, stacks[0], self._mean)
                 if self._correct(stacks, safe, _SLOWEST if attempt else _SLOW):
                     return True

@@ -78,6 +78,8 @@ class Linearised(NamedTuple):
     holding: Callable[[Any, bool], Lines] | None = None
     """If waves too short for the cells may outgrow the rest: what refines a first mesh for them,
     in those cells or everywhere."""
+    renewed: Callable[[Host, Stencil], Linearised] | None = None
+    """What gives the same resolvents with the growth at a later stack, if that needs no others."""
 
 
 class Review(NamedTuple):

@@ -40,8 +40,8 @@ _SHORTEST, _ROUNDINGS = 1e-22, 64
 _MOST_CORNERED = 8
 # A step may be so many times as long as growth allows. One with more corrections does not grow.
 _OVERGROWN, _LABORIOUS = 1.3, 20
-# Factors serve for this share of the span. Older ones may still converge, but their rate of growth
-# is stale, and what grows may be too slight to slow them.
+# A rate of growth serves for this share of the span. Older factors may still converge, since what
+# grows may be too slight to slow them.
 _SHELF_LIFE = 0.2
 # So many times its allowance, which is the most that a step may ever err by.
 _CREDIT = 1.7

@@ -132,8 +132,10 @@ class Bisection:
         self, boxes: Boxes, scope: Scope, counts: Mask, greatest: float
     ) -> tuple[_Look, float]:
         """With the greatest sample so far."""
-        (widths,) = self.view.widths(boxes, scope.fields)
-        near, afar = self.view.spreads(boxes, scope.whole, scope.fields, counts)
+        (widths,) = self.view.widths(boxes, scope.fields, counts)
+        near, afar, is_sparse = self.view.spreads(boxes, scope.whole, scope.fields, counts)
+        if scope.fields and is_sparse.any():
+            widths[is_sparse] = self.view.widths(boxes.take(is_sparse), scope.fields)[0]
         ranged, usual, farther, beyond = near.whole, near.usual, afar.whole, afar.usual
         greatest = max(greatest, near.peak.max(), afar.peak.max())
         is_core = widths > _CORE * np.maximum(ranged, farther) + scope.noise

@@ -123,10 +123,6 @@ class _Search:
             self._felt(term, own, scope, counts, tol)
             for own in self._bisection(node).features(boxes, scope, counts)
         )
-        if solid := self.region.extent.solid:
-            # Within its slack of an interface, a material may be seen with its neighbour's field.
-            sides = (samples.upper - samples.lower)[:, self.region.extent.has_time :]
-            samples = samples.take(sides.max(axis=1) > solid.slack * bool(scope.fields))
         if len(samples.lower):
             place = describe_point(self.region.extent, (samples.lower + samples.upper)[0] / 2)
             raise Stuck(
@@ -159,7 +155,8 @@ class _Search:
         if not (len(found.lower) and is_searchable(term.summand, self.region)):
             return found
         view, boxes, whole = self._bisection(term.summand).view, Boxes(*found[:2]), scope.whole
-        ranges, farther = (own.whole for own in view.spreads(boxes, whole, scope.fields, counts))
+        near, afar, _ = view.spreads(boxes, whole, scope.fields, counts)
+        ranges, farther = near.whole, afar.whole
         size = view.spread(whole, scope.fields, counts).mean.item()
         if scope.fields:
             shares = np.where(whole.sides > 0, boxes.sides / whole.sides, 1.0).prod(axis=1)

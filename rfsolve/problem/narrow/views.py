@@ -155,7 +155,9 @@ class View:
             )
         return found
 
-    def bounds(self, boxes: Boxes, fields: Fields | None = None) -> Host:
+    def bounds(
+        self, boxes: Boxes, fields: Fields | None = None, counts: Mask | None = None
+    ) -> Host:
         """By end, graph and box."""
         leaves: dict[Node, Bounds] = {}
         for (along, middle), low, high in zip(
@@ -163,20 +165,22 @@ class View:
         ):
             leaves[along], leaves[middle] = (low, high), ((low + high) / 2,) * 2
         if self._leaves:
-            leaves.update(zip(self._leaves, self._hulls(boxes, fields), strict=True))
+            leaves.update(zip(self._leaves, self._hulls(boxes, fields, counts), strict=True))
         pairs = self._enclosure(leaves)
         return np.array([stack(ends, len(boxes.lower)) for ends in zip(*pairs, strict=True)])
 
-    def widths(self, boxes: Boxes, fields: Fields | None = None) -> Host:
+    def widths(
+        self, boxes: Boxes, fields: Fields | None = None, counts: Mask | None = None
+    ) -> Host:
         """Those of the bounds, by graph and box."""
-        low, high = self.bounds(boxes, fields)
+        low, high = self.bounds(boxes, fields, counts)
         return np.asarray(high - low)
 
     def at_end(self, boxes: Boxes, fields: Fields | None) -> Host:
         """By box, the range of the first graph at its middle and its last corners in time."""
         unit = np.vstack([self._corners, np.full(len(self._axes), 0.5)])
         unit[:-1, 0] = 1.0
-        lows, highs = self._extremes(self._program, boxes, unit, fields)
+        lows, highs = self._extremes(self._program, boxes, unit, fields, None)
         return np.asarray(np.nan_to_num(highs - lows)[0])
 
     @cached_property
@@ -185,15 +189,18 @@ class View:
         return np.array([*itertools.islice(corners, _SAMPLES)])
 
     def _extremes(
-        self, program: Program, boxes: Boxes, unit: Host, fields: Fields | None
+        self, program: Program, boxes: Boxes, unit: Host, fields: Fields | None, counts: Mask | None
     ) -> Bounds:
-        values = self._values(program, boxes.parts(unit, unit).lower, fields)
+        values = self._values(program, points := boxes.parts(unit, unit).lower, fields)
         values = values.reshape(len(values), -1, len(unit))
+        if fields and counts:
+            # A field's slopes jump at an interface, and a material sees only those on its side.
+            values = np.where(counts(points, fields).reshape(-1, len(unit)), values, np.nan)
         return np.fmin.reduce(values, axis=2), np.fmax.reduce(values, axis=2)
 
-    def _hulls(self, boxes: Boxes, fields: Fields | None) -> list[Bounds]:
+    def _hulls(self, boxes: Boxes, fields: Fields | None, counts: Mask | None) -> list[Bounds]:
         unit = np.vstack([self._corners, lattice(_FEW, len(self._axes))])
-        lows, highs = self._extremes(self._inner, boxes, unit, fields)
+        lows, highs = self._extremes(self._inner, boxes, unit, fields, counts)
         for row, (points, own) in self._landmarks.items():
             for part in chunks(len(boxes.lower), len(points)):
                 lower, upper = (end[part, None] for end in boxes)
@@ -230,10 +237,10 @@ class View:
 
     def spreads(
         self, boxes: Boxes, whole: Boxes, fields: Fields | None, counts: Mask
-    ) -> tuple[Spread, Spread]:
+    ) -> tuple[Spread, Spread, Host]:
         """Those of the first graph just around each box, and from afar.
 
-        Where few values count even from afar, as around a thin part, all are taken.
+        Where few values count even from afar, as around a thin part, all are taken: it says where.
         """
         both = boxes.around(whole).joined(boxes.afar(whole))
         values, is_counted = (
@@ -241,7 +248,7 @@ class View:
         )
         is_sparse = is_counted[1].sum(axis=1, keepdims=True) <= _FEW
         near, afar = zip(*_spread(values, is_counted, is_sparse), strict=True)
-        return Spread(*near), Spread(*afar)
+        return Spread(*near), Spread(*afar), is_sparse[:, 0]
 
     def _samples(
         self, boxes: Boxes, fields: Fields | None, counts: Mask | None
