@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,17 +14,50 @@ from rfsolve.arrays import Host
 from rfsolve.geometry.partition import Tree, Window, locate
 from rfsolve.models.polynomials import PolynomialFeatures, derivative_matrices, legendre
 from rfsolve.results.expansion import BLOCK_ENTRIES, Basis
-from rfsolve.symbolic.nodes import TIME, Jet, Symbol
+from rfsolve.symbolic.nodes import TIME, Axes, Jet, Symbol
 
 # Past so many windows in all, each spans several steps.
 _MOST_WINDOWS = 2000
 
 
-class Layout(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class Layout:
     """A tree of cells' numbers, and their features in space."""
 
     tree: Tree[int]
     bases: Sequence[Basis]
+
+    @cached_property
+    def polynomials(self) -> _Polynomials | None:
+        """All the cells' features at once, if they are polynomials."""
+        features = [b.features for b in self.bases if isinstance(b.features, PolynomialFeatures)]
+        if not features or len(features) < len(self.bases):
+            return None
+        lower, upper = np.swapaxes([(b.window.lower, b.window.upper) for b in self.bases], 0, 1)
+        frames = np.array([own.weights for own in features]) * 2 / (upper - lower)[:, None]
+        biases = np.array([own.biases for own in features])
+        return _Polynomials(
+            max(own.degree for own in features), (lower + upper) / 2, frames, biases
+        )
+
+
+class _Polynomials(NamedTuple):
+    """By cell, the map ``frames @ (x - middles) + biases`` to the modes' own coordinates."""
+
+    degree: int
+    middles: Host
+    frames: Host
+    biases: Host
+
+    def modes(self, cells: Host, points: Host) -> Host:
+        mapped = np.einsum("pij,pj->ip", self.frames[cells], points - self.middles[cells])
+        return legendre(mapped + self.biases[cells].T, self.degree)
+
+    def differentiated(self, cells: Host, coefficients: Host, axes: Axes) -> Host:
+        for axis in axes:
+            slopes = derivative_matrices(self.frames.shape[1], self.degree) @ coefficients
+            coefficients = np.einsum("pi,imp->mp", self.frames[cells, :, axis], slopes)
+        return coefficients
 
 
 NO_CELLS = Layout(0, ())
@@ -49,22 +83,27 @@ class Stretch:
             table = table @ derivative_matrices(1, degree)[0] * (2 / lengths[:, None])
         return steps, table
 
-    def values(self, field: int, cell: int, axes: tuple[int, ...], points: Host) -> Host:
-        """A derivative of a field at points of one cell."""
-        basis, (times, index) = (
-            self.layout.bases[cell],
-            np.unique(points[:, 0], return_inverse=True),
-        )
-        steps, table = self.in_time(times, axes.count(TIME))
-        ((along,), stretch), features = basis.terms((axes[axes.count(TIME) :],)), basis.features
-        coefficients = (table[:, None] @ self.fields[field, cell, steps, :, : features.size])[:, 0]
-        if isinstance(features, PolynomialFeatures):
-            modes = features.modes(basis.mapped(points[:, 1:]))
-            coefficients = features.differentiated(coefficients.T, along).T
-        else:
-            matrix = basis.at(points[:, 1:]).matrix((along,), np.ones((1, len(points))))
-            modes = features.backend.to_host(matrix)
-        return np.asarray(stretch[0] * np.einsum("mp,mp->p", modes, coefficients.T[:, index]))
+    def values(self, wanted: Sequence[tuple[int, Axes]], cells: Host, points: Host) -> Host:
+        """Derivatives of fields at points of some cells, or of one if they hold random features."""
+        # The points of a picture or an integral share a few times, and so their coefficients.
+        times, index = np.unique(points[:, 0], return_inverse=True)
+        keys, index = np.unique(cells * len(times) + index, return_inverse=True)
+        (owners, instants), places = np.divmod(keys, len(times)), points[:, 1:]
+        values, basis = np.empty((len(wanted), len(points))), self.layout.bases[cells[0]]
+        if polynomials := self.layout.polynomials:
+            modes = polynomials.modes(cells, places)
+        for row, (field, axes) in zip(values, wanted, strict=True):
+            steps, table = self.in_time(times[instants], order := axes.count(TIME))
+            coefficients = (table[:, None] @ self.fields[field, owners, steps])[:, 0].T
+            if polynomials:
+                coefficients = polynomials.differentiated(
+                    owners, coefficients[: len(modes)], axes[order:]
+                )
+            else:
+                matrix = basis.matrix(basis.at(places), (axes[order:],), np.ones((1, len(points))))
+                modes = basis.features.backend.to_host(matrix)
+            row[:] = np.einsum("mp,mp->p", modes, coefficients[: len(modes), index])
+        return values
 
 
 class Trajectory:
@@ -95,20 +134,24 @@ class Trajectory:
         return values
 
     def _within(self, stretch: Stretch, wanted: Sequence[Jet], points: Host, inner: Host) -> Host:
-        values = np.empty((len(wanted), len(points)))
-        size = max(1, BLOCK_ENTRIES // max(1, stretch.fields.shape[3] * stretch.fields.shape[4]))
-        blocks = [
-            (cell, index[start : start + size])
-            for cell, index in locate(stretch.layout.tree, inner[:, 1:])
-            for start in range(0, len(index), size)
-        ]
-        for row, (symbol, axes) in zip(values, wanted, strict=True):
+        values, fields = np.empty((len(wanted), len(points))), dict[int, tuple[int, Axes]]()
+        for row, (symbol, axes) in enumerate(wanted):
             if symbol in self.numbers:
                 steps, table = stretch.in_time(points[:, 0], len(axes))
-                row[:] = (table * stretch.numbers[self.numbers.index(symbol), steps]).sum(axis=1)
-                continue
-            for cell, block in blocks:
-                row[block] = stretch.values(self.fields.index(symbol), cell, axes, points[block])
+                values[row] = (table * stretch.numbers[self.numbers.index(symbol), steps]).sum(1)
+            else:
+                fields[row] = self.fields.index(symbol), axes
+        if not fields:
+            return values
+        cells, groups = np.empty(len(points), int), []
+        for cell, index in locate(stretch.layout.tree, inner[:, 1:]):
+            cells[index] = cell
+            groups.append(index)
+        size = max(1, BLOCK_ENTRIES // (stretch.fields.shape[3] * stretch.fields.shape[4]))
+        for group in [np.concatenate(groups)] if stretch.layout.polynomials else groups:
+            for block in np.split(group, range(size, len(group), size)):
+                found = stretch.values([*fields.values()], cells[block], points[block])
+                values[np.ix_([*fields], block)] = found
         return values
 
     def scaled(self, factor: float) -> Trajectory:

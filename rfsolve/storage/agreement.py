@@ -68,7 +68,7 @@ def _require_steps(
     reached = extent.box.lower[0]
     for stretch in steps.stretches:
         require(abs(stretch.times[0] - reached) <= extent.time_slack, "the steps leave a gap")
-        reached, (tree, bases) = stretch.times[-1], stretch.layout
+        reached, tree, bases = stretch.times[-1], stretch.layout.tree, stretch.layout.bases
         require(bool(bases) or not steps.fields, "a field lacks its cells")
         for cell, lower, upper in _placed(tree, dimension, dimension) if bases else ():
             _require_between(bases[cell].window, lower, upper, dimension)

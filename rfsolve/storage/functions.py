@@ -136,11 +136,10 @@ def _cells(tree: list[Any], until: float | None) -> Expansion:
 
 
 def _describe_stretch(stretch: Stretch) -> dict[str, Any]:
-    tree, bases = stretch.layout
-    cells = [(basis.window, basis.features) for basis in bases]
+    cells = [(basis.window, basis.features) for basis in stretch.layout.bases]
     return {
         **attributes("times", "fields", "numbers")(stretch),
-        "tree": _flattened(tree),
+        "tree": _flattened(stretch.layout.tree),
         "cells": cells,
     }
 

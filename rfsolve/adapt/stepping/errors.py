@@ -145,7 +145,9 @@ class Tally:
         before = np.interp(times, strictness.times, strictness.passed)
         usual, nearby = math.sqrt(self.kicks / self.share), np.pad(kicks, 1, "edge")
         nearby = np.max([nearby[:-2], kicks, nearby[2:]], axis=0)
-        typical = np.minimum(nearby.clip(_SLIGHT * usual, usual), before)
+        # Errors that only add up keep their proportions. Of amplified ones, any may be the seed.
+        most = usual if self.amplification(sizes, tol) > 1 else np.inf
+        typical = np.minimum(nearby.clip(_SLIGHT * usual, most), before)
         # Every step errs by at most half as much as before.
         passed = np.minimum(np.maximum(typical, late) / carried, before / min(carried, 2.0))
         # Once errors have begun to grow, those of the next pass keep in proportion.

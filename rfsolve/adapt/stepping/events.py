@@ -6,6 +6,8 @@ in on the first, and a very short one crosses it.
 
 from __future__ import annotations
 
+from typing import NamedTuple
+
 import numpy as np
 
 from rfsolve.adapt.stepping.lines import Lines
@@ -34,6 +36,15 @@ _ROUNDINGS = 1e3
 _CHATTER, _RESPITE = 40, 30.0
 
 
+class _Passage(NamedTuple):
+    """The mean rates of a step's state; and its levels, at first, with their mean slopes."""
+
+    lines: Lines
+    rates: Host
+    levels: Host
+    slopes: Host
+
+
 class Events:
     """Those of one pass."""
 
@@ -49,10 +60,12 @@ class Events:
         """The length that may cross the switch ahead, and the crossings since a longer step."""
         self._starts: list[tuple[float, Host]] = []
         """The last two times that steps began at, and the levels there."""
-        self._before: tuple[Lines, Host, Host] | None = None
-        """The rates of the state and of the levels in the last step that threw no switch."""
+        self._before: _Passage | None = None
+        """The last step that threw no switch."""
         self._delay: float | None = None
         """How much later the error would have thrown the last one, until that is accounted for."""
+        self._sides: Host | float = np.nan
+        """The sign of each level that has been clear of its noise since it last passed zero."""
         self._idle = 0.0
         """The last step's length, if that was too short to change the state."""
 
@@ -108,16 +121,21 @@ class Events:
             for own in (step.modes, step.modes + step.rule.modes @ step.carried)
         )
         rates = (end.values - start.values) / step.length
-        before = self._before if self._before and self._before[0] is lines else None
+        before = self._before if self._before and self._before.lines is lines else None
         self._idle = step.length * (not rates.any())
-        if (is_thrown := (levels * levels[:, :1] < 0).any(axis=1)).any() or self._idle:
-            if before and self._delay is None and (known := is_thrown & (before[2] != 0)).any():
-                self._delay = max((levels - moved)[known, 0] / before[2][known], key=abs)
+        if before and self._delay is None:
+            # Rounding may throw a switch between one step's end and the next one's start.
+            known = (levels * before.levels < 0).any(axis=1) & (before.slopes != 0)
+            delays = (levels - moved)[known, 0] / before.slopes[known]
+            self._delay = max(delays, key=abs, default=None)
+        # The rates of a step that only rounds the state may be those of either side.
+        is_slight = (np.abs(rates) * step.length <= _ROUNDINGS * EPSILON * np.abs(end.values)).all()
+        if is_slight or (levels * levels[:, :1] < 0).any():
             return end
         if before and self._delay:
-            end = end._replace(errors=end.errors + self._delay * (before[1] - rates))
+            end = end._replace(errors=end.errors + self._delay * (before.rates - rates))
         slopes = (levels[:, -1] - levels[:, 0]) / step.length
-        self._before, self._delay = (lines, rates, slopes), None
+        self._before, self._delay = _Passage(lines, rates, levels[:, :1], slopes), None
         return end
 
     def _first(self, lines: Lines, step: Step) -> float | None:
@@ -128,13 +146,7 @@ class Events:
         levels = self._levels(times, inputs)
         if not self._starts or self._starts[-1][0] < step.start:
             self._starts = [*self._starts[-1:], (step.start, levels[:, 0].copy())]
-        known = np.hstack([self._hull, inputs[:, :1]])
-        self._hull = np.column_stack([known.min(axis=1), known.max(axis=1)])
-        blurs = self._share * np.ptp(np.hstack([known, inputs]), axis=1)
-        blurs += _ROUNDINGS * EPSILON * np.abs(known).max(axis=1)
-        # Unequal, so that they do not cancel in a difference.
-        blurs *= np.linspace(1, 2, len(blurs))
-        noise = np.abs(self._levels(times, inputs + blurs[:, None]) - levels)
+        noise = self._noise(times, inputs, levels)
         signs = np.sign(levels[np.arange(len(levels)), (levels != 0).argmax(axis=1)])[:, None]
         levels *= signs
         is_thrown = (levels < -noise * (step.length > 2 * self._crossing)).any(axis=1)
@@ -146,8 +158,25 @@ class Events:
         # A step that lies mostly beyond a switch has the rates from there, and so misplaces it.
         (time, earlier), own = self._starts[0], levels[is_thrown, 0]
         ahead = (step.start - time) * own / ((earlier * signs[:, 0])[is_thrown] - own)
-        is_closing = (ahead > 0).all()
-        return float(max(found, min(ahead.min(), step.length / 2)) if is_closing else found)
+        closing = ahead[(ahead > 0) & np.isfinite(ahead)]
+        return float(max(found, closing.min(initial=step.length / 2)) if len(closing) else found)
+
+    def _noise(self, times: Host, inputs: Host, levels: Host) -> Host:
+        """What a level must pass zero by. Unless it hovers there, that is only its rounding.
+
+        Beyond a switch the rates may be so slow that a true crossing goes hardly any way.
+        """
+        known = np.hstack([self._hull, inputs[:, :1]])
+        self._hull = np.column_stack([known.min(axis=1), known.max(axis=1)])
+        least = _ROUNDINGS * EPSILON * np.abs(known).max(axis=1, keepdims=True)
+        most = least + self._share * np.ptp(np.hstack([known, inputs]), axis=1, keepdims=True)
+        # Unequal, so that they do not cancel in a difference.
+        blurs = np.linspace(1, 2, len(known))[:, None] * [least, most]
+        rounding, noise = (np.abs(self._levels(times, inputs + own) - levels) for own in blurs)
+        sides = np.sign(levels[:, :1])
+        is_clear = (np.abs(levels[:, :1]) > noise[:, :1]) | (sides == self._sides)
+        self._sides = np.where(is_clear, sides, np.nan)
+        return np.asarray(np.where(is_clear, rounding, noise))
 
     def _inputs(self, lines: Lines, stretch: Stretch, distances: Host) -> Host:
         """By jet and time."""

@@ -39,8 +39,12 @@ _ERROR_ACCURACIES = 0.03, 1e-4
 _NEARLY = 300.0
 # The relative size of a difference quotient's step in a nonlinear problem.
 _INCREMENT = 1e-6
+# With no space it is that of the error itself, but at least this share of the state.
+_LEAST_INCREMENT = 1e6 * EPSILON
 # Corrections below so many roundings of the state are noise, once they no longer shrink.
 _NOISE = 1e4 * EPSILON
+# A number's remainder is within so many tolerances of its change, or within its rounding.
+_DELAY, _ROUNDING = 0.1, 4 * EPSILON
 # The share of a correction that an inner iteration may leave, in a nonlinear and a linear problem.
 _INNER_SHARES = 0.05, 3e-3
 # Where corrections shrink slowly, it may leave this much of their ratio (Eisenstat and Walker).
@@ -199,8 +203,9 @@ class Iteration:
             if is_exact and changes[0] > self.accuracy:
                 factors.leak = rate = rate if len(changes) == 2 else factors.leak
             left = change * min(1.0, _REMAINDER * rate)
-            if rate > _SLOW and change < _NOISE * self._norm(stacks[0, 0]):
-                left = 0.0
+            is_noise = rate > _SLOW and change < _NOISE * self._norm(stacks[0, 0])
+            is_timely = self._keeps_time(stacks[0], moves[0] * min(1.0, _REMAINDER * rate))
+            left = 0.0 if is_noise else left if is_timely else max(left, 2 * self.accuracy)
             if left <= self.accuracy and (
                 not has_error or (is_joined and self._is_known(stacks[1], moves[1], is_exact))
             ):
@@ -212,6 +217,17 @@ class Iteration:
             if len(changes) > 3 and rate > slow and left > self.accuracy:
                 break
         return False
+
+    def _keeps_time(self, stack: Host, remainder: Host) -> bool:
+        """Whether each number's remainder is slight beside its own change, and so is no delay.
+
+        One that lingers, as in melting, changes by less than the tolerance for a long time.
+        """
+        if self._lines.is_linear or self._lines.symbols[0]:
+            return True
+        changes = np.abs(stack[self.rule.order :]).max(axis=0)
+        allowed = _DELAY * self._store.context.tol * changes + _ROUNDING * np.abs(stack[0])
+        return bool((np.abs(remainder) <= allowed)[:, self._lines.indices == 0].all())
 
     def _is_known(self, error: Host, move: Host, is_exact: bool) -> bool:
         left = self._norm(move) * (min(1.0, _REMAINDER * self.factors.leak) if is_exact else 1.0)
@@ -232,17 +248,23 @@ class Iteration:
 
     def _moves(self, stacks: Host, share: float = _INNER_SHARES[0]) -> Host:
         """The corrections of a stack, and maybe of its error, whose rows are a difference."""
-        is_linear, resolvents = self._lines.is_linear, self.factors.linearised.resolvents
+        resolvents = self.factors.linearised.resolvents
         if len(stacks) == 1:
             return -self.response(self._rows(stacks, resolvents), share)
         error, order = stacks[1], self.rule.order
         size = self._norm(error[0] + error[order:]) + sum(
             self._norm(error[k]) * self.length**k for k in range(1, order)
         )
-        step = (1.0 if is_linear else _INCREMENT) / size if size > UNDERFLOW else 1.0
+        step = self._increment(stacks[0], size) / size if size > UNDERFLOW else 1.0
         rows = self._rows(np.array([stacks[0], stacks[0] + step * error]), resolvents)
         rows[1] = (rows[1] - rows[0]) / step
         return -self.response(rows, share, self._negligible(size))
+
+    def _increment(self, stack: Host, error: float) -> float:
+        """The size of a difference quotient's step, which must not reach over a narrow feature."""
+        if self._lines.is_linear or self._lines.symbols[0]:
+            return 1.0 if self._lines.is_linear else _INCREMENT
+        return min(max(error, _LEAST_INCREMENT * self._norm(stack[0] + stack[-1])), _INCREMENT)
 
     def _damped(self, stack: Host) -> bool:
         """Newton's own method, with a new Jacobian for each damped step."""
