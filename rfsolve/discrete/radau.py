@@ -25,7 +25,7 @@ class Stencil(NamedTuple):
     """By order, times and rows of the stack."""
     node_times: Host
     nodes: Host
-    """The state at the start and at each node."""
+    """The state at the start and at each node; for the checks, at those and at both ends."""
     differences: Host
     """From anything at those to its rate at the times."""
 
@@ -43,9 +43,9 @@ def modes_at(fractions: Host, degree: int) -> Host:
 
 
 class Radau:
-    """The rule of so many stages, for equations of some order."""
+    """The rule of so many stages, for equations of some order, with so many checks for each."""
 
-    def __init__(self, stages: int, order: int) -> None:
+    def __init__(self, stages: int, order: int, checks: int = 1) -> None:
         self.stages, self.order, self.nodes = stages, order, right_nodes(stages)
         self.to_modes = np.linalg.inv(modes_at(np.append(0.0, self.nodes), stages))
         self._slopes = 2 * derivative_matrices(1, stages)[0] @ self.to_modes
@@ -73,18 +73,21 @@ class Radau:
             np.linalg.inv(vectors)[is_upper],
             (copies * vectors)[:, is_upper],
         )
-        points, weights = leggauss(stages + 1)
+        points, weights = leggauss(checks * stages + 1)
         self.checks = (points + 1) / 2
         """Gauss's nodes, at which the defect is measured."""
         lower_modes = modes_at(self.checks, stages - 1).T * weights / 2
         self.projection = modes_at(self.nodes, stages - 1) @ lower_modes
         """From a defect there to the part of it that the stages can answer, at the nodes."""
-        self._units = [self._unit(own) for own in (self.nodes, self.checks)]
-        mean = (
-            np.full(1, 0.5),
-            *(np.tensordot(self.weights, a, (0, -2)) for a in self._units[0][1:]),
+        nodes = self._unit(self.nodes, np.append(0.0, self.nodes))._replace(nodes=self._values[0])
+        # A store is checked by its own values between the nodes, where it may have a kink.
+        between = self._unit(self.checks, np.concatenate([[0.0], self.checks, [1.0]]))
+        mean = nodes._replace(
+            times=np.full(1, 0.5),
+            derivatives=np.tensordot(self.weights, nodes.derivatives, (0, 1))[:, None],
+            differences=(self.weights @ nodes.differences)[None],
         )
-        self._units.append((mean[0], mean[1][:, None], mean[2][None]))
+        self._units = nodes, between, mean
 
     @staticmethod
     def _exact(rates: Host) -> Host:
@@ -92,11 +95,18 @@ class Radau:
         rates[:, 0] = 0.0
         return rates
 
-    def _unit(self, fractions: Host) -> tuple[Host, Host, Host]:
-        table = modes_at(fractions, self.stages)
-        differences = table @ self._slopes
-        rates = (self._exact(differences @ values) for values in self._values)
-        return fractions, np.array([table @ self.modes, *rates]), differences
+    def _unit(self, fractions: Host, knots: Host) -> Stencil:
+        """For a step from 0 to 1, whose stores are taken at some knots."""
+        table, degree = modes_at(fractions, self.stages), len(knots) - 1
+        rates = (self._exact(table @ self._slopes @ values) for values in self._values)
+        slopes = 2 * modes_at(fractions, degree) @ derivative_matrices(1, degree)[0]
+        return Stencil(
+            fractions,
+            np.array([table @ self.modes, *rates]),
+            knots,
+            modes_at(knots, self.stages) @ self.modes,
+            slopes @ np.linalg.inv(modes_at(knots, degree)),
+        )
 
     def decoupled(self, solve: Callable[[Host], Host], rows: Host) -> Host:
         """The response to rows by stack and node, given a solver of loads by shift and stack."""
@@ -106,18 +116,15 @@ class Radau:
     def stencils(self, start: float, stop: float) -> list[Stencil]:
         """Those of a step's nodes, of its checks, and of its mean."""
         length, inset = stop - start, 4 * np.spacing(max(abs(start), abs(stop)))
-        # The data may jump at either end.
-        own = np.clip(start + length * np.append(0.0, self.nodes), start + inset, stop - inset)
         scales = self._scales(length)
+
+        def times(fractions: Host) -> Host:
+            # The data may jump at either end.
+            return np.clip(start + length * fractions, start + inset, stop - inset)
+
         return [
-            Stencil(
-                own[1:] if fractions is self.nodes else start + length * fractions,
-                derivatives * scales,
-                own,
-                self._values[0],
-                differences / length,
-            )
-            for fractions, derivatives, differences in self._units
+            Stencil(times(at), derivatives * scales, times(knots), values, differences / length)
+            for at, derivatives, knots, values, differences in self._units
         ]
 
     def _scales(self, length: float) -> Host:

@@ -151,7 +151,7 @@ class Trajectory:
         for group in [np.concatenate(groups)] if stretch.layout.polynomials else groups:
             for block in np.split(group, range(size, len(group), size)):
                 found = stretch.values([*fields.values()], cells[block], points[block])
-                values[np.ix_([*fields], block)] = found
+                values[np.ix_(np.array([*fields]), block)] = found
         return values
 
     def scaled(self, factor: float) -> Trajectory:

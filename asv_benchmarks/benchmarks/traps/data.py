@@ -171,7 +171,7 @@ def first_values(rng):
 
 
 def latent_heat(rng):
-    """A body is heated at a steady rate through a narrow peak of its heat capacity."""
+    """A body or a rod is heated at a steady rate through a narrow peak of its heat capacity."""
     (name, profile), width = pick(rng, LINEAR), decades(rng, -5, -2)
     level, rise, melting = rng.choice([0, 293.15]), decades(rng, -1, 3), rng.uniform(0.2, 0.8)
     steps = np.append(np.arange(0, 4, 0.125), 4 * 1.3 ** np.arange(50))
@@ -179,13 +179,24 @@ def latent_heat(rng):
         (melting + width * np.append(-steps, steps)).clip(0, 1), np.linspace(0, 1, 201)
     )
     heats = cumulative(lambda s: profile((s - melting) / width), shares)
-    latent, domain = decades(rng, -2, 0.5) / heats[-1], rf.Time(0, 1)
-    T, (t,), total = rf.Field("T", domain), domain.coords, 1 + latent * heats[-1]
+    latent, tol = decades(rng, -2, 0.5) / heats[-1], decades(rng, -7, -2)
+    is_rod, is_divided = rng.random(2) < (0.5, 0.3)
+    domain = rf.Time(0, 1) * rf.Interval(0, 1) if is_rod else rf.Time(0, 1)
+    T, (t, *x), total = rf.Field("T", domain), domain.coords, 1 + latent * heats[-1]
     capacity = 1 + latent * profile(((T - level) / rise - melting) / width)
-    problem = rf.Problem(capacity * T.diff(t) == total * rise, rf.on(domain.initial, T == level))
-    ends, options = (shares + latent * heats) / total, {"tol": decades(rng, -7, -2)}
-    return _along(
-        f"latent heat: {name}, width {width:.0e}", problem, options, ends, level + rise * shares
+    heating = total * rise + (T.diff(*x, 2) if is_rod else 0)
+    problem = rf.Problem(
+        T.diff(t) == heating / capacity if is_divided else capacity * T.diff(t) == heating,
+        rf.on(domain.initial, T == level),
+        *(rf.on(domain.boundary, rf.dn(T) == 0) for _ in x),
+    )
+    ends = (shares + latent * heats) / total
+    points = np.column_stack([ends, *(rng.random(len(ends)) for _ in x)])
+    return Trap(
+        f"latent heat{' in a rod' * bool(is_rod)}{', divided' * bool(is_divided)}: {name}, "
+        f"width {width:.0e}, tol {tol:.0e}",
+        partial(rf.solve, problem, tol=tol),
+        lambda solution: misfit(solution(points), level + rise * shares, ends) / tol,
     )
 
 

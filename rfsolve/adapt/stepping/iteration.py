@@ -134,8 +134,13 @@ class Iteration:
         length: float,
         sizes: Callable[[Host], Host],
         accuracy: float,
+        is_wary: bool,
     ) -> None:
-        """``sizes`` takes the states at the nodes to what errors are relative to."""
+        """``sizes`` takes the states at the nodes to what errors are relative to.
+
+        It ``is_wary`` if some term may be narrow in the unknowns.
+        """
+        self._is_wary = is_wary
         self._store, self._lines, self.rule, self.length = store, store.lines, rule, length
         (self._nodes, _, self._mean), self._sizes, self.accuracy = stencils, sizes, accuracy
         self._rows, self.corrections = store.lines.rows(self._nodes), 0
@@ -194,17 +199,21 @@ class Iteration:
                 return False
             if change == min(changes):
                 safe[...] = stacks[0, order:]
-            for own, move, mixer in zip(stacks, moves, mixers, strict=False):
-                own[order:] += mixer.mixed(move, self._roots)
+            mixed = [own.mixed(move, self._roots) for own, move in zip(mixers, moves, strict=False)]
+            stacks[: len(mixed), order:] += mixed
             recent = changes[-3:]
             rate = (change / (recent[0] + UNDERFLOW)) ** (1 / max(len(recent) - 1, 1))
             if len(changes) > 1 and not lines.is_linear:
                 share = max(_INNER_SHARES[0], _FORCING * min(rate, _SLOW))
             if is_exact and changes[0] > self.accuracy:
                 factors.leak = rate = rate if len(changes) == 2 else factors.leak
-            left = change * min(1.0, _REMAINDER * rate)
-            is_noise = rate > _SLOW and change < _NOISE * self._norm(stacks[0, 0])
-            is_timely = self._keeps_time(stacks[0], moves[0] * min(1.0, _REMAINDER * rate))
+            # Where corrections stagnate, mixing leaps far beyond them, to where nothing is known.
+            leap = self._norm(mixed[0]) / (change + UNDERFLOW)
+            remainder = leap if leap > _REMAINDER else min(1.0, _REMAINDER * rate)
+            left = change * remainder
+            is_noise = rate > _SLOW and left < _NOISE * self._norm(stacks[0, 0])
+            # A Jacobian from within a narrow feature makes corrections small that do not shrink.
+            is_timely = self._keeps_time(stacks[0], moves[0] * max(remainder, self._is_wary))
             left = 0.0 if is_noise else left if is_timely else max(left, 2 * self.accuracy)
             if left <= self.accuracy and (
                 not has_error or (is_joined and self._is_known(stacks[1], moves[1], is_exact))
@@ -219,15 +228,17 @@ class Iteration:
         return False
 
     def _keeps_time(self, stack: Host, remainder: Host) -> bool:
-        """Whether each number's remainder is slight beside its own change, and so is no delay.
+        """Whether each remainder is slight beside its unknown's own change, and so is no delay.
 
         One that lingers, as in melting, changes by less than the tolerance for a long time.
         """
-        if self._lines.is_linear or self._lines.symbols[0]:
+        lines, increments = self._lines, stack[self.rule.order :]
+        if lines.is_linear or (lines.symbols[0] and not self._is_wary):
             return True
-        changes = np.abs(stack[self.rule.order :]).max(axis=0)
-        allowed = _DELAY * self._store.context.tol * changes + _ROUNDING * np.abs(stack[0])
-        return bool((np.abs(remainder) <= allowed)[:, self._lines.indices == 0].all())
+        states = np.array([remainder, increments, 0 * increments + stack[0]]) * (lines.indices == 0)
+        squares = lines.norm.squares(states) if lines.symbols[0] else states**2
+        left, changes, sizes = np.sqrt(squares.max(axis=1))
+        return bool((left <= _DELAY * self._store.context.tol * changes + _ROUNDING * sizes).all())
 
     def _is_known(self, error: Host, move: Host, is_exact: bool) -> bool:
         left = self._norm(move) * (min(1.0, _REMAINDER * self.factors.leak) if is_exact else 1.0)

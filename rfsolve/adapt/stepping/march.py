@@ -25,6 +25,9 @@ from rfsolve.results.answer import Answer
 logger = logging.getLogger("rfsolve")
 
 _MOST_PASSES = 6
+# Where a term may be narrow in the unknowns, a defect is measured so many times for each stage.
+# With fewer, the checks may pass a jump just as the nodes do.
+_WARY_CHECKS = 4
 # A typical field turns by so many radians over the span.
 _TYPICAL_TURNS = 3.0
 # A step has this many stages for each digit of the tolerance, within some bounds.
@@ -54,8 +57,9 @@ def march(
     waves = ShortWaves(evolution, context.tol)
     tol, (first, last), strictness = context.tol, evolution.span, Strictness()
     watched = list(watches(stated := evolution.as_data(evolution.stated), context.rng))
-    rule = radau(_stages(lines, tol), evolution.order)
-    lookouts = watched, *narrow_terms(stated, formulation), starts_at_a_pole(stated, first)
+    narrows, lookout = narrow_terms(stated, formulation)
+    rule = radau(_stages(lines, tol), evolution.order, _WARY_CHECKS if lookout else 1)
+    lookouts = watched, narrows, lookout, starts_at_a_pole(stated, first)
     course = Course(evolution, rule, *lookouts, formulation, context, follower)
     multipliers = np.flatnonzero((lines.indices == 2) @ lines.norm.weights).tolist()
     units = lines.units(lines.start()[0][0], _TYPICAL_TURNS / (last - first))

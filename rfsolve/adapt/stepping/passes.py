@@ -15,6 +15,7 @@ from rfsolve.adapt.stepping.events import Events
 from rfsolve.adapt.stepping.iteration import Store
 from rfsolve.adapt.stepping.lines import Follower, Lines, Remeshed
 from rfsolve.adapt.stepping.pace import Pace, growth_limit
+from rfsolve.adapt.stepping.passage import Passage
 from rfsolve.adapt.stepping.reach import Reach, too_fine
 from rfsolve.adapt.stepping.record import Guide, Record
 from rfsolve.adapt.stepping.runaway import Runaway
@@ -40,9 +41,9 @@ _SHORTEST, _ROUNDINGS = 1e-22, 64
 _MOST_CORNERED = 8
 # A step may be so many times as long as growth allows. One with more corrections does not grow.
 _OVERGROWN, _LABORIOUS = 1.3, 20
-# A rate of growth serves for this share of the span. Older factors may still converge, since what
-# grows may be too slight to slow them.
-_SHELF_LIFE = 0.2
+# A rate of growth serves for this share of the span, and so many of its own foldings. Older factors
+# may still converge, since what grows may be too slight to slow them.
+_SHELF_LIFE, _SHELF_FOLDINGS = 0.2, 20.0
 # So many times its allowance, which is the most that a step may ever err by.
 _CREDIT = 1.7
 # A pass restarts if it is doomed within this share of the span, and by so many times its excess.
@@ -89,6 +90,7 @@ class Pass:
         self._is_direct, self._growth, self._cornered = True, 0.0, 0
         self._events, self._until = Events(evolution, course.context.tol), np.inf
         """The switches, and where the next step must stop for one."""
+        self._passage = Passage(course.context.tol)
         self.runaway, self.foldings = Runaway(evolution), 0.0
         """Those by which a disturbance may have grown."""
         self.past: Moments | None = None
@@ -238,13 +240,15 @@ class Pass:
             return False
         if (share := (stop - step.start) / step.length) < 1:
             self._pace.missed(step.length, max(share, _AFTER_OVERSIGHT))
+            self._passage.begin(lines, step, missed, stop)
         self._until = stop
         return True
 
     def _attempt(self, stop: float, allowance: Allowance) -> Step | None:
         start, lines, rule = self._start, self._store.lines, self._course.rule
 
-        self._store.expire(stop - _SHELF_LIFE * (self._last - self._first))
+        foldings = _SHELF_FOLDINGS / (max(self._growth, 0.0) + UNDERFLOW)
+        self._store.expire(stop - min(_SHELF_LIFE * (self._last - self._first), foldings))
         has_stores = any(rate.is_store for rate in self._course.evolution.rates.values())
         accuracy = allowance.accuracy(has_stores or not lines.is_dissipative)
 
@@ -261,7 +265,15 @@ class Pass:
                 else 0.0
             )
             return take_step(
-                self._store, rule, start, stop, guess, partial(sizes, rule), accuracy, is_at_pole
+                self._store,
+                rule,
+                start,
+                stop,
+                guess,
+                partial(sizes, rule),
+                accuracy,
+                is_at_pole,
+                bool(self._course.lookout),
             )
 
         is_cautious = self._pace.failures >= _CAUTION and not lines.is_linear
@@ -283,6 +295,9 @@ class Pass:
         allowance = self._allowance(step.start, step.stop)
         self._look_ahead(known := self._known(step.rule, step.states, allowance), allowance)
         verdict = self.tally.judged(lines, step, sizes := self._sizes(known, allowance), allowance)
+        verdict = verdict._replace(
+            in_time=self._passage.excess(lines, step, sizes, verdict.in_time)
+        )
         in_time, in_space = verdict.in_time, verdict.in_space
         in_time = min(in_time, 1.0) if self._cornered else in_time
         logger.debug(
@@ -347,6 +362,7 @@ class Pass:
         shares = allowance.share * self.outlook.weights(allowance.onset) ** 2
         self.tally.add(lines, step, sizes, verdict, shares)
         self._record.add(lines, step, verdict.review)
+        self._passage.advance(lines, step)
         if follower := self._course.follower:
             follower.advance(lines, step, self._start.is_fresh)
         self._given = self._start = self._events.carried(lines, step, self._start)

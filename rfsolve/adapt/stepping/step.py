@@ -103,11 +103,12 @@ def take_step(
     guess: Host | float,
     sizes: Callable[[Host], Host],
     accuracy: float,
-    is_at_pole: bool = False,
+    is_at_pole: bool,
+    is_wary: bool,
 ) -> Step | None:
     """From a guess at the increments; None if the iteration fails."""
     lines, stencils, size = store.lines, rule.stencils(start.time, stop), start.values.shape[1]
-    iteration = Iteration(store, rule, stencils, stop - start.time, sizes, accuracy)
+    iteration = Iteration(store, rule, stencils, stop - start.time, sizes, accuracy, is_wary)
     stacks = np.zeros((2, rule.order + rule.stages, size))
     stacks[:, : rule.order], stacks[0, rule.order :] = (start.values, start.errors), guess
     if not iteration.converge(stacks):
