@@ -11,7 +11,7 @@ from rfsolve.adapt.galerkin.posedness import random_waves
 from rfsolve.adapt.galerkin.rounds import first_space, lent, space_on
 from rfsolve.adapt.ordinary import OrdinaryLines
 from rfsolve.adapt.stepping.lines import Lines
-from rfsolve.adapt.stepping.march import march
+from rfsolve.adapt.stepping.march import cheap_digits, march
 from rfsolve.context import Context
 from rfsolve.discrete.galerkin.form import weak_form
 from rfsolve.discrete.galerkin.mesh import Features
@@ -25,6 +25,8 @@ from rfsolve.symbolic.nodes import Node, Symbol
 
 # By the dimension, the first degree beyond a steady problem's: layers want more than corners do.
 _SPARE_DEGREES = (0, 0, 1, 1), (0, 2, 6, 3)
+# And so many more for each digit that is cheap.
+_CHEAP_DEGREES = 2
 # Times that the first mesh is refined towards what its nodes miss of an ``rf.function``.
 _MOST_AUDITS = 8
 
@@ -69,6 +71,7 @@ def _weak_lines(
     initial = [*map(evolution.valued, evolution.initial.values())]
     form = replace(form, problem=evolution.as_data(form.problem), initial=initial)
     spare = _SPARE_DEGREES[evolution.order > 1][form.dimension]
+    spare += _CHEAP_DEGREES * cheap_digits(evolution, context.tol)
     if not (space := first_space(form, context.tol, spare=spare)):
         return None
     if layers := growing_layers(evolution, space.degree):

@@ -58,6 +58,8 @@ class Events:
         """With the least and the greatest that each of its inputs has been."""
         self._crossing, self._crossed = 0.0, 0
         """The length that may cross the switch ahead, and the crossings since a longer step."""
+        self._returns = 0
+        """Of those, the ones that followed a change of side at once."""
         self._starts: list[tuple[float, Host]] = []
         """The last two times that steps began at, and the levels there."""
         self._before: _Passage | None = None
@@ -88,7 +90,7 @@ class Events:
             return None
         if (distance := self._first(lines, step)) is None:
             if step.length > _RESPITE * self._crossing:
-                self._crossed = 0
+                self._crossed = self._returns = 0
             return None
         least = max(_ROUNDINGS * np.spacing(abs(step.stop)), 2 * self._idle)
         if step.length > 2 * max(self._crossing, least):
@@ -97,12 +99,14 @@ class Events:
             )
             return max((1 - _SHORT) * distance, self._crossing)
         self._crossed += 1
+        self._returns += bool((self._starts[0][1] * self._starts[-1][1] < 0).any())
         if self._crossed > _CHATTER:
-            raise Stuck(
-                f"a switch in the unknowns goes back and forth without end at t = {step.start:.6g}"
-                ", as when dry friction sticks: smooth it, with tanh for instance"
-            )
+            raise _chatter(step.start)
         return None
+
+    def dead_end(self, time: float) -> Stuck | None:
+        """Why no step goes on from some time, if a switch has just gone back and forth."""
+        return _chatter(time) if self._returns > 1 else None
 
     def carried(self, lines: Lines, step: Step, start: Start) -> Start:
         """An accepted step's end, with the saltation of its error if it follows a switch.
@@ -189,3 +193,10 @@ class Events:
     def _levels(self, times: Host, inputs: Host) -> Host:
         """By level and time."""
         return stack(self._program({TIME: times}, None, list(inputs)), len(times))
+
+
+def _chatter(time: float) -> Stuck:
+    return Stuck(
+        f"a switch in the unknowns goes back and forth without end at t = {time:.6g}, as when dry "
+        "friction sticks: smooth it, with tanh for instance"
+    )

@@ -32,6 +32,9 @@ _WARY_CHECKS = 4
 _TYPICAL_TURNS = 3.0
 # A step has this many stages for each digit of the tolerance, within some bounds.
 _STAGES_PER_DIGIT, _STAGES = 0.8, (4, 12)
+# On a line or with no space, its time is mostly overhead. So each digit past the first number adds
+# so many more stages, up to the last.
+_FEW_DIGITS, _CHEAP_STAGES, _MOST_CHEAP_STAGES = 4, 1.5, 16
 # It has some more: without dissipation, and with it.
 _SPARE_STAGES = 4.0, 1.8
 # No step can be held to less than this.
@@ -58,7 +61,7 @@ def march(
     tol, (first, last), strictness = context.tol, evolution.span, Strictness()
     watched = list(watches(stated := evolution.as_data(evolution.stated), context.rng))
     narrows, lookout = narrow_terms(stated, formulation)
-    rule = radau(_stages(lines, tol), evolution.order, _WARY_CHECKS if lookout else 1)
+    rule = radau(_stages(evolution, lines, tol), evolution.order, _WARY_CHECKS if lookout else 1)
     lookouts = watched, narrows, lookout, starts_at_a_pole(stated, first)
     course = Course(evolution, rule, *lookouts, formulation, context, follower)
     multipliers = np.flatnonzero((lines.indices == 2) @ lines.norm.weights).tolist()
@@ -153,8 +156,17 @@ class _Passes:
         return f". That was in a stricter pass, at t = {current.time:.6g}" if is_behind else ""
 
 
-def _stages(lines: Lines, tol: float) -> int:
+def cheap_digits(evolution: Evolution, tol: float) -> int:
+    """Those for which higher degrees cost less than the steps and rounds which they save."""
+    is_cheap = len(evolution.spatial.domain.extent.axes) < 2
+    return max(round(-math.log10(tol)) - _FEW_DIGITS, 0) * is_cheap
+
+
+def _stages(evolution: Evolution, lines: Lines, tol: float) -> int:
     """An even number, so that every shift has a conjugate which shares its work."""
-    pairs = round((_SPARE_STAGES[lines.is_dissipative] - _STAGES_PER_DIGIT * math.log10(tol)) / 2)
+    cheap = _CHEAP_STAGES * cheap_digits(evolution, tol)
+    spare = _SPARE_STAGES[lines.is_dissipative] + cheap
+    pairs = round((spare - _STAGES_PER_DIGIT * math.log10(tol)) / 2)
     # A multiplier loses one order to its index, and one to the impulse that is taken out of it.
-    return int(np.clip(2 * (pairs + (lines.indices == 2).any()), *_STAGES))
+    stages = 2 * (pairs + (lines.indices == 2).any())
+    return int(np.clip(stages, _STAGES[0], _MOST_CHEAP_STAGES if cheap else _STAGES[1]))

@@ -141,7 +141,7 @@ class Pass:
             shortest = _SHORTEST * (self._last - self._first) + _ROUNDINGS * np.spacing(abs(stop))
             self._cornered = self._cornered + 1 if stop - time < shortest else 0
             if self._cornered > _MOST_CORNERED:
-                raise self._dead_end()
+                raise self._events.dead_end(time) or self._dead_end()
             stop = min(max(stop, time + shortest), self._pace.barrier(time))
             allowance = self._allowance(time, stop)
             if not (step := self._attempt(stop, allowance)):
