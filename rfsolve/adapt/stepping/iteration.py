@@ -39,7 +39,7 @@ _ERROR_ACCURACIES = 0.03, 1e-4
 _NEARLY = 300.0
 # The relative size of a difference quotient's step in a nonlinear problem.
 _INCREMENT = 1e-6
-# With no space it is that of the error itself, but at least this share of the state.
+# For numbers near narrow features it is that of the error, but at least this share of the state.
 _LEAST_INCREMENT = 1e6 * EPSILON
 # Corrections below so many roundings of the state are noise, once they no longer shrink.
 _NOISE = 1e4 * EPSILON
@@ -273,7 +273,7 @@ class Iteration:
 
     def _increment(self, stack: Host, error: float) -> float:
         """The size of a difference quotient's step, which must not reach over a narrow feature."""
-        if self._lines.is_linear or self._lines.symbols[0]:
+        if self._lines.is_linear or self._lines.symbols[0] or not self._is_wary:
             return 1.0 if self._lines.is_linear else _INCREMENT
         return min(max(error, _LEAST_INCREMENT * self._norm(stack[0] + stack[-1])), _INCREMENT)
 

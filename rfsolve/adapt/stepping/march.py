@@ -30,11 +30,12 @@ _MOST_PASSES = 6
 _WARY_CHECKS = 4
 # A typical field turns by so many radians over the span.
 _TYPICAL_TURNS = 3.0
-# A step has this many stages for each digit of the tolerance, within some bounds.
+# A step has this many stages for each digit of the tolerance, within some bounds. With more, the
+# round-off of stiff equations swamps a trace species.
 _STAGES_PER_DIGIT, _STAGES = 0.8, (4, 12)
 # On a line or with no space, its time is mostly overhead. So each digit past the first number adds
-# so many more stages, up to the last.
-_FEW_DIGITS, _CHEAP_STAGES, _MOST_CHEAP_STAGES = 4, 1.5, 16
+# so many more stages.
+_FEW_DIGITS, _CHEAP_STAGES = 4, 1.5
 # It has some more: without dissipation, and with it.
 _SPARE_STAGES = 4.0, 1.8
 # No step can be held to less than this.
@@ -164,9 +165,10 @@ def cheap_digits(evolution: Evolution, tol: float) -> int:
 
 def _stages(evolution: Evolution, lines: Lines, tol: float) -> int:
     """An even number, so that every shift has a conjugate which shares its work."""
-    cheap = _CHEAP_STAGES * cheap_digits(evolution, tol)
+    has_multipliers = (lines.indices == 2).any()
+    # A multiplier's round-off grows as a high power of the stages.
+    cheap = _CHEAP_STAGES * cheap_digits(evolution, tol) * (not has_multipliers)
     spare = _SPARE_STAGES[lines.is_dissipative] + cheap
     pairs = round((spare - _STAGES_PER_DIGIT * math.log10(tol)) / 2)
     # A multiplier loses one order to its index, and one to the impulse that is taken out of it.
-    stages = 2 * (pairs + (lines.indices == 2).any())
-    return int(np.clip(stages, _STAGES[0], _MOST_CHEAP_STAGES if cheap else _STAGES[1]))
+    return int(np.clip(2 * (pairs + has_multipliers), *_STAGES))
