@@ -447,5 +447,7 @@ def test_a_solution_is_saved_differentiated_and_lent(activation, tmp_path):
     slope = -200 * (points[:, 1] - points[:, 0] - 0.4) * exact(*points.T)
     np.testing.assert_allclose(solution["u"].diff(x)(points), slope, atol=1e-4)
     np.testing.assert_allclose(solution["u"].diff(t)(points), -slope, atol=1e-4)
-    again = check(problem, exact, 1e-7, activation=activation, guess=solution)
-    assert again.stats.steps < solution.stats.steps
+    alone, lent = (
+        check(problem, exact, 1e-3, activation=activation, guess=own) for own in (None, solution)
+    )
+    assert lent.stats.steps < alone.stats.steps
