@@ -17,8 +17,6 @@ from rfsolve.geometry.domains import Domain
 from rfsolve.geometry.regions import Region
 from rfsolve.geometry.switches import moves, switch_levels
 from rfsolve.problem.breaks import breaks_of
-from rfsolve.problem.capacities import separated, store_of
-from rfsolve.problem.narrow.terms import terms_of
 from rfsolve.problem.phases import joined
 from rfsolve.problem.problem import Problem
 from rfsolve.problem.rows import Relation
@@ -224,28 +222,7 @@ class _Twins:
         extent = self.domain.extent
         patches = (replace(patch, extent=extent) for patch in stated.region.patches)
         region = Region(extent, patches, str(stated.region))
-        return Relation(region, self._with_stores(self._graph(stated.written)), stated.label)
-
-    def _with_stores(self, written: Node) -> Node:
-        """With the rate of a store for each capacity that may be narrow in its own field.
-
-        A number needs none, since steps close in on its switches and keep its time.
-        """
-        jets = [jet for jet in nodes.unknown_jets([written]) if jet.axes]
-        rates = {j: self.rates[j.payload.symbol] for j in jets if j.payload.symbol in self.rates}
-        for jet, capacity in partials([written], rates)[0].items():
-            value, order = rates[jet]
-            is_plain = order == 1 and not (value.args or jet.payload.axes)
-            if not is_plain or capacity.traits & COMPLEX or jet in nodes.walk([capacity]):
-                continue
-            terms = separated(capacity, value) or {}
-            if sharp := [own for own in terms if terms_of([own], self.domain.extent, True)]:
-                (written,) = nodes.substitute([written], {jet: ZERO})
-                for own, factor in terms.items():
-                    stored = store_of(own, value) if own in sharp else value
-                    rate = nodes.jet(self._stand_in(Rate(stored, 1)))
-                    written += factor * (ONE if own in sharp else own) * rate
-        return written
+        return Relation(region, self._graph(stated.written), stated.label)
 
     def _graph(self, written: Node) -> Node:
         new: dict[Node, Node] = {}

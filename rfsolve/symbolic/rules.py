@@ -77,8 +77,6 @@ PARTIALS: dict[str, tuple[Rule | None, ...]] = {
     "hypot": (lambda f, x, y: x / f, lambda f, x, y: y / f),
     "logaddexp": (lambda f, x, y: call(np.exp, x - f), lambda f, x, y: call(np.exp, y - f)),
     "logaddexp2": (lambda f, x, y: call(np.exp2, x - f), lambda f, x, y: call(np.exp2, y - f)),
-    # Its second argument is its integrand.
-    "antiderivative": (lambda f, x, g: g, lambda f, x, g: 0),
     "zeta": (None, lambda f, s, q: -s * _special("zeta", s + 1, q)),
     **{name: _bessel(name, 0.5, -0.5) for name in ("jv", "yv", "yn", "hankel1", "hankel2")},
     "iv": _bessel("iv", 0.5, 0.5),
