@@ -53,7 +53,7 @@ class ModeFinder:
         self.pencil, self._count, self.near, self.context = pencil, count, near, context
         self.method = Method(self._converge, self._retuned, _MOST_RETUNINGS)
         self.block = count + max(count, 6)
-        self.shift, self._descents = pencil.shift, 0
+        self.shift, self._descents, self._lowest = pencil.shift, 0, np.inf
         self._last: list[Expansion] = []
         self._error = 1.0
         """That of the last fit."""
@@ -154,7 +154,10 @@ class ModeFinder:
         space, values = retuned(fit, tol), fit.modes.values[: fit.modes.wanted + 1]
         if self.near is not None:
             return self._kept_near(space, self.near, values)
-        lowest, spread = values.real.min(), np.ptp(values.real)
+        # A mode that has been resolved once may be missing from the next space.
+        lowest = min(values.real.min(), self._lowest)
+        spread = values.real.max() - lowest
+        self._lowest = lowest if fit.predicted < _RESOLVED else self._lowest
         # A mode that is only half resolved vanishes if the shift comes close.
         is_settled = fit.predicted < (1.0 if lowest < self.shift else _RESOLVED)
         if not is_settled or _NEAREST * spread <= lowest - self.shift <= _FURTHEST * spread:
