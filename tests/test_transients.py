@@ -184,6 +184,63 @@ def test_a_value_that_dips_and_grows_back(middle, tol):
     solved(*items, formulas={"u": lambda t: exp(t * t / 2 - middle * t)}, tol=tol)
 
 
+@pytest.mark.parametrize(
+    ("activation", "seed", "tol"), [(None, 1e-7, 1e-3), (None, 1e-11, 1e-6), ("sin", 1e-7, 1e-3)]
+)
+@pytest.mark.parametrize("case", [lumped, rod])
+def test_a_drift_from_a_stable_state_into_an_unstable_one(case, activation, seed, tol):
+    domain, t, *x, u = case(1)
+    w, k = rf.Field("w", domain), -2 * np.log(seed)
+    solved(
+        w.diff(t) == 1 + sum(w.diff(own, 2) for own in x),
+        u.diff(t) == 1 + k * w * (u - w) + sum(u.diff(own, 2) for own in x),
+        rf.on(domain.initial, w == 0, u == seed),
+        *(rf.on(domain.boundary, rf.dn(u) == 0, rf.dn(w) == 0) for _ in x),
+        formulas={"u": lambda t, *_: t + seed * exp(k * t * t / 2)},
+        tol=tol,
+        activation=activation,
+    )
+
+
+@pytest.mark.parametrize("brevity", [3, 10, 20])
+def test_a_brief_instability_that_another_unknown_opens(brevity):
+    domain, t, u = lumped(10)
+    w = rf.Field("w", domain)
+
+    def exact(t):
+        return t + 1e-7 * exp(5 * (np.arctan(brevity * (t - 5)) + np.arctan(5 * brevity)))
+
+    rate = 5 * brevity / (1 + (brevity * (w - 5)) ** 2)
+    equations = w.diff(t) == 1, u.diff(t) == 1 + rate * (u - w)
+    solved(*equations, rf.on(domain.initial, w == 0, u == 1e-7), formulas={"u": exact}, tol=1e-3)
+
+
+def test_a_brief_load_on_a_rod_at_zero():
+    domain, t, x, u = rod()
+    rates = pi * np.arange(1, 400)[:, None]
+
+    def response(t, x):
+        decays = exp(-(rates**2) * t.clip(0))
+        return (t > 0) * (1 - x - (2 / rates * sin(rates * x) * decays).sum(axis=0))
+
+    solved(
+        u.diff(t) == u.diff(x, 2),
+        rf.on(domain.initial, u == 0),
+        rf.on(domain.boundary, u == (1 - x) * rf.where(t < 0.01, 1, 0)),
+        formulas={"u": lambda t, x: response(t, x) - response(t - 0.01, x)},
+        tol=1e-3,
+    )
+
+
+def test_a_ball_that_bounces_on_a_stiff_floor():
+    domain, t, u = lumped(5)
+    equation = u.diff(t, 2) == -10 + 1e5 * np.maximum(-u, 0)
+    solution = rf.solve(rf.Problem(equation, rf.on(domain.initial, u == 1, u.diff(t) == 0)))
+    speed, rate = np.sqrt(20), np.sqrt(1e5)
+    period = 2 * speed / 10 + (pi + 2 * np.arctan(10 / (rate * speed))) / rate
+    assert solution(t=5 * period + 0.3) == pytest.approx(1 - 5 * 0.3**2, abs=1e-6)
+
+
 def test_errors_that_chaos_amplifies():
     def rates(_, state):
         a, b, c = state

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from rfsolve.adapt.stepping.lines import Linearised, Norm, Review
+from rfsolve.adapt.stepping.lines import Gain, Linearised, Norm, Review
 from rfsolve.arrays import Host
 from rfsolve.budget import Budget
 from rfsolve.discrete.ordinary import Jacobians, Ordinary
@@ -49,7 +49,7 @@ class OrdinaryLines:
         self.indices = evolution.indices(problem.symbols)
         self.is_linear, self.is_constant = self._equations.is_linear, self._equations.is_constant
         self._units = np.ones(len(counts))
-        self._growth: float | None = None
+        self._gain: Gain | None = None
 
     def start(self, varied: Evolution | None = None) -> tuple[Host, Host]:
         evolution, symbols = varied or self._evolution, self.symbols[1]
@@ -80,16 +80,23 @@ class OrdinaryLines:
         return lambda stacks, _: rows(stacks)
 
     def linearised(self, stack: Host, stencil: Stencil, shifts: Host) -> Linearised:
-        # A root has no slope at zero, and a correction without it moves away from there.
-        terms = self._equations.jacobians(stack, stencil).terms
-        jacobians = Jacobians(np.where(np.isinf(terms), 0.0, terms))
-        matrices = jacobians.at(shifts)
+        matrices = (jacobians := self._jacobians(stack, stencil)).at(shifts)
         scales = 1 / (np.abs(matrices) @ (self._members @ self._units))[..., None]
         inverses = np.linalg.inv(scales * matrices) * scales.mT
-        if self._growth is None or not self.is_constant:
-            rates = growth_rates(jacobians.terms[:, None], abs(shifts[0]), 2 in self.indices)
-            self._growth = float(rates[0])
-        return Linearised(_Inverses(inverses), self._growth)
+        if self._gain is None or not self.is_constant:
+            self._gain = self._gain_of(jacobians, abs(shifts[0]))
+        return Linearised(_Inverses(inverses), self._gain)
+
+    def gain(self, stack: Host, stencil: Stencil, shift: float) -> Gain:
+        return self._gain_of(self._jacobians(stack, stencil), shift)
+
+    def _jacobians(self, stack: Host, stencil: Stencil) -> Jacobians:
+        # A root has no slope at zero, and a correction without it moves away from there.
+        terms = self._equations.jacobians(stack, stencil).terms
+        return Jacobians(np.where(np.isinf(terms), 0.0, terms))
+
+    def _gain_of(self, jacobians: Jacobians, shift: float) -> Gain:
+        return Gain(float(growth_rates(jacobians.terms[:, None], shift, 2 in self.indices)[0]))
 
     def loads(self, *_: Any) -> list[Host]:
         return []

@@ -29,6 +29,14 @@ class Stencil(NamedTuple):
     differences: Host
     """From anything at those to its rate at the times."""
 
+    def at(self, index: int) -> Stencil:
+        """For one of its times."""
+        return self._replace(
+            times=self.times[[index]],
+            derivatives=self.derivatives[:, [index]],
+            differences=self.differences[[index]],
+        )
+
 
 def right_nodes(count: int) -> Host:
     """Radau's, on [0, 1]. Collocation there damps what it cannot resolve."""

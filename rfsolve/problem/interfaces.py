@@ -60,10 +60,15 @@ def _require_no_jump(problem: Problem, equation: Relation, quantity: Node, test:
         place = (
             "" if test.traits & UNKNOWN else f" near {describe_point(problem.domain.extent, point)}"
         )
+        cause = (
+            "and the impulse that this makes in time cannot be stepped"
+            if test.axes == {TIME} and not test.traits & UNKNOWN
+            else "but a material interface must be a fixed formula of at most three space "
+            "coordinates"
+        )
         raise ProblemError(
-            f"{equation} differentiates across a jump{place}, but a material interface must be "
-            "a fixed formula of at most three space coordinates: smooth the jump, with np.tanh "
-            "for instance"
+            f"{equation} differentiates across a jump{place}, {cause}: smooth the jump, with "
+            "np.tanh for instance"
         )
 
 

@@ -13,7 +13,7 @@ from rfsolve.adapt.fourier.carriers import better_frequencies, first_frequencies
 from rfsolve.adapt.fourier.initial import InitialValues, rays
 from rfsolve.adapt.fourier.limits import Limits
 from rfsolve.adapt.fourier.truncation import Truncation, next_counts
-from rfsolve.adapt.stepping.lines import Linearised, Norm, Remeshed, Review
+from rfsolve.adapt.stepping.lines import Gain, Linearised, Norm, Remeshed, Review
 from rfsolve.adapt.stepping.step import Step
 from rfsolve.arrays import EPSILON, Host
 from rfsolve.context import Context
@@ -115,12 +115,21 @@ class FourierLines:
         return space.spectra(modes)
 
     def linearised(self, stack: Host, stencil: Stencil, shifts: Host) -> Linearised:
-        space, grid, equations = self._space, self._space.grid, self._space.equations
         self._setting.context.budget.require(_ARRAYS * stack.size)
         # A step asks again only if its iteration did not settle.
         if stencil is self._linearised_at:
             self._setting.limits.note_failure()
-        self._linearised_at = stencil
+        self._linearised_at, space = stencil, self._space
+        means, gain = self._frozen(stack, stencil)
+        rates = np.einsum("iik->ik", space.equations.rates(space.grid.wavevectors, means))
+        return Linearised(Diagonal(space, rates), gain)
+
+    def gain(self, stack: Host, stencil: Stencil, shift: float) -> Gain:
+        return self._frozen(stack, stencil)[1]
+
+    def _frozen(self, stack: Host, stencil: Stencil) -> tuple[Host, Gain]:
+        """With the mean slopes of the equations."""
+        space, grid, equations = self._space, self._space.grid, self._space.equations
         spectra = self._spectra((stencil.derivatives[0] @ stack)[0], stencil.times)
         slopes, local = (
             space.sampling.slopes(spectra, stencil.times, own) for own in (False, True)
@@ -132,8 +141,7 @@ class FourierLines:
             np.pad(waves, [(0, 0), (0, local.shape[2])]),
             np.concatenate([means[..., None].repeat(waves.shape[1], axis=2), local], axis=2),
         )
-        rates = np.einsum("iik->ik", equations.rates(grid.wavevectors, means))
-        return Linearised(Diagonal(space, rates), float(growth.max(initial=0.0)))
+        return means, Gain(float(growth.max(initial=0.0)))
 
     def loads(self, stack: Host, stencils: Sequence[Stencil], resolvents: Any) -> list[Host]:
         """The rows at other points, which are about twice what aliasing has added."""

@@ -19,7 +19,7 @@ from rfsolve.adapt.galerkin.rounds import space_on
 from rfsolve.adapt.galerkin.start import limited, with_true_means
 from rfsolve.adapt.galerkin.symbol import frozen_symbol
 from rfsolve.adapt.stepping.audit import Watch
-from rfsolve.adapt.stepping.lines import Linearised, Norm, Remeshed, Review, with_aliasing
+from rfsolve.adapt.stepping.lines import Gain, Linearised, Norm, Remeshed, Review, with_aliasing
 from rfsolve.adapt.stepping.step import Step
 from rfsolve.arrays import Host
 from rfsolve.context import Context
@@ -183,7 +183,10 @@ class WeakLines:
             self._gain = resolvents.growth(
                 self.norm.weights @ by_unknown(self.space, at.units) ** -2
             )
-        return self._with_growth(resolvents, growth, abs(shifts[0]))
+        return Linearised(resolvents, self._gain_of(growth), resolvents.worth, self._may_gain)
+
+    def gain(self, stack: Host, stencil: Stencil, shift: float) -> Gain:
+        return self._gain_of(self._freeze(stack, stencil, shift)[-1])
 
     def _freeze(self, stack: Host, stencil: Stencil, shift: float) -> _Frozen:
         if not (self.is_constant and self._frozen):
@@ -194,18 +197,12 @@ class WeakLines:
             self._frozen = system, at, terms, symbol.growth(lengths, shift, np.ptp(span))
         return self._frozen
 
-    def _with_growth(self, resolvents: Resolvents, growth: Growth, shift: float) -> Linearised:
-        def renewed(stack: Host, stencil: Stencil) -> Linearised:
-            return self._with_growth(resolvents, self._freeze(stack, stencil, shift)[-1], shift)
-
+    def _gain_of(self, growth: Growth) -> Gain:
         mesh, boxes = self.space.cells.mesh, self.space.cells.boxes
         degrees = self.space.degree, self._setting.degree
         hidden = growth.hidden(mesh.lower[boxes], mesh.upper[boxes], *degrees)
         holding = partial(WeakLines._holding, hidden=hidden) if hidden else None
-        rate = max(growth.rate, self._gain, self._setting.gain * self.is_constant)
-        return Linearised(
-            resolvents, rate, resolvents.worth, holding, None if self._may_gain else renewed
-        )
+        return Gain(max(growth.rate, self._gain, self._setting.gain * self.is_constant), holding)
 
     def _holding(self, is_everywhere: bool, hidden: Narrows) -> WeakLines:
         """On cells that are never to be wider than some boxes ask."""
@@ -289,7 +286,7 @@ class WeakLines:
         self, step: Step, review: Review, excess: float, allowed: float | None
     ) -> Remeshed | None:
         (found, sizes), form, remesher = review.details, self.space.form, self._remesher
-        foldings = step.linearised.growth * (self._setting.evolution.span[1] - step.start)
+        foldings = step.linearised.gain.rate * (self._setting.evolution.span[1] - step.start)
         plan, scales = (
             remesher.finer(found, excess, foldings),
             sizes[form.unknown_of[: len(form.fields)]],

@@ -37,7 +37,7 @@ _CHATTER, _RESPITE = 40, 30.0
 
 
 class _Passage(NamedTuple):
-    """The mean rates of a step's state; and its levels, at first, with their mean slopes."""
+    """At a step's end, the rates of its state and the slopes of its levels; and those at first."""
 
     lines: Lines
     rates: Host
@@ -104,6 +104,11 @@ class Events:
             raise _chatter(step.start)
         return None
 
+    @property
+    def is_crossing(self) -> bool:
+        """Whether a switch was passed since the last step of an ordinary length."""
+        return self._crossed > 0
+
     def dead_end(self, time: float) -> Stuck | None:
         """Why no step goes on from some time, if a switch has just gone back and forth."""
         return _chatter(time) if self._returns > 1 else None
@@ -124,22 +129,23 @@ class Events:
             )
             for own in (step.modes, step.modes + step.rule.modes @ step.carried)
         )
-        rates = (end.values - start.values) / step.length
+        changes, rates = end.values - start.values, step.stencils[0].derivatives[1:] @ step.stack
         before = self._before if self._before and self._before.lines is lines else None
-        self._idle = step.length * (not rates.any())
+        self._idle = step.length * (not changes.any())
         if before and self._delay is None:
             # Rounding may throw a switch between one step's end and the next one's start.
             known = (levels * before.levels < 0).any(axis=1) & (before.slopes != 0)
             delays = (levels - moved)[known, 0] / before.slopes[known]
             self._delay = max(delays, key=abs, default=None)
         # The rates of a step that only rounds the state may be those of either side.
-        is_slight = (np.abs(rates) * step.length <= _ROUNDINGS * EPSILON * np.abs(end.values)).all()
+        is_slight = (np.abs(changes) <= _ROUNDINGS * EPSILON * np.abs(end.values)).all()
         if is_slight or (levels * levels[:, :1] < 0).any():
             return end
         if before and self._delay:
-            end = end._replace(errors=end.errors + self._delay * (before.rates - rates))
-        slopes = (levels[:, -1] - levels[:, 0]) / step.length
-        self._before, self._delay = _Passage(lines, rates, levels[:, :1], slopes), None
+            jump = before.rates - step.rule.backwards @ rates
+            end = end._replace(errors=end.errors + self._delay * jump)
+        slopes = (levels[:, -1] - levels[:, -2]) / (distances[-1] - distances[-2])
+        self._before, self._delay = _Passage(lines, rates[:, -1], levels[:, :1], slopes), None
         return end
 
     def _first(self, lines: Lines, step: Step) -> float | None:

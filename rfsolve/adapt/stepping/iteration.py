@@ -61,6 +61,8 @@ class Factors:
     rule: Radau
     length: float
     time: float
+    looked: float
+    """When they were made, and when their gain was found."""
     fresh: int = 0
     """The corrections that its first step took."""
     waste: int = 0
@@ -80,9 +82,8 @@ class Store:
 
     def __init__(self, lines: Lines, context: Context) -> None:
         self.lines, self.context, self._kept = lines, context, list[Factors]()
-        self._since = -np.inf
 
-    def old(self, rule: Radau, length: float, stack: Host, mean: Stencil) -> Factors | None:
+    def old(self, rule: Radau, length: float) -> Factors | None:
         """The nearest, if they will do."""
         mismatches = [own.mismatch(rule, length) for own in self._kept]
         # With no space, exact factors cost less than the corrections that they save.
@@ -90,28 +91,20 @@ class Store:
         if min(mismatches, default=np.inf) > (_SAME if is_cheap else 1):
             return None
         self._kept.append(found := self._kept.pop(int(np.argmin(mismatches))))
-        if found.time < self._since and (renewed := found.linearised.renewed):
-            found.linearised, found.time = renewed(stack, mean), mean.times[0]
         return found
 
     def new(self, rule: Radau, length: float, stack: Host, mean: Stencil) -> Factors:
         """At a stack's mean."""
         self.forget()
         self.context.steps += 1
-        self._kept.append(
-            Factors(
-                self.lines.linearised(stack, mean, rule.shifts / length),
-                rule,
-                length,
-                mean.times[0],
-            )
-        )
+        linearised, (time,) = self.lines.linearised(stack, mean, rule.shifts / length), mean.times
+        self._kept.append(Factors(linearised, rule, length, time, time))
         return self._kept[-1]
 
     def expire(self, time: float) -> None:
-        """Distrust the growth found before some time, unless the Jacobians never change."""
-        self._since = -np.inf if self.lines.is_constant else time
-        self._kept = [f for f in self._kept if f.time >= self._since or f.linearised.renewed]
+        """Drop what perishes and was made before some time, unless the Jacobians never change."""
+        if not self.lines.is_constant:
+            self._kept = [f for f in self._kept if f.time >= time or not f.linearised.is_perishable]
 
     def forget(self) -> None:
         """Keep only what no state can have spoilt."""
@@ -157,7 +150,7 @@ class Iteration:
             if rule.stages == 1 and not self._damped(stacks[0]):
                 return False
             for attempt in range(_MOST_FACTORISATIONS):
-                old = None if attempt else store.old(rule, self.length, stacks[0], self._mean)
+                old = None if attempt else store.old(rule, self.length)
                 self.factors = old or store.new(rule, self.length, stacks[0], self._mean)
                 if self._correct(stacks, safe, _SLOWEST if attempt else _SLOW):
                     return True
@@ -252,7 +245,7 @@ class Iteration:
 
     def _negligible(self, error: float) -> float:
         """What may be left of an inherited error of some size. One that may grow always counts."""
-        may_grow = self.factors.linearised.growth > 0 or not self._lines.symbols[0]
+        may_grow = self.factors.linearised.gain.rate > 0 or not self._lines.symbols[0]
         return min(
             self.accuracy, max(self._error_accuracy * error, UNDERFLOW) if may_grow else np.inf
         )

@@ -67,19 +67,25 @@ class Resolvents(Protocol):
         """By stack and node, the increments that some rows at the nodes of a step cause."""
 
 
-class Linearised(NamedTuple):
-    """Those, and what their coefficients show."""
+class Gain(NamedTuple):
+    """What the coefficients at some state show of its disturbances."""
 
-    resolvents: Resolvents
-    growth: float
-    """The greatest rate at which a disturbance may grow."""
-    worth: float = 0.0
-    """About as many corrections as cost what these did, if that is many."""
+    rate: float
+    """The greatest at which one may grow."""
     holding: Callable[[Any, bool], Lines] | None = None
     """If waves too short for the cells may outgrow the rest: what refines a first mesh for them,
     in those cells or everywhere."""
-    renewed: Callable[[Host, Stencil], Linearised] | None = None
-    """What gives the same resolvents with the growth at a later stack, if that needs no others."""
+
+
+class Linearised(NamedTuple):
+    """Those, and the gain where they were made or last looked at."""
+
+    resolvents: Resolvents
+    gain: Gain
+    worth: float = 0.0
+    """About as many corrections as cost what these did, if that is many."""
+    is_perishable: bool = False
+    """Whether some of the growth shows only in new resolvents."""
 
 
 class Review(NamedTuple):
@@ -151,6 +157,9 @@ class Lines(Protocol):
 
     def linearised(self, stack: Host, stencil: Stencil, shifts: Host) -> Linearised:
         """At a stencil of one time. It may raise ``LinAlgError``."""
+
+    def gain(self, stack: Host, stencil: Stencil, shift: float) -> Gain:
+        """Likewise, with no factors. ``shift`` is as large as the rates that matter."""
 
     def loads(self, stack: Host, stencils: Sequence[Stencil], resolvents: Any) -> list[Host]:
         """Rows at each node, whose responses stand for the errors in space that spread."""

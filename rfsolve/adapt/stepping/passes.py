@@ -41,8 +41,10 @@ _SHORTEST, _ROUNDINGS = 1e-22, 64
 _MOST_CORNERED = 8
 # A step may be so many times as long as growth allows. One with more corrections does not grow.
 _OVERGROWN, _LABORIOUS = 1.3, 20
-# A rate of growth serves for this share of the span, and so many of its own foldings. Older factors
-# may still converge, since what grows may be too slight to slow them.
+# Growth is looked at so many times over the span. Factors that were made for less may converge all
+# the same, since what grows may be too slight to slow them.
+_LOOKS = 10
+# What shows only in factors serves for this share of the span; any rate, for so many foldings.
 _SHELF_LIFE, _SHELF_FOLDINGS = 0.2, 20.0
 # So many times its allowance, which is the most that a step may ever err by.
 _CREDIT = 1.7
@@ -151,7 +153,7 @@ class Pass:
             elif length := self._events.sooner(self._store.lines, step):
                 self._until, self._guide = time + length, None
             elif not self._overlooks(step) and (verdict := self._judge(step, allowance)):
-                if holding := step.linearised.holding:
+                if holding := step.linearised.gain.holding:
                     # Their seeds are already lost, and a band that opens late may go on spreading.
                     self.opening, self.is_blind = holding(self.opening, time > self._first), True
                     break
@@ -230,7 +232,8 @@ class Pass:
     def _overlooks(self, step: Step) -> bool:
         """Whether a step has passed something narrow in the unknowns. If so, prepare another."""
         lines, lookout = self._store.lines, self._course.lookout
-        if not lookout:
+        # Of a switch that the shortest step crosses, the near side is only a sliver.
+        if not lookout or (self._cornered and self._events.is_crossing):
             return False
         functions = self._record.trial(lines, step)
         if not (missed := lookout.missed(functions.windows(), functions.jets, self._context.tol)):
@@ -281,16 +284,12 @@ class Pass:
 
     def _judge(self, step: Step, allowance: Allowance) -> Verdict | None:
         """Accept a step and return its verdict, or else shorten it or refine."""
-        lines, pace, (resolvents, self._growth, *_) = self._store.lines, self._pace, step.linearised
+        lines, pace, (resolvents, gain, *_) = self._store.lines, self._pace, step.linearised
         self._is_direct, self._guide = (
             resolvents.is_direct,
             Guide(step.start, step.length, step.modes),
         )
-        tol = max(allowance.tol * allowance.passed, EPSILON)
-        rate = max(self._growth, self.outlook.growth)
-        longest = growth_limit(self._course.rule, tol) / (rate + UNDERFLOW)
-        if step.length > _OVERGROWN * longest:
-            pace.length, self._guide = longest, None
+        if self._is_outgrown(step, gain.rate, allowance):
             return None
         allowance = self._allowance(step.start, step.stop)
         self._look_ahead(known := self._known(step.rule, step.states, allowance), allowance)
@@ -306,12 +305,17 @@ class Pass:
             *(self._context.budget.seconds(), step.start, step.length, *step.states.shape),
             *(step.iteration.corrections, in_time, in_space),
         )
+        is_accepted = max(in_time, in_space) <= self._credit
+        if is_accepted and (looks := self._looks_due(step)):
+            rate = max(self._growth, step.revise_gain(lines, looks))
+            if self._is_outgrown(step, rate, allowance):
+                return None
         is_long = in_time > in_space or pace.confirms(step.start, step.length, in_time)
         factor = pace.factor(
             step.start, step.length, verdict.in_time, verdict.order, lines.is_dissipative
         )
         # One step may overdraw, if the last one did not: that is cheaper than taking it twice.
-        if is_accepted := max(in_time, in_space) <= self._credit:
+        if is_accepted:
             self._credit = _CREDIT if max(in_time, in_space) <= 1 and lines.is_dissipative else 1.0
             self._accept(step, sizes, verdict, allowance, known)
             is_laborious = step.iteration.corrections > _LABORIOUS
@@ -320,7 +324,7 @@ class Pass:
             pace.missed(step.length, factor)
         else:
             pace.length = step.length
-        pace.length = min(pace.length, longest)
+        pace.length = min(pace.length, self._longest(allowance))
         if self._is_direct and lines.symbols[0] and (is_accepted or is_long):
             pace.snap(step.length, lines.is_constant)
         self._reach.require(lines, step, verdict, sizes, pace.since)
@@ -328,11 +332,38 @@ class Pass:
             self._remesh(step, verdict, sizes, allowance.lasting if is_accepted else None)
         return verdict if is_accepted else None
 
+    def _longest(self, allowance: Allowance) -> float:
+        """The length that growth allows."""
+        tol = max(allowance.tol * allowance.passed, EPSILON)
+        rate = max(self._growth, self.outlook.growth)
+        return growth_limit(self._course.rule, tol) / (rate + UNDERFLOW)
+
+    def _is_outgrown(self, step: Step, rate: float, allowance: Allowance) -> bool:
+        """Whether a step is too long for its rate of growth. If so, prepare another."""
+        self._growth = rate
+        if is_outgrown := step.length > _OVERGROWN * (longest := self._longest(allowance)):
+            self._pace.length, self._guide = longest, None
+        return is_outgrown
+
+    def _looks_due(self, step: Step) -> int:
+        """At the growth along a step, whose factors know that of a guess or an older step."""
+        ends = np.array([step.start, step.stop]) - self._first
+        marks = np.floor(_LOOKS * ends / (self._last - self._first))
+        is_stale = self._growth * (step.stop - step.iteration.factors.looked) > _SHELF_FOLDINGS
+        lines, looks = self._store.lines, max(int(marks[1] - marks[0]), is_stale)
+        # What is sharp in the unknowns may make it brief. With no space, a look is cheap.
+        if self._course.lookout and (looks or not lines.symbols[0]):
+            looks = step.rule.stages
+        return looks * (not lines.is_constant)
+
     def _look_ahead(self, known: Moments, allowance: Allowance) -> None:
         """Learn the sizes to come from a long step, even one that is not accepted."""
         lines = self._store.lines
         if self._may_foresee and allowance.share > 0.5 and lines.is_dissipative:
             self.outlook = replace(self.outlook, whole=known)
+        elif self._may_foresee and self.outlook.whole:
+            # That step may have had no node in a brief load.
+            self.outlook = replace(self.outlook, whole=self.outlook.whole.including(known))
         if not lines.is_dissipative and lines.symbols[0]:
             # Beside its own first moments, a start from rest is never resolved.
             farthest = max(self.outlook.glimpse or known, known, key=lambda own: own.share)

@@ -92,7 +92,8 @@ def _moves_a_jump(lines: Lines, step: Step, sizes: Host) -> bool:
     # A small smooth pulse changes as narrowly, but over all of itself.
     is_edge = changed < np.clip(_EDGE * filled, _NARROW**2, _NARROW)
     # So does a peak that blows up, but it only grows.
-    is_spike = (after - before > change / 2) & (step.linearised.growth > 0 and not lines.is_linear)
+    may_blow_up = step.linearised.gain.rate > 0 and not lines.is_linear
+    is_spike = (after - before > change / 2) & may_blow_up
     # A shock is born with no height.
     is_high = (change > _JUMP) | (not lines.is_linear and not lines.is_dissipative)
     return bool(np.any(is_high & is_edge & ~is_spike))

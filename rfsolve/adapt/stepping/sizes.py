@@ -42,6 +42,10 @@ class Moments(NamedTuple):
         variances = within + part * (1 - part) * gap**2 @ self.members
         return Moments(share, earlier.means + part * gap, variances, self.members)
 
+    def including(self, part: Moments) -> Moments:
+        """Those of the whole span, with no less variance than a part of it adds."""
+        return self._replace(variances=np.maximum(self.variances, part.share * part.variances))
+
     def spreads(self) -> tuple[Host, Host]:
         """Each unknown's deviation, and its norm."""
         return np.sqrt(self.variances), np.sqrt(self.variances + self.means**2 @ self.members)
@@ -71,9 +75,7 @@ class Outlook:
     def sizes(self, known: Moments) -> Host:
         """Given the moments so far. Without the whole, those are taken to be typical."""
         if whole := self.whole:
-            known = whole._replace(
-                variances=np.maximum(whole.variances, known.share * known.variances)
-            )
+            known = whole.including(known)
         elif self.glimpse and self.glimpse.share > known.share:
             known = known._replace(variances=np.maximum(known.variances, self.glimpse.variances))
         sizes = error_scales(self.problem, *known.spreads(), self.units, self.nonzero)

@@ -77,6 +77,17 @@ class Step:
         """The coefficients of its polynomial."""
         return np.asarray(self.rule.modes @ self.stack)
 
+    def revise_gain(self, lines: Lines, looks: int) -> float:
+        """Find the gain at so many nodes, keep the last one's, and return the greatest rate."""
+        factors, stages = self.iteration.factors, self.rule.stages
+        shift, greatest = abs(self.rule.shifts[0]) / self.length, 0.0
+        for node in np.linspace(-1, stages - 1, min(looks, stages) + 1)[1:].round().astype(int):
+            gain = lines.gain(self.stack, self.stencils[0].at(node), shift)
+            factors.linearised = factors.linearised._replace(gain=gain)
+            greatest = max(greatest, gain.rate)
+        factors.looked = self.stop
+        return greatest
+
     def response(self, loads: Host) -> Host:
         """The increments that some rows at each node would cause."""
         return self.iteration.response(loads, _ERROR_ACCURACY)
@@ -132,7 +143,7 @@ def take_step(
         sign = np.copysign(1.0, (carried[0] + carried[-1] + made[0, -1]) * weights @ unseen)
         made[0, rule.order :] += sign * np.outer(rule.nodes, unseen)
     carried += made[0] * (1.0 if lines.is_linear or lines.symbols[0] else _LUMPED_MARGIN)
-    may_grow = not lines.is_linear or iteration.factors.linearised.growth > 0
+    may_grow = not lines.is_linear or iteration.factors.linearised.gain.rate > 0
     for own, response in zip(made[1:], responses[1:], strict=True):
         # These have no true sign. Where few modes grow, they must not cancel the rest by chance.
         if may_grow and (carried[0] + carried[-1]) * weights @ response[-1] < 0:

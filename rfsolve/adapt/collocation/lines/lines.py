@@ -20,7 +20,7 @@ from rfsolve.adapt.collocation.lines.remesh import balanced, coarser, finer, nar
 from rfsolve.adapt.collocation.lines.start import first_states, first_system, form_at
 from rfsolve.adapt.collocation.survey import like_earlier
 from rfsolve.adapt.stepping.audit import Watch
-from rfsolve.adapt.stepping.lines import Linearised, Norm, Remeshed, Review, with_aliasing
+from rfsolve.adapt.stepping.lines import Gain, Linearised, Norm, Remeshed, Review, with_aliasing
 from rfsolve.adapt.stepping.step import Step
 from rfsolve.arrays import Host
 from rfsolve.context import Context
@@ -156,20 +156,28 @@ class StrongLines:
         return lambda stacks, _: rows(stacks)
 
     def linearised(self, stack: Host, stencil: Stencil, shifts: Host) -> Linearised:
-        if not (self.is_constant and self._frozen):
-            at = self._system.jacobians(stack, stencil)
-            span = np.ptp(self._setting.evolution.span)
-            self._frozen = at, growth_of(self._system, at.coefficients, abs(shifts[0]), span)
-        at, growth = self._frozen
+        at, growth = self._freeze(stack, stencil, abs(shifts[0]))
         resolvents = Resolvents(self._system, at, shifts, self.is_constant, self.is_dissipative)
         self._factorised += 1
         is_due = not (self.is_constant or self._factorised & (self._factorised - 1))
         if self._may_gain and (self._factorised == 1 or is_due):
             self._gain = resolvents.growth(self.norm.weights @ resolvents.units**-2)
+        return Linearised(resolvents, self._gain_of(growth), is_perishable=self._may_gain)
+
+    def gain(self, stack: Host, stencil: Stencil, shift: float) -> Gain:
+        return self._gain_of(self._freeze(stack, stencil, shift)[1])
+
+    def _freeze(self, stack: Host, stencil: Stencil, shift: float) -> tuple[Jacobians, Growth]:
+        if not (self.is_constant and self._frozen):
+            at = self._system.jacobians(stack, stencil)
+            span = np.ptp(self._setting.evolution.span)
+            self._frozen = at, growth_of(self._system, at.coefficients, shift, span)
+        return self._frozen
+
+    def _gain_of(self, growth: Growth) -> Gain:
         bands = hidden_bands(self._system, growth)
-        refine = partial(StrongLines._holding, bands=bands) if bands else None
-        rate = max(growth.rate, self._gain, self._setting.gain * self.is_constant)
-        return Linearised(resolvents, rate, holding=refine)
+        holding = partial(StrongLines._holding, bands=bands) if bands else None
+        return Gain(max(growth.rate, self._gain, self._setting.gain * self.is_constant), holding)
 
     @cached_property
     def _may_gain(self) -> bool:
@@ -214,7 +222,7 @@ class StrongLines:
     ) -> Remeshed | None:
         evolution = self._setting.evolution
         snapshot = narrowed(
-            review.details, step.linearised.growth * (evolution.span[1] - step.start)
+            review.details, step.linearised.gain.rate * (evolution.span[1] - step.start)
         )
         if not allowed:
             self._progress = self._progress.after((step.start, step.stop), excess)
