@@ -41,9 +41,9 @@ _SHORTEST, _ROUNDINGS = 1e-22, 64
 _MOST_CORNERED = 8
 # A step may be so many times as long as growth allows. One with more corrections does not grow.
 _OVERGROWN, _LABORIOUS = 1.3, 20
-# Growth is looked at so many times over the span. Factors that were made for less may converge all
-# the same, since what grows may be too slight to slow them.
-_LOOKS = 10
+# Growth is looked at so many times over the span, and at most so many in one step, along which it
+# is smooth. Factors that were made for less may converge, if what grows is too slight to slow them.
+_LOOKS, _STEP_LOOKS = 10, 3
 # What shows only in factors serves for this share of the span; any rate, for so many foldings.
 _SHELF_LIFE, _SHELF_FOLDINGS = 0.2, 20.0
 # So many times its allowance, which is the most that a step may ever err by.
@@ -350,7 +350,7 @@ class Pass:
         ends = np.array([step.start, step.stop]) - self._first
         marks = np.floor(_LOOKS * ends / (self._last - self._first))
         is_stale = self._growth * (step.stop - step.iteration.factors.looked) > _SHELF_FOLDINGS
-        lines, looks = self._store.lines, max(int(marks[1] - marks[0]), is_stale)
+        lines, looks = self._store.lines, int(np.clip(marks[1] - marks[0], is_stale, _STEP_LOOKS))
         # What is sharp in the unknowns may make it brief. With no space, a look is cheap.
         if self._course.lookout and (looks or not lines.symbols[0]):
             looks = step.rule.stages
