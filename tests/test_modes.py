@@ -275,6 +275,13 @@ def test_an_ignition_too_quick_for_float64_is_not_called_one(rate):
     assert "blows up" not in str(caught.value)
 
 
+def test_a_runaway_that_its_coefficient_ends_in_time_is_followed():
+    span = rf.Time(0, 3)
+    (t,), g = span.coords, rf.Field("g", span)
+    problem = rf.Problem(g.diff(t) == cos(t) * g**2, rf.on(span.initial, g == 1 / (1 + 1e-8)))
+    assert rf.solve(problem, tol=1e-3)(t=np.pi / 2) == pytest.approx(1e8, rel=1e-2)
+
+
 def test_amplified_round_off_is_named():
     law = f.diff(r) == 60 * (f - sin(r)) + cos(r)
     with pytest.raises(rf.ConvergenceError, match="errors grow too fast in time for float64"):

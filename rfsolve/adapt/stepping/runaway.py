@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import numpy as np
 
+from rfsolve.arrays import Host
 from rfsolve.budget import Stuck
 from rfsolve.problem.evolution import Evolution
 from rfsolve.problem.laws import Laws
@@ -49,7 +50,7 @@ class Runaway:
         elif not self._marks or rate > _RISE * self._marks[-1][1]:
             self._marks.append((time, rate))
             limit = self.limit
-            if limit and limit - time < (barrier - time) / 10 and self._is_unchecked(time, peak):
+            if limit and limit < time + (barrier - time) / 10 and self._goes_on(time, limit, peak):
                 raise BlowUp(f"the solution blows up at about t = {_rounded(limit, limit - time)}")
 
     def remark(self) -> str:
@@ -58,7 +59,8 @@ class Runaway:
             return ""
         return f"growth quickens towards t = {limit:.6g}, as in an ignition or a blow-up; "
 
-    def _is_unchecked(self, time: float, peak: float) -> bool:
+    def _goes_on(self, time: float, limit: float, peak: float) -> bool:
+        """Whether the reaction steepens with the peak, now and as long after the limit."""
         problem = self._evolution.as_data(self._evolution.stated)
         laws = Laws.of(problem)
         if len(problem.symbols) > 1 or not (laws and laws.is_semilinear):
@@ -66,12 +68,16 @@ class Runaway:
         if {axes for *_, axes in laws.terms if not axes or TIME in axes} != {(), (TIME,)}:
             return False
         points = laws.scattered(np.random.default_rng(0)).repeat(len(_MULTIPLES), axis=0)
-        points[:, 0], values = time, np.resize(peak * _MULTIPLES, len(points))
-        entries = laws.frozen(points, {nodes.jet(laws.fields[0]): values}).entries
-        slopes = (-entries[0, 0, ()] / entries[0, 0, (TIME,)] + 0 * values).reshape(
-            -1, len(_MULTIPLES)
-        )
-        is_steeper = slopes >= slopes[:, :1] * _MULTIPLES**_LEAST_POWER / 2
+        jets = {nodes.jet(laws.fields[0]): np.resize(peak * _MULTIPLES, len(points))}
+
+        def slopes_at(instant: float) -> Host:
+            points[:, 0] = instant
+            entries = laws.frozen(points, jets).entries
+            slopes = -entries[0, 0, ()] / entries[0, 0, (TIME,)]
+            return np.broadcast_to(slopes, len(points)).reshape(-1, len(_MULTIPLES))
+
+        slopes, later = slopes_at(time), slopes_at(2 * limit - time)
+        is_steeper = np.minimum(slopes, later) >= slopes[:, :1] * _MULTIPLES**_LEAST_POWER / 2
         return bool((is_active := slopes[:, 0] > 0).any() and is_steeper[is_active].all())
 
 
