@@ -13,7 +13,7 @@ from rfsolve.adapt.galerkin.posedness import random_waves
 from rfsolve.adapt.galerkin.rounds import first_space
 from rfsolve.discrete.collocation.partition import cut
 from rfsolve.discrete.collocation.system import CollocationSystem
-from rfsolve.discrete.galerkin.form import weak_form
+from rfsolve.discrete.galerkin.derivation import weak_form
 from rfsolve.discrete.galerkin.system import System
 from rfsolve.geometry.partition import leaves, map_leaves
 from rfsolve.solvers.options import context_for

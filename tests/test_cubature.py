@@ -8,7 +8,7 @@ from scipy.special import ellipe, gamma
 import rfsolve as rf
 from rfsolve.discrete.galerkin.bases import CellBasis
 from rfsolve.discrete.galerkin.cells import Cells
-from rfsolve.discrete.galerkin.form import weak_form
+from rfsolve.discrete.galerkin.derivation import weak_form
 from rfsolve.discrete.galerkin.mesh import SHARP, Features
 from rfsolve.discrete.galerkin.meshing import first_mesh, graded, integrable
 from rfsolve.discrete.galerkin.traces import Traces

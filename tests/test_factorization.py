@@ -9,7 +9,7 @@ from rfsolve.adapt.galerkin.newton import factorise
 from rfsolve.adapt.galerkin.posedness import random_waves
 from rfsolve.adapt.galerkin.rounds import first_space
 from rfsolve.discrete.galerkin import factorization
-from rfsolve.discrete.galerkin.form import weak_form
+from rfsolve.discrete.galerkin.derivation import weak_form
 from rfsolve.discrete.galerkin.system import System
 from rfsolve.linalg.dissection import dissect
 from rfsolve.linalg.frontal import Elements, Multifrontal

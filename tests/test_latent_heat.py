@@ -8,7 +8,7 @@ from scipy.special import erf
 
 import rfsolve as rf
 
-WIDTH = 0.05
+WIDTH = 0.02
 PEAKS = {
     "Gaussian": (
         lambda T: np.exp(-((T / WIDTH) ** 2)) / (WIDTH * np.sqrt(np.pi)),
@@ -30,8 +30,8 @@ def test_a_melting_front_holds_the_heat_that_entered(name):
         rf.on(domain.initial, T == -0.1),
         rf.on(domain.boundary, rf.dn(T) == 1 - x),
     )
-    found = rf.solve(problem, tol=1e-2)(t=0.5, x=(np.arange(4000) + 0.5) / 4000)
-    assert np.mean(found + heat(found)) + 0.6 == pytest.approx(0.5, rel=1e-2)
+    found = rf.solve(problem, tol=1e-3)(t=0.5, x=(np.arange(4000) + 0.5) / 4000)
+    assert np.mean(found + heat(found)) + 0.6 == pytest.approx(0.5, rel=1e-3)
 
 
 # Rods whose stall ends late in a step, or that a step could jump.

@@ -6,7 +6,7 @@ import numpy as np
 from benchmarks.problems import manufactured, square
 
 import rfsolve as rf
-from rfsolve.discrete.galerkin.form import weak_form
+from rfsolve.discrete.galerkin.derivation import weak_form
 from rfsolve.discrete.galerkin.meshing import first_mesh, graded
 
 

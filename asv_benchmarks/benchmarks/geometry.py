@@ -4,7 +4,7 @@ import numpy as np
 
 import rfsolve as rf
 from rfsolve.discrete.galerkin.cells import Cells
-from rfsolve.discrete.galerkin.form import weak_form
+from rfsolve.discrete.galerkin.derivation import weak_form
 from rfsolve.discrete.galerkin.meshing import first_mesh, integrable
 from rfsolve.geometry.placement import Quadrature
 

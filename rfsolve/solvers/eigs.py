@@ -12,7 +12,7 @@ from rfsolve.adapt.galerkin.rounds import first_space
 from rfsolve.arrays import Host, finite_number, whole_number
 from rfsolve.backend import Backend
 from rfsolve.context import Context
-from rfsolve.discrete.galerkin.form import weak_form
+from rfsolve.discrete.galerkin.derivation import weak_form
 from rfsolve.errors import ConvergenceError, ProblemError, named
 from rfsolve.problem.compatibility import require_well_stated
 from rfsolve.problem.pencil import NO_LOWEST, Pencil

@@ -15,7 +15,7 @@ from rfsolve.budget import Stuck
 from rfsolve.context import Best, Context
 from rfsolve.discrete.fourier.equations import Semilinear, Unsuited, require
 from rfsolve.discrete.fourier.pieces import in_pieces
-from rfsolve.discrete.galerkin.form import weak_form
+from rfsolve.discrete.galerkin.derivation import weak_form
 from rfsolve.problem.evolution import Evolution
 from rfsolve.problem.narrow.narrows import Narrows
 from rfsolve.problem.narrow.search import Lookout

@@ -9,7 +9,7 @@ import numpy as np
 from rfsolve.adapt.galerkin.rounds import first_space
 from rfsolve.backend import Backend
 from rfsolve.context import Context
-from rfsolve.discrete.galerkin.form import weak_form
+from rfsolve.discrete.galerkin.derivation import weak_form
 from rfsolve.errors import ProblemError, named
 from rfsolve.geometry.sweep import MOST_SWEPT_DIMENSIONS
 from rfsolve.problem.compatibility import require_well_stated

@@ -13,7 +13,7 @@ from rfsolve.adapt.ordinary import OrdinaryLines
 from rfsolve.adapt.stepping.lines import Lines
 from rfsolve.adapt.stepping.march import cheap_digits, march
 from rfsolve.context import Context
-from rfsolve.discrete.galerkin.form import weak_form
+from rfsolve.discrete.galerkin.derivation import weak_form
 from rfsolve.discrete.galerkin.mesh import Features
 from rfsolve.discrete.galerkin.meshing import graded
 from rfsolve.problem.evolution import Evolution, evolution_of

@@ -19,7 +19,15 @@ from rfsolve.adapt.galerkin.rounds import space_on
 from rfsolve.adapt.galerkin.start import limited, with_true_means
 from rfsolve.adapt.galerkin.symbol import frozen_symbol
 from rfsolve.adapt.stepping.audit import Watch
-from rfsolve.adapt.stepping.lines import Gain, Linearised, Norm, Remeshed, Review, with_aliasing
+from rfsolve.adapt.stepping.lines import (
+    FedGrowth,
+    Gain,
+    Linearised,
+    Norm,
+    Remeshed,
+    Review,
+    with_aliasing,
+)
 from rfsolve.adapt.stepping.step import Step
 from rfsolve.arrays import Host
 from rfsolve.context import Context
@@ -90,7 +98,7 @@ class WeakLines:
         self._remesher = Remesher(
             space, setting.base, setting.degree, setting.context.tol, self.is_dissipative
         )
-        self._steps, self._factorised, self._gain = 0, 0, 0.0
+        self._steps, self._fed = 0, FedGrowth()
 
     @cached_property
     def norm(self) -> Norm:
@@ -176,13 +184,9 @@ class WeakLines:
         system, at, terms, growth = self._freeze(stack, stencil, abs(shifts[0]))
         will_last = self.is_constant and not self.is_dissipative and self.space.form.dimension < 3
         resolvents = Resolvents(system, at, terms, shifts, self._setting.context, will_last)
-        self._factorised += 1
-        if self._may_gain and (
-            self._factorised == 1 or (not self.is_constant and self._is_due(self._factorised))
-        ):
-            self._gain = resolvents.growth(
-                self.norm.weights @ by_unknown(self.space, at.units) ** -2
-            )
+        if self._may_gain:
+            weights = self.norm.weights @ by_unknown(self.space, at.units) ** -2
+            self._fed.renew(partial(resolvents.growth, weights), self.is_constant)
         return Linearised(resolvents, self._gain_of(growth), resolvents.worth, self._may_gain)
 
     def gain(self, stack: Host, stencil: Stencil, shift: float) -> Gain:
@@ -202,7 +206,8 @@ class WeakLines:
         degrees = self.space.degree, self._setting.degree
         hidden = growth.hidden(mesh.lower[boxes], mesh.upper[boxes], *degrees)
         holding = partial(WeakLines._holding, hidden=hidden) if hidden else None
-        return Gain(max(growth.rate, self._gain, self._setting.gain * self.is_constant), holding)
+        rate = max(growth.rate, self._fed.rate, self._setting.gain * self.is_constant)
+        return Gain(rate, holding)
 
     def _holding(self, is_everywhere: bool, hidden: Narrows) -> WeakLines:
         """On cells that are never to be wider than some boxes ask."""
@@ -214,11 +219,6 @@ class WeakLines:
         base = graded(base.with_features(Features.smooth(*hidden))).with_only(base.features)
         space = space_on(self.space.form, like(base, mesh), self.space.degree, setting.context.tol)
         return WeakLines(replace(setting, base=base), space)
-
-    @staticmethod
-    def _is_due(count: int) -> bool:
-        """At every power of two."""
-        return not count & (count - 1)
 
     @cached_property
     def _may_gain(self) -> bool:
@@ -277,7 +277,7 @@ class WeakLines:
             pushes[:] = [moved]
             if (moved > _CONTRADICTORY * allowed).any():
                 raise contradiction(form)
-        if form.has_axis and self._is_due(self._steps):
+        if form.has_axis and self._steps.bit_count() == 1:
             share = step.length / np.ptp(self._setting.evolution.span)
             system = self.system.at(step.stencils[0].times[-1:])
             require_regular(system, step.states[-1], allowed / np.sqrt(share))

@@ -77,6 +77,20 @@ class Gain(NamedTuple):
     in those cells or everywhere."""
 
 
+@dataclass
+class FedGrowth:
+    """The rate that a wall or an integral feeds, which only resolvents show."""
+
+    rate: float = 0.0
+    _count: int = 0
+
+    def renew(self, find: Callable[[], float], is_constant: bool) -> None:
+        """With new resolvents: the first, and then at every power of two if they may change."""
+        self._count += 1
+        if self._count == 1 or (self._count.bit_count() == 1 and not is_constant):
+            self.rate = find()
+
+
 class Linearised(NamedTuple):
     """Those, and the gain where they were made or last looked at."""
 

@@ -1,4 +1,4 @@
-"""The lengths of steps: by their errors, by growth, and so that they stop at each break."""
+"""The lengths of steps: by their errors, and so that they stop at each break."""
 
 from __future__ import annotations
 
@@ -8,7 +8,6 @@ from typing import NamedTuple
 import numpy as np
 
 from rfsolve.arrays import UNDERFLOW, Host
-from rfsolve.discrete.radau import Radau
 
 # Each step aims at this share of its allowance.
 _AIM = 0.6
@@ -30,8 +29,6 @@ _FIRST_PORTION = 0.7
 # After an impulse a pressure falls as 1/√t, which has no norm. So its weight rises from zero in
 # this share of the time between two breaks.
 _ONSET = 1e-2
-# The share of the tolerance for each step's error in a growing mode.
-_GROWTH_SHARE = 0.05
 
 
 class _Trial(NamedTuple):
@@ -126,10 +123,3 @@ class Pace:
             and self.length != length * _MOST_AFTER_MISS
         ):
             self.length = length
-
-
-def growth_limit(rule: Radau, tol: float) -> float:
-    """The most e-foldings in a step. A longer one would damp a mode that is too small to show."""
-    s, factorial = rule.stages, math.factorial
-    pade = factorial(s) * factorial(s - 1) / (factorial(2 * s) * factorial(2 * s - 1))
-    return float(min((_GROWTH_SHARE * tol / pade) ** (1 / (2 * s)), 0.8 * s))

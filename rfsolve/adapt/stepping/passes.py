@@ -12,9 +12,10 @@ from rfsolve.adapt.stepping.allowance import Allowance, Strictness
 from rfsolve.adapt.stepping.audit import Watch
 from rfsolve.adapt.stepping.errors import Tally, Verdict
 from rfsolve.adapt.stepping.events import Events
+from rfsolve.adapt.stepping.growth import GrowthBound
 from rfsolve.adapt.stepping.iteration import Store
 from rfsolve.adapt.stepping.lines import Follower, Lines, Remeshed
-from rfsolve.adapt.stepping.pace import Pace, growth_limit
+from rfsolve.adapt.stepping.pace import Pace
 from rfsolve.adapt.stepping.passage import Passage
 from rfsolve.adapt.stepping.reach import Reach, too_fine
 from rfsolve.adapt.stepping.record import Guide, Record
@@ -39,13 +40,8 @@ _CAUTION = 2
 _SHORTEST, _ROUNDINGS = 1e-22, 64
 # It need not meet its allowance in time, but only so many in a row may be that short.
 _MOST_CORNERED = 8
-# A step may be so many times as long as growth allows. One with more corrections does not grow.
-_OVERGROWN, _LABORIOUS = 1.3, 20
-# Growth is looked at so many times over the span, and at most so many in one step, along which it
-# is smooth. Factors that were made for less may converge, if what grows is too slight to slow them.
-_LOOKS, _STEP_LOOKS = 10, 3
-# What shows only in factors serves for this share of the span; any rate, for so many foldings.
-_SHELF_LIFE, _SHELF_FOLDINGS = 0.2, 20.0
+# A step with more corrections does not grow.
+_LABORIOUS = 20
 # So many times its allowance, which is the most that a step may ever err by.
 _CREDIT = 1.7
 # A pass restarts if it is doomed within this share of the span, and by so many times its excess.
@@ -89,7 +85,10 @@ class Pass:
         """As the last step left it, and as the lines admit it."""
         self._guide: Guide | None = None
         self._credit, self._reach = 1.0, Reach(self._last, course.context.budget)
-        self._is_direct, self._growth, self._cornered = True, 0.0, 0
+        self._is_direct, self._cornered = True, 0
+        self._growth = GrowthBound(
+            evolution.span, course.rule, outlook.growth, bool(course.lookout)
+        )
         self._events, self._until = Events(evolution, course.context.tol), np.inf
         """The switches, and where the next step must stop for one."""
         self._passage = Passage(course.context.tol)
@@ -186,7 +185,7 @@ class Pass:
             pace.portion(stop - start),
             (stop - self._first) / span,
             pace.onset(start, stop),
-            self._growth * span,
+            self._growth.rate * span,
         )
 
     def _known(self, rule: Radau, states: Host, allowance: Allowance) -> Moments:
@@ -249,9 +248,7 @@ class Pass:
 
     def _attempt(self, stop: float, allowance: Allowance) -> Step | None:
         start, lines, rule = self._start, self._store.lines, self._course.rule
-
-        foldings = _SHELF_FOLDINGS / (max(self._growth, 0.0) + UNDERFLOW)
-        self._store.expire(stop - min(_SHELF_LIFE * (self._last - self._first), foldings))
+        self._store.expire(stop - self._growth.shelf_life)
         has_stores = any(rate.is_store for rate in self._course.evolution.rates.values())
         accuracy = allowance.accuracy(has_stores or not lines.is_dissipative)
 
@@ -289,7 +286,8 @@ class Pass:
             resolvents.is_direct,
             Guide(step.start, step.length, step.modes),
         )
-        if self._is_outgrown(step, gain.rate, allowance):
+        self._growth.rate = gain.rate
+        if self._is_outgrown(step, allowance):
             return None
         allowance = self._allowance(step.start, step.stop)
         self._look_ahead(known := self._known(step.rule, step.states, allowance), allowance)
@@ -305,16 +303,15 @@ class Pass:
             *(self._context.budget.seconds(), step.start, step.length, *step.states.shape),
             *(step.iteration.corrections, in_time, in_space),
         )
-        is_accepted = max(in_time, in_space) <= self._credit
-        if is_accepted and (looks := self._looks_due(step)):
-            rate = max(self._growth, step.revise_gain(lines, looks))
-            if self._is_outgrown(step, rate, allowance):
+        # One step may overdraw, if the last one did not: that is cheaper than taking it twice.
+        if is_accepted := max(in_time, in_space) <= self._credit:
+            self._growth.revise(lines, step)
+            if self._is_outgrown(step, allowance):
                 return None
         is_long = in_time > in_space or pace.confirms(step.start, step.length, in_time)
         factor = pace.factor(
             step.start, step.length, verdict.in_time, verdict.order, lines.is_dissipative
         )
-        # One step may overdraw, if the last one did not: that is cheaper than taking it twice.
         if is_accepted:
             self._credit = _CREDIT if max(in_time, in_space) <= 1 and lines.is_dissipative else 1.0
             self._accept(step, sizes, verdict, allowance, known)
@@ -324,7 +321,7 @@ class Pass:
             pace.missed(step.length, factor)
         else:
             pace.length = step.length
-        pace.length = min(pace.length, self._longest(allowance))
+        pace.length = min(pace.length, self._growth.longest(allowance))
         if self._is_direct and lines.symbols[0] and (is_accepted or is_long):
             pace.snap(step.length, lines.is_constant)
         self._reach.require(lines, step, verdict, sizes, pace.since)
@@ -332,29 +329,11 @@ class Pass:
             self._remesh(step, verdict, sizes, allowance.lasting if is_accepted else None)
         return verdict if is_accepted else None
 
-    def _longest(self, allowance: Allowance) -> float:
-        """The length that growth allows."""
-        tol = max(allowance.tol * allowance.passed, EPSILON)
-        rate = max(self._growth, self.outlook.growth)
-        return growth_limit(self._course.rule, tol) / (rate + UNDERFLOW)
-
-    def _is_outgrown(self, step: Step, rate: float, allowance: Allowance) -> bool:
-        """Whether a step is too long for its rate of growth. If so, prepare another."""
-        self._growth = rate
-        if is_outgrown := step.length > _OVERGROWN * (longest := self._longest(allowance)):
-            self._pace.length, self._guide = longest, None
+    def _is_outgrown(self, step: Step, allowance: Allowance) -> bool:
+        """Whether a step is too long for the growth. If so, prepare another."""
+        if is_outgrown := self._growth.forbids(step, allowance):
+            self._pace.length, self._guide = self._growth.longest(allowance), None
         return is_outgrown
-
-    def _looks_due(self, step: Step) -> int:
-        """At the growth along a step, whose factors know that of a guess or an older step."""
-        ends = np.array([step.start, step.stop]) - self._first
-        marks = np.floor(_LOOKS * ends / (self._last - self._first))
-        is_stale = self._growth * (step.stop - step.iteration.factors.looked) > _SHELF_FOLDINGS
-        lines, looks = self._store.lines, int(np.clip(marks[1] - marks[0], is_stale, _STEP_LOOKS))
-        # What is sharp in the unknowns may make it brief. With no space, a look is cheap.
-        if self._course.lookout and (looks or not lines.symbols[0]):
-            looks = step.rule.stages
-        return looks * (not lines.is_constant)
 
     def _look_ahead(self, known: Moments, allowance: Allowance) -> None:
         """Learn the sizes to come from a long step, even one that is not accepted."""
@@ -397,12 +376,12 @@ class Pass:
         if follower := self._course.follower:
             follower.advance(lines, step, self._start.is_fresh)
         self._given = self._start = self._events.carried(lines, step, self._start)
-        self.past, self.foldings = known, self.foldings + self._growth * step.length
+        self.past, self.foldings = known, self.foldings + self._growth.rate * step.length
         report(f"t = {step.stop:.4g}", known.share)
         if not (lines.is_linear or self.is_finished):
             means = step.states[-1] * lines.norm.levels.any(axis=0)
             peak, barrier = means[np.abs(means).argmax()], self._pace.barrier(step.stop)
-            self.runaway.note(step.stop, self._growth, peak, barrier)
+            self.runaway.note(step.stop, self._growth.rate, peak, barrier)
 
     def _move(self, new: Remeshed) -> None:
         """Go on with another mesh."""

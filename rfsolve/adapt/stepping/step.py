@@ -77,17 +77,6 @@ class Step:
         """The coefficients of its polynomial."""
         return np.asarray(self.rule.modes @ self.stack)
 
-    def revise_gain(self, lines: Lines, looks: int) -> float:
-        """Find the gain at so many nodes, keep the last one's, and return the greatest rate."""
-        factors, stages = self.iteration.factors, self.rule.stages
-        shift, greatest = abs(self.rule.shifts[0]) / self.length, 0.0
-        for node in np.linspace(-1, stages - 1, min(looks, stages) + 1)[1:].round().astype(int):
-            gain = lines.gain(self.stack, self.stencils[0].at(node), shift)
-            factors.linearised = factors.linearised._replace(gain=gain)
-            greatest = max(greatest, gain.rate)
-        factors.looked = self.stop
-        return greatest
-
     def response(self, loads: Host) -> Host:
         """The increments that some rows at each node would cause."""
         return self.iteration.response(loads, _ERROR_ACCURACY)

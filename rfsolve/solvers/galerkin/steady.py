@@ -29,8 +29,8 @@ from rfsolve.adapt.softness import MOST_FOLDINGS, Metastable, round_off
 from rfsolve.arrays import EPSILON, UNDERFLOW, Host, measured_against
 from rfsolve.budget import NO_STEP, Stuck
 from rfsolve.context import Context
+from rfsolve.discrete.galerkin.derivation import weak_form
 from rfsolve.discrete.galerkin.factorization import Factorization
-from rfsolve.discrete.galerkin.form import weak_form
 from rfsolve.discrete.galerkin.functions import transferred
 from rfsolve.discrete.galerkin.mesh import Features
 from rfsolve.discrete.galerkin.reactions import conserving_change

@@ -20,7 +20,15 @@ from rfsolve.adapt.collocation.lines.remesh import balanced, coarser, finer, nar
 from rfsolve.adapt.collocation.lines.start import first_states, first_system, form_at
 from rfsolve.adapt.collocation.survey import like_earlier
 from rfsolve.adapt.stepping.audit import Watch
-from rfsolve.adapt.stepping.lines import Gain, Linearised, Norm, Remeshed, Review, with_aliasing
+from rfsolve.adapt.stepping.lines import (
+    FedGrowth,
+    Gain,
+    Linearised,
+    Norm,
+    Remeshed,
+    Review,
+    with_aliasing,
+)
 from rfsolve.adapt.stepping.step import Step
 from rfsolve.arrays import Host
 from rfsolve.context import Context
@@ -113,7 +121,7 @@ class StrongLines:
         self._progress: Progress = earlier._progress if earlier else Progress()
         self._is_probed: bool = earlier._is_probed if earlier else False
         self._frozen: tuple[Jacobians, Growth] | None = None
-        self._factorised, self._gain = 0, 0.0
+        self._fed = FedGrowth()
         self._misfits: dict[float, Host] = {}
         """For the time of the last fresh start, its error's mean squares by cell and unknown."""
         self._check: Check | None = None
@@ -158,10 +166,9 @@ class StrongLines:
     def linearised(self, stack: Host, stencil: Stencil, shifts: Host) -> Linearised:
         at, growth = self._freeze(stack, stencil, abs(shifts[0]))
         resolvents = Resolvents(self._system, at, shifts, self.is_constant, self.is_dissipative)
-        self._factorised += 1
-        is_due = not (self.is_constant or self._factorised & (self._factorised - 1))
-        if self._may_gain and (self._factorised == 1 or is_due):
-            self._gain = resolvents.growth(self.norm.weights @ resolvents.units**-2)
+        if self._may_gain:
+            weights = self.norm.weights @ resolvents.units**-2
+            self._fed.renew(partial(resolvents.growth, weights), self.is_constant)
         return Linearised(resolvents, self._gain_of(growth), is_perishable=self._may_gain)
 
     def gain(self, stack: Host, stencil: Stencil, shift: float) -> Gain:
@@ -177,7 +184,8 @@ class StrongLines:
     def _gain_of(self, growth: Growth) -> Gain:
         bands = hidden_bands(self._system, growth)
         holding = partial(StrongLines._holding, bands=bands) if bands else None
-        return Gain(max(growth.rate, self._gain, self._setting.gain * self.is_constant), holding)
+        rate = max(growth.rate, self._fed.rate, self._setting.gain * self.is_constant)
+        return Gain(rate, holding)
 
     @cached_property
     def _may_gain(self) -> bool:

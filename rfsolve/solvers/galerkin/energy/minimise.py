@@ -17,8 +17,9 @@ from rfsolve.arrays import Host
 from rfsolve.budget import Stuck
 from rfsolve.context import Context
 from rfsolve.discrete.galerkin.axes import with_axes
+from rfsolve.discrete.galerkin.derivation import weak_form
 from rfsolve.discrete.galerkin.factorization import Factorization
-from rfsolve.discrete.galerkin.form import Form, weak_form
+from rfsolve.discrete.galerkin.form import Form
 from rfsolve.discrete.galerkin.functions import transferred
 from rfsolve.discrete.galerkin.space import Space
 from rfsolve.discrete.galerkin.system import System

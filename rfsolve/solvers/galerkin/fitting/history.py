@@ -21,7 +21,7 @@ from rfsolve.adapt.stepping.march import march
 from rfsolve.adapt.stepping.step import Step
 from rfsolve.arrays import Host
 from rfsolve.context import Context
-from rfsolve.discrete.galerkin.form import weak_form
+from rfsolve.discrete.galerkin.derivation import weak_form
 from rfsolve.discrete.galerkin.functions import Stored
 from rfsolve.discrete.galerkin.mesh import Features, Mesh
 from rfsolve.discrete.galerkin.meshing import graded, like

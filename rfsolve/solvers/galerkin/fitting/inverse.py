@@ -24,8 +24,9 @@ from rfsolve.adapt.newton import Iterate
 from rfsolve.arrays import Host
 from rfsolve.budget import Stalled
 from rfsolve.context import Context
+from rfsolve.discrete.galerkin.derivation import weak_form
 from rfsolve.discrete.galerkin.factorization import Factorization
-from rfsolve.discrete.galerkin.form import Form, weak_form
+from rfsolve.discrete.galerkin.form import Form
 from rfsolve.discrete.galerkin.functions import transferred
 from rfsolve.discrete.galerkin.kernel import Kernel
 from rfsolve.discrete.galerkin.mesh import Features
