@@ -192,3 +192,21 @@ def test_a_slope_at_a_point_is_resolved_for_the_parameter_it_fixes(tol):
         tol=tol,
     )
     assert solution[load] == pytest.approx(1, rel=tol)
+
+
+@pytest.mark.parametrize("activation", [None, "tanh"])
+@pytest.mark.parametrize(("given", "truth"), [("heat through the walls", 1), ("flow rate", 12)])
+def test_integrals_in_a_periodic_channel(given, truth, activation):
+    channel, drive = rf.Box((0, 0), (1, 1)), rf.Parameter("drive")
+    speed = rf.Field("speed", channel)
+    totals = {
+        "heat through the walls": rf.integral(-rf.dn(speed), channel.boundary),
+        "flow rate": rf.integral(speed, channel.face(x=0)),
+    }
+    problem = rf.Problem(
+        -rf.laplacian(speed) == drive,
+        rf.on(channel.boundary, speed == 0),
+        rf.periodic(channel.coords[0]),
+        totals[given] == 1,
+    )
+    assert rf.solve(problem, activation=activation)[drive] == pytest.approx(truth, rel=1e-6)

@@ -161,3 +161,29 @@ def test_it_is_saved_and_pickled(tmp_path):
 def test_refusals(items, message):
     with pytest.raises(rf.ProblemError, match=message):
         rf.solve(rf.Problem(items))
+
+
+def test_a_reaction_counts_once_where_conditions_overlap():
+    c, side = rf.Parameter("c"), SQUARE.face(x=1)
+    punch = [rf.on(side.where(part), w == c) for part in (Y < 0.7, Y > 0.3)]
+    problem = rf.Problem(minimize(MEMBRANE - c), rf.on(SQUARE.face(x=0), w == 0), punch)
+    assert rf.solve(problem, tol=1e-4)[c] == pytest.approx(1, rel=1e-4)
+
+
+def test_a_number_feels_no_periodic_face():
+    c = rf.Parameter("c")
+    springs = minimize((w - c) ** 2 / 2 + c**2 / 2, SQUARE.boundary)
+    problem = rf.Problem(minimize(MEMBRANE - c), springs, rf.periodic(X))
+    assert rf.solve(problem, tol=1e-4)[c] == pytest.approx(0.5, rel=1e-4)
+
+
+def test_a_load_on_a_periodic_face_is_refused():
+    items = minimize(MEMBRANE + w**2 / 2), minimize(-w, SQUARE.face(x=0)), rf.periodic(X)
+    with pytest.raises(rf.ProblemError, match="a periodic face"):
+        rf.solve(rf.Problem(items))
+
+
+def test_a_value_that_is_tied_to_a_slope_is_refused():
+    clamp, lever = rf.on(LINE.at(0), u == 0, u.diff(x) == 0), rf.on(LINE.at(1), u == -u.diff(x))
+    with pytest.raises(rf.ProblemError, match="ties a value to a slope"):
+        rf.solve(rf.Problem(minimize(u.diff(x, 2) ** 2 / 2 - u), clamp, lever))

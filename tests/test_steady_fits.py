@@ -250,3 +250,17 @@ def test_a_number_does_not_absorb_the_error_of_coarse_cells():
     )
     best, _ = classical(lambda p: model(*p) - values, [1000.0])
     assert rf.solve(problem, tol=1e-2)[b] == pytest.approx(best[0], rel=1e-2)
+
+
+def test_a_prior_weighs_as_much_as_its_region():
+    rod, load = rf.Interval(0, 2), rf.Parameter("load")
+    sag, points = rf.Field("sag", rod), np.linspace(0.1, 1.9, 10)
+    shape = points * (2 - points) / 2
+    problem = rf.Problem(
+        -rf.laplacian(sag) == load,
+        rf.on(rod.boundary, sag == 0),
+        rf.observe(sag, points, 3 * shape, noise=0.5),
+        rf.minimize(2 * (load - 1) ** 2, rod.interior.where(rod.coords[0] < 0.5)),
+    )
+    evidence = shape @ shape / 0.5**2
+    assert rf.solve(problem)[load] == pytest.approx((3 * evidence + 2) / (evidence + 2), rel=1e-5)

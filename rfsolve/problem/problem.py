@@ -171,6 +171,11 @@ class Problem(Typeset):
         """The boundary less the periodic faces."""
         return self._without_seams(self.domain.boundary)
 
+    def names_a_seam(self, region: Region) -> bool:
+        """Whether it has a periodic face."""
+        planes = (patch.plane for patch in region.patches if patch.plane)
+        return any(position in self.periods.get(axis, ()) for axis, position in planes)
+
     def _without_seams(self, region: Region) -> list[Patch]:
         seam, solid = ZERO, self.domain.extent.solid
         for axis, ends in self.periods.items():
@@ -233,7 +238,7 @@ class Problem(Typeset):
 
     def _stand_in(self, symbol: Symbol) -> tuple[float, Symbol]:
         density, extent = self._localised(symbol.owner.density), self.domain.extent
-        region = symbol.owner.region_in(self.domain)
+        region = self._region(symbol.owner.region_in(self.domain))
         if not density.traits & nodes.UNKNOWN:
             return 1.0, known_integral(symbol, density, region, Pieces([extent.box]))
         mean = Mean(symbol.name, symbol.axes)

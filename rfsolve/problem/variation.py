@@ -41,7 +41,7 @@ class Lagrangian:
         dimension = len(self._extent.axes)
         self._normal = [nodes.normal(axis, dimension) for axis in range(dimension)]
         self.inside = self.on_boundary = ZERO
-        self._conditions: list[Relation] = []
+        conditions: dict[Node, Relation] = {}
         terms = list(problem.energies)
         for density, region in terms:
             require_no_moving_jump(density, region, "the energy")
@@ -56,7 +56,10 @@ class Lagrangian:
                     )
             else:
                 region = relation.region.with_ends_as_faces()
-                self._conditions.append(Relation(region, relation.residual, relation.label))
+                if twin := conditions.get(relation.residual):
+                    region = twin.region | region
+                conditions[relation.residual] = Relation(region, relation.residual, relation.label)
+        self._conditions = list(conditions.values())
         for density, region in terms:
             self._add(density, region.with_ends_as_faces())
 
@@ -66,6 +69,8 @@ class Lagrangian:
         return multiplier.nodes[0] * constraint.residual
 
     def _add(self, density: Node, region: Region) -> None:
+        if self.problem.names_a_seam(region):
+            raise ProblemError("an energy cannot act on a periodic face: spread it out")
         for patch in region.patches:
             part = nodes.call(np.where, patch.mask, density, 0)
             if patch.kind == "interior":
@@ -172,7 +177,8 @@ class Lagrangian:
         """Whether it holds values on a surface, and no other condition there holds the same."""
         slopes, patches = _slopes(condition), condition.region.patches
         others = (c for c in self._conditions if c is not condition)
-        rivals = (c for c in others if c.region.patches == patches and slopes.keys() & _slopes(c))
+        shared = (c.region.overlap(condition.region) for c in others if slopes.keys() & _slopes(c))
+        rivals = (not patch.is_empty() for region in shared for patch in region.patches)
         return bool(slopes) and all(p.kind == "boundary" for p in patches) and not any(rivals)
 
     def _has_plain_reaction(self, condition: Relation) -> bool:
@@ -191,6 +197,11 @@ class Lagrangian:
         if not _jets_of(condition.residual, symbol):
             return None
         stated, order = _highest(condition.residual, symbol), self._order(symbol)
+        if 0 < stated < order and nodes.jet(symbol) in condition.jets:
+            raise ProblemError(
+                f"solve cannot derive the natural condition beside {condition}, which ties a value "
+                "to a slope: state the equation and its conditions"
+            )
         return stated if stated < order else max(2 * order - 1 - stated, 0)
 
 

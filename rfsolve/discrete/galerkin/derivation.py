@@ -73,6 +73,7 @@ def weak_form(
         all(patch.mask is ONE for r in equations for patch in r.region.patches)
         and all(p.kind == "boundary" for r in conditions for p in r.region.patches)
         and all(p.mask is ONE for r in constraints for p in r.region.patches if p.kind == "points")
+        and not any(problem.names_a_seam(r.region) for r in conditions + constraints)
         and not any(map(is_opaque, switch_levels(masks)))
         and is_first_order([r.residual for r in pointwise + conditions + constraints], sloped)
         and is_first_order([rate.stored for rate in timing.rates.values()], sloped)

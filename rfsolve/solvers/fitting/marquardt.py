@@ -109,7 +109,7 @@ class Quadratic:
                 (turn * roots).T @ (values[:, None] * right), full_matrices=False
             )
             left = left @ (turn / roots) @ inner
-        self.left, self._values, self._right = left, values, right
+        self.left, self._values = left, values
         """With ``inverse``: the step for some misfits is ``-misfits @ left @ inverse``."""
         self.inverse = right / values[:, None] / self._scales
         self._pulls = point.misfits @ left

@@ -52,7 +52,7 @@ from rfsolve.solvers.galerkin.fitting.readings import Readings
 from rfsolve.solvers.galerkin.sensitivity import tangents, without_held
 from rfsolve.solvers.galerkin.steady import SteadySolver
 from rfsolve.symbolic import nodes
-from rfsolve.symbolic.nodes import Node, Symbol
+from rfsolve.symbolic.nodes import ONE, Node, Symbol
 
 # The descent stops at this share of the tolerance.
 _DESCENT_SHARE = 0.02
@@ -284,7 +284,8 @@ def fit(
         return None
     observed = [measurement.residual for measurement in problem.measurements]
     is_readable = is_first_order(observed, form.fields[: form.traced]) and all(
-        prior.is_interior and not prior.residual.axes for prior in problem.penalties
+        prior.region.mask_of("interior") is ONE and not prior.residual.axes
+        for prior in problem.penalties
     )
     space = first_space(form, context.tol, guess) if is_readable else None
     if not (space := space and _with_free_numbers(space, guesses, context)):
