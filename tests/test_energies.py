@@ -177,8 +177,12 @@ def test_a_number_feels_no_periodic_face():
     assert rf.solve(problem, tol=1e-4)[c] == pytest.approx(0.5, rel=1e-4)
 
 
-def test_a_load_on_a_periodic_face_is_refused():
-    items = minimize(MEMBRANE + w**2 / 2), minimize(-w, SQUARE.face(x=0)), rf.periodic(X)
+@pytest.mark.parametrize("place", ["a face", "a face to round-off", "an end"])
+def test_a_load_on_a_periodic_face_is_refused(place):
+    domain = rf.Interval(0, 0.3) if place == "an end" else rf.Box((0, 0), (3 * 0.1, 1))
+    f, seam = rf.Field("f", domain), 0.3 if place == "a face to round-off" else 0
+    load = minimize(-f, domain.at(seam) if place == "an end" else domain.face(x=seam))
+    items = minimize(dot(grad(f), grad(f)) + f**2), load, rf.periodic(domain.coords[0])
     with pytest.raises(rf.ProblemError, match="a periodic face"):
         rf.solve(rf.Problem(items))
 
@@ -187,3 +191,49 @@ def test_a_value_that_is_tied_to_a_slope_is_refused():
     clamp, lever = rf.on(LINE.at(0), u == 0, u.diff(x) == 0), rf.on(LINE.at(1), u == -u.diff(x))
     with pytest.raises(rf.ProblemError, match="ties a value to a slope"):
         rf.solve(rf.Problem(minimize(u.diff(x, 2) ** 2 / 2 - u), clamp, lever))
+
+
+@pytest.mark.parametrize("domain", [LINE, SQUARE], ids=["line", "square"])
+def test_a_chain_of_ties_shares_its_forces(domain):
+    a, b, c = fields = [rf.Field(name, domain) for name in "abc"]
+    problem = rf.Problem(
+        minimize(sum(k * dot(grad(f), grad(f)) for k, f in zip((1, 2, 3), fields, strict=True))),
+        rf.on(domain.face(x=0), a == 0, b == 1, c == 5),
+        rf.on(domain.face(x=1), a == b, b == c),
+    )
+    tip = np.ones((1, len(domain.coords)))
+    assert rf.solve(problem)[a](tip) == pytest.approx(17 / 6, rel=1e-6)
+
+
+def test_a_punch_feels_what_is_tied_to_it():
+    c, other = rf.Parameter("c"), rf.Field("other", SQUARE)
+    problem = rf.Problem(
+        minimize(MEMBRANE + dot(grad(other), grad(other)) - c),
+        rf.on(SQUARE.face(x=0), w == 0, other == 0),
+        rf.on(SQUARE.face(x=1), w == c, other == 2 * w),
+    )
+    assert rf.solve(problem)[c] == pytest.approx(1 / 9, rel=1e-6)
+
+
+def test_a_slip_wall_that_is_driven_on_one_face():
+    flow = rf.Field("flow", SQUARE, shape=2)
+    problem = rf.Problem(
+        minimize(dot(grad(flow), grad(flow))),
+        rf.on(SQUARE.boundary, dot(flow, SQUARE.normal) == 0),
+        rf.on(SQUARE.face(y=1), flow[0] == np.sin(np.pi * X)),
+    )
+    middle = np.cosh(np.pi / 2) / np.cosh(np.pi)
+    assert rf.solve(problem)(x=0.5, y=0.5) == pytest.approx([middle, 0], abs=1e-6)
+
+
+def test_a_string_that_is_pinned_and_loaded_between_its_ends():
+    pins, load = rf.on(LINE.at([0.25, 0.75]), u == 0), minimize(-3 * u, LINE.at(0.4))
+    solution = rf.solve(rf.Problem(minimize(u.diff(x) ** 2 / 2 - u), pins, load))
+    under_load = 0.15 * 0.35 * (1 / 2 + 3 / 0.5)
+    assert solution(np.array([0, 0.4, 1])) == pytest.approx([1 / 32, under_load, 1 / 32], rel=1e-5)
+
+
+def test_a_beam_of_two_spans():
+    problem = rf.Problem(minimize(u.diff(x, 2) ** 2 / 2 - u), rf.on(LINE.at([0, 0.5, 1]), u == 0))
+    # Each span is clamped at the middle support, by symmetry.
+    assert rf.solve(problem)(0.25) == pytest.approx(0.5**4 / 192, rel=1e-5)

@@ -138,3 +138,35 @@ def test_it_leaves_a_saddle_that_has_a_free_mode():
     solution = minimum(minimize(u.diff(x) ** 2 / 2 + load * cos(u)), rf.on(LINE.boundary, u == 0))
     modulus = brentq(lambda m: 4 * ellipk(m) ** 2 - load, 0, 1 - 1e-12, xtol=1e-15)
     assert abs(solution(0.5)) == pytest.approx(2 * np.arcsin(np.sqrt(modulus)), rel=1e-6)
+
+
+@pytest.mark.parametrize("activation", [None, "tanh"])
+@pytest.mark.parametrize(
+    "ridge",
+    [abs(u), np.maximum(u, -u), u * np.sign(u), rf.where((u > 0) & (x < 9), u, -u)],
+    ids=["abs", "maximum", "sign", "where"],
+)
+def test_a_saddle_on_a_concave_kink_is_left(ridge, activation):
+    ends = rf.on(LINE.boundary, u == 0.02 * (2 * x - 1))
+    problem = rf.Problem(minimize(u.diff(x) ** 2 / 2 - ridge), ends)
+    solution = rf.solve(problem, tol=1e-3, activation=activation)
+    # It is two parabolas, which meet with one slope where it is zero.
+    zero = brentq(lambda z: (0.02 + (1 - z) ** 2 / 2) / (1 - z) - (0.02 + z**2 / 2) / z, 0.01, 0.2)
+    rise = 0.5 - zero
+    assert abs(solution(0.5)) == pytest.approx(
+        (0.02 / zero + zero / 2) * rise - rise**2 / 2, abs=1e-4
+    )
+
+
+def test_a_minimum_that_crosses_a_concave_kink_is_kept():
+    ends = rf.on(LINE.boundary, u == 0.3 * (2 * x - 1))
+    solution = minimum(minimize(u.diff(x) ** 2 / 2 - abs(u)), ends, tol=1e-3)
+    assert error(solution, u, lambda x: (x - 0.5) * (0.85 - abs(x - 0.5) / 2)) < 1e-3
+
+
+@pytest.mark.parametrize("level", [0, 300, -1e4])
+def test_wells_far_from_zero_keep_their_guess(level):
+    w = rf.Field("w", LINE, guess=level + 0.45)
+    energy = w.diff(x) ** 2 / 2 + ((w - level) ** 2 - 1) ** 2 / 4 - 0.1 * (w - level)
+    found = minimum(minimize(energy), tol=1e-8)(0.5) - level
+    assert found == pytest.approx(brentq(lambda s: s**3 - s - 0.1, 0.5, 2), abs=1e-3)

@@ -8,7 +8,7 @@ from benchmarks.problems import ROWS, square
 from numpy import cos, exp, pi, sin
 from scipy.integrate import cumulative_simpson, cumulative_trapezoid
 from scipy.optimize import brentq
-from truth import assert_survives, solved
+from truth import assert_survives, error, solved
 
 import rfsolve as rf
 
@@ -594,3 +594,23 @@ def test_a_slope_at_an_inlet_grows_along_the_flow(peclet):
         formulas={"w": lambda s: (exp(peclet * s) - exp(peclet)) / peclet},
         tol=1e-2,
     )
+
+
+@pytest.mark.parametrize(("rise", "level"), [(0.3, 0.03), (0.2, 0.01), (0.13, 0.0002)])
+def test_a_switched_source_amplifies_the_error(rise, level):
+    f = rf.Field("f", LINE, guess=rise * (2 * s - 1) + 0.003 * sin(pi * s))
+    ends = rf.on(LINE.boundary, f == rise * (2 * s - 1) + level)
+
+    def slope(length, height):
+        return height / length + length / 2
+
+    zero = brentq(lambda z: slope(1 - z, rise + level) - slope(z, rise - level), 0.3, 0.5)
+    try:
+        solution = rf.solve(rf.Problem(-f.diff(s, 2) == np.sign(f), ends), tol=1e-2)
+    except rf.ConvergenceError:
+        # It is within 4% of a fold.
+        assert rise < 0.15
+        return
+    first = slope(zero, rise - level)
+    truth = error(solution, f, lambda x: (x - zero) * (first - abs(x - zero) / 2))
+    assert truth < 1.5 * solution.error_estimate < 1.5e-2

@@ -284,8 +284,10 @@ class Region:
                 patches.append(patch)
                 continue
             at_end = np.abs(solid.distance(patch.points)) <= solid.slack
-            masks = (face_mask(solid, 0, x) for x in patch.points[at_end, 0].tolist())
-            patches += (Patch(self.extent, "boundary", mask) for mask in masks)
+            patches += (
+                Patch(self.extent, "boundary", face_mask(solid, 0, x), plane=(0, x))
+                for x in patch.points[at_end, 0].tolist()
+            )
             patches += [replace(patch, points=patch.points[~at_end])] * (not at_end.all())
         return self if patches == list(self.patches) else Region(self.extent, patches, str(self))
 

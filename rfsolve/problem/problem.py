@@ -173,8 +173,11 @@ class Problem(Typeset):
 
     def names_a_seam(self, region: Region) -> bool:
         """Whether it has a periodic face."""
-        planes = (patch.plane for patch in region.patches if patch.plane)
-        return any(position in self.periods.get(axis, ()) for axis, position in planes)
+        solid, planes = self.domain.extent.solid, (p.plane for p in region.patches if p.plane)
+        gaps = (
+            abs(position - end) for axis, position in planes for end in self.periods.get(axis, ())
+        )
+        return solid is not None and any(gap <= solid.slack for gap in gaps)
 
     def _without_seams(self, region: Region) -> list[Patch]:
         seam, solid = ZERO, self.domain.extent.solid

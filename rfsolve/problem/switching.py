@@ -24,34 +24,48 @@ def tests_in(graph: Node) -> list[Node]:
     return list(dict.fromkeys(n.args[0] for n in nodes.walk([graph]) if n.op is np.where))
 
 
+class Crossings:
+    """Random segments that are halved down to where a test changes, and some quantities there."""
+
+    def __init__(
+        self, quantities: list[Node], test: Node, region: Region, jets: list[Node]
+    ) -> None:
+        rng, extent, width = np.random.default_rng(0), region.extent, len(region.extent.axes)
+        program, sample = Program([test, *quantities], jets), region.draw(_SEGMENTS, rng)
+        shape = (2, len(jets), _SEGMENTS)
+        trials = rng.choice([-1, 1], shape) * 10 ** rng.uniform(-_DECADES, _DECADES, shape)
+        # A state is a point and the jets. Each segment changes only what the test depends on.
+        low = np.vstack([sample.points.T, trials[0]])
+        high, tested = low.copy(), nodes.unknown_jets([test])
+        for jet in tested:
+            high[width + jets.index(jet)] = trials[1, jets.index(jet)]
+        if not tested:
+            high[:width] = np.roll(low[:width], 1, axis=1)
+
+        def at(states: Host) -> Host:
+            coordinates = by_axis(states[:width].T, extent.has_time)
+            return stack(program(coordinates, sample.normals, list(states[width:])), _SEGMENTS)
+
+        with np.errstate(all="ignore"):
+            first, last, self._moves = at(low), at(high), (high - low)[width:]
+            for _ in range(_HALVINGS):
+                same = at(middle := (low + high) / 2)[0] == first[0]
+                low, high = np.where(same, middle, low), np.where(same, high, middle)
+            gaps, sizes = (at(high) - at(low))[1:], np.maximum(np.abs(first), np.abs(last))[1:]
+            is_jump = (np.abs(gaps) > CONTINUOUS * sizes) & extent.contains(low[:width].T)
+        self._jumps = np.where(is_jump, gaps, 0.0)
+        self.places = low[:width].T[is_jump.any(axis=0)]
+        """Points at which a quantity jumps."""
+
+    def fall(self) -> bool:
+        """If the quantities are the slopes by the jets, whether that along a segment drops."""
+        return bool(((self._jumps * self._moves).sum(axis=0) < 0).any())
+
+
 def find_jump(quantity: Node, test: Node, region: Region) -> Host | None:
     """A point where a quantity jumps as a test changes, for some values of the unknowns."""
-    rng, extent = np.random.default_rng(0), region.extent
-    jets, width = nodes.unknown_jets([test, quantity]), len(extent.axes)
-    program, sample = Program([test, quantity], jets), region.draw(_SEGMENTS, rng)
-    shape = (2, len(jets), _SEGMENTS)
-    trials = rng.choice([-1, 1], shape) * 10 ** rng.uniform(-_DECADES, _DECADES, shape)
-    # A state is a point and the jets. Each segment changes only what the test depends on.
-    low = np.vstack([sample.points.T, trials[0]])
-    high, tested = low.copy(), nodes.unknown_jets([test])
-    for jet in tested:
-        high[width + jets.index(jet)] = trials[1, jets.index(jet)]
-    if not tested:
-        high[:width] = np.roll(low[:width], 1, axis=1)
-
-    def at(states: Host) -> Host:
-        coordinates = by_axis(states[:width].T, extent.has_time)
-        return stack(program(coordinates, sample.normals, list(states[width:])), _SEGMENTS)
-
-    with np.errstate(all="ignore"):
-        (side, first), (_, last) = at(low), at(high)
-        for _ in range(_HALVINGS):
-            same = at(middle := (low + high) / 2)[0] == side
-            low, high = np.where(same, middle, low), np.where(same, high, middle)
-        gaps = np.abs(at(low)[1] - at(high)[1])
-        jumps = gaps > CONTINUOUS * np.maximum(np.abs(first), np.abs(last))
-    points = low[:width].T[jumps & extent.contains(low[:width].T)]
-    return points[0] if len(points) else None
+    places = Crossings([quantity], test, region, nodes.unknown_jets([test, quantity])).places
+    return places[0] if len(places) else None
 
 
 def require_no_moving_jump(graph: Node, region: Region, label: str) -> None:

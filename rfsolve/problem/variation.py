@@ -8,8 +8,8 @@ from __future__ import annotations
 import copy
 import itertools
 import math
-from collections.abc import Iterable, Iterator
-from typing import Any
+from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 
@@ -18,6 +18,7 @@ from rfsolve.geometry.regions import Region
 from rfsolve.problem.problem import Problem
 from rfsolve.problem.rows import Relation
 from rfsolve.problem.switching import require_no_moving_jump
+from rfsolve.problem.ties import Tie, held_by, ties
 from rfsolve.problem.unknowns import Auxiliary
 from rfsolve.symbolic import nodes
 from rfsolve.symbolic.derivatives import differentiate, partial
@@ -56,10 +57,13 @@ class Lagrangian:
                     )
             else:
                 region = relation.region.with_ends_as_faces()
+                if dimension == 1 and not any(jet.payload.axes for jet in relation.jets):
+                    terms += ((self._multiplied(relation, ()), pin) for pin in _pins(region))
                 if twin := conditions.get(relation.residual):
                     region = twin.region | region
                 conditions[relation.residual] = Relation(region, relation.residual, relation.label)
         self._conditions = list(conditions.values())
+        self._ties = ties(self._conditions)
         for density, region in terms:
             self._add(density, region.with_ends_as_faces())
 
@@ -77,8 +81,24 @@ class Lagrangian:
                 self.inside += part
             elif patch.kind == "boundary":
                 self.on_boundary += part
+            elif len(self._normal) == 1 and not part.traits & nodes.GRADIENT:
+                assert patch.points is not None
+                self.inside += sum((self._at(part, x) for x in patch.points[:, 0].tolist()), ZERO)
             else:
                 raise ProblemError(f"an energy {region} makes a singular solution: spread it out")
+
+    def _at(self, quantity: Node, point: float) -> Node:
+        """On a line, a density whose integral is a quantity at a point.
+
+        It is the slope of the quantity times a ramp, which rises to one there from the last end.
+        """
+        x, box = nodes.coordinate(0), self._extent.box
+        starts = self.problem.domain.interior.patches[0].section(box).stretches(0)[:, 0]
+        start = float(starts[starts < point].max())
+        (local,) = nodes.substitute([quantity], {x: nodes.constant(point)})
+        (slope,) = differentiate([local * (x - start) / (point - start)], 0)
+        is_before = nodes.call(np.greater, x, start) & nodes.call(np.less, x, point)
+        return nodes.call(np.where, is_before, nodes.expanded(slope), 0)
 
     def stationary(self) -> Problem:
         """The problem of making it stationary, which has no energy."""
@@ -97,13 +117,14 @@ class Lagrangian:
         slopes = partial([self.inside, self.on_boundary], nodes.jet(symbol))
         terms = list(zip(slopes, (domain.interior, domain.boundary), strict=True))
         for condition in self._conditions:
-            if (slope := partial([condition.residual], nodes.jet(symbol))[0]) is not ZERO:
-                if not self._has_plain_reaction(condition):
-                    raise ProblemError(
-                        f"beside an energy, {symbol.name} may stand only in a condition on values "
-                        f"along the boundary, unlike {condition}: state the equation"
-                    )
-                terms.append((-slope * self._reaction(condition), condition.region))
+            if nodes.jet(symbol) in condition.jets and not self._has_plain_reaction(condition):
+                raise ProblemError(
+                    f"beside an energy, {symbol.name} may stand only in a condition on values "
+                    f"along the boundary, unlike {condition}: state the equation"
+                )
+        for tie in self._ties:
+            if any(nodes.jet(symbol) in condition.jets for condition in tie.conditions):
+                terms.append((tie.work(symbol, self._forces(tie)), tie.region))
         if (total := sum((self.problem.integrated(*t, name) for t in terms), ZERO)) is ZERO:
             raise _no_part(symbol)
         return Relation(domain.interior, total, variation_label(symbol))
@@ -164,33 +185,18 @@ class Lagrangian:
             free = Region(self._extent, free.less(condition.region), str(free))
         if patches := [patch for patch in free.patches if not patch.is_empty()]:
             yield Region(self._extent, patches, str(free)), self._force(symbol, level)
-        for condition in held:
-            # Such as a slip wall: the force along the combinations that it allows must vanish.
-            slopes = _slopes(condition)
-            is_first = symbol == next((own for own in slopes if self._order(own)), None)
-            if not level and is_first and len(slopes) > 1 and self._is_alone(condition):
-                forces = [self._force(own, 0) for own in slopes]
-                for tangent in _tangents(list(slopes.values())):
-                    yield condition.region, _dot(tangent, forces)
+        for tie in self._ties:
+            first = next((field for field in tie.fields if self._order(field)), None)
+            if not level and symbol == first and len(tie.fields) > len(tie.conditions):
+                yield from ((tie.region, force) for force in tie.free_forces(self._forces(tie)))
 
-    def _is_alone(self, condition: Relation) -> bool:
-        """Whether it holds values on a surface, and no other condition there holds the same."""
-        slopes, patches = _slopes(condition), condition.region.patches
-        others = (c for c in self._conditions if c is not condition)
-        shared = (c.region.overlap(condition.region) for c in others if slopes.keys() & _slopes(c))
-        rivals = (not patch.is_empty() for region in shared for patch in region.patches)
-        return bool(slopes) and all(p.kind == "boundary" for p in patches) and not any(rivals)
+    def _forces(self, tie: Tie) -> dict[Symbol, Node]:
+        return {field: self._force(field, 0) for field in tie.fields}
 
     def _has_plain_reaction(self, condition: Relation) -> bool:
         """A plate's reaction has terms along its edge that no force here includes."""
-        is_simple = all(self._order(symbol) <= 1 for symbol in _slopes(condition))
-        return self._is_alone(condition) and (is_simple or len(self._normal) == 1)
-
-    def _reaction(self, condition: Relation) -> Node:
-        """The multiple of a condition's slopes that the forces on the boundary amount to."""
-        slopes = _slopes(condition)
-        along = sum((slope * self._force(symbol, 0) for symbol, slope in slopes.items()), ZERO)
-        return along / sum((slope**2 for slope in slopes.values()), ZERO)
+        orders = [self._order(field) for field in held_by(condition)]
+        return bool(orders) and (max(orders) <= 1 or len(self._normal) == 1)
 
     def _level(self, condition: Relation, symbol: Symbol) -> int | None:
         """Which normal derivative a condition holds; a stated flux replaces the natural one."""
@@ -210,36 +216,15 @@ def variation_label(symbol: Symbol) -> str:
     return f"the least energy in {symbol.name}"
 
 
+def _pins(region: Region) -> Iterator[Region]:
+    """Each of its points."""
+    for patch in region.patches:
+        for point in () if patch.points is None else patch.points:
+            yield Region(region.extent, [replace(patch, points=point[None])], str(region))
+
+
 def _no_part(symbol: Symbol) -> ProblemError:
     return ProblemError(f"the energy leaves {symbol.name} undetermined: it has no part in it")
-
-
-def _slopes(condition: Relation) -> dict[Symbol, Node]:
-    """A condition's derivative by each field's value; none if it holds a derivative."""
-    pairs = [(j.payload, f) for j, f in zip(condition.jets, condition.factors, strict=True)]
-    if any(jet.axes for jet, _ in pairs):
-        return {}
-    return {jet.symbol: factor for jet, factor in pairs if jet.symbol.axes}
-
-
-def _dot(left: Iterable[Any], right: Iterable[Node]) -> Node:
-    return sum((a * b for a, b in zip(left, right, strict=True)), ZERO)
-
-
-def _tangents(vector: list[Node]) -> Iterator[list[Node]]:
-    """A basis of what is orthogonal to a vector, by Householder's reflection onto an oblique pole.
-
-    It is smooth but where the vector is opposite to that.
-    """
-    count = len(vector)
-    pole, *others = np.linalg.qr(np.sqrt(np.pi + np.arange(count))[:, None], "complete")[
-        0
-    ].T.tolist()
-    length = nodes.call(np.sqrt, _dot(vector, vector))
-    mirror = [part / length + own for part, own in zip(vector, pole, strict=True)]
-    for other in others:
-        amount = 2 * _dot(other, mirror) / _dot(mirror, mirror)
-        yield [own - amount * part for own, part in zip(other, mirror, strict=True)]
 
 
 def _highest(graph: Node, symbol: Symbol) -> int:

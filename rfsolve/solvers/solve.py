@@ -3,25 +3,33 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from dataclasses import replace
 
 import numpy as np
 
 from rfsolve.adapt.galerkin.rounds import first_space
+from rfsolve.arrays import Host
 from rfsolve.backend import Backend
 from rfsolve.context import Context
 from rfsolve.discrete.galerkin.derivation import weak_form
 from rfsolve.errors import ProblemError, named
 from rfsolve.geometry.sweep import MOST_SWEPT_DIMENSIONS
 from rfsolve.problem.compatibility import require_well_stated
+from rfsolve.problem.creases import rounded
 from rfsolve.problem.problem import Problem
+from rfsolve.problem.rows import Relation
 from rfsolve.problem.variation import Lagrangian
 from rfsolve.progress import showing
 from rfsolve.results.answer import Answer
+from rfsolve.results.expansion import jets_at
 from rfsolve.results.solution import Solution
 from rfsolve.solvers.galerkin.energy.minimise import minimise
 from rfsolve.solvers.galerkin.steady import require_held, solve_weakly
 from rfsolve.solvers.options import context_for, guesses_for
 from rfsolve.symbolic.nodes import Node, Symbol
+
+# Points at which a state is tried for meeting a crease, and the tolerance that finds its valley.
+_CREASE_POINTS, _ROUNDED_TOL = 2000, 1e-3
 
 
 def solve(
@@ -74,22 +82,9 @@ def solve(
         with context.reporting(equations):
             _require_room(equations, context)
             require_well_stated(equations)
-            found = None
-            if equations.measurements:
-                # It needs scipy.sparse, which is slow to import.
-                from rfsolve.solvers.fitting.fit import fit
-                from rfsolve.solvers.fitting.methods import Fitter
-
-                found = fit(Fitter(equations, guesses, guess, activation, context))
-            elif not activation:
-                found = _by_weak_form(equations, energy, guesses, guess, context)
-            if not found:
-                from rfsolve.solvers.collocation.solve import by_least_squares
-
-                if activation:
-                    require_held(equations, guesses, context)
-                stated = problem if energy else None
-                found = by_least_squares(equations, stated, guesses, guess, activation, context)
+            found = _answer(equations, energy, guesses, guess, activation, context)
+            if energy:
+                found = _off_creases(found, energy, equations, activation, context)
         return found.solution(equations, context.steps, context.budget.seconds())
 
 
@@ -100,6 +95,52 @@ def _require_room(equations: Problem, context: Context) -> None:
         from rfsolve.solvers.collocation.ridges.footprint import to_sample
 
         context.budget.require(to_sample(equations))
+
+
+def _answer(
+    equations: Problem,
+    energy: Lagrangian | None,
+    guesses: Mapping[Symbol, Node],
+    guess: Solution | None,
+    activation: str | None,
+    context: Context,
+) -> Answer:
+    found = None
+    if equations.measurements:
+        # It needs scipy.sparse, which is slow to import.
+        from rfsolve.solvers.fitting.fit import fit
+        from rfsolve.solvers.fitting.methods import Fitter
+
+        found = fit(Fitter(equations, guesses, guess, activation, context))
+    elif not activation:
+        found = _by_weak_form(equations, energy, guesses, guess, context)
+    if found:
+        return found
+    from rfsolve.solvers.collocation.solve import by_least_squares
+
+    if activation:
+        require_held(equations, guesses, context)
+    stated = energy.stated if energy else None
+    return by_least_squares(equations, stated, guesses, guess, activation, context)
+
+
+def _off_creases(
+    found: Answer, energy: Lagrangian, equations: Problem, activation: str | None, context: Context
+) -> Answer:
+    """A stationary state that meets a concave kink is sought again, from the rounded minimum."""
+
+    def values_of(level: Relation) -> Host:
+        sample = level.region.draw(_CREASE_POINTS, context.rng)
+        return level.at(sample).linearise(jets_at(level, sample, found.expansion))[0]
+
+    if not (problem := rounded(energy.stated, values_of)):
+        return found
+    smooth, start = Lagrangian(problem), found.solution(equations, 0, 0.0)
+    stationary, context.best = smooth.stationary(), None
+    roughly = replace(context, tol=_ROUNDED_TOL)
+    valley = _answer(stationary, smooth, guesses_for(stationary, start), None, None, roughly)
+    guesses = guesses_for(equations, valley.solution(stationary, 0, 0.0))
+    return _answer(equations, energy, guesses, None, activation, context)
 
 
 def _by_weak_form(

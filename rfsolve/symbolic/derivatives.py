@@ -12,6 +12,7 @@ from rfsolve.symbolic.nodes import COMPLEX, GROWTH, ONE, PIECEWISE, TIME, UNKNOW
 from rfsolve.symbolic.rules import PARTIALS
 
 _LINEAR = frozenset({np.add, np.subtract, np.negative, np.real, np.imag, np.conjugate})
+_KINKS = frozenset({np.absolute, np.maximum, np.minimum})
 _LOGICAL = frozenset({*nodes.COMPARISONS, np.logical_and, np.logical_or, np.logical_not})
 
 
@@ -88,6 +89,23 @@ def is_linear(residual: Node, coefficients: Iterable[Node]) -> bool:
     return not any(node.traits & UNKNOWN for node in (*coefficients, *switches))
 
 
+def spelt_out(root: Node) -> Node:
+    """A graph whose real kinks are each a ``where``, as they are in its derivatives."""
+    new: dict[Node, Node] = {}
+    for node in nodes.walk([root], _NO_SLOPE):
+        if args := [new.get(arg, arg) for arg in node.args]:
+            is_kink = node.op in _KINKS and not args[0].traits & COMPLEX
+            new[node] = _branches(node.op, args, args) if is_kink else call(node.op, *args)
+    return new.get(root, root)
+
+
+def _branches(op: object, args: Sequence[Node], values: Sequence[Node]) -> Node:
+    """What a kink makes of some values, by the side of it that its arguments are on."""
+    if op is np.absolute:
+        return call(np.where, call(np.less, args[0], 0), -values[0], values[0])
+    return call(np.where, call(np.greater if op is np.maximum else np.less, *args), *values)
+
+
 class _Constants:
     """The nodes that a derivative need not enter."""
 
@@ -124,10 +142,8 @@ def _chain(node: Node, inner: list[Node]) -> Node:
     if op is np.absolute and args[0].traits & COMPLEX:
         radial = call(np.real, call(np.conjugate, args[0]) * inner[0])
         return call(nodes.damped_product, 1 / node, radial)
-    if op is np.absolute:
-        return call(np.where, call(np.less, args[0], 0), -inner[0], inner[0])
-    if op is np.maximum or op is np.minimum:
-        return call(np.where, call(np.greater if op is np.maximum else np.less, *args), *inner)
+    if op in _KINKS:
+        return _branches(op, args, inner)
 
     is_damped = nodes.is_root(op, args) or (op is np.power and args[0].traits & GROWTH)
     product = nodes.damped_product if is_damped else np.multiply

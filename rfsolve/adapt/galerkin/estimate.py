@@ -69,6 +69,10 @@ class Estimate:
             ratios=np.maximum(self.ratios, _ROUGH * is_other),
         )
 
+    def times(self, gain: float) -> Estimate:
+        """The same, amplified."""
+        return replace(self, pollution=gain * self.pollution, squares=gain**2 * self.squares)
+
     @cached_property
     def errors(self) -> Host:
         """Each unknown's."""

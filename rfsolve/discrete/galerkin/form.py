@@ -257,6 +257,12 @@ class Form:
         return moves(self.interior.outputs)
 
     @cached_property
+    def switches_on_unknowns(self) -> bool:
+        """Whether a law or a condition chooses its formula by their values."""
+        graphs = [*self.interior.outputs, *(r.residual for r in self.conditions + self.constraints)]
+        return any(n.op is np.where and n.args[0].traits & UNKNOWN for n in nodes.walk(graphs))
+
+    @cached_property
     def has_timed_regions(self) -> bool:
         """Whether a condition holds for only part of the time."""
         regions = (r.region for r in self.conditions + self.constraints)

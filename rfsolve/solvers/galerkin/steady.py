@@ -11,6 +11,7 @@ import numpy as np
 from rfsolve.adapt.galerkin.audit import missed_by, missed_of_state
 from rfsolve.adapt.galerkin.consistency import completed
 from rfsolve.adapt.galerkin.estimate import Estimate, estimate
+from rfsolve.adapt.galerkin.feedback import feedback_gain
 from rfsolve.adapt.galerkin.newton import converge, factorise
 from rfsolve.adapt.galerkin.norms import norms, sizes_of
 from rfsolve.adapt.galerkin.posedness import (
@@ -101,6 +102,11 @@ class SteadySolver:
             return self(Space(form, space.traces), Round(space, state, checked))
         if not probe.is_resolved:
             return Round(space, state, *probe.estimate())
+        if space.form.switches_on_unknowns:
+            gain = feedback_gain(factors, state, probe.response, tol * sizes)
+            checked = checked.times(gain)
+            if checked.error > tol:
+                return Round(space, state, checked)
         waves = wavenumbers(factors)
         missed = _hidden_waves(factors, waves, probe) or missed_by(system, self._context.rng)
         if missed := missed or missed_of_state(space, state, tol):

@@ -25,6 +25,7 @@ from rfsolve.discrete.galerkin.space import Space
 from rfsolve.discrete.galerkin.system import System
 from rfsolve.errors import FreeMultiplier, ProblemError
 from rfsolve.geometry.placement import Sample
+from rfsolve.problem.creases import creases
 from rfsolve.problem.curvature import curvatures, is_convex
 from rfsolve.problem.fluxes import eliminated
 from rfsolve.problem.problem import Problem
@@ -49,27 +50,23 @@ _MOST_DESCENTS = 8
 _NEAR = 1e-2
 
 
-def is_convex_on(energy: Problem, space: Space, functions: Functions | None = None) -> bool:
-    """Whether the constraints are flat and each density curves up at a space's nodes.
+def is_convex_near(energy: Problem, space: Space, functions: Functions | None = None) -> bool:
+    """Whether the constraints are flat, and each density curves up at a space's nodes.
 
-    That is at some functions, or else at random values of every size.
+    That is at random distances of every size from some functions, or from zero.
     """
     if not all(constraint.is_linear for constraint in [*energy.relations, *energy.totals]):
         return False
     rng = np.random.default_rng(0)
     for density, region in energy.energies:
-        term, sample = (
-            Relation(region, density, "the energy"),
-            _nodes(space, region.patches[0].kind),
-        )
-        if functions:
-            jets = jets_at(term, sample, functions)
-        else:
-            count = len(sample.points)
-            sample = sample.take(np.arange(max(count, _TRIALS)) % count)
-            shape = len(term.jets), len(sample.points)
-            jets = rng.normal(size=shape) * 10 ** rng.uniform(-_DECADES, _DECADES, shape[1])
-        if not is_convex(curvatures(term, sample, jets)):
+        term = Relation(region, density, "the energy")
+        sample = _nodes(space, "boundary" if region.patches[0].kind == "boundary" else "interior")
+        count = len(sample.points)
+        sample = sample.take(np.arange(max(count, _TRIALS)) % count)
+        shape = len(term.jets), len(sample.points)
+        moves = rng.normal(size=shape) * 10 ** rng.uniform(-_DECADES, _DECADES, shape[1])
+        jets = moves + jets_at(term, sample, functions) if functions else moves
+        if creases(density, region) or not is_convex(curvatures(term, sample, jets)):
             return False
     return True
 
@@ -179,9 +176,9 @@ def minimise(
     """A local minimum, from a first space of its equations; None if it could be a saddle."""
     energy = lagrangian.stated
     try:
-        if is_convex_on(energy, space):
+        if is_convex_near(energy, space):
             answer = solve_weakly(space, guesses, context)
-            if space.form.is_linear or is_convex_on(energy, space, answer.expansion):
+            if space.form.is_linear or is_convex_near(energy, space, answer.expansion):
                 return answer
         if not _has_landscape(lagrangian, space.form):
             return None
