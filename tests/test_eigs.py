@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from numpy import pi
 from scipy.optimize import brentq
-from scipy.special import jv
+from scipy.special import jn_zeros, jv
 from truth import assert_row_is_met, assert_survives, copied, error
 
 import rfsolve as rf
@@ -273,3 +273,42 @@ REFUSED = {
 def test_refusals(message):
     with pytest.raises(rf.ProblemError, match=message):
         rf.eigs(rf.Problem(REFUSED[message]), lam, 3)
+
+
+@pytest.mark.parametrize(("level", "tol"), [(9.6398, 1e-2), (9.64, 1e-3), (9.6397, 1e-4)])
+def test_a_small_value_is_not_taken_for_zero(level, tol):
+    ell = rf.Box((-1, -1), (1, 1)) - rf.Box((0, 0), (1, 1))
+    f = rf.Field("f", ell)
+    items = [-rf.laplacian(f) - level * f == lam * f, rf.on(ell.boundary, f == 0)]
+    (value,), _ = rf.eigs(rf.Problem(items), lam, 1, tol=tol)
+    exact = 9.6397238440219 - level
+    # The spread of the lowest values is about ten.
+    assert value == pytest.approx(exact, rel=tol) or (value == 0 and abs(exact) < tol / 10)
+
+
+def test_close_modes_are_not_mixed():
+    turn = np.array([[np.cos(0.65), np.sin(0.65)], [-np.sin(0.65), np.cos(0.65)]])
+    arm = np.array([(1.5, -0.5), (1.5, 0.5), (0.5, 0.5), (0.5, 1.504), (-0.5, 1.504), (-0.5, 0.5)])
+    cross = rf.Polygon(np.vstack([arm, -arm]) @ turn)
+    f = rf.Field("f", cross)
+    problem = rf.Problem(-rf.laplacian(f) == lam * f, rf.on(cross.boundary, rf.dn(f) == 0))
+    mode, points = rf.eigs(problem, lam, 3, tol=1e-3)[1][1], cross.sample(4000)
+    # It is even across the longer arms.
+    odd = (mode(points) - mode(points @ turn.T * [-1, 1] @ turn)) / 2
+    assert np.linalg.norm(odd) < 1e-3 * np.linalg.norm(mode(points))
+
+
+def test_the_pole_of_a_radial_equation_is_no_advection():
+    radius = rf.Interval(0, 40)
+    (r,), psi = radius.coords, rf.Field("psi", radius)
+    hydrogen = -psi.diff(r, 2) / 2 - psi.diff(r) / r - psi / r == lam * psi
+    check([hydrogen, rf.on(radius.face(x=40), psi == 0)], [-0.5])
+
+
+def test_modes_of_a_flow_that_have_no_pressure():
+    flow, pressure = rf.Field("flow", DISK, shape=2), rf.Field("pressure", DISK)
+    stokes = [-rf.laplacian(flow) + rf.grad(pressure) == lam * flow, rf.div(flow) == 0]
+    walls = [rf.on(DISK.boundary, flow == 0), rf.integral(pressure) == 0]
+    zeros = [jn_zeros(order, 1)[0] for order in (1, 2, 2, 3)]
+    modes = check(stokes + walls, np.square(zeros), tol=1e-2)
+    assert modes[0].stats.unknowns < 20_000

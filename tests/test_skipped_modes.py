@@ -135,3 +135,39 @@ def test_below_the_critical_load_there_is_a_minimum(kind, activation):
 def test_above_it_there_is_none(kind, activation):
     with pytest.raises(rf.ProblemError, match="no minimum"):
         rf.solve(rf.Problem(loaded(kind, 1.1)), tol=1e-5, activation=activation)
+
+
+def _oscillators():
+    line, lam = rf.Interval(0, 1), rf.Parameter("lam")
+    a, b, c = (rf.Field(name, line) for name in "abc")
+    return lam, rf.Problem(
+        -0.1 * rf.laplacian(a) - a - 8 * b == lam * a,
+        -0.1 * rf.laplacian(b) - b + 8 * a == lam * b,
+        -0.1 * rf.laplacian(c) + c == lam * c,
+        rf.on(line.boundary, rf.dn(a) == 0, rf.dn(b) == 0, rf.dn(c) == 0),
+    )
+
+
+@pytest.mark.parametrize("activation", [None, "tanh"])
+def test_real_fields_do_not_skip_an_unstable_oscillation(activation):
+    lam, problem = _oscillators()
+    with pytest.raises(rf.ProblemError, match=r"8j is complex"):
+        rf.eigs(problem, lam, k=2, activation=activation)
+
+
+def test_real_fields_do_not_skip_a_mode_that_a_vortex_turns():
+    disk, lam = rf.Ball((0, 0), 1), rf.Parameter("lam")
+    (x, y), u = disk.coords, rf.Field("u", disk)
+    swirl = 100 * (x * u.diff(y) - y * u.diff(x))
+    problem = rf.Problem(-rf.laplacian(u) + swirl == lam * u, rf.on(disk.boundary, u == 0))
+    with pytest.raises(rf.ProblemError, match=r"14.7.100j is complex"):
+        rf.eigs(problem, lam, k=2)
+    assert rf.eigs(problem, lam, k=1)[0] == pytest.approx([5.783185963])
+
+
+@pytest.mark.parametrize(("near", "nearest"), [(0.499, 0), (2.999, 2), (4.499, 4), (4.501, 5)])
+def test_a_multiple_value_does_not_crowd_out_a_nearer_one(near, nearest):
+    torus, lam = rf.Box((0, 0), (2 * np.pi, 2 * np.pi)), rf.Parameter("lam")
+    u = rf.Field("u", torus)
+    problem = rf.Problem(-rf.laplacian(u) == lam * u, rf.periodic(*torus.coords))
+    assert rf.eigs(problem, lam, k=1, near=near)[0] == pytest.approx([nearest])

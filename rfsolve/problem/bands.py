@@ -100,6 +100,17 @@ class Bands:
         """The least value of the longest waves."""
         return float(self._scan[:, :, 0].real.min())
 
+    def height(self, highest: float, share: float) -> float:
+        """How far from real a wave's value may be if it is below a number, in a share of space."""
+        is_low = self._scan.real < highest
+        # The next shorter wave bounds those between.
+        is_low[:, :, 1:] |= is_low[:, :, :-1].copy()
+        is_low &= np.abs(self._scan.imag) > _NOISE * np.abs(self._scan)
+        heights = np.where(is_low, np.abs(self._scan.imag), 0.0).max(axis=(1, 2, 3))[self._owners]
+        return float(
+            np.quantile(heights, share, weights=self._sample.weights, method="inverted_cdf")
+        )
+
     @cached_property
     def dips(self) -> list[Dip]:
         """The minima at finite wavelengths that have room for such a wave, the lowest first."""

@@ -11,8 +11,15 @@ from rfsolve.problem.problem import Problem
 ZERO_FIELD = 1e-7
 # Round-off leaves a field that is zero up to this large, beside those that drive it.
 _NOISE = 1e-11
+# A small eigenvalue is sought until its error is `tol` times this share of the others' spread.
+_ZERO_VALUE = 1e-3
 # The size of a solution that is exactly zero; its square must not underflow.
 TINY = 1e-100
+
+
+def zero_size(spread: float, tol: float) -> float:
+    """What the error of a value that may be zero is relative to, given the spectrum's spread."""
+    return spread * min(max(_ZERO_VALUE, _NOISE / tol), 1.0)
 
 
 def slight_unknowns(problem: Problem, shares: Host, errors: Host) -> set[int]:

@@ -13,6 +13,7 @@ from rfsolve.arrays import Host, real_array, unmasked
 from rfsolve.backend import to_host
 from rfsolve.errors import ProblemError
 from rfsolve.geometry.extents import Extent
+from rfsolve.geometry.placement import Sample
 from rfsolve.geometry.points import read_points
 from rfsolve.geometry.regions import Patch, Region
 from rfsolve.problem.integrals import unknowns_in, widest_domain
@@ -58,6 +59,14 @@ class Measurement(Relation):
         self.source, self.values, self.noise = source, values, noise
         region = Region(extent, [Patch(extent, "points", points=self.points)], str(source))
         super().__init__(region, quantity, f"the {source}")
+
+    def until(self, time: float) -> tuple[Sample, Host]:
+        """The points up to a time, weighted by one over any noise, and the values there."""
+        kept, normals = np.flatnonzero(self.points[:, 0] <= time), None
+        weights = np.ones(len(kept)) if self.noise is None else 1 / self.noise[kept]
+        if self.residual.traits & NORMAL:
+            normals = self.region.extent.normals(self.source.points[kept])
+        return Sample(self.points[kept], weights, normals), self.values[kept]
 
     def as_condition(self) -> Relation:
         """The relation that meets the values exactly; repeated ones count as their mean."""

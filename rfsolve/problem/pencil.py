@@ -36,6 +36,10 @@ EVER_LOWER = (
     "each search below the eigenvalues found lower ones: check the signs of the conditions, or ask "
     "for those near= a value"
 )
+UNREACHED = (
+    "a lower eigenvalue could be complex, further from the real line than a search can reach: ask "
+    "for those near= a value"
+)
 FAR = 1e6
 """Where the coefficients give no bound, values are sought so many spacings below the potential."""
 # So much of the lowest well may lie below the potential's rough bottom, which may have a pole.
@@ -71,6 +75,7 @@ class Pencil:
             )
         if problem.energies or problem.measurements or problem.domain.extent.has_time:
             raise ProblemError("eigs takes equations in space: no time, energy or observation")
+        self.stated, self.eigenvalue = problem, eigenvalue
         # As data, the eigenvalue can still be found in whatever is derived from the equations.
         self._slot = nodes.jet(Symbol(eigenvalue.name, (), values=lambda *_: np.array(self.shift)))
         fixed = dict(zip(map(nodes.jet, eigenvalue.symbols), (self._slot, ZERO), strict=False))
@@ -139,16 +144,17 @@ class Pencil:
     @property
     def dispersion(self) -> Bands | None:
         """The bands, unless a lone equation of second order makes them rise from the potential."""
-        return self.bands if len(self.equations) > 1 or self._order > 2 else None
+        return self.bands if len(self.equations) > 1 or self.order > 2 else None
 
     @cached_property
-    def _order(self) -> int:
+    def order(self) -> int:
+        """That of the highest derivative."""
         return max((len(j.payload.axes) for r in self.equations for j in r.jets), default=0)
 
     @property
     def has_lowest(self) -> bool:
         """False if short waves, inside or along the boundary, show that there is none."""
-        has_surface = self._order == 2 and len(self.problem.domain.extent.axes) > 1
+        has_surface = self.order == 2 and len(self.problem.domain.extent.axes) > 1
         sinks = has_surface and any(binding.sinks for _, binding in self._bindings)
         return not (sinks or (self.bands and self.bands.is_unbounded))
 

@@ -25,17 +25,41 @@ from rfsolve.symbolic.program import Program, by_axis, stack
 _DEGREES = 1, 2, 6
 # Growth is divided out if it costs this share of the digits between round-off and the tolerance.
 _HARMFUL = 0.5
+# A drift has a pole if its peak is so many times what only one in so many points exceeds.
+_POLE = 10.0
 
 
 def shared_growth(pencil: Pencil, tol: float) -> Node | None:
     """A polynomial φ that is at most about zero; None if the modes grow too little to matter."""
+    return _growth(pencil, _HARMFUL * np.log(tol / EPSILON))
+
+
+def imaginary_reach(pencil: Pencil, count: int, highest: float, has_poles: bool) -> float:
+    """How far from the real line a value may lie that is lower than the last of so many.
+
+    Only the drift that is no gradient can take it there.
+    """
+    problem = pencil.stated
+    is_lone = len(pencil.problem.symbols) == 1 and pencil.order == 2
+    # Krein and Rutman's lowest value is real, and so are all of Sturm and Liouville's.
+    if is_lone and (count == 1 or (len(problem.domain.extent.axes) == 1 and not problem.periods)):
+        return 0.0
+    if (growth := _growth(pencil, 0.0)) is not None:
+        pencil = Pencil(divided(problem, growth), pencil.eigenvalue)
+    return pencil.bands.height(highest, 1 - has_poles / _POLE) if pencil.bands else 0.0
+
+
+def _growth(pencil: Pencil, limit: float) -> Node | None:
+    """None unless it varies by more than a limit."""
     problem, window = pencil.problem, pencil.problem.domain.extent.box
     equations = [r for r in pencil.equations if {1, 2} <= set(_orders(r)) <= {0, 1, 2}]
     if not equations or any(not symbol.axes for symbol in problem.symbols):
         return None
     sample, sides = pilot(problem.domain.interior), window.upper - window.lower
     drifts = [_drift(coefficients(pencil.stiffness(r), sample), len(sides)) for r in equations]
-    drift, limit = np.mean(drifts, axis=0), _HARMFUL * np.log(tol / EPSILON)
+    drift = np.mean(drifts, axis=0)
+    # That of an axis, as 2 / r, has a pole, and no mode grows by it.
+    drift *= np.abs(drift).max(axis=0) <= _POLE * np.quantile(np.abs(drift), 1 - 1 / _POLE, axis=0)
     axes = [axis for axis in range(len(sides)) if axis not in problem.periods]
     if (np.abs(drift) @ sides).max() < limit or not axes:
         return None

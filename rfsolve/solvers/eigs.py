@@ -82,9 +82,12 @@ def _spectrum(
     # Only least squares refines for a kernel before any mode has its shape.
     form = None if activation or pencil.has_kernel else weak_form(problem, eigenvalue.symbols)
     if not (space := form and first_space(form, context.tol, guess)) or not is_pencil(space):
-        from rfsolve.solvers.collocation.spectra.eigs import by_least_squares
+        from rfsolve.solvers.collocation.spectra.eigs import by_least_squares, require_none_lower
 
-        return by_least_squares(pencil, eigenvalue, count, target, context, activation, guess)
+        values, found = by_least_squares(pencil, count, target, context, activation, guess)
+        if target is None and not any(unknown.is_complex for unknown in pencil.problem.unknowns):
+            require_none_lower(pencil, values, context, activation)
+        return values, found
     with context.reporting(problem):
         values, modes = find_modes(space, pencil, count, target, context)
     # A real Parameter cannot hold a complex value.

@@ -58,6 +58,8 @@ class Factorization:
         turns = np.full(self._starts.size * space.number_start + 1, -1)
         turns[pivots] = np.arange(len(pivots))
         entries, traces = self._condense(assembler, turns, budget)
+        self.is_symmetric = traces[0].is_symmetric and len(pivots) > 1
+        """Whether what the cells share shows it to be."""
         self._index(pivots)
         # Constraints and pressures may leave the fields' own matrix singular.
         is_regular = not form.sums and form.traced == len(form.fields)

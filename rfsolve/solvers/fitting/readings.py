@@ -12,7 +12,6 @@ from rfsolve.problem.observations import Measurement
 from rfsolve.problem.problem import Problem
 from rfsolve.problem.rows import Relation, Rows
 from rfsolve.results.expansion import Functions
-from rfsolve.symbolic.nodes import NORMAL
 
 VOLUME_NODES = 12
 """Gauss nodes along each axis for the volume, which weighs a prior."""
@@ -75,14 +74,9 @@ class Readings:
 
 
 def _measured(measurement: Measurement, until: float) -> Part:
-    extent, normals = measurement.region.extent, None
-    kept = np.flatnonzero(measurement.points[:, 0] <= until)
-    points = measurement.points[kept]
-    weights = np.ones(len(kept)) if measurement.noise is None else 1 / measurement.noise[kept]
-    if measurement.residual.traits & NORMAL:
-        normals = extent.normals(measurement.source.points[kept])
-    rows = measurement.at(Sample(points, weights, normals))
-    return Part(rows, points, extent.inward(points), measurement.values[kept], weights)
+    sample, values = measurement.until(until)
+    inner = measurement.region.extent.inward(sample.points)
+    return Part(measurement.at(sample), sample.points, inner, values, sample.weights)
 
 
 def _prior(prior: Relation) -> Part:

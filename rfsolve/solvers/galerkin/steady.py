@@ -13,6 +13,7 @@ from rfsolve.adapt.galerkin.consistency import completed
 from rfsolve.adapt.galerkin.estimate import Estimate, estimate
 from rfsolve.adapt.galerkin.feedback import feedback_gain
 from rfsolve.adapt.galerkin.newton import converge, factorise
+from rfsolve.adapt.galerkin.noise import past_noise
 from rfsolve.adapt.galerkin.norms import norms, sizes_of
 from rfsolve.adapt.galerkin.posedness import (
     Probe,
@@ -77,7 +78,7 @@ class SteadySolver:
         found = self._converge(system, last)
         state, factors = found.state, found.factors
         sizes = sizes_of(space, state, factors.at.units)
-        checked = self._estimate(factors, state, sizes)
+        checked, aim = past_noise(partial(self._estimate, factors, state), factors, sizes)
         if not found.is_settled:
             return Round(space, state, checked, min(_UNSETTLED_AIM, checked.error / 3))
         if not space.form.is_linear:
@@ -85,17 +86,18 @@ class SteadySolver:
             left = min(found.change, _NEWTON_SHARE * tol) / len(space.cells)
             checked = replace(checked, pollution=checked.pollution + left)
         rounding = found.change + EPSILON * float((norms(space, state) / sizes).max())
-        if last and checked.error > tol and rounding < max(tol, checked.error) / 3:
-            return Round(space, state, checked)
+        aim, is_rough = aim and min(aim, tol), bool(aim) or checked.error > tol
+        if last and is_rough and rounding < max(tol, checked.error) / 3:
+            return Round(space, state, checked, aim)
         probe, afresh = Probe(factors), partial(factorise, system, state, 0.0, self._context)
         if not probe.is_resolved and not space.form.is_linear and checked.error <= tol:
             # The factors may be those of an earlier iterate.
             probe = Probe(afresh() or factors)
         probe.require_unique()
-        if rounding > tol / 3 and rounding > checked.error / 100:
+        if rounding > tol / 3 and rounding > checked.error / 100 and not aim:
             raise round_off(bool(wavenumbers(factors).any()))
-        if checked.error > tol:
-            return Round(space, state, checked)
+        if is_rough:
+            return Round(space, state, checked, aim)
         own = measured_against(norms(space, state, about_means=True), norms(space, state))
         if slight := slight_unknowns(space.form.problem, own / sizes, checked.errors):
             form = replace(space.form, nonzero=space.form.nonzero | slight)

@@ -40,17 +40,17 @@ class SecondVariation:
         problem, extent = copy.copy(equations), equations.domain.extent
         data = {symbol: as_data(base, symbol, extent.axes) for symbol in problem.symbols}
         varied = {variation_label(s): s for s in data if not s.owner.is_auxiliary}
-        self._value, self.masses = Parameter("the least curvature"), dict[Symbol, float]()
+        value, self.masses = Parameter("the least curvature"), dict[Symbol, float]()
         """Each symbol's weight in the norm, which makes the values free of units."""
-        problem.unknowns = [*problem.unknowns, self._value]
+        problem.unknowns = [*problem.unknowns, value]
         problem.totals = [_linearised(total, data) for total in problem.totals]
         problem.relations = [_linearised(relation, data) for relation in problem.relations]
         for i, relation in enumerate(problem.relations):
             if symbol := varied.get(relation.label):
                 self.masses[symbol] = _modulus(relation, symbol)
-                inertia = self.masses[symbol] * self._value.nodes[0] * nodes.jet(symbol)
+                inertia = self.masses[symbol] * value.nodes[0] * nodes.jet(symbol)
                 problem.relations[i] = relation.moved(relation.region, relation.residual - inertia)
-        self._pencil, self._flat = Pencil(problem, self._value), np.zeros(len(extent.axes))
+        self._pencil, self._flat = Pencil(problem, value), np.zeros(len(extent.axes))
 
     @property
     def is_rough(self) -> bool:
@@ -73,9 +73,7 @@ class SecondVariation:
         """The least curvature of the energy, along a mode; and that mode."""
         rough = replace(context, tol=_TOL, best=None)
         try:
-            values, (mode,) = by_least_squares(
-                self._pencil, self._value, 1, None, rough, None, guess
-            )
+            values, (mode,) = by_least_squares(self._pencil, 1, None, rough, None, guess)
         except (ConvergenceError, ProblemError):
             context.budget.require()
             raise Stuck("a stationary state was found, but not whether it is a minimum") from None

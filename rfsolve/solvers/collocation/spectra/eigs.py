@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -18,7 +19,9 @@ from rfsolve.discrete.collocation.system import CollocationSystem
 from rfsolve.errors import ProblemError
 from rfsolve.geometry.partition import map_leaves
 from rfsolve.geometry.placement import Quadrature
-from rfsolve.problem.pencil import Pencil
+from rfsolve.problem.norms import zero_size
+from rfsolve.problem.pencil import UNREACHED, Pencil
+from rfsolve.problem.similarity import imaginary_reach
 from rfsolve.problem.unknowns import Parameter
 from rfsolve.results.answer import Answer
 from rfsolve.results.expansion import Basis, Expansion, Functions, Piece
@@ -35,11 +38,12 @@ _ZERO = 10.0
 # A mode's error is at least this share of the difference between the two solves.
 _LEAST_MULTIPLE = 0.03
 _MOST_PASSES = 4
+# The search for complex values takes so many past the wanted ones, to this tolerance.
+_MOST_SEARCHED, _SEARCH_TOL = 60, 1e-2
 
 
 def by_least_squares(
     pencil: Pencil,
-    eigenvalue: Parameter,
     count: int,
     target: float | None,
     context: Context,
@@ -64,8 +68,22 @@ def by_least_squares(
             reach = max(abs(pair.value - center) for pair in pairs)
             space = for_waves(finder, searched, center, reach)
     values = np.array([pair.value for pair in pairs])
-    solutions = [_solution(space, eigenvalue, pair, context) for pair in pairs]
+    solutions = [_solution(space, pencil.eigenvalue, pair, context) for pair in pairs]
     return (values if values.imag.any() else values.real.copy()), solutions
+
+
+def require_none_lower(
+    pencil: Pencil, values: Host, context: Context, activation: str | None
+) -> None:
+    """Seek more values of real fields, until a lower, complex one would be among them and raise."""
+    highest, most = values.max(), len(values) + _MOST_SEARCHED
+    reach = np.hypot(np.ptp(values), imaginary_reach(pencil, len(values), highest, has_poles=True))
+    while np.ptp(values) < reach:
+        with context.reporting(pencil.problem):
+            if len(values) >= most:
+                raise Stuck(UNREACHED)
+        count, roughly = min(2 * len(values) + 2, most), replace(context, tol=_SEARCH_TOL)
+        values, _ = by_least_squares(pencil, count, None, roughly, activation, None)
 
 
 class _Pair(NamedTuple):
@@ -116,11 +134,12 @@ def _pairs(checked: Checked, finder: ModeFinder, count: int) -> list[_Pair]:
         amounts = np.linalg.lstsq(span, own)[0]
         other = unmatched.pop(np.abs(np.array(unmatched) - value).argmin()) if unmatched else np.inf
         shift = max(abs(value - other), 1e-14 * scale)
-        size = abs(value) if abs(value) > _ZERO * shift else scale
+        is_zero = abs(value) <= _ZERO * shift
+        size = zero_size(scale, finder.context.tol) if is_zero else abs(value)
         miss = np.linalg.norm(span @ amounts - own) / np.linalg.norm(own)
         error = max(multiple * max(miss, shift / size), checked.error)
         if abs(value.imag) <= _ZERO * shift:
-            value, other = value.real + 0j, other.real + 0j
+            value, other = (0.0 if is_zero else value.real) + 0j, other.real + 0j
         elif not any(unknown.is_complex for unknown in system.form.problem.unknowns):
             raise ProblemError(
                 f"the eigenvalue {value:.6g} is complex: give the fields dtype=complex"

@@ -48,7 +48,7 @@ from rfsolve.solvers.fitting.misfit import BETTER, SAME, weights_of
 from rfsolve.solvers.galerkin.fitting.equation_error import MOST_LOADS, starts_from_data
 from rfsolve.solvers.galerkin.fitting.errors import fit_estimate
 from rfsolve.solvers.galerkin.fitting.misfit import Trial, accuracy_for
-from rfsolve.solvers.galerkin.fitting.readings import Readings
+from rfsolve.solvers.galerkin.fitting.readings import StateReadings
 from rfsolve.solvers.galerkin.sensitivity import tangents, without_held
 from rfsolve.solvers.galerkin.steady import SteadySolver
 from rfsolve.symbolic import nodes
@@ -86,7 +86,7 @@ class _Fitter(SteadySolver):
         return replace(found, missed=found.missed or self._missed)
 
     def _converge(self, system: System, last: Round | None) -> Iterate[Factorization]:
-        readings, found = Readings(system.space, self._kernels), None
+        readings, found = StateReadings(system.space, self._kernels), None
         if last and not self._found.point.undetermined:
             start = transferred(system.space, last.space, last.state[None])[0]
             found = self._descend(
@@ -115,20 +115,20 @@ class _Fitter(SteadySolver):
         self._missed = None if self._is_convex else _moved_features(trial)
         return Iterate(trial.state, trial.factors, found.change, _is_sound(found))
 
-    def _trial(self, readings: Readings, factors: Factorization, state: Host) -> Trial | None:
+    def _trial(self, readings: StateReadings, factors: Factorization, state: Host) -> Trial | None:
         trial = Trial(
             readings, weights_of(self._noise, readings.rows), factors, state, self._context
         )
         return trial if is_finite(trial) else None
 
     def _descend(
-        self, system: System, readings: Readings, start: Host, second: Host | None = None
+        self, system: System, readings: StateReadings, start: Host, second: Host | None = None
     ) -> Minimum[Trial] | None:
         """The minimum downhill from a state's numbers; None if those have no solution."""
         trial = self._solved(system, readings, start)
         return self._settle(trial, second) if trial else None
 
-    def _solved(self, system: System, readings: Readings, start: Host) -> Trial | None:
+    def _solved(self, system: System, readings: StateReadings, start: Host) -> Trial | None:
         solved = converge(system, start, accuracy_for(self._context.tol), self._context)
         if not solved or not solved.is_settled:
             return None
@@ -139,7 +139,7 @@ class _Fitter(SteadySolver):
         return descend(trial, _DESCENT_SHARE * self._context.tol, radius, second)
 
     def _search(
-        self, system: System, readings: Readings, found: Minimum[Trial] | None
+        self, system: System, readings: StateReadings, found: Minimum[Trial] | None
     ) -> Minimum[Trial] | None:
         """The best of a minimum and of those below the starts that the data give."""
 

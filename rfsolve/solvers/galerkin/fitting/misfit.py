@@ -19,7 +19,7 @@ from rfsolve.discrete.galerkin.system import Linearisation
 from rfsolve.problem.problem import Problem
 from rfsolve.problem.rows import Relation
 from rfsolve.solvers.fitting.misfit import Misfit
-from rfsolve.solvers.galerkin.fitting.readings import Readings
+from rfsolve.solvers.galerkin.fitting.readings import StateReadings
 from rfsolve.solvers.galerkin.sensitivity import (
     held_owners,
     held_places,
@@ -56,7 +56,7 @@ def diagonal_signs(at: Linearisation) -> set[tuple[int, bool]]:
 class Trial(Misfit):
     """The solution for some values of the held numbers, and how it misses the readings."""
 
-    readings: Readings
+    readings: StateReadings
     weights: Host
     factors: Factorization
     state: Host

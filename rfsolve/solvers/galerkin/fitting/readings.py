@@ -14,7 +14,6 @@ from rfsolve.discrete.galerkin.space import Space
 from rfsolve.discrete.galerkin.units import typical_rate
 from rfsolve.problem.observations import Measurement
 from rfsolve.problem.rows import Relation
-from rfsolve.symbolic.nodes import NORMAL
 
 # The recurrence of a cut cell is copied for each point, so points are taken so many at a time.
 _POINTS_AT_ONCE = 256
@@ -31,7 +30,7 @@ class _Part(NamedTuple):
     rows: slice
 
 
-class Readings:
+class StateReadings:
     """A row for each measured value, in units of any stated noise, and one for each prior."""
 
     def __init__(self, space: Space, kernels: dict[Relation, Kernel]) -> None:
@@ -47,10 +46,8 @@ class Readings:
     def _add(self, relation: Relation, kernel: Kernel) -> None:
         space, extent, normals = self.space, relation.region.extent, None
         if isinstance(relation, Measurement):
-            points, values = relation.points, relation.values
-            weights = np.ones(len(points)) if relation.noise is None else 1 / relation.noise
-            if relation.residual.traits & NORMAL:
-                normals = extent.normals(relation.source.points).T[None]
+            (points, weights, normals), values = relation.until(np.inf)
+            normals = None if normals is None else normals.T[None]
         else:
             points, values = extent.somewhere[None], np.zeros(1)
             weights = np.sqrt(space.cells.volumes.sum(keepdims=True))

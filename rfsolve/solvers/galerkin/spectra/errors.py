@@ -9,21 +9,27 @@ That is diagonal in the modes that were found. Beyond them μ T is a contraction
 
 from __future__ import annotations
 
+from functools import partial
+
 import numpy as np
 
 from rfsolve.adapt.galerkin.consistency import completed
-from rfsolve.adapt.galerkin.estimate import Estimate, estimate
+from rfsolve.adapt.galerkin.estimate import SPREAD_MARGIN, Estimate, estimate
+from rfsolve.adapt.galerkin.noise import past_noise
 from rfsolve.adapt.galerkin.norms import by_unknown, norms
 from rfsolve.arrays import Host
 from rfsolve.discrete.galerkin.factorization import Factorization
 from rfsolve.linalg.krylov import CLUSTER
-from rfsolve.problem.norms import error_scales
+from rfsolve.problem.norms import error_scales, zero_size
 from rfsolve.solvers.galerkin.sensitivity import held_owners
 from rfsolve.solvers.galerkin.spectra.resolvent import Resolvent, Spectrum
 
 # Two values are one, and a value is zero or real, if the difference is within so many of the
 # derivatives by log τ.
 _DOUBT = 30.0
+# The cells' shares in the mixing of two modes may cancel by chance. So it counts as at least this
+# much of its bound, the geometric mean of the values' errors.
+_LEAST_MIXING = 0.1
 # The rounding of a value, beside the distance of the last from the shift.
 _ROUNDING = 1e-13
 # Modes that are more nearly dependent than this are taken as one.
@@ -67,7 +73,15 @@ class Pairs:
         self._doubts[chosen] += _DOUBT * distances * np.abs(amounts[every, chosen])
         # Round-off mixes modes by itself over their gap, so it cannot part those that are closer.
         least = np.maximum(tol * abs(self.values), np.minimum(_ROUNDING / tol, CLUSTER) * distances)
-        self._is_same = gaps <= self._doubts + (self._doubts[chosen] + least)[:, None]
+        # Values that are in doubt of being one are so only while their errors ask for more anyway.
+        own = self._doubts[chosen] - rounding
+        is_vague = (SPREAD_MARGIN / _DOUBT * own > tol * abs(self.values))[:, None]
+        self._is_same = gaps <= least[:, None] + np.where(
+            is_vague, self._doubts + self._doubts[chosen, None], 2 * rounding
+        )
+        own, mixing = np.sqrt(np.abs(amounts[every, chosen])), amounts[:, chosen]
+        floors = _LEAST_MIXING * np.outer(own, own) * ~self._is_same[:, chosen]
+        amounts[:, chosen] = np.where(np.abs(mixing) < floors, floors, mixing)
         self._responses = self._moves(amounts, rest, every)
         self.rounding = self._polish(
             np.flatnonzero((abs(self.values) < distances / 2) | (conditions > _SENSITIVE))
@@ -131,13 +145,21 @@ class Pairs:
                 break
         return error
 
+    @property
+    def is_zero(self) -> Host:
+        """Which values their errors do not tell from zero."""
+        return np.asarray(abs(self.values) <= self._doubts[self._chosen])
+
+    @property
+    def stated(self) -> Host:
+        """The values, with no sign for a zero."""
+        return np.where(self.is_zero, 0.0, self.values)
+
     def _sizes(self) -> Host:
         """What each value's error is relative to."""
         spread = np.abs(self._all[: self._found.wanted] - self._all[0]).max()
-        is_zero = abs(self.values) <= self._doubts[self._chosen]
-        return np.where(
-            is_zero, spread or abs(self._all[0] - self._resolvent.shift), np.abs(self.values)
-        )
+        spread = spread or abs(self._all[0] - self._resolvent.shift)
+        return np.where(self.is_zero, zero_size(spread, self._tol), np.abs(self.values))
 
     def is_real(self, j: int) -> bool:
         """Whether a value may be."""
@@ -157,7 +179,7 @@ class Pairs:
 
     def state(self, j: int) -> Host:
         """A mode, with as much of its value as the eigenvalue can hold."""
-        state, places, value = self.modes[j].copy(), self._resolvent.places, self.values[j]
+        state, places, value = self.modes[j].copy(), self._resolvent.places, self.stated[j]
         state[places] = (value.real, value.imag)[: len(places)]
         return np.asarray(state)
 
@@ -169,10 +191,12 @@ class Pairs:
         sizes[held_owners(space)] = self._sizes()[j]
         return sizes
 
-    def estimate(self, j: int) -> Estimate:
-        """That of a mode and its value together."""
-        state = self.state(j)
-        return estimate(self._resolvent.factors, state, self.scales(j), self._responses[j], state)
+    def estimate(self, j: int) -> tuple[Estimate, float | None]:
+        """That of a mode and its value together; and if a wanted mode has noise, its next aim."""
+        state, factors = self.state(j), self._resolvent.factors
+        measure = partial(estimate, factors, state, response=self._responses[j], adjoint=state)
+        found, aim = past_noise(measure, factors, self.scales(j))
+        return found, aim if j < self._count else None
 
     def completed(self, j: int, found: Estimate) -> Estimate:
         """The same, with the errors that jumps do not show."""

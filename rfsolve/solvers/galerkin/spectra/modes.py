@@ -25,6 +25,7 @@ from rfsolve.problem.pencil import EVER_LOWER, Pencil
 from rfsolve.results.answer import Answer
 from rfsolve.solvers.galerkin.sensitivity import held_places
 from rfsolve.solvers.galerkin.spectra.errors import Pairs
+from rfsolve.solvers.galerkin.spectra.lower import require_none_lower
 from rfsolve.solvers.galerkin.spectra.mass import Mass
 from rfsolve.solvers.galerkin.spectra.resolvent import ASIDE, GUARDS, SHARE, Resolvent, Spectrum
 from rfsolve.solvers.galerkin.spectra.wells import Wells
@@ -74,7 +75,7 @@ class _Finder:
     def __init__(
         self, form: Form, pencil: Pencil, count: int, near: float | None, context: Context
     ) -> None:
-        self._count, self._near, self._context = count, near, context
+        self._pencil, self._count, self._near, self._context = pencil, count, near, context
         self._bands, self._waves = pencil.dispersion, random_waves(form, context.rng)
         self._block = count + GUARDS + max(4, count // 3)
         whole = pencil.problem.relations, form.problem.domain.extent.box
@@ -118,7 +119,7 @@ class _Finder:
                 Pairs(resolvent, found, chosen, count, tol),
                 found.values[chosen[:count]],
             )
-            estimates = [pairs.estimate(j) for j in range(len(chosen))]
+            estimates, aims = map(list, zip(*map(pairs.estimate, range(len(chosen))), strict=True))
             if (checked := combined(estimates, weights)).error > max(tol, rough**2):
                 break
         self._reach = np.abs(found.values[: found.wanted] - self._shift).max()
@@ -128,6 +129,8 @@ class _Finder:
             # The iteration ends too soon to find any mode that its start lacks.
             self._kept = found.modes[: self._block - GUARDS]
             self._swept = floor if is_sweep else self._swept
+        if any(aims):
+            return Round(space, pairs.state(0), checked, min(tol, *filter(None, aims)))
         if checked.error <= tol:
             if missed := missed or missed_by(system, self._context.rng):
                 return Round(space, pairs.state(0), checked, missed=missed)
@@ -143,7 +146,9 @@ class _Finder:
             return Round(space, pairs.state(0), checked, checked.error / _TIGHTENING)
         if checked.error <= tol and max(found.residual, pairs.rounding) > tol / 2:
             raise Stuck(ROUND_OFF)
-        values = np.where(is_real, pairs.values[:count].real, pairs.values[:count])
+        if checked.error <= tol and self._near is None and not resolvent.is_complex:
+            require_none_lower(self._pencil, resolvent, found, values.real, self._context.rng)
+        values = np.where(is_real, pairs.stated[:count].real, pairs.stated[:count])
         self.found = [(value, pairs.state(j), estimates[j]) for j, value in enumerate(values)]
         return Round(space, pairs.state(0), checked)
 
@@ -204,11 +209,14 @@ class _Finder:
     def _move(self, values: Host, residual: float) -> bool:
         distances = np.abs(values - self._shift)
         if self._near is not None:
-            is_far = (
-                abs(self._shift - self._near) > (distances.max() - distances[self._count - 1]) / 2
-            )
+            offsets, aside = np.abs(values - self._near), abs(self._shift - self._near)
             step = ASIDE * distances.max() / len(values)
-            if is_far and abs(self._shift - self._near) > 2 * step:
+            # Values that were not found are further from the shift, but might be nearer the number.
+            is_far = distances.max() - aside < np.sort(offsets)[self._count - 1]
+            if is_far and aside > 3 * _NEAREST * step and residual < _ROUGH:
+                away = np.copysign(2 * _NEAREST * step, self._near - values[offsets.argmin()].real)
+                self._shift = self._near + away * (offsets.min() < 2 * _NEAREST * step)
+            elif is_far and aside > 2 * step:
                 self._shift = self._near + step
             elif distances.min() < _NEAREST * step:
                 self._shift += step
@@ -240,6 +248,10 @@ def _unsolved(space: Space, missed: Features) -> Round:
     return Round(space, state, unknown, missed=missed)
 
 
+def _tilt(value: complex, tol: float) -> float:
+    return tol * abs(value.real) * float(np.sign(value.imag)) / 2
+
+
 def find_modes(
     space: Space, pencil: Pencil, count: int, near: float | None, context: Context
 ) -> tuple[Host, list[Answer]]:
@@ -248,7 +260,7 @@ def find_modes(
     last = adapt(space, finder, context)
     space, answers = last.space, []
     # The tilt keeps round-off from deciding between conjugates.
-    pairs = sorted(finder.found, key=lambda pair: pair[0].real + context.tol * pair[0].imag)
+    pairs = sorted(finder.found, key=lambda pair: pair[0].real + _tilt(pair[0], context.tol))
     masses = (pencil.mass(relation) for relation in pencil.problem.relations)
     weighed = {id(jet.payload.symbol.owner) for mass in masses for jet in mass.jets}
     is_weighed = np.array([id(symbol.owner) in weighed for symbol in space.form.fields])
