@@ -26,10 +26,10 @@ _SHELF_LIFE, _SHELF_FOLDINGS = 0.2, 20.0
 class GrowthBound:
     """A longer step would damp a mode that is still too small to show."""
 
-    def __init__(self, span: tuple[float, float], rule: Radau, least: float, is_wary: bool) -> None:
-        """Steps allow for a ``least`` rate. It ``is_wary`` if a term may be sharp in unknowns."""
+    def __init__(self, span: tuple[float, float], rule: Radau, least: float) -> None:
+        """Steps allow for a ``least`` rate."""
         self._first, self._span = span[0], span[1] - span[0]
-        self._stages, self._least, self._is_wary = rule.stages, least, is_wary
+        self._stages, self._least = rule.stages, least
         self.rate = 0.0
         """That of the last step to be judged."""
 
@@ -50,20 +50,22 @@ class GrowthBound:
         """Whether a step is too long for the rate."""
         return step.length > _OVERGROWN * self.longest(allowance)
 
-    def revise(self, lines: Lines, step: Step) -> None:
-        """Along a converged step, whose factors know the gain of a guess or of an older step."""
-        if lines.is_constant or not (looks := self._looks_due(lines, step)):
+    def revise(self, lines: Lines, step: Step, peaks: list[int]) -> None:
+        """Along a converged step, whose factors know the gain of a guess or of an older step.
+
+        ``peaks`` are the checks at which it may be brief.
+        """
+        if lines.is_constant or not (looks := max(self._looks_due(step), bool(peaks))):
             return
         factors, stages = step.iteration.factors, step.rule.stages
         shift = abs(step.rule.shifts[0]) / step.length
         chosen = np.linspace(-1, stages - 1, min(looks, stages) + 1)[1:].round().astype(int)
-        gains = [lines.gain(step.stack, step.stencils[0].at(node), shift) for node in chosen]
+        stencils = [*map(step.stencils[1].at, peaks), *map(step.stencils[0].at, chosen)]
+        gains = [lines.gain(step.stack, stencil, shift) for stencil in stencils]
         factors.linearised, factors.looked = factors.linearised._replace(gain=gains[-1]), step.stop
         self.rate = max(self.rate, *(gain.rate for gain in gains))
 
-    def _looks_due(self, lines: Lines, step: Step) -> int:
+    def _looks_due(self, step: Step) -> int:
         marks = np.floor(_LOOKS * (np.array([step.start, step.stop]) - self._first) / self._span)
         is_stale = self.rate * (step.stop - step.iteration.factors.looked) > _SHELF_FOLDINGS
-        looks = int(np.clip(marks[1] - marks[0], is_stale, _STEP_LOOKS))
-        # What is sharp in the unknowns may make it brief. With no space, a look is cheap.
-        return step.rule.stages if self._is_wary and (looks or not lines.symbols[0]) else looks
+        return int(np.clip(marks[1] - marks[0], is_stale, _STEP_LOOKS))

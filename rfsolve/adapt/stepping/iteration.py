@@ -31,7 +31,7 @@ _SLOW, _DIVERGENT = 0.6, 10.0
 # With factors that are already its own, it bears with up to this.
 _SLOWEST = 0.85
 # What is left after a correction is at most this times the next.
-_REMAINDER = 3.0
+REMAINDER = 3.0
 # The inherited error is iterated until it changes by this much of itself.
 # With no space and no multiplier, it is cheap to keep an orbit's error in phase from its energy.
 _ERROR_ACCURACIES = 0.03, 1e-4
@@ -202,7 +202,7 @@ class Iteration:
                 factors.leak = rate = rate if len(changes) == 2 else factors.leak
             # Where corrections stagnate, mixing leaps far beyond them, to where nothing is known.
             leap = self._norm(mixed[0]) / (change + UNDERFLOW)
-            remainder = leap if leap > _REMAINDER else min(1.0, _REMAINDER * rate)
+            remainder = leap if leap > REMAINDER else min(1.0, REMAINDER * rate)
             left = change * remainder
             is_noise = rate > _SLOW and left < _NOISE * self._norm(stacks[0, 0])
             # A Jacobian from within a narrow feature makes corrections small that do not shrink.
@@ -234,7 +234,7 @@ class Iteration:
         return bool((left <= _DELAY * self._store.context.tol * changes + _ROUNDING * sizes).all())
 
     def _is_known(self, error: Host, move: Host, is_exact: bool) -> bool:
-        left = self._norm(move) * (min(1.0, _REMAINDER * self.factors.leak) if is_exact else 1.0)
+        left = self._norm(move) * (min(1.0, REMAINDER * self.factors.leak) if is_exact else 1.0)
         size = self._norm(error[0] + error[self.rule.order :])
         return left <= max(self._error_accuracy * size, self._negligible(size))
 

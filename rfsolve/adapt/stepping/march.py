@@ -10,10 +10,12 @@ import numpy as np
 
 from rfsolve.adapt.stepping.allowance import Strictness
 from rfsolve.adapt.stepping.audit import narrow_terms, starts_at_a_pole, watches
+from rfsolve.adapt.stepping.course import Course
+from rfsolve.adapt.stepping.flares import Flares
 from rfsolve.adapt.stepping.lines import Follower, Lines
-from rfsolve.adapt.stepping.passes import Course, Pass
+from rfsolve.adapt.stepping.passes import Pass
 from rfsolve.adapt.stepping.runaway import BlowUp
-from rfsolve.adapt.stepping.sizes import Outlook
+from rfsolve.adapt.stepping.sizes import Moments, Outlook
 from rfsolve.arrays import EPSILON
 from rfsolve.budget import ROUND_OFF, Stuck
 from rfsolve.context import Context
@@ -25,6 +27,9 @@ from rfsolve.results.answer import Answer
 logger = logging.getLogger("rfsolve")
 
 _MOST_PASSES = 6
+# For this share of the span, errors are relative to no less than the first state on the first mesh.
+# Beside its own size, the layer of a mismatch with the boundary is never resolved.
+_OPENING = 1e-4
 # Where a term may be narrow in the unknowns, a defect is measured so many times for each stage.
 # With fewer, the checks may pass a jump just as the nodes do.
 _WARY_CHECKS = 4
@@ -63,11 +68,12 @@ def march(
     watched = list(watches(stated := evolution.as_data(evolution.stated), context.rng))
     narrows, lookout = narrow_terms(stated, formulation)
     rule = radau(_stages(evolution, lines, tol), evolution.order, _WARY_CHECKS if lookout else 1)
-    lookouts = watched, narrows, lookout, starts_at_a_pole(stated, first)
+    lookouts = watched, narrows, lookout, Flares(stated), starts_at_a_pole(stated, first)
     course = Course(evolution, rule, *lookouts, formulation, context, follower)
     multipliers = np.flatnonzero((lines.indices == 2) @ lines.norm.weights).tolist()
-    units = lines.units(lines.start()[0][0], _TYPICAL_TURNS / (last - first))
-    outlook = Outlook(evolution.stated, units, multipliers=frozenset(multipliers))
+    units = lines.units(state := lines.start()[0][0], _TYPICAL_TURNS / (last - first))
+    opening = Moments.of(lines.norm, state[None], np.ones(1), _OPENING * lines.is_dissipative)
+    outlook = Outlook(evolution.stated, units, multipliers=frozenset(multipliers), glimpse=opening)
     last_error, last_passed, passes = np.inf, 1.0, _Passes(course, waves)
     for number in range(_MOST_PASSES):
         current, sooner = passes.run(lines, outlook, strictness, not number)

@@ -3,18 +3,18 @@
 from __future__ import annotations
 
 import logging
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
 from rfsolve.adapt.stepping.allowance import Allowance, Strictness
-from rfsolve.adapt.stepping.audit import Watch
+from rfsolve.adapt.stepping.course import Course, Pilot
 from rfsolve.adapt.stepping.errors import Tally, Verdict
 from rfsolve.adapt.stepping.events import Events
 from rfsolve.adapt.stepping.growth import GrowthBound
 from rfsolve.adapt.stepping.iteration import Store
-from rfsolve.adapt.stepping.lines import Follower, Lines, Remeshed
+from rfsolve.adapt.stepping.lines import Lines, Remeshed
 from rfsolve.adapt.stepping.pace import Pace
 from rfsolve.adapt.stepping.passage import Passage
 from rfsolve.adapt.stepping.reach import Reach, too_fine
@@ -24,11 +24,8 @@ from rfsolve.adapt.stepping.sizes import Moments, Outlook
 from rfsolve.adapt.stepping.step import Start, Step, first_start, take_step
 from rfsolve.arrays import EPSILON, UNDERFLOW, Host
 from rfsolve.budget import Stuck
-from rfsolve.context import Best, Context
+from rfsolve.context import Best
 from rfsolve.discrete.radau import Radau, radau
-from rfsolve.problem.evolution import Evolution
-from rfsolve.problem.narrow.narrows import Narrows
-from rfsolve.problem.narrow.search import Lookout
 from rfsolve.progress import report
 from rfsolve.results.answer import Answer
 
@@ -52,23 +49,6 @@ _AFTER_OVERSIGHT = 0.25
 _HOPELESS = 1e3 / EPSILON**0.5
 
 
-@dataclass(frozen=True)
-class Course:
-    """What all passes have in common."""
-
-    evolution: Evolution
-    rule: Radau
-    watches: list[Watch]
-    narrows: Narrows
-    """Those of the data that change in time."""
-    lookout: Lookout
-    has_pole: bool
-    """Whether a load is infinite at the first instant."""
-    formulation: str
-    context: Context
-    follower: Follower | None
-
-
 class Pass:
     """One pass through time."""
 
@@ -86,9 +66,7 @@ class Pass:
         self._guide: Guide | None = None
         self._credit, self._reach = 1.0, Reach(self._last, course.context.budget)
         self._is_direct, self._cornered = True, 0
-        self._growth = GrowthBound(
-            evolution.span, course.rule, outlook.growth, bool(course.lookout)
-        )
+        self._growth = GrowthBound(evolution.span, course.rule, outlook.growth)
         self._events, self._until = Events(evolution, course.context.tol), np.inf
         """The switches, and where the next step must stop for one."""
         self._passage = Passage(course.context.tol)
@@ -138,7 +116,8 @@ class Pass:
         while not self.is_finished:
             self._context.budget.require()
             time = self._start.time
-            stop, self._until = self._audited(min(self._pace.stop(time), self._until)), np.inf
+            stop = self._pilot.stop(time, min(self._pace.stop(time), self._until))
+            self._until = np.inf
             shortest = _SHORTEST * (self._last - self._first) + _ROUNDINGS * np.spacing(abs(stop))
             self._cornered = self._cornered + 1 if stop - time < shortest else 0
             if self._cornered > _MOST_CORNERED:
@@ -199,34 +178,9 @@ class Pass:
         """What a step's errors are relative to."""
         return self.outlook.sizes(known) / self.outlook.weights(allowance.onset)
 
-    def _audited(self, stop: float) -> float:
-        """The end of a step that overlooks no pulse, on a mesh that overlooks no bump."""
-        time, rule = self._start.time, self._course.rule
-        stop = self._clear_of(self._course.narrows, stop)
-        for watch in self._course.watches:
-            while (samples := watch.samples(time, stop)).stop > samples.start:
-                pulse = watch.pulse(samples, rule, time, stop, self._context.tol)
-                if pulse is not None and time < pulse < stop:
-                    stop = pulse
-                elif watch.points.shape[1] > 1 and (
-                    new := self._store.lines.seeing(watch, samples)
-                ):
-                    self._move(new)
-                else:
-                    break
-        return stop
-
-    def _clear_of(self, narrows: Narrows, stop: float) -> float:
-        """The end of a step that is not too long for some features, on cells not too wide."""
-        if not len(narrows.lower):
-            return stop
-        time, starts = self._start.time, narrows.lower[:, 0]
-        is_ahead = narrows.upper[:, 0] > time
-        stop = float(np.maximum(starts, time + narrows.widths[:, 0])[is_ahead].min(initial=stop))
-        met = narrows.take(is_ahead & (starts < stop)).in_space()
-        if np.isfinite(met.widths).any() and (new := self._store.lines.around(met)):
-            self._move(new)
-        return stop
+    @property
+    def _pilot(self) -> Pilot:
+        return Pilot(self._course, lambda: self._store.lines, self._move)
 
     def _overlooks(self, step: Step) -> bool:
         """Whether a step has passed something narrow in the unknowns. If so, prepare another."""
@@ -237,7 +191,7 @@ class Pass:
         functions = self._record.trial(lines, step)
         if not (missed := lookout.missed(functions.windows(), functions.jets, self._context.tol)):
             return False
-        stop = self._clear_of(missed, step.stop)
+        stop = self._pilot.clear_of(missed, step.start, step.stop)
         if stop == step.stop and lines is self._store.lines:
             return False
         if (share := (stop - step.start) / step.length) < 1:
@@ -305,7 +259,7 @@ class Pass:
         )
         # One step may overdraw, if the last one did not: that is cheaper than taking it twice.
         if is_accepted := max(in_time, in_space) <= self._credit:
-            self._growth.revise(lines, step)
+            self._growth.revise(lines, step, self._peaks(step))
             if self._is_outgrown(step, allowance):
                 return None
         is_long = in_time > in_space or pace.confirms(step.start, step.length, in_time)
@@ -328,6 +282,12 @@ class Pass:
         if not self.is_finished and (is_accepted or in_time <= in_space):
             self._remesh(step, verdict, sizes, allowance.lasting if is_accepted else None)
         return verdict if is_accepted else None
+
+    def _peaks(self, step: Step) -> list[int]:
+        """The checks at which a coefficient flares."""
+        if not (flares := self._course.flares):
+            return []
+        return flares.peaks(self._record.trial(self._store.lines, step), step.stencils[1].times)
 
     def _is_outgrown(self, step: Step, allowance: Allowance) -> bool:
         """Whether a step is too long for the growth. If so, prepare another."""

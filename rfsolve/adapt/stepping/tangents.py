@@ -7,6 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from rfsolve.adapt.stepping.iteration import REMAINDER
 from rfsolve.adapt.stepping.lines import Lines, Remeshed
 from rfsolve.adapt.stepping.step import Step, release
 from rfsolve.arrays import EPSILON, UNDERFLOW, Host
@@ -25,8 +26,6 @@ _LOOSER = 30.0
 _ROUNDINGS = 100.0
 # Corrections that no longer shrink are round-off, if they are below this share of the tangents.
 _STALLED = 1e-4
-# What is left after a correction is at most this times the next.
-_REMAINDER = 3.0
 # The share of a correction that an inner iteration may leave.
 _INNER_SHARE = 3e-3
 _MOST_CORRECTIONS = 60
@@ -154,7 +153,7 @@ class Tangents:
             rate = (change / (recent[0] + UNDERFLOW)) ** (1 / max(len(recent) - 1, 1))
             rate = factors.leak if is_exact and len(changes) == 1 else rate
             is_stalled = len(changes) > 2 and rate > 0.9 and change < _STALLED
-            if change * min(1.0, _REMAINDER * rate) <= accuracy or is_stalled:
+            if change * min(1.0, REMAINDER * rate) <= accuracy or is_stalled:
                 return
             if not np.isfinite(change):
                 break

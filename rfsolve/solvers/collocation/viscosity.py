@@ -106,6 +106,9 @@ def possible_kinks(problem: Problem) -> str | None:
     """Words for an equation whose solution may have kinks that no formula places, if any."""
     rng = np.random.default_rng(0)
     for relation in _nonlinear_equations(problem):
+        # A smooth coefficient, such as exp(u), vanishes only by underflow.
+        if not any(factor.traits & nodes.PIECEWISE for factor in relation.factors):
+            continue
         shape, sample = (len(relation.jets), _PIECES), relation.region.draw(_PIECES, rng)
         states = rng.normal(size=shape) * 10 ** rng.uniform(-_DECADES, _DECADES, shape)
         orders = np.array([sum(a != TIME for a in jet.payload.axes) for jet in relation.jets])

@@ -9,10 +9,14 @@ import numpy as np
 
 from rfsolve.arrays import UNDERFLOW, Host
 from rfsolve.discrete.collocation.lines.squares import Squares, row_norms
+from rfsolve.discrete.collocation.lines.states import States
 from rfsolve.discrete.collocation.lines.system import SemiDiscrete
 from rfsolve.discrete.collocation.lines.weighted import term_sizes, units_for
+from rfsolve.discrete.collocation.partition import Cell, Partition, cut
 from rfsolve.discrete.radau import radau
+from rfsolve.geometry.partition import map_leaves
 from rfsolve.problem.evolution import Evolution
+from rfsolve.symbolic.nodes import TIME, UNKNOWN
 
 # The cost of moving what has no rate, and a number that has one, beside a field's.
 _YIELDING, _UNYIELDING = 1e-4, 1e3
@@ -22,6 +26,11 @@ _FIRMNESS_ON_LINES, _FIRMNESS = 1e6, 30.0
 _CORRECTIONS = 4
 # The data are taken this share of the span after the start, since they may jump there.
 _INSTANT = 1e-12
+# A layer may fill this multiple of the tolerance as a share of the domain. In Richards's equation
+# the error measured about three times that share.
+_LAYER_SHARE = 0.1
+# A move of this share of a field's size is round-off, however uniform that is.
+_NOISE = 1e-6
 
 
 def conforming(lines: SemiDiscrete, evolution: Evolution, state: Host, time: float) -> Host:
@@ -60,6 +69,41 @@ def conforming(lines: SemiDiscrete, evolution: Evolution, state: Host, time: flo
             stacks[0, 0] = np.where(has_rate[states.symbol_of], state, stacks[0, 0])
         stacks[0, 0] -= scales * factors.solve(np.where(is_held, weights * rows(stacks)[0, 0], 0.0))
     return stacks[0, 0] if np.isfinite(stacks).all() else state
+
+
+def can_make_fronts(evolution: Evolution) -> bool:
+    """Whether a store or a diffusivity depends on the unknowns."""
+    equations = (r for r in evolution.stated.relations if r.is_interior)
+    terms = ((j.payload.axes, f) for r in equations for j, f in zip(r.jets, r.factors, strict=True))
+    return any(f.traits & UNKNOWN and (len(axes) > 1 or TIME in axes) for axes, f in terms)
+
+
+def thinner(states: States, state: Host, move: Host, tol: float) -> Partition | None:
+    """If a move to meet the conditions fills too thick a layer, finer cells.
+
+    What it adds stays behind a front, and sets that ahead for good.
+    """
+    moves, fields = (
+        [states.parts(own, i)[0] @ cell.modes.values.T for i, cell in enumerate(states.cells)]
+        for own in (move, state)
+    )
+    values, peaks = np.hstack(fields), np.abs(np.hstack(moves)).max(axis=1)
+    sizes = np.maximum(peaks, np.ptp(values, axis=1)) + _NOISE * np.abs(values).max(axis=1)
+    squares = [((own / (sizes[:, None] + UNDERFLOW)) ** 2).max(axis=0) for own in moves]
+    shares = states.shares * [own @ c.weights for own, c in zip(squares, states.cells, strict=True)]
+    if not shares.sum() > _LAYER_SHARE * tol:
+        return None
+    cuts: dict[Cell, dict[int, float]] = {}
+    for i in np.flatnonzero(shares > _LAYER_SHARE * tol / len(shares)).tolist():
+        cell, window = states.cells[i], states.cells[i].element.cell.window
+        places = (cell.points - window.lower) / (window.upper - window.lower)
+        # A layer lies across the axis along which it is furthest from the middle.
+        gaps = np.average(np.abs(places - 0.5), axis=0, weights=squares[i] * cell.weights)
+        cuts[cell.element.cell] = dict.fromkeys(
+            np.flatnonzero(gaps > 0.8 * gaps.max()).tolist(), 0.5
+        )
+    form, mesh = states.system.form, states.system.space.mesh
+    return map_leaves(mesh, lambda c: cut(form, c, cuts.get(c, {})))
 
 
 def _costs(lines: SemiDiscrete, coefficients: Host, has_rate: Host) -> Host:

@@ -13,7 +13,7 @@ import numpy as np
 from rfsolve.adapt.collocation.grading import graded_to
 from rfsolve.adapt.collocation.lines.audit import seeing
 from rfsolve.adapt.collocation.lines.check import Check
-from rfsolve.adapt.collocation.lines.conformity import conforming
+from rfsolve.adapt.collocation.lines.conformity import can_make_fronts, conforming, thinner
 from rfsolve.adapt.collocation.lines.growth import growth_of, hidden_bands, is_dissipative
 from rfsolve.adapt.collocation.lines.posedness import Progress, require_unique
 from rfsolve.adapt.collocation.lines.remesh import balanced, coarser, finer, narrowed
@@ -52,6 +52,8 @@ _COARSENING_PERIODS = 6, 3
 _LOST_SHARE = 0.1
 # Uniqueness is probed at no less than so many times the fastest growth.
 _BEYOND_GROWTH = 4.0
+# An error of so many tolerances that lasts has a step taken again.
+_REJECTED = 10.0
 
 
 @dataclass(frozen=True)
@@ -124,6 +126,8 @@ class StrongLines:
         self._fed = FedGrowth()
         self._misfits: dict[float, Host] = {}
         """For the time of the last fresh start, its error's mean squares by cell and unknown."""
+        self._thinner: dict[float, Partition] = {}
+        """And the cells that it needs, if these made its layer too thick."""
         self._check: Check | None = None
         """That of the last step that was tried."""
 
@@ -157,6 +161,10 @@ class StrongLines:
         # Diffusion is rid of a mismatch with the conditions at once.
         error = (found - state) * (self.indices == 0) * (not self.is_dissipative)
         self._misfits = {time: self._states.by_cell(error**2)}
+        has_fronts = self.is_dissipative and can_make_fronts(self._setting.evolution)
+        move, tol = (found - state) * (self.indices == 0), self._system.system.context.tol
+        mesh = thinner(self._states, state, move, tol) if has_fronts else None
+        self._thinner = {time: mesh} if mesh else {}
         return found, error
 
     def rows(self, stencil: Stencil) -> Callable[[Host, Resolvents], Host]:
@@ -220,7 +228,11 @@ class StrongLines:
         if step.start == first and self.is_dissipative:
             share = step.length / (last - first)
             misfits = with_aliasing(self._misfits[first], self._states.shares, share)
-        return self._check.review(step, sizes, misfits, spread)
+        review = self._check.review(step, sizes, misfits, spread)
+        if step.start in self._thinner:
+            excess = (_REJECTED * self._system.system.context.tol) ** 2
+            return review._replace(squares=np.maximum(review.squares, excess), is_lasting=True)
+        return review
 
     def require_sound(self, step: Step, sizes: Host) -> None:
         self._steps += 1
@@ -228,6 +240,8 @@ class StrongLines:
     def remeshed(
         self, step: Step, review: Review, excess: float, allowed: float | None
     ) -> Remeshed | None:
+        if thin := self._thinner.get(step.start):
+            return self._on(thin, step.stack[:1])
         evolution = self._setting.evolution
         snapshot = narrowed(
             review.details, step.linearised.gain.rate * (evolution.span[1] - step.start)

@@ -1,0 +1,54 @@
+"""Coefficients that flare up within a step, as a source that is sharp in the unknowns makes them.
+
+The defect shows that only if the fields feel it. A seed too small for that may grow all the same.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+
+from rfsolve.arrays import Host
+from rfsolve.problem.narrow.search import Lookout
+from rfsolve.problem.narrow.terms import conserved
+from rfsolve.problem.problem import Problem
+from rfsolve.results.trajectory import Trajectory
+from rfsolve.symbolic import nodes
+from rfsolve.symbolic.nodes import UNKNOWN
+from rfsolve.symbolic.program import Program, by_axis, stack
+
+# A coefficient flares if it rises by more than this multiple of its usual size in a step.
+_RISE = 0.5
+# Growth is looked at for no more than so many coefficients' peaks.
+_MOST_PEAKS = 3
+
+
+class Flares:
+    """Those of the equations that have such a source."""
+
+    def __init__(self, problem: Problem) -> None:
+        axes = problem.domain.extent.axes
+        sharp = (
+            r for r in problem.relations if r.is_interior and Lookout(conserved([r], axes)[-1:])
+        )
+        factors = [*dict.fromkeys(f for r in sharp for f in r.factors if f.traits & UNKNOWN)]
+        self._jets = nodes.unknown_jets(factors)
+        self._program = Program(factors, self._jets)
+
+    def __bool__(self) -> bool:
+        return bool(self._jets)
+
+    def peaks(self, functions: Trajectory, times: Host) -> list[int]:
+        """At which of some times a coefficient that flares is greatest, in the middles of cells."""
+        middles = np.array([(window.lower + window.upper) / 2 for window in functions.windows()])
+        points = middles.repeat(len(times), axis=0)
+        points[:, 0] = np.tile(times, len(middles))
+        jets = functions.jets([jet.payload for jet in self._jets], points)
+        values = stack(self._program(by_axis(points, True), None, list(jets)), len(points))
+        values = np.nan_to_num(values, posinf=0.0, neginf=0.0).reshape(len(values), -1, len(times))
+        # Either sign may feed a mode.
+        heights = np.vstack([values.max(axis=1), -values.min(axis=1)])
+        usual = np.median(heights, axis=1)
+        rises = heights.max(axis=1) - usual
+        order = np.argsort(-rises)
+        found = heights.argmax(axis=1)[order[(rises > _RISE * np.abs(usual))[order]]]
+        return [*dict.fromkeys(found.tolist())][:_MOST_PEAKS]
