@@ -106,6 +106,11 @@ class Evolution:
         return max(self.orders.values())
 
     @cached_property
+    def has_timed_data(self) -> bool:
+        """Whether an equation or a lasting condition names the time."""
+        return nodes.coordinate(TIME) in nodes.walk(r.residual for r in self.spatial.relations)
+
+    @cached_property
     def has_moving_jumps(self) -> bool:
         """Whether the equations' data switch on a surface that moves."""
         return moves(r.residual for r in self.spatial.relations if r.is_interior)

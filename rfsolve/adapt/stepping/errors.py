@@ -34,6 +34,8 @@ _LATE_SHARE = 0.15
 _GROWN = 0.2
 # A pass that has missed is followed by one that aims at this share of the tolerance.
 _AIM = 0.5
+# One that is on course for this share of it may well miss.
+_NEAR_MISS = 0.9
 # More steps pass on more errors, so theirs must fall by this power of the carried one's excess.
 _CAUTION = 1.1
 # Steps that passed on less than this share of the usual were no cause of that.
@@ -76,6 +78,8 @@ class Tally:
     share: float = 0.0
     history: list[tuple[float, float, Host]] = field(default_factory=list)
     """Each step's end, its kick, and the carried error."""
+    means: list[tuple[float, Host]] = field(default_factory=list)
+    """After each step, the share of the span, and the root mean square of that error so far."""
 
     def judged(self, lines: Lines, step: Step, sizes: Host, allowance: Allowance) -> Verdict:
         """A step's errors, given the pass so far."""
@@ -112,6 +116,7 @@ class Tally:
         self.carried = self.carried + shares * carried
         self.kicks += shares.max() * verdict.kick**2
         self.share += shares.max()
+        self.means.append((self.share, np.sqrt(self.carried / self.share)))
         self.history.append(
             (
                 step.stop,
@@ -156,6 +161,17 @@ class Tally:
         is_growing &= times < times[grown.argmax()]
         ceilings = np.where(is_growing & is_finished, grown * tol / whole, np.inf)
         return Strictness(strictness.local, times, passed, ceilings)
+
+    def paced(self, strictness: Strictness, sizes: Host, tol: float) -> Strictness:
+        """That for the rest of a pass, if what it carries goes on adding up as it has."""
+        share, errors = self.means[-1]
+        half, earlier = next(mean for mean in reversed(self.means) if mean[0] <= share / 2)
+        powers = np.log((errors + UNDERFLOW) / (earlier + UNDERFLOW)) / np.log(share / half)
+        excess = float(np.max(errors / sizes / share ** powers.clip(0, 1))) / tol
+        if excess <= _NEAR_MISS:
+            return strictness
+        usual = min(math.sqrt(self.kicks / self.share), float(strictness.passed.min()))
+        return Strictness(strictness.local, passed=np.full(1, usual * _AIM / excess))
 
     def foreseen(self, strictness: Strictness, sizes: Host) -> Strictness | None:
         """A strictness to restart with, if the last step shows that this pass will miss."""

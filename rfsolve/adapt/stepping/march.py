@@ -104,7 +104,7 @@ def march(
         # An error of the solution's own size says nothing of how it falls.
         is_telling = current.is_finished and error < 1 and not is_hasty
         last_error, last_passed = error if is_telling else np.inf, passed
-        outlook = replace(outlook, whole=past if current.is_finished else None)
+        outlook = replace(outlook, whole=past if current.is_finished else None, is_aliased=False)
         strictness = tally.tightened(strictness, sizes, tol)
         if tol * min(strictness.local, strictness.passed.min()) < _STRICTEST:
             raise _unmet(current, tol, is_at_round_off=True)

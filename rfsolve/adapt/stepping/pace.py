@@ -23,6 +23,8 @@ _ORDER_AT_BREAKS, _LEAST_ORDER = 2.5, 0.75
 _STRETCH, _SHARED = 1.2, 1.6
 # A step keeps its length, and so its factors, unless it would change by more than these.
 _STEADY = 0.9, 1.4
+# The ratio of lengths whose factors last. Waves settle on one, and diffusion climbs through all.
+_RUNGS = 2**0.5, 2.0
 # Beyond its share of the span, the first step after a break has this portion of the squared error,
 # and the n-th 2 / (n + 3)(n + 4), which adds up to a half.
 _FIRST_PORTION = 0.7
@@ -112,12 +114,11 @@ class Pace:
         self.since = 0 if stop in self._ends else self.since + 1
         self._may_grow, self.failures, self._missed = True, 0, np.inf
 
-    def snap(self, length: float, is_constant: bool) -> None:
-        """Take a length whose factors are kept: the last one, or a rung of a ladder of halves."""
+    def snap(self, length: float, is_constant: bool, is_dissipative: bool) -> None:
+        """Take a length whose factors are kept: the last one, or a rung of a ladder."""
         if is_constant:
-            self.length = self._span / 2 ** math.ceil(
-                math.log2(_STEADY[0] * self._span / self.length)
-            )
+            rungs = math.log(_STEADY[0] * self._span / self.length, ratio := _RUNGS[is_dissipative])
+            self.length = self._span / ratio ** math.ceil(rungs)
         elif (
             _STEADY[0] <= self.length / length < _STEADY[1]
             and self.length != length * _MOST_AFTER_MISS

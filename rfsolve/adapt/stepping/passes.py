@@ -45,6 +45,10 @@ _CREDIT = 1.7
 _EARLY, _EARLY_MARGIN = 0.1, 3.0
 # A step that overlooked a feature ran through it too fast, so later ones keep this share of it.
 _AFTER_OVERSIGHT = 0.25
+# A step does not follow the fields if its last two modes hold this share of their variance.
+_ROUGH = 0.1
+# So many steps show the size of an oscillation better than that one does.
+_TYPICAL_STEPS = 8
 # A pass is given up once its error is so great that no strictness would help.
 _HOPELESS = 1e3 / EPSILON**0.5
 
@@ -65,7 +69,7 @@ class Pass:
         """As the last step left it, and as the lines admit it."""
         self._guide: Guide | None = None
         self._credit, self._reach = 1.0, Reach(self._last, course.context.budget)
-        self._is_direct, self._cornered = True, 0
+        self._is_direct, self._is_aliased, self._cornered = True, False, 0
         self._growth = GrowthBound(evolution.span, course.rule, outlook.growth)
         self._events, self._until = Events(evolution, course.context.tol), np.inf
         """The switches, and where the next step must stop for one."""
@@ -140,11 +144,20 @@ class Pass:
                 if may_restart and is_early and is_lasting:
                     return self._strictness.opening(stop, _EARLY_MARGIN * verdict.budgets)
                 assert self.past is not None
+                if may_restart and not lines.is_dissipative and lines.symbols[0]:
+                    self._pace_errors(self.outlook.sizes(self.past))
                 if sooner := self.tally.foreseen(self._strictness, self.outlook.sizes(self.past)):
                     return sooner
                 if not self.tally.errors(self.past.spreads()[1] + UNDERFLOW).min() < _HOPELESS:
                     break
         return None
+
+    def _pace_errors(self, sizes: Host) -> None:
+        """Once, early on: the phase errors of waves add up, and would cost a second pass."""
+        shares = [share for share, _ in self.tally.means]
+        is_due = len(shares) > _TYPICAL_STEPS and shares[-2] < _EARLY <= shares[-1]
+        if is_due and shares[0] <= _EARLY / 2:
+            self._strictness = self.tally.paced(self._strictness, sizes, self._context.tol)
 
     def _foresee(self) -> None:
         """Where breaks keep the first steps short, take the sizes from one step across them all."""
@@ -244,7 +257,7 @@ class Pass:
         if self._is_outgrown(step, allowance):
             return None
         allowance = self._allowance(step.start, step.stop)
-        self._look_ahead(known := self._known(step.rule, step.states, allowance), allowance)
+        self._look_ahead(step, known := self._known(step.rule, step.states, allowance), allowance)
         verdict = self.tally.judged(lines, step, sizes := self._sizes(known, allowance), allowance)
         verdict = verdict._replace(
             in_time=self._passage.excess(lines, step, sizes, verdict.in_time)
@@ -277,7 +290,7 @@ class Pass:
             pace.length = step.length
         pace.length = min(pace.length, self._growth.longest(allowance))
         if self._is_direct and lines.symbols[0] and (is_accepted or is_long):
-            pace.snap(step.length, lines.is_constant)
+            pace.snap(step.length, lines.is_constant, lines.is_dissipative)
         self._reach.require(lines, step, verdict, sizes, pace.since)
         if not self.is_finished and (is_accepted or in_time <= in_space):
             self._remesh(step, verdict, sizes, allowance.lasting if is_accepted else None)
@@ -295,14 +308,18 @@ class Pass:
             self._pace.length, self._guide = self._growth.longest(allowance), None
         return is_outgrown
 
-    def _look_ahead(self, known: Moments, allowance: Allowance) -> None:
+    def _look_ahead(self, step: Step, known: Moments, allowance: Allowance) -> None:
         """Learn the sizes to come from a long step, even one that is not accepted."""
         lines = self._store.lines
         if self._may_foresee and allowance.share > 0.5 and lines.is_dissipative:
+            is_rough = lines.norm.squares(step.modes[-2:]).sum(axis=0) > _ROUGH * known.variances
+            self._is_aliased = bool(is_rough.any()) and self._course.evolution.has_timed_data
             self.outlook = replace(self.outlook, whole=known)
         elif self._may_foresee and self.outlook.whole:
             # That step may have had no node in a brief load.
-            self.outlook = replace(self.outlook, whole=self.outlook.whole.including(known))
+            is_aliased = self._is_aliased and len(self.tally.history) >= _TYPICAL_STEPS
+            whole = self.outlook.whole.including(known)
+            self.outlook = replace(self.outlook, whole=whole, is_aliased=is_aliased)
         if not lines.is_dissipative and lines.symbols[0]:
             # Beside its own first moments, a start from rest is never resolved.
             farthest = max(self.outlook.glimpse or known, known, key=lambda own: own.share)

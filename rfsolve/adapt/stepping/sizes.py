@@ -15,6 +15,8 @@ from rfsolve.problem.problem import Problem
 # A multiplier is presumed to have this share of the size at which it would weigh as much as the
 # others, until it proves to be so many times its own error.
 _PRESUMED, _CLEAR = 0.3, 2.0
+# A step that aliases an oscillating load may make the fields up to so many times too great.
+_ALIASING = 5.0
 
 
 class Moments(NamedTuple):
@@ -69,12 +71,17 @@ class Outlook:
     """Those that take up the others' errors, as a pressure does, even if they should be zero."""
     glimpse: Moments | None = None
     """Those to the end of the farthest step that was tried, which damps waves if it is too long."""
+    is_aliased: bool = False
+    """Whether the step that gave the whole was too long for an oscillation."""
     growth: float = 0.0
     """The mean rate of growth in an earlier pass. What grew may first have decayed as fast."""
 
     def sizes(self, known: Moments) -> Host:
         """Given the moments so far. Without the whole, those are taken to be typical."""
         if whole := self.whole:
+            if self.is_aliased:
+                own = known.variances.clip(whole.variances / _ALIASING**2, whole.variances)
+                whole = whole._replace(variances=own)
             known = whole.including(known)
         elif self.glimpse and self.glimpse.share > known.share:
             known = known._replace(variances=np.maximum(known.variances, self.glimpse.variances))
