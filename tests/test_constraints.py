@@ -210,3 +210,20 @@ def test_integrals_in_a_periodic_channel(given, truth, activation):
         totals[given] == 1,
     )
     assert rf.solve(problem, activation=activation)[drive] == pytest.approx(truth, rel=1e-6)
+
+
+def test_the_flow_rate_through_a_ribbed_periodic_channel():
+    channel, drive = rf.Box((0, 0), (1, 1)) - rf.Box((0.3, 0), (0.6, 0.2)), rf.Parameter("drive")
+    flow, pressure = rf.Field("flow", channel, shape=2), rf.Field("pressure", channel)
+    stokes = [
+        -rf.laplacian(flow) + rf.grad(pressure) == (drive, 0),
+        rf.div(flow) == 0,
+        rf.on(channel.boundary, flow == 0),
+        rf.periodic(channel.coords[0]),
+        rf.integral(pressure) == 0,
+    ]
+    # Every section passes the same, so the integral over the unit length is that too.
+    rates = -rf.integral(rf.dot(flow, channel.normal), channel.face(x=0)), rf.integral(flow[0])
+    by_face, by_volume = (rf.solve(rf.Problem(stokes, rate == 1), tol=1e-2) for rate in rates)
+    assert by_face.stats.formulation == "weak form"
+    assert by_face[drive] == pytest.approx(by_volume[drive], rel=1e-2)

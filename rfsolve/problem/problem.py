@@ -31,9 +31,12 @@ from rfsolve.problem.rows import Relation
 from rfsolve.problem.typesetting import typeset
 from rfsolve.problem.unknowns import Field, Mean, Unknown
 from rfsolve.symbolic import nodes
+from rfsolve.symbolic.derivatives import differentiate
 from rfsolve.symbolic.expression import Equation, Expr, axis_of
 from rfsolve.symbolic.latex import Typeset
 from rfsolve.symbolic.nodes import ONE, TIME, ZERO, Node, Symbol
+
+_NOT_PLAIN = nodes.GRADIENT | nodes.PIECEWISE | nodes.NONLOCAL
 
 
 class Problem(Typeset):
@@ -226,11 +229,41 @@ class Problem(Typeset):
         local = {}
         for jet in integral_jets([graph]):
             symbol, axes = jet.payload
+            if not axes and (spread := self._off_the_seam(symbol)):
+                local[jet] = spread
+                continue
             if symbol.owner not in self._integrals:
                 self._integrals[symbol.owner] = self._stand_in(symbol)
             factor, stand_in = self._integrals[symbol.owner]
             local[jet] = factor * nodes.jet(stand_in, axes)
         return nodes.substitute([graph], local)[0] if local else graph
+
+    def _off_the_seam(self, symbol: Symbol) -> Node | None:
+        """An integral of values over a periodic face, as those over the domain and its walls.
+
+        Cells have no boundary there. Gauss's theorem moves it, with a ramp across the period.
+        """
+        region, density = symbol.owner.region_in(self.domain), symbol.owner.density
+        solid, (patch, *others) = self.domain.extent.solid, region.patches
+        is_plain = density.traits & nodes.UNKNOWN and not density.traits & _NOT_PLAIN
+        # Beside an energy it would be a load, whose jump in the flux least squares cannot make.
+        has_energy = any(isinstance(item, Energy) for item in self.items)
+        if others or not is_plain or has_energy or not self.names_a_seam(region):
+            return None
+        assert solid is not None and patch.plane is not None
+        (axis, position), d = patch.plane, solid.dimension
+        if patch.mask is not face_mask(solid, axis, position):
+            return None
+        x, (start, stop) = nodes.coordinate(axis), self.periods[axis]
+        side = 1.0 if stop - position < position - start else -1.0
+        fixed = {nodes.normal(k, d): nodes.constant(side * (k == axis)) for k in range(d)}
+        (local,) = nodes.substitute([density], fixed | {x: nodes.constant(position)})
+        ramped = local * (x - start) / (stop - start)
+        parts = [(nodes.expanded(differentiate([ramped], axis)[0]), self.domain.interior)]
+        if not all(wall.is_empty() for wall in self.open_boundary()):
+            parts.append((-ramped * nodes.normal(axis, d), self.domain.boundary))
+        integrals = (Symbol(symbol.name, symbol.axes, Integral(*part)) for part in parts)
+        return self._localised(sum(map(nodes.jet, integrals), ZERO))
 
     def integrated(self, density: Node, region: Region, name: str) -> Node:
         """The integral of a density over a fixed region, with whatever unknown that takes."""
