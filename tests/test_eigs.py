@@ -312,3 +312,10 @@ def test_modes_of_a_flow_that_have_no_pressure():
     zeros = [jn_zeros(order, 1)[0] for order in (1, 2, 2, 3)]
     modes = check(stokes + walls, np.square(zeros), tol=1e-2)
     assert modes[0].stats.unknowns < 20_000
+
+
+@pytest.mark.parametrize("count", [1, 3])
+def test_the_rigid_modes_of_a_free_beam(count):
+    free = rf.on(LINE.boundary, u.diff(x, 2) == 0, u.diff(x, 3) == 0)
+    values, _ = rf.eigs(rf.Problem(u.diff(x, 4) == lam * u, free), lam, count)
+    assert values == pytest.approx([0, 0, 4.730040744862704**4][:count], rel=1e-6)

@@ -237,3 +237,9 @@ def test_a_beam_of_two_spans():
     problem = rf.Problem(minimize(u.diff(x, 2) ** 2 / 2 - u), rf.on(LINE.at([0, 0.5, 1]), u == 0))
     # Each span is clamped at the middle support, by symmetry.
     assert rf.solve(problem)(0.25) == pytest.approx(0.5**4 / 192, rel=1e-5)
+
+
+def test_a_clamp_between_the_ends_is_refused():
+    clamp = rf.on(LINE.at(0.5), u == 0, u.diff(x) == 0)
+    with pytest.raises(rf.ProblemError, match="solve each span by itself"):
+        rf.solve(rf.Problem(minimize(u.diff(x, 2) ** 2 / 2 - u), clamp))

@@ -331,3 +331,30 @@ def test_a_limit_on_time_is_reported():
     readings = rf.observe(T, AT_A_SENSOR, quenched(0.4))
     with pytest.raises(rf.ConvergenceError, match="max_time"):
         rf.solve(rf.Problem(T.diff(t) == a * T.diff(x, 2), quench(), readings), max_time=0.05)
+
+
+@pytest.mark.parametrize("spelling", ["two comparisons", "a modulus"])
+def test_a_switch_on_a_narrow_band_of_a_field_is_refused(spelling):
+    span, cooling = rf.Time(0, 6), rf.Parameter("cooling", guess=0.4)
+    (t,), heat = span.coords, rf.Field("heat", span)
+    band = abs(heat - 273) < 1 if spelling == "a modulus" else (heat > 272) & (heat < 274)
+    times = np.linspace(0.1, 6, 9)
+    with pytest.raises(rf.ProblemError, match="jumps at a place that depends on an unknown"):
+        rf.solve(
+            rf.Problem(
+                heat.diff(t) == cooling * (250 - heat) + rf.where(band, 5, 0),
+                rf.on(span.initial, heat == 300),
+                rf.observe(heat, times, 250 + 50 * np.exp(-times / 2)),
+            )
+        )
+
+
+def test_the_time_of_a_pulse_on_a_late_clock():
+    span, middle = rf.Time(500, 510), rf.Parameter("middle", guess=504.9)
+    (t,), dose, times = span.coords, rf.Field("dose", span), np.linspace(500, 510, 30)
+    problem = rf.Problem(
+        dose.diff(t) == np.exp(-(((t - middle) / 0.3) ** 2)) * 2 / (0.3 * np.sqrt(np.pi)),
+        rf.on(span.initial, dose == 0),
+        rf.observe(dose, times, 1 + erf((times - 505) / 0.3), noise=0.05),
+    )
+    assert rf.solve(problem)[middle] == pytest.approx(505, abs=1e-4)

@@ -7,6 +7,7 @@ from benchmarks.problems import ROWS
 from numpy import cos, exp, pi, sin
 from numpy.testing import assert_allclose
 from scipy.integrate import solve_ivp
+from scipy.linalg import eigh_tridiagonal
 from scipy.optimize import brentq
 from scipy.special import erfc, erfcx
 from truth import assert_row_is_met, assert_survives, error, solved
@@ -515,3 +516,39 @@ def test_a_brief_window_of_growth_that_another_field_opens(middle, sharpness):
     )
     grown = np.sin(10) + 1e-7 * np.exp(14 - 0.01 * np.pi**2)
     assert rf.solve(problem, tol=3e-3)[seed](t=10, x=0) == pytest.approx(grown, abs=5e-3)
+
+
+@pytest.mark.parametrize(("width", "seed"), [(0.2, 1e-11), (0.06, 1e-10)])
+def test_a_seed_that_grows_only_in_a_hot_spot(width, seed):
+    domain, t, x, u = rod(10)
+
+    def rate(x):
+        return 4 * exp(-(((x - 0.5) / width) ** 2)) - 2
+
+    problem = rf.Problem(
+        u.diff(t) == 1e-4 * u.diff(x, 2) + rate(x) * (u - t) + 1,
+        rf.on(domain.boundary, rf.dn(u) == 0),
+        rf.on(domain.initial, u == seed),
+    )
+    count = 2001
+    coupling, places = 1e-4 * count**2, (np.arange(count) + 0.5) / count
+    diagonal = rate(places) - coupling * np.r_[1, np.full(count - 2, 2), 1]
+    values, modes = eigh_tridiagonal(diagonal, np.full(count - 1, coupling))
+    grown = seed * modes[count // 2] @ (exp(10 * values) * modes.sum(axis=0))
+    assert rf.solve(problem)(t=10, x=0.5) - 10 == pytest.approx(grown, rel=1e-2)
+
+
+@pytest.mark.parametrize("is_strict", [True, False])
+def test_the_instant_of_a_switch_has_the_side_that_was_written(is_strict):
+    span, t, charge = lumped(2)
+    current, supply = rf.Field("current", span), rf.where(t > 1 if is_strict else t >= 1, 5, 0)
+    circuit = charge.diff(t) == current, current == supply - charge
+    solution = rf.solve(rf.Problem(circuit, rf.on(span.initial, charge == 0)))
+    assert solution[current](t=1) == pytest.approx(0 if is_strict else 5, abs=1e-5)
+
+
+def test_a_periodic_source_that_is_no_polynomial():
+    domain, t, x, u = rod(1, 2 * pi)
+    equation = u.diff(t) == 0.1 * u.diff(x, 2) - exp(u)
+    solution = rf.solve(rf.Problem(equation, rf.periodic(x), rf.on(domain.initial, u == 0)))
+    assert solution(t=1, x=1) == pytest.approx(-np.log(2), rel=1e-6)

@@ -27,6 +27,8 @@ _LEAST_JUMP = 1e-3
 _LEAST_BEND = 1e-6
 # Breaks within this share of the span are one.
 _SAME = 1e-11
+# A switch throws within so many roundings of its level's root.
+_ULPS = 2
 
 
 def breaks_of(graphs: Sequence[Node], first: float, last: float) -> Host:
@@ -48,7 +50,20 @@ def breaks_of(graphs: Sequence[Node], first: float, last: float) -> Host:
     more = more[np.diff(more, prepend=first) > gap]
     ends = np.concatenate([[first], known, [last]])
     places = np.searchsorted(ends, more).clip(1, len(ends) - 1)
-    return np.union1d(known, more[np.minimum(more - ends[places - 1], ends[places] - more) > gap])
+    more = more[np.minimum(more - ends[places - 1], ends[places] - more) > gap]
+    return np.union1d(_first_instants(graphs, known), more)
+
+
+def _first_instants(graphs: Sequence[Node], times: Host) -> Host:
+    """Those at which the switches have thrown: ``t > 1`` leaves t = 1 to the earlier step."""
+    comparisons = (n for n in nodes.walk(graphs) if n.op in nodes.COMPARISONS)
+    tests = [n for n in comparisons if n.axes == {TIME} and not n.traits & UNKNOWN]
+    if not tests or not len(times):
+        return times
+    trials = times[:, None] + np.abs(np.spacing(times))[:, None] * np.arange(-_ULPS, _ULPS + 1)
+    values = stack(Program(tests)({TIME: trials.ravel()}), trials.size).reshape(-1, *trials.shape)
+    is_thrown = (values == values[..., -1:]).all(axis=0)
+    return np.where(is_thrown[:, 0], times, trials[np.arange(len(times)), is_thrown.argmax(axis=1)])
 
 
 def _in_time(graph: Node) -> Callable[[Host], Host]:

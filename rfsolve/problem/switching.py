@@ -34,6 +34,10 @@ class Crossings:
         program, sample = Program([test, *quantities], jets), region.draw(_SEGMENTS, rng)
         shape = (2, len(jets), _SEGMENTS)
         trials = rng.choice([-1, 1], shape) * 10 ** rng.uniform(-_DECADES, _DECADES, shape)
+        # A band such as |u - 273| < 1 is too narrow for those to land in.
+        marks = np.array([1.0, *(n.payload.real for n in nodes.walk([test]) if n.op == "constant")])
+        marks = rng.choice(marks, shape[1:]) / rng.choice(np.where(marks, marks, 1.0), shape[1:])
+        trials[0, :, ::2] = (np.sign(trials[0]) * marks)[:, ::2]
         # A state is a point and the jets. Each segment changes only what the test depends on.
         low = np.vstack([sample.points.T, trials[0]])
         high, tested = low.copy(), nodes.unknown_jets([test])
@@ -64,8 +68,12 @@ class Crossings:
 
 def find_jump(quantity: Node, test: Node, region: Region) -> Host | None:
     """A point where a quantity jumps as a test changes, for some values of the unknowns."""
-    places = Crossings([quantity], test, region, nodes.unknown_jets([test, quantity])).places
-    return places[0] if len(places) else None
+    parts = [n for n in nodes.walk([test]) if n.op in nodes.COMPARISONS and n.traits & UNKNOWN]
+    for part in dict.fromkeys([test, *parts]):
+        places = Crossings([quantity], part, region, nodes.unknown_jets([test, quantity])).places
+        if len(places):
+            return np.asarray(places[0])
+    return None
 
 
 def require_no_moving_jump(graph: Node, region: Region, label: str) -> None:

@@ -57,7 +57,7 @@ class Lagrangian:
                     )
             else:
                 region = relation.region.with_ends_as_faces()
-                if dimension == 1 and not any(jet.payload.axes for jet in relation.jets):
+                if dimension == 1:
                     terms += ((self._multiplied(relation, ()), pin) for pin in _pins(region))
                 if twin := conditions.get(relation.residual):
                     region = twin.region | region
@@ -81,7 +81,12 @@ class Lagrangian:
                 self.inside += part
             elif patch.kind == "boundary":
                 self.on_boundary += part
-            elif len(self._normal) == 1 and not part.traits & nodes.GRADIENT:
+            elif len(self._normal) == 1 and part.traits & nodes.GRADIENT:
+                raise ProblemError(
+                    f"beside an energy, no slope can be held or loaded {region}, between the ends: "
+                    "solve each span by itself"
+                )
+            elif len(self._normal) == 1:
                 assert patch.points is not None
                 self.inside += sum((self._at(part, x) for x in patch.points[:, 0].tolist()), ZERO)
             else:

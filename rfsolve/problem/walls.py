@@ -14,6 +14,7 @@ import numpy as np
 from rfsolve.arrays import UNDERFLOW, Host
 from rfsolve.geometry.placement import Collocation, Sample
 from rfsolve.problem.evolution import Evolution
+from rfsolve.problem.hot_spots import hot_spots
 from rfsolve.problem.laws import Laws, factors_at, first_state
 from rfsolve.problem.narrow.narrows import Narrows
 from rfsolve.problem.rows import Relation
@@ -35,7 +36,7 @@ class Layers(NamedTuple):
 
 
 def growing_layers(evolution: Evolution, degree: int) -> Layers | None:
-    """With widths for cells of a degree."""
+    """With widths for cells of a degree; and the hot spots, whose rate the cells then show."""
     stated = evolution.as_data(evolution.stated)
     walls = [
         relation
@@ -43,9 +44,11 @@ def growing_layers(evolution: Evolution, degree: int) -> Layers | None:
         if all(patch.kind == "boundary" for patch in relation.region.patches)
         and {0, 1} <= {len(jet.payload.axes) for jet in relation.jets}
     ]
-    if not walls or not (laws := Laws.of(stated)):
-        return None
-    found = [own for wall in walls for own in _layers(evolution, laws, wall, RADIANS * degree)]
+    laws, spots = Laws.of(stated) if walls else None, hot_spots(evolution)
+    found = [
+        own for wall in walls if laws for own in _layers(evolution, laws, wall, RADIANS * degree)
+    ]
+    found += [(np.hstack(spots), 0.0)] if spots else []
     if not found:
         return None
     rows, rates = zip(*found, strict=True)

@@ -17,6 +17,7 @@ from rfsolve.discrete.fourier.equations import Semilinear, Unsuited, require
 from rfsolve.discrete.fourier.pieces import in_pieces
 from rfsolve.discrete.galerkin.derivation import weak_form
 from rfsolve.problem.evolution import Evolution
+from rfsolve.problem.hot_spots import hot_spots
 from rfsolve.problem.narrow.narrows import Narrows
 from rfsolve.problem.narrow.search import Lookout
 from rfsolve.problem.problem import Problem
@@ -67,7 +68,12 @@ def _first_lines(evolution: Evolution, guess: Solution | None, context: Context)
     equations, timing = Semilinear(evolution), evolution.timing(*evolution.span)
     limits = Limits(equations, lambda: bool(weak_form(evolution.spatial, timing=timing)))
     initial = InitialValues(equations, limits, context)
-    grid = initial.first_grid(least := initial.least_grid())
+    least = initial.least_grid()
+    if spots := hot_spots(evolution):
+        sides = equations.box.upper - equations.box.lower
+        least = least.resized(np.maximum(least.shape, _SMOOTH_POINTS * sides / spots.widths.min(0)))
+        limits.require_grid(least.shape)
+    grid = initial.first_grid(least)
     lent = getattr(guess and guess.functions, "plan", None)
     if isinstance(lent, np.ndarray) and lent.shape == grid.shape.shape:
         grid = grid.resized(np.maximum(grid.shape, lent))

@@ -26,7 +26,7 @@ from rfsolve.problem.norms import balanced_units
 
 # A wave is free if it turns by so many radians, both within the span and before it has decayed.
 _FREE_TURNS = 10.0
-# Growth is sought at so many points, and in waves whose lengths are in this ratio.
+# Growth is sought at so many even points and at extremes, and in waves of lengths in this ratio.
 _GROWTH_POINTS, _GROWTH_RATIO = 16, 1.4
 # Arrays of the size of a step's states that are alive at once.
 _ARRAYS = 60
@@ -134,7 +134,9 @@ class FourierLines:
         slopes, local = (
             space.sampling.slopes(spectra, stencil.times, own) for own in (False, True)
         )
-        means, local = slopes.mean(axis=2), local[..., :: -(-grid.size // _GROWTH_POINTS)]
+        flat, stride = local.reshape(-1, local.shape[2]), -(-grid.size // _GROWTH_POINTS)
+        extremes = np.unique([flat.argmax(axis=1), flat.argmin(axis=1)])[:_GROWTH_POINTS]
+        means, local = slopes.mean(axis=2), np.dstack([local[..., ::stride], local[..., extremes]])
         # Each wave grows as the mean lets it, and a long one as the reactions at its place do.
         waves = grid.units * rays(grid.shape, _GROWTH_RATIO)
         growth = equations.growth_rates(

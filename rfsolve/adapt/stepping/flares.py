@@ -16,7 +16,7 @@ from rfsolve.symbolic import nodes
 from rfsolve.symbolic.nodes import UNKNOWN
 from rfsolve.symbolic.program import Program, by_axis, stack
 
-# A coefficient flares if it rises by more than this multiple of its usual size in a step.
+# A coefficient flares if it rises by more than this multiple of its least in a step.
 _RISE = 0.5
 # Growth is looked at for no more than so many coefficients' peaks.
 _MOST_PEAKS = 3
@@ -47,7 +47,7 @@ class Flares:
         values = np.nan_to_num(values, posinf=0.0, neginf=0.0).reshape(len(values), -1, len(times))
         # Either sign may feed a mode.
         heights = np.vstack([values.max(axis=1), -values.min(axis=1)])
-        usual = np.median(heights, axis=1)
+        usual = heights.min(axis=1)
         rises = heights.max(axis=1) - usual
         order = np.argsort(-rises)
         found = heights.argmax(axis=1)[order[(rises > _RISE * np.abs(usual))[order]]]

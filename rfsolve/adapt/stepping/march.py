@@ -68,8 +68,10 @@ def march(
     watched = list(watches(stated := evolution.as_data(evolution.stated), context.rng))
     narrows, lookout = narrow_terms(stated, formulation)
     rule = radau(_stages(evolution, lines, tol), evolution.order, _WARY_CHECKS if lookout else 1)
-    lookouts = watched, narrows, lookout, Flares(stated), starts_at_a_pole(stated, first)
-    course = Course(evolution, rule, *lookouts, formulation, context, follower)
+    flares, has_pole = Flares(stated), starts_at_a_pole(stated, first)
+    course = Course(
+        evolution, rule, watched, narrows, lookout, flares, has_pole, formulation, context, follower
+    )
     multipliers = np.flatnonzero((lines.indices == 2) @ lines.norm.weights).tolist()
     units = lines.units(state := lines.start()[0][0], _TYPICAL_TURNS / (last - first))
     opening = Moments.of(lines.norm, state[None], np.ones(1), _OPENING * lines.is_dissipative)

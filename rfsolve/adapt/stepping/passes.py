@@ -27,7 +27,7 @@ from rfsolve.budget import Stuck
 from rfsolve.context import Best
 from rfsolve.discrete.radau import Radau, radau
 from rfsolve.progress import report
-from rfsolve.results.answer import Answer
+from rfsolve.results.answer import FOURIER, Answer
 
 logger = logging.getLogger("rfsolve")
 
@@ -300,6 +300,9 @@ class Pass:
         """The checks at which a coefficient flares."""
         if not (flares := self._course.flares):
             return []
+        if self._course.formulation == FOURIER:
+            # Waves have no cells to sample, and a look costs them little.
+            return [*range(len(step.rule.checks))]
         return flares.peaks(self._record.trial(self._store.lines, step), step.stencils[1].times)
 
     def _is_outgrown(self, step: Step, allowance: Allowance) -> bool:

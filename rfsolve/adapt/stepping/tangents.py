@@ -20,6 +20,8 @@ from rfsolve.results.trajectory import Stretch
 # The relative step of a central difference is this times the root of the tolerance, so that its
 # truncation falls with that; and at least the second number, for its round-off.
 _INCREMENT, _LEAST_INCREMENT = 1e-2, 1e-6
+# It shrinks so many times where the differences do not settle.
+_SHRINKING = 30.0
 # Tangents move a fit only through its misfit, so they may be so many times less accurate.
 _LOOSER = 30.0
 # The rows of a difference are good to so many roundings of the state.
@@ -75,7 +77,14 @@ class Tangents:
         stacks = np.zeros((len(self._reaches), *step.stack.shape))
         if len(stacks):
             stacks[:, : rule.order] = self._first(lines) if self._values is None else self._values
-            self._correct(lines, step, stacks)
+            while not self._correct(lines, step, stacks):
+                # A number may be far greater than the range over which the rows are smooth in it.
+                if self._increment <= _LEAST_INCREMENT:
+                    raise Stuck(
+                        f"the solution has no derivative by the parameters at t = {step.start:.6g}"
+                    )
+                self._increment = max(self._increment / _SHRINKING, _LEAST_INCREMENT)
+                stacks[:, rule.order :] = 0.0
         for stack in stacks:
             release(stack, rule, lines.indices, is_fresh)
         self._values, modes = rule.ends(stacks, step.length), rule.modes @ stacks
@@ -121,8 +130,8 @@ class Tangents:
             found.append((above - below) / (2 * shift))
         return np.array(found)
 
-    def _correct(self, lines: Lines, step: Step, stacks: Host) -> None:
-        """Solve for the increments in place. The Jacobian's products are central differences."""
+    def _correct(self, lines: Lines, step: Step, stacks: Host) -> bool:
+        """Solve for the increments in place, if that settles. Products are central differences."""
         iteration, rule, order = step.iteration, step.rule, step.rule.order
         rows, factors = lines.rows(step.stencils[0]), iteration.factors
         roots = np.sqrt(rule.weights[:, None] * iteration.weights)
@@ -154,10 +163,10 @@ class Tangents:
             rate = factors.leak if is_exact and len(changes) == 1 else rate
             is_stalled = len(changes) > 2 and rate > 0.9 and change < _STALLED
             if change * min(1.0, REMAINDER * rate) <= accuracy or is_stalled:
-                return
+                return True
             if not np.isfinite(change):
                 break
-        raise Stuck(f"the solution has no derivative by the parameters at t = {step.start:.6g}")
+        return False
 
     def _close(self) -> None:
         if self._lines and self._open:

@@ -15,8 +15,11 @@ from rfsolve.discrete.collocation.lines.weighted import term_sizes, units_for
 from rfsolve.discrete.collocation.partition import Cell, Partition, cut
 from rfsolve.discrete.radau import radau
 from rfsolve.geometry.partition import map_leaves
+from rfsolve.geometry.placement import Sample
 from rfsolve.problem.evolution import Evolution
-from rfsolve.symbolic.nodes import TIME, UNKNOWN
+from rfsolve.problem.laws import factors_at
+from rfsolve.symbolic import nodes
+from rfsolve.symbolic.nodes import TIME
 
 # The cost of moving what has no rate, and a number that has one, beside a field's.
 _YIELDING, _UNYIELDING = 1e-4, 1e3
@@ -31,6 +34,8 @@ _INSTANT = 1e-12
 _LAYER_SHARE = 0.1
 # A move of this share of a field's size is round-off, however uniform that is.
 _NOISE = 1e-6
+# A coefficient makes a front if it changes so many times over, among so many values of a move.
+_STEEP, _PATH_POINTS = 10.0, 17
 
 
 def conforming(lines: SemiDiscrete, evolution: Evolution, state: Host, time: float) -> Host:
@@ -71,14 +76,24 @@ def conforming(lines: SemiDiscrete, evolution: Evolution, state: Host, time: flo
     return stacks[0, 0] if np.isfinite(stacks).all() else state
 
 
-def can_make_fronts(evolution: Evolution) -> bool:
-    """Whether a store or a diffusivity depends on the unknowns."""
-    equations = (r for r in evolution.stated.relations if r.is_interior)
-    terms = ((j.payload.axes, f) for r in equations for j, f in zip(r.jets, r.factors, strict=True))
-    return any(f.traits & UNKNOWN and (len(axes) > 1 or TIME in axes) for axes, f in terms)
+def _makes_a_front(evolution: Evolution, states: States, point: Host, ends: Host) -> bool:
+    """Whether a store or a diffusivity changes greatly, between two sets of values at a point."""
+    stated = dict(zip(evolution.spatial.symbols, evolution.stated.symbols, strict=True))
+    path = np.linspace(ends[0], ends[1], _PATH_POINTS).T
+    values = {nodes.jet(stated[s]): own for s, own in zip(states.fields, path, strict=True)}
+    sample = Sample(np.tile(point, (_PATH_POINTS, 1)), np.empty(0))
+    for relation in (r for r in evolution.stated.relations if r.is_interior):
+        factors = factors_at(relation, sample, dict.fromkeys(relation.jets, 0.0) | values)
+        for jet, factor in factors.items():
+            is_principal = len(jet.payload.axes) > 1 or TIME in jet.payload.axes
+            if is_principal and np.max(np.abs(factor)) > _STEEP * np.min(np.abs(factor)):
+                return True
+    return False
 
 
-def thinner(states: States, state: Host, move: Host, tol: float) -> Partition | None:
+def thinner(
+    evolution: Evolution, states: States, state: Host, move: Host, time: float, tol: float
+) -> Partition | None:
     """If a move to meet the conditions fills too thick a layer, finer cells.
 
     What it adds stays behind a front, and sets that ahead for good.
@@ -92,6 +107,10 @@ def thinner(states: States, state: Host, move: Host, tol: float) -> Partition | 
     squares = [((own / (sizes[:, None] + UNDERFLOW)) ** 2).max(axis=0) for own in moves]
     shares = states.shares * [own @ c.weights for own, c in zip(squares, states.cells, strict=True)]
     if not shares.sum() > _LAYER_SHARE * tol:
+        return None
+    worst, points = np.concatenate(squares).argmax(), np.vstack([c.points for c in states.cells])
+    ends = values[:, worst] + np.outer([0, 1], np.hstack(moves)[:, worst])
+    if not _makes_a_front(evolution, states, np.append(time, points[worst]), ends):
         return None
     cuts: dict[Cell, dict[int, float]] = {}
     for i in np.flatnonzero(shares > _LAYER_SHARE * tol / len(shares)).tolist():

@@ -13,7 +13,7 @@ import numpy as np
 from rfsolve.adapt.collocation.grading import graded_to
 from rfsolve.adapt.collocation.lines.audit import seeing
 from rfsolve.adapt.collocation.lines.check import Check
-from rfsolve.adapt.collocation.lines.conformity import can_make_fronts, conforming, thinner
+from rfsolve.adapt.collocation.lines.conformity import conforming, thinner
 from rfsolve.adapt.collocation.lines.growth import growth_of, hidden_bands, is_dissipative
 from rfsolve.adapt.collocation.lines.posedness import Progress, require_unique
 from rfsolve.adapt.collocation.lines.remesh import balanced, coarser, finer, narrowed
@@ -157,14 +157,15 @@ class StrongLines:
         return np.ones(count)
 
     def admissible(self, state: Host, time: float) -> tuple[Host, Host]:
-        found = conforming(self._system, self._setting.evolution, state, time)
-        # Diffusion is rid of a mismatch with the conditions at once.
-        error = (found - state) * (self.indices == 0) * (not self.is_dissipative)
-        self._misfits = {time: self._states.by_cell(error**2)}
-        has_fronts = self.is_dissipative and can_make_fronts(self._setting.evolution)
-        move, tol = (found - state) * (self.indices == 0), self._system.system.context.tol
-        mesh = thinner(self._states, state, move, tol) if has_fronts else None
-        self._thinner = {time: mesh} if mesh else {}
+        evolution, tol = self._setting.evolution, self._system.system.context.tol
+        found = conforming(self._system, evolution, state, time)
+        move = (found - state) * (self.indices == 0)
+        # Diffusion is rid of a mismatch with the conditions at once, unless that makes a front.
+        error = 0 * move if self.is_dissipative else move
+        self._misfits, self._thinner = {time: self._states.by_cell(error**2)}, {}
+        may_make_fronts = self.is_dissipative and not self.is_linear
+        if may_make_fronts and (mesh := thinner(evolution, self._states, state, move, time, tol)):
+            self._thinner[time] = mesh
         return found, error
 
     def rows(self, stencil: Stencil) -> Callable[[Host, Resolvents], Host]:

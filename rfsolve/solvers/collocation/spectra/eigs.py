@@ -95,21 +95,35 @@ class _Pair(NamedTuple):
     coarse_function: Expansion
     multiple: float
     error: float
+    doubt: float
+    """If the value may be zero, its error as the search for a small one measures that."""
 
 
 def _search(
     finder: ModeFinder, space: FeatureSpace, start: Functions, count: int
 ) -> tuple[list[_Pair], FeatureSpace]:
     context, effectivity, tol = finder.context, FIRST_EFFECTIVITY, finder.context.tol / 2
+    enough = None
     for _ in range(_MOST_PASSES):
-        found = Collocator(start, tol, context, finder.method, effectivity).solve(space)
+        try:
+            found = Collocator(start, tol, context, finder.method, effectivity).solve(space)
+        except Stuck:
+            context.budget.require()
+            if not enough:
+                raise
+            break
         checked, effectivity = found.checked, found.effectivity
         assert checked is not None
         space, start = checked.coarse.space, checked.fine.step.expansion
-        pairs = _pairs(checked, finder, count)
+        pairs = sorted(_pairs(checked, finder, count), key=lambda p: (p.value.real, p.value.imag))
         if (error := max(pair.error for pair in pairs)) <= context.tol:
-            return sorted(pairs, key=lambda pair: (pair.value.real, pair.value.imag)), space
+            # Round-off may forbid a closer look at a zero.
+            enough, error = (pairs, space), max(pair.doubt for pair in pairs)
+            if error <= context.tol:
+                break
         tol = max(min(tol, checked.error) * max(context.tol / error, 1e-3) / 2, TIGHTEST_TOLERANCE)
+    if enough:
+        return enough
     raise Stuck("two solves do not agree on the modes, so the spectrum may not be discrete")
 
 
@@ -135,7 +149,8 @@ def _pairs(checked: Checked, finder: ModeFinder, count: int) -> list[_Pair]:
         other = unmatched.pop(np.abs(np.array(unmatched) - value).argmin()) if unmatched else np.inf
         shift = max(abs(value - other), 1e-14 * scale)
         is_zero = abs(value) <= _ZERO * shift
-        size = zero_size(scale, finder.context.tol) if is_zero else abs(value)
+        size = scale if is_zero else abs(value)
+        doubt = is_zero * multiple * shift / zero_size(scale, finder.context.tol)
         miss = np.linalg.norm(span @ amounts - own) / np.linalg.norm(own)
         error = max(multiple * max(miss, shift / size), checked.error)
         if abs(value.imag) <= _ZERO * shift:
@@ -145,7 +160,9 @@ def _pairs(checked: Checked, finder: ModeFinder, count: int) -> list[_Pair]:
                 f"the eigenvalue {value:.6g} is complex: give the fields dtype=complex"
             )
         nearest = coarse.expansion(np.column_stack(parts) @ amounts)
-        pairs.append(_Pair(value, other, fine.expansion(column), nearest, multiple, float(error)))
+        pairs.append(
+            _Pair(value, other, fine.expansion(column), nearest, multiple, float(error), doubt)
+        )
     return pairs
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from rfsolve.arrays import UNDERFLOW, Host
+from rfsolve.arrays import Host
 from rfsolve.budget import Stuck
 from rfsolve.errors import ProblemError
 from rfsolve.problem.pencil import UNREACHED, Pencil
@@ -32,6 +32,7 @@ def require_none_lower(
     if resolvent.factors.is_symmetric:
         return
     height = imaginary_reach(pencil, len(wanted), highest, resolvent.system.form.has_axis)
+    is_whole = False
     while height:
         values = found.values[: found.wanted]
         is_lower = (values.real < highest) & (np.abs(values.imag) > _REAL * np.abs(values - shift))
@@ -41,13 +42,11 @@ def require_none_lower(
                 f"an eigenvalue near {values[place]:.3g} is complex, and among the lowest: give "
                 f"the fields dtype=complex, and ask for about k={place + 3} to reach it"
             )
-        if np.abs(values - shift).max() >= np.hypot(highest - shift, height):
+        if is_whole or np.abs(values - shift).max() >= np.hypot(highest - shift, height):
             return
         if found.wanted >= most:
             raise Stuck(UNREACHED)
         count = min(2 * found.wanted, most)
         more = rng.normal(size=(count + count // 3 + 4 - len(found.modes), found.modes.shape[1]))
         found = resolvent.spectrum(np.vstack([found.modes, more]), count, _ACCURACY, is_final=False)
-        # The space has no more.
-        if found.wanted < count:
-            height = UNDERFLOW
+        is_whole = found.wanted < count
