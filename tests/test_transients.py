@@ -503,11 +503,14 @@ def test_a_mass_at_the_end_of_a_quenched_rod(activation):
     )
 
 
-@pytest.mark.parametrize(("middle", "sharpness"), [(5.537, 36), (7.92, 129)])
+@pytest.mark.parametrize(("middle", "sharpness"), [(5.537, 36), (7.92, 129), (5.5, np.inf)])
 def test_a_brief_window_of_growth_that_another_field_opens(middle, sharpness):
     domain = rf.Time(0, 10) * rf.Interval(0, 1)
     (t, x), seed, clock = domain.coords, rf.Field("seed", domain), rf.Field("clock", domain)
-    window = 14 * sharpness / np.sqrt(np.pi) * np.exp(-(((clock - middle) * sharpness) ** 2))
+    if sharpness < np.inf:
+        window = 14 * sharpness / np.sqrt(np.pi) * np.exp(-(((clock - middle) * sharpness) ** 2))
+    else:
+        window = rf.where(abs(clock - middle) < 0.3, 14 / 0.6, 0)
     problem = rf.Problem(
         clock.diff(t) == 0.01 * clock.diff(x, 2) + 1,
         seed.diff(t) == 0.001 * seed.diff(x, 2) + window * (seed - rf.integral(seed)) + np.cos(t),
@@ -515,7 +518,7 @@ def test_a_brief_window_of_growth_that_another_field_opens(middle, sharpness):
         rf.on(domain.initial, clock == 0, seed == 1e-7 * np.cos(np.pi * x)),
     )
     grown = np.sin(10) + 1e-7 * np.exp(14 - 0.01 * np.pi**2)
-    assert rf.solve(problem, tol=3e-3)[seed](t=10, x=0) == pytest.approx(grown, abs=5e-3)
+    assert rf.solve(problem, tol=3e-3)[seed](t=10, x=0) == pytest.approx(grown, abs=2e-3)
 
 
 @pytest.mark.parametrize(("width", "seed"), [(0.2, 1e-11), (0.06, 1e-10)])

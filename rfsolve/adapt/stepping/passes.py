@@ -12,6 +12,7 @@ from rfsolve.adapt.stepping.allowance import Allowance, Strictness
 from rfsolve.adapt.stepping.course import Course, Pilot
 from rfsolve.adapt.stepping.errors import Tally, Verdict
 from rfsolve.adapt.stepping.events import Events
+from rfsolve.adapt.stepping.flares import Flare
 from rfsolve.adapt.stepping.growth import GrowthBound
 from rfsolve.adapt.stepping.iteration import Store
 from rfsolve.adapt.stepping.lines import Lines, Remeshed
@@ -272,8 +273,13 @@ class Pass:
         )
         # One step may overdraw, if the last one did not: that is cheaper than taking it twice.
         if is_accepted := max(in_time, in_space) <= self._credit:
-            self._growth.revise(lines, step, self._peaks(step))
+            self._growth.revise(lines, step, (flare := self._flare(step)).peaks)
             if self._is_outgrown(step, allowance):
+                return None
+            # A seed is wrong by the foldings of a step in which its rate leaps.
+            is_costly = self._growth.rate * step.length > allowance.tol and bool(lines.symbols[0])
+            if flare.leap is not None and is_costly:
+                self._until, self._guide = flare.leap, None
                 return None
         is_long = in_time > in_space or pace.confirms(step.start, step.length, in_time)
         factor = pace.factor(
@@ -296,14 +302,13 @@ class Pass:
             self._remesh(step, verdict, sizes, allowance.lasting if is_accepted else None)
         return verdict if is_accepted else None
 
-    def _peaks(self, step: Step) -> list[int]:
-        """The checks at which a coefficient flares."""
+    def _flare(self, step: Step) -> Flare:
         if not (flares := self._course.flares):
-            return []
+            return Flare([])
         if self._course.formulation == FOURIER:
             # Waves have no cells to sample, and a look costs them little.
-            return [*range(len(step.rule.checks))]
-        return flares.peaks(self._record.trial(self._store.lines, step), step.stencils[1].times)
+            return Flare([*range(len(step.rule.checks))])
+        return flares.within(self._record.trial(self._store.lines, step), step.stencils[1].times)
 
     def _is_outgrown(self, step: Step, allowance: Allowance) -> bool:
         """Whether a step is too long for the growth. If so, prepare another."""
