@@ -5,7 +5,6 @@ Planes, spheres, cylinders and ellipsoids are all quadrics, which have closed fo
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Iterable, Iterator, Mapping
 
 import numpy as np
@@ -20,8 +19,6 @@ MOST_CUTTERS = 3
 """The surfaces that a box should have, as its pieces and their slivers grow as their square."""
 CROWDED = 1e-5
 """Surfaces that meet in a point are never parted, so boxes stop at this fraction of the domain."""
-# A level set is sought in a box on a grid of so many points an axis.
-_PROBES = 5
 # A quadric is straight along directions with this much less curvature than its greatest.
 _SINGULAR = 1e-14
 
@@ -95,6 +92,10 @@ class Arrangement:
             if (index := np.flatnonzero(numbers == number)).size:
                 yield surface, program, index
 
+    def details(self, number: int) -> Host:
+        """Points near those parts of a general level set that are too small for a grid to see."""
+        return self._general[number][0].bounds.details
+
     def _quadrics(self, numbers: Host, points: Host) -> tuple[Host, Host, Host]:
         offsets, slopes = points - self.origins[numbers], self._slope[numbers]
         hessians = self._hessian[numbers]
@@ -160,12 +161,7 @@ class Arrangement:
         bends = np.einsum("nij,nj->ni", np.abs(hessians), halves) / 2
         found = np.abs(values) <= ((np.abs(gradients) + bends) * halves).sum(axis=1)
         for surface, _, index in self._general_among(numbers):
-            steps = (2 * np.arange(_PROBES) + 1) / _PROBES - 1
-            grid = np.array(list(itertools.product(steps, repeat=lower.shape[1])))
-            points = middles[index, None] + halves[index, None] * grid
-            distances = surface.distance(points.reshape(-1, lower.shape[1])).reshape(len(index), -1)
-            far = 2 / _PROBES * np.linalg.norm(halves[index], axis=1, keepdims=True)
-            found[index] = ~((distances > far).all(axis=1) | (distances < -far).all(axis=1))
+            found[index] = surface.bounds.may_vanish(lower[index], upper[index])
         overlaps = (self.lower[numbers] <= upper) & (self.upper[numbers] >= lower)
         return np.asarray(found & overlaps.all(axis=1))
 

@@ -65,18 +65,17 @@ class Covering:
             Plane(s.point, s.normal, solid.lower, solid.upper) if isinstance(s, Plane) else s
             for s in self._sides
         )
-        faces = [part for face in solid.surfaces for part in parts_of(face)]
+        faces = Surfaces((part for face in solid.surfaces for part in parts_of(face)), solid.gap)
         others = (part for patch in patches for s in patch.surfaces for part in parts_of(s))
-        faces = list(Surfaces(faces, solid.gap))
         surfaces = list(Surfaces([*faces, *others, *dividers], solid.gap))
         self._arrangement = Arrangement(surfaces, d, solid.gap, {})
         if walls := list(self._through_poles()):
             self._arrangement = Arrangement([*surfaces, *walls], d, solid.gap, {})
         self._is_face = np.zeros(self._arrangement.count + 1, bool)
-        self._is_face[: len(faces)] = [
-            any(patch.kind == "boundary" and patch.may_hold(face) for patch in patches)
-            for face in faces
-        ]
+        if bounding := [patch for patch in patches if patch.kind == "boundary"]:
+            self._is_face[: len(surfaces)] = [
+                any(patch.may_hold(s) for patch in bounding) and s in faces for s in surfaces
+            ]
 
     def _through_poles(self) -> Iterator[Plane]:
         """Walls that keep a small body from falling between the lines of a sweep."""
@@ -144,7 +143,13 @@ class Covering:
 
     def _cutters(self, boxes: Boxes) -> Host:
         inset = np.where(boxes.upper > boxes.lower, 1, -1) * self.solid.gap
-        table = self._meeting(boxes.near, boxes.lower + inset, boxes.upper - inset)
+        # A general level set may lie along a wall, nearer than the gap, for any length.
+        is_general = np.append(~self._arrangement.is_quadric, False)[boxes.near]
+        others = np.where(is_general, -1, boxes.near)
+        table = self._meeting(others, boxes.lower + inset, boxes.upper - inset)
+        if is_general.any():
+            table = np.hstack([table, np.where(is_general, boxes.near, -1)])
+            table = padded(np.nonzero(table >= 0)[0], table[table >= 0], len(table))
         if (boxes.upper > boxes.lower).all():
             return table
         rows, slots = np.nonzero((table >= 0) & ~self._arrangement.is_wall[table])
@@ -225,14 +230,37 @@ class Covering:
         faces = np.unique(
             (sides * count + own) * len(boxes.near) + nodes.rows, return_inverse=True
         )[1]
-        best = heaviest(faces, nodes.weights)
+        clearances, is_covered = self._clearances(boxes, nodes, own)
+        best = heaviest(faces, nodes.weights * clearances)
         points, step = nodes.points[best], 2 * self.solid.gap * normals[best]
         behind, ahead = (self.solid.inside(points + way * step)[faces] for way in (-1, 1))
         normals = np.where(behind, 1.0, -1.0)[:, None] * normals + 0.0
         inner = nodes.points - 2 * self.solid.gap * normals
         is_within = (inner >= boxes.lower[nodes.rows]) & (inner <= boxes.upper[nodes.rows])
         kept = (behind != ahead) & is_within.all(axis=1) & self._on_sides(boxes, nodes.rows, inner)
+        kept &= ~is_covered[best][faces]
         return nodes.take(kept), normals[kept], own[kept]
+
+    def _clearances(self, boxes: Boxes, nodes: Nodes, own: Host) -> tuple[Host, Host]:
+        """How far nodes are from other surfaces, if less than a slack, and which count as theirs.
+
+        Only a general level set can stay that near another surface. It then stands for both.
+        """
+        arrangement, near = self._arrangement, boxes.near[nodes.rows]
+        found, is_covered = np.full(len(own), self.solid.slack), np.zeros(len(own), bool)
+        is_pair = ~(arrangement.is_quadric[near] & arrangement.is_quadric[own, None])
+        rows, slots = np.nonzero(is_pair & (near >= 0) & (near != own[:, None]))
+        others = near[rows, slots]
+        values, gradients, _ = arrangement.jets(others, nodes.points[rows])
+        with np.errstate(all="ignore"):
+            distances = np.where(
+                values == 0, 0.0, np.abs(values) / np.linalg.norm(gradients, axis=1)
+            )
+            distances[~np.isfinite(gradients).all(axis=1)] = np.inf
+        np.fmin.at(found, rows, distances)
+        is_under = (distances <= 2 * self.solid.gap) & self._is_face[others]
+        is_covered[rows[is_under & arrangement.is_wall[own[rows]]]] = True
+        return found, is_covered
 
     def _holds(self, boxes: Boxes, rows: Host, points: Host) -> Host:
         return np.asarray(self.solid.inside(points) & self._on_sides(boxes, rows, points))
@@ -253,7 +281,9 @@ def _on_surfaces(sweep: Sweep, own: Host, count: int) -> Iterator[tuple[Nodes, H
     """
 
     def pierced(sweep: Sweep, own: Host) -> tuple[Nodes, Host, Host]:
-        nodes, normals = sweep.surface(sweep.lines(count, np.full(len(own), count)), own)
+        # A node belongs to the box that holds the point two gaps inside it.
+        lines = sweep.lines(count, np.full(len(own), count))
+        nodes, normals = sweep.surface(lines, own, 2 * sweep.arrangement.gap)
         return nodes, normals, normals[np.arange(len(normals)), sweep.order[nodes.rows, -1]] ** 2
 
     (rows, points, weights), normals, shares = pierced(sweep, own)

@@ -28,8 +28,8 @@ from rfsolve.ragged import padded, ranks
 _HARMLESS = 2.0
 # One further off than this is as good as none, and would only cost the angles their digits.
 _FARTHEST = 100.0
-# Where a segment's sides are tested. A surface may well touch its middle.
-_PROBE = 0.4472
+PROBE = 0.4472
+"""Where a segment's sides are tested. A surface may well touch its middle."""
 
 
 class Nodes(NamedTuple):
@@ -157,15 +157,15 @@ class Sweep:
         index, starts, stops, _ = self._panels(lines, self.order.shape[1] - 1)
         rows, points, weights = lines.take(index)
         axes, lengths = self.order[rows, -1], stops - starts
-        points[np.arange(len(axes)), axes] = starts + _PROBE * lengths
+        points[np.arange(len(axes)), axes] = starts + PROBE * lengths
         return Segments(rows, points, weights * lengths, axes, starts, stops)
 
-    def surface(self, lines: Nodes, own: Host) -> tuple[Nodes, Host]:
-        """The nodes where the lines pierce one surface of each box, and its normals there."""
+    def surface(self, lines: Nodes, own: Host, margin: float = 0.0) -> tuple[Nodes, Host]:
+        """Where the lines, a margin longer, pierce one surface of each box; and its normals."""
         rows, axes = lines.rows, self.order[lines.rows, -1]
         starts, stops = self.lower[rows, axes], self.upper[rows, axes]
         # A node where the surface touches a wall may be rounded to either side.
-        noise = 4 * EPSILON * np.maximum(np.abs(starts), np.abs(stops))
+        noise = margin + 4 * EPSILON * np.maximum(np.abs(starts), np.abs(stops))
         ends = starts - noise, stops + noise
         index, roots = self.arrangement.crossings(own[rows], lines.points, axes, *ends)
         (rows, points, weights), along = lines.take(index), (np.arange(len(index)), axes[index])

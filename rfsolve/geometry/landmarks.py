@@ -18,7 +18,8 @@ from rfsolve.symbolic.program import Program, by_axis, stack
 
 # Newton starts along each free axis, for one cross-section in 2D or 3D and for a batch of them.
 _STARTS, _BATCH_STARTS = {2: 32, 3: 12}, 6
-_NEWTON_STEPS = 30
+# At a flat pole, the tilt falls only by a factor e with each.
+_NEWTON_STEPS = 40
 # A start is given up if so many steps do not halve its residual. Most have no root to go to.
 _PATIENCE = 4
 # Directions closer than this are parallel.
@@ -175,6 +176,10 @@ def _by_newton(
     count = _STARTS[q] if len(points) == 1 else _BATCH_STARTS
     flat = {s.axis for s in subset if isinstance(s, Plane)}
     starts = grid(lower[axes], upper[axes], [1 if axis in flat else count for axis in axes])
+    if len(points) == 1:
+        details = np.vstack([s.bounds.details for s in subset if isinstance(s, LevelSet)])[:, axes]
+        is_within = ((details >= lower[axes]) & (details <= upper[axes])).all(axis=1)
+        starts = np.vstack([starts, details[is_within]])
     marks = np.repeat(points, len(starts), axis=0)
     marks[:, axes] = np.tile(starts, (len(points), 1))
     found, active = np.zeros(len(marks), bool), np.arange(len(marks))
@@ -187,7 +192,11 @@ def _by_newton(
             jacobian = values[:, q:].reshape(-1, q, q).transpose(0, 2, 1) * scale
             norms = np.linalg.norm(jacobian, axis=2, keepdims=True) + UNDERFLOW
             jacobian, residual = jacobian / norms, values[:, :q, None] / norms
-            error = np.abs(residual).max(axis=(1, 2))
+            errors = np.abs(residual[..., 0])
+            if len(subset) == 1:
+                # A flat pole is reached when the normal is along the axis, wherever on it that is.
+                errors[:, 1:] = np.fmin(errors[:, 1:], scale * np.abs(values[:, 1:q]) / norms[:, 0])
+            error = errors.max(axis=1)
             usable = error < 1e3
             if not number % _PATIENCE:
                 usable &= (error < limits[active]) | (error <= settled)

@@ -62,15 +62,18 @@ def poles(arrangement: Arrangement, number: int, axes: list[int]) -> Host:
     return np.asarray(points[np.unique(keys, axis=0, return_index=True)[1]])
 
 
+@np.errstate(all="ignore")
 def points_near(arrangement: Arrangement, number: int, axes: list[int]) -> Host:
-    """Those of a grid along some axes that are next to a surface."""
+    """Those of a grid along some axes that are next to a surface, and its details."""
     lower, upper = arrangement.lower[number], arrangement.upper[number]
     counts = np.where(np.isin(range(len(lower)), axes), _STARTS[len(axes)], 1)
     starts = grid(lower, upper, counts)
     values, gradients, _ = arrangement.jets(np.full(len(starts), number), starts)
     distances = np.abs(values) / np.linalg.norm(gradients, axis=1)
     reach = np.fmax(np.linalg.norm(((upper - lower) / counts)[axes]), 2 * np.fmin.reduce(distances))
-    return np.asarray(starts[distances <= reach])
+    if arrangement.is_quadric[number]:
+        return np.asarray(starts[distances <= reach])
+    return np.vstack([starts[distances <= reach], arrangement.details(number)])
 
 
 def converge(

@@ -10,8 +10,8 @@ import numpy as np
 
 from rfsolve import limits
 from rfsolve.arrays import EPSILON, Host
+from rfsolve.geometry.branches import zeros_of
 from rfsolve.geometry.surfaces import LevelSet, Plane, Sphere, Surface, Surfaces
-from rfsolve.geometry.switches import zero_surfaces
 from rfsolve.symbolic.nodes import Node
 
 UnitPoints = Callable[[int], Host]
@@ -33,10 +33,12 @@ class Solid(ABC):
     count, nesting = 1, 0
     """How many primitives it is made of, and how deep its set operations go."""
 
-    def __init__(self, lower: Host, upper: Host) -> None:
+    def __init__(self, lower: Host, upper: Host, reach: float = 0.0) -> None:
         self.lower, self.upper, self.dimension = lower, upper, len(lower)
+        self.reach = reach
+        """The largest number whose round-off moves its curved or slanted faces."""
         diameter = float(np.linalg.norm(upper - lower))
-        rounding = 8 * EPSILON * float(np.abs([lower, upper]).max())
+        rounding = 8 * EPSILON * max(float(np.abs([lower, upper]).max()), reach)
         self.gap = _GAP * diameter + rounding
         self.slack = _SLACK * diameter + rounding
 
@@ -104,7 +106,7 @@ class BallSolid(Solid):
     """A ball in two or more dimensions."""
 
     def __init__(self, center: Host, radius: float) -> None:
-        super().__init__(center - radius, center + radius)
+        super().__init__(center - radius, center + radius, Sphere(center, radius).reach)
         self.center, self.radius = center, radius
 
     def distance(self, points: Host) -> Host:
@@ -133,7 +135,7 @@ class PolygonSolid(Solid):
     """A simple polygon."""
 
     def __init__(self, vertices: Host) -> None:
-        super().__init__(vertices.min(axis=0), vertices.max(axis=0))
+        super().__init__(vertices.min(axis=0), vertices.max(axis=0), float(np.abs(vertices).max()))
         self.vertices, self._ends = vertices, np.roll(vertices, -1, axis=0)
 
     def _blockwise(self, function: Callable[[Host, Host], Host], points: Host) -> Host:
@@ -190,24 +192,46 @@ class ImplicitSolid(BoxSolid):
     """The part of a box where a level function is negative."""
 
     def __init__(self, level: Node, lower: Host, upper: Host) -> None:
-        super().__init__(lower, upper)
         self.level, self._zeros = level, LevelSet(level, lower, upper)
+        self._branches, self._seams = zeros_of(level, lower, upper)
+        reaches = (surface.reach for surface in self._branches + self._seams)
+        super().__init__(lower, upper, max(reaches, default=0.0))
 
     def inside(self, points: Host) -> Host:
         return np.asarray((super().distance(points) < 0) & (self._zeros.values(points) < 0))
 
     def distance(self, points: Host) -> Host:
-        return np.asarray(np.maximum(super().distance(points), self._zeros.distance(points)))
+        found = self._zeros.distance(points)
+        if self._seams:
+            found = self._with_seams(points, found)
+        return np.asarray(np.maximum(super().distance(points), found))
+
+    def _with_seams(self, points: Host, distances: Host) -> Host:
+        """A level tells nothing of how near its seams are, so it is read on both sides of each."""
+        signs = np.where(self._zeros.values(points) < 0, -1.0, 1.0)
+        own, others = np.abs(distances), np.full(len(points), np.inf)
+        for seam in self._seams:
+            apart, normals = seam.distance(points), seam.normals(points)
+            near = np.flatnonzero(np.isfinite(apart))
+            # On a seam the level's slope may be infinite, which would pass for a zero.
+            own[np.abs(apart) <= self.gap] = np.inf
+            for step in -self.gap, self.gap:
+                beyond = self._zeros.distance(
+                    points[near] - (apart + step)[near, None] * normals[near]
+                )
+                through = np.maximum(np.abs(apart[near]), signs[near] * beyond)
+                others[near] = np.minimum(others[near], through)
+        return np.asarray(signs * np.minimum(own, others))
 
     def faces(self) -> list[Surface]:
-        return super().faces() + zero_surfaces(self.level, self.lower, self.upper)
+        return super().faces() + self._branches + self._seams
 
 
 class Combination(Solid):
     """A set operation on solids. Chains of one operation stay flat, however long."""
 
     def __init__(self, parts: list[Solid], lower: Host, upper: Host) -> None:
-        super().__init__(lower, upper)
+        super().__init__(lower, upper, max(part.reach for part in parts))
         self.parts = parts
         self.count = limits.PARTS.require(sum(part.count for part in parts))
         self.nesting = limits.NESTING.require(1 + max(part.nesting for part in parts))

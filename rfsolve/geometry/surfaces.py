@@ -3,34 +3,30 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from functools import cached_property
-from typing import NamedTuple
 
 import numpy as np
 
 from rfsolve.arrays import EPSILON, Host
-from rfsolve.ragged import padded
+from rfsolve.geometry.bounds import LevelBounds
+from rfsolve.geometry.roots import all_roots, by_line
 from rfsolve.symbolic import nodes
 from rfsolve.symbolic.derivatives import differentiate
 from rfsolve.symbolic.nodes import ZERO, Node
 from rfsolve.symbolic.program import Program, by_axis, stack
 
-# Samples along a line in the search for a level set's crossings. Turning points are found too,
-# so only wiggles shorter than two samples can hide.
+# Samples along a line in the search for a level set's crossings, and more where it has details.
 _SCAN = 96
 # A line that spans only a part of the level set's box takes its share, but at least this.
 _LEAST_SCAN = 6
-# Regula falsi gains a factor 1.7 in digits per step; steep levels need the rest.
-_ROOT_STEPS = 60
-# A step that gains less than this tells nothing of the curvature, and the far end is halved.
-_LEAST_DAMPING = 0.1
-# A level dips between two samples by at most so many times its change around them. A parabola's
-# figure is 1/4; the rest is for a narrow Gaussian, of which the samples see only the skirt.
-_DEEPEST_DIP = 100.0
-
-OnLines = Callable[[Host, Host], Host]
-"""A function of lines' numbers, and of a position on each."""
+# A level set is known by its crossings with so many lines along each axis, and more at details.
+_SAMPLED_LINES = 36
+# Its round-off is measured over steps of this fraction of its box.
+_NOISE_STEP = 1e-8
+# Planes are compared only if their normals differ by less than about this. Round-off tilts a face
+# further only if it is shorter than the slack of a boundary.
+_TILT = 1e-4
 
 
 class Surface(ABC):
@@ -49,6 +45,10 @@ class Surface(ABC):
         """The level at the points."""
 
     @abstractmethod
+    def distance(self, points: Host) -> Host:
+        """The distance, with the sign of the level. It may hold only near the surface."""
+
+    @abstractmethod
     def normals(self, points: Host) -> Host:
         """Unit normals, of either orientation, at points on the surface."""
 
@@ -62,6 +62,21 @@ class Surface(ABC):
     @abstractmethod
     def meets(self, lower: Host, upper: Host) -> bool:
         """Whether the surface may pass through a box."""
+
+    @property
+    def reach(self) -> float:
+        """The size of a number whose round-off is as large as that of the surface's place."""
+        return 0.0
+
+    def holds(self, other: Surface, gap: float) -> bool:
+        """Whether another, in its own box, is nowhere further than a gap from this one."""
+        if not isinstance(other, LevelSet) or not len(other.samples):
+            return False
+        return bool((np.abs(self.distance(other.samples)) <= gap).all())
+
+    def over(self, lower: Host, upper: Host) -> Surface:
+        """The same surface in a larger box."""
+        return self
 
 
 class Plane(Surface):
@@ -89,6 +104,9 @@ class Plane(Surface):
     def values(self, points: Host) -> Host:
         return np.asarray(((points - self.point) * self.normal).sum(axis=1))
 
+    def distance(self, points: Host) -> Host:
+        return self.values(points)
+
     def normals(self, points: Host) -> Host:
         return np.broadcast_to(self.normal, points.shape)
 
@@ -106,6 +124,17 @@ class Plane(Surface):
         low, high = (lower - self.point) * self.normal, (upper - self.point) * self.normal
         return bool(np.minimum(low, high).sum() <= 0 <= np.maximum(low, high).sum())
 
+    def holds(self, other: Surface, gap: float) -> bool:
+        if not isinstance(other, Plane):
+            return super().holds(other, gap)
+        # A short face's normal has much round-off, which counts only as far as the face goes.
+        tilt = self.normal - (self.normal @ other.normal) * other.normal
+        reach = np.maximum(other.upper - other.point, other.point - other.lower)
+        return bool(max(abs((other.point - self.point) @ self.normal), np.abs(tilt) @ reach) <= gap)
+
+    def over(self, lower: Host, upper: Host) -> Surface:
+        return Plane(self.point, self.normal, lower, upper)
+
 
 class Sphere(Surface):
     """A sphere in two or more dimensions."""
@@ -122,6 +151,9 @@ class Sphere(Surface):
     def values(self, points: Host) -> Host:
         return np.asarray(((points - self.center) ** 2).sum(axis=1) - self.radius**2)
 
+    def distance(self, points: Host) -> Host:
+        return np.asarray(_length(points - self.center) - self.radius)
+
     def normals(self, points: Host) -> Host:
         return _unit(points - self.center)
 
@@ -135,6 +167,17 @@ class Sphere(Surface):
         nearest = np.clip(self.center, lower, upper) - self.center
         farthest = np.maximum(self.center - lower, upper - self.center)
         return bool(nearest @ nearest <= self.radius**2 <= farthest @ farthest)
+
+    @property
+    def reach(self) -> float:
+        return float(np.abs(self.center).max()) + self.radius
+
+    def holds(self, other: Surface, gap: float) -> bool:
+        if not isinstance(other, Sphere):
+            return super().holds(other, gap)
+        return bool(
+            np.abs(self.center - other.center).max() + abs(self.radius - other.radius) <= gap
+        )
 
 
 class LevelSet(Surface):
@@ -150,11 +193,31 @@ class LevelSet(Surface):
     def level(self) -> Node:
         return self._level
 
+    @cached_property
+    def bounds(self) -> LevelBounds:
+        """What is certain of the level in any box."""
+        return LevelBounds(self._level, self._gradient.outputs, self.lower, self.upper)
+
+    @cached_property
+    def samples(self) -> Host:
+        """Points all over it, in up to three dimensions."""
+        d, axes = len(self.lower), sorted(self._level.axes)
+        if d > 3:
+            return np.empty((0, d))
+        # Multiples of irrational numbers spread evenly, and share no symmetry with a shape.
+        unit = np.outer(1 + np.arange(_SAMPLED_LINES), np.sqrt([2, 3, 5][:d])) % 1
+        through = np.vstack([self.lower + (self.upper - self.lower) * unit, self.bounds.details])
+        points, along = np.tile(through, (len(axes), 1)), np.repeat(axes, len(through))
+        lines, roots = self.roots(points, along, self.lower[along], self.upper[along])
+        points = points[lines]
+        points[np.arange(len(lines)), along[lines]] = roots
+        return np.asarray(points[((points >= self.lower) & (points <= self.upper)).all(axis=1)])
+
     def values(self, points: Host) -> Host:
         return np.asarray(_evaluate(self._value, points)[:, 0])
 
     def distance(self, points: Host) -> Host:
-        """The signed distance to first order; infinite where the level is flat or undefined."""
+        """To first order; infinite where the level is flat or undefined."""
         values, slopes = self.values(points), _length(_evaluate(self._gradient, points))
         with np.errstate(all="ignore"):
             distance = np.where(values == 0, 0.0, values / slopes)
@@ -165,7 +228,7 @@ class LevelSet(Surface):
 
     def crossings(self, points: Host, axis: int, start: float, stop: float) -> Host:
         each = (np.full(len(points), value) for value in (axis, start, stop))
-        return _by_line(*self.roots(points, *each), len(points))
+        return by_line(*self.roots(points, *each), len(points))
 
     def roots(self, points: Host, axes: Host, starts: Host, stops: Host) -> tuple[Host, Host]:
         """Which lines cross and where, in order, if each has its own axis and ends."""
@@ -183,30 +246,46 @@ class LevelSet(Surface):
             found = np.choose(axes[lines], self._gradient(placed(lines, positions)))
             return np.broadcast_to(found, positions.shape)
 
-        # A little past each end, where a shape may touch its box.
-        lengths = stops - starts
-        share = (lengths / (self.upper - self.lower)[axes]).max(initial=0.0)
-        count = int(np.clip(_SCAN * share, _LEAST_SCAN, _SCAN))
-        scan = starts[:, None] + lengths[:, None] * np.linspace(-1e-3, 1 + 1e-3, count)
+        scan = self._scan(axes, starts, stops)
+        count = scan.shape[1]
         grids = (own.repeat(count) for own in fixed)
         places = {
             axis: np.where(moves.repeat(count), scan.ravel(), own) if moves.any() else own
             for axis, (own, moves) in enumerate(zip(grids, is_along, strict=True))
         }
         levels = np.broadcast_to(self._value(places)[0], scan.size).reshape(scan.shape)
-        found = _sign_changes(scan, levels), *_dips(values, slopes, scan, levels)
-        brackets = _Brackets(*map(np.concatenate, zip(*found, strict=True)))
-        roots = _roots(values, brackets)
-        order = np.lexsort((roots, brackets.lines))
-        return brackets.lines[order], roots[order]
+        return all_roots(values, slopes, scan, levels)
+
+    def _scan(self, axes: Host, starts: Host, stops: Host) -> Host:
+        """A row of positions for each line, a little past its ends, where a box may touch."""
+        margins = 1e-3 * (stops - starts)
+        ends = np.array([starts - margins, stops + margins])
+        share = ((stops - starts) / (self.upper - self.lower)[axes]).max(initial=0.0)
+        count = int(np.clip(_SCAN * share, _LEAST_SCAN, _SCAN))
+        scan = ends[0, :, None] + (ends[1] - ends[0])[:, None] * np.linspace(0, 1, count)
+        return self.bounds.with_details(scan, axes)
 
     def meets(self, lower: Host, upper: Host) -> bool:
-        count = 9
-        if len(lower) > 3:
-            return True
-        distance = self.distance(grid(lower, upper, count))
-        far = np.linalg.norm(upper - lower) * 2 / count
-        return not (np.all(distance > far) or np.all(distance < -far))
+        return len(lower) > 3 or bool(self.bounds.may_vanish(lower[None], upper[None])[0])
+
+    @property
+    def reach(self) -> float:
+        """Measured, since terms may cancel: over short steps, third differences are all noise."""
+        points, size = self.samples[:_SAMPLED_LINES], self.upper - self.lower
+        steps = _NOISE_STEP * size.max() * np.arange(4)[:, None, None] * self.normals(points)
+        distances = self.distance((points + steps).reshape(-1, len(size))).reshape(4, -1)
+        with np.errstate(all="ignore"):
+            noise = np.abs(np.diff(distances, 3, axis=0))
+        noise = noise[np.isfinite(noise)]
+        return float(np.quantile(noise, 0.75) / (4 * EPSILON)) if len(noise) else 0.0
+
+    def holds(self, other: Surface, gap: float) -> bool:
+        is_equal = isinstance(other, LevelSet) and other.level is self._level
+        return is_equal or super().holds(other, gap)
+
+    def over(self, lower: Host, upper: Host) -> Surface:
+        is_same = (lower == self.lower).all() and (upper == self.upper).all()
+        return self if is_same else LevelSet(self._level, lower, upper)
 
 
 def grid(lower: Host, upper: Host, count: int | Iterable[int]) -> Host:
@@ -229,106 +308,38 @@ def _unit(vectors: Host) -> Host:
         return np.asarray(vectors / _length(vectors)[:, None])
 
 
-class _Brackets(NamedTuple):
-    """Intervals of some lines, and a function's values at their ends."""
-
-    lines: Host
-    starts: Host
-    stops: Host
-    first: Host
-    last: Host
-
-    def take(self, index: Host) -> _Brackets:
-        return _Brackets(*(part[index] for part in self))
-
-
-def roots_between(function: OnLines, scan: Host) -> Host:
-    """The sign changes of a function between the columns of ``scan``."""
-    values = function(np.arange(len(scan)).repeat(scan.shape[1]), scan.ravel())
-    brackets = _sign_changes(scan, values.reshape(scan.shape))
-    return _by_line(brackets.lines, _roots(function, brackets), len(scan))
-
-
-def _intervals(scan: Host, values: Host, is_chosen: Host) -> _Brackets:
-    lines, column = np.nonzero(is_chosen)
-    found = _Brackets(lines, *(a[lines, column + end] for a in (scan, values) for end in (0, 1)))
-    return found.take(np.isfinite(found.last - found.first))
-
-
-def _sign_changes(scan: Host, values: Host) -> _Brackets:
-    is_below = values < 0
-    return _intervals(scan, values, is_below[:, :-1] != is_below[:, 1:])
-
-
-def _dips(values: OnLines, slopes: OnLines, scan: Host, levels: Host) -> list[_Brackets]:
-    """Pairs of roots between two samples, which hide only at a turning point or next to an end."""
-    rises = np.diff(levels, axis=1)
-    may_turn, is_rising = np.ones(levels.shape, bool), rises > 0
-    may_turn[:, 1:-1] = is_rising[:, 1:] != is_rising[:, :-1]
-    lines, column = np.nonzero(may_turn)
-    around = np.abs(rises[lines, np.clip(column + np.array([[-1], [0]]), 0, rises.shape[1] - 1)])
-    is_near = np.abs(levels[lines, column]) <= _DEEPEST_DIP * np.fmax(*around)
-    may_turn[lines, column] = is_near | (column % rises.shape[1] == 0)
-    near = _intervals(scan, levels, may_turn[:, :-1] | may_turn[:, 1:])
-    near = near.take((near.first < 0) == (near.last < 0))
-    first, last = slopes(np.tile(near.lines, 2), np.append(near.starts, near.stops)).reshape(2, -1)
-    falls = np.where(near.first < 0, -1.0, 1.0) * (near.starts - near.stops)
-    is_dip = (first * falls >= 0) & (last * falls <= 0)
-    is_dip &= np.abs(near.first) <= _DEEPEST_DIP * (first - last) * falls
-    if not len((near := near.take(is_dip)).lines):
-        return []
-    # An extremum's value has twice the digits of its place.
-    slack = np.sqrt(EPSILON) * (near.stops - near.starts).min()
-    turns = _roots(slopes, near._replace(first=first[is_dip], last=last[is_dip]), slack)
-    depths = values(near.lines, turns)
-    halves = near._replace(stops=turns, last=depths), near._replace(starts=turns, first=depths)
-    return [half.take((depths < 0) != (near.first < 0)) for half in halves]
-
-
-def _roots(function: OnLines, brackets: _Brackets, slack: float = 0.0) -> Host:
-    """One in each bracket, by regula falsi as Anderson and Björck damp it."""
-    lines, a, b, fa, fb = brackets
-    precision = slack + 2 * EPSILON * np.abs([a, b]).max(initial=0.0)
-    roots, waiting = b.copy(), np.arange(len(lines))
-    for _ in range(_ROOT_STEPS):
-        roots[waiting] = c = b - fb * (b - a) / np.where(fb == fa, 1.0, fb - fa)
-        if not (going := np.flatnonzero(np.abs(c - b) > precision)).size:
-            break
-        waiting, a, fa, b, fb, c = (own[going] for own in (waiting, a, fa, b, fb, c))
-        fc = function(lines[waiting], c)
-        crossed, damping = (fc < 0) != (fb < 0), 1 - fc / fb
-        damped = fa * np.where(damping > _LEAST_DAMPING, damping, 0.5)
-        a, fa, b, fb = np.where(crossed, b, a), np.where(crossed, fb, damped), c, fc
-    return roots
-
-
-def _by_line(lines: Host, roots: Host, count: int) -> Host:
-    return np.asarray(np.append(roots, np.nan)[padded(lines, np.arange(len(lines)), count)])
-
-
 class Surfaces:
-    """Distinct surfaces, searchable by box. Coincident planes or spheres become one."""
+    """Distinct surfaces, searchable by box. Those that coincide become one."""
 
     def __init__(self, surfaces: Iterable[Surface], gap: float) -> None:
-        self._all: list[Surface] = []
-        self._by_shape: dict[object, list[int]] = {}
-        self._gap = gap
-        for surface in surfaces:
-            similar = self._by_shape.setdefault(_shape_key(surface), [])
-            twin = next((i for i in similar if _coincide(self._all[i], surface, gap)), None)
-            if twin is None:
-                similar.append(len(self._all))
-                self._all.append(surface)
-            elif isinstance(old := self._all[twin], Plane):
+        self._gap, kept = gap, dict[int, Surface]()
+        self._kept, self._by_shape = kept, dict[object, list[int]]()
+        for number, surface in enumerate(surfaces):
+            # A long face may join several short ones, which are too far apart to tell alike.
+            twins = self._twins(surface)
+            for old in (kept[twin] for twin in twins):
                 box = np.minimum(old.lower, surface.lower), np.maximum(old.upper, surface.upper)
-                self._all[twin] = Plane(old.point, old.normal, *box)
+                surface = (old if old.holds(surface, gap) else surface).over(*box)
+            for twin in twins[1:]:
+                del kept[twin]
+            kept[place := twins[0] if twins else number] = surface
+            self._by_shape.setdefault(_shape_key(surface), []).append(place)
+        self._all = list(kept.values())
+
+    def _twins(self, surface: Surface) -> list[int]:
+        key, gap = _shape_key(surface), self._gap
+        if isinstance(key, int):
+            keys: list[object] = [key - 1, key, key + 1, LevelSet]
+        else:
+            keys = [Sphere, LevelSet] if key is Sphere else [*self._by_shape]
+        similar = {i for own in keys for i in self._by_shape.get(own, ()) if i in self._kept}
+        return [i for i in sorted(similar) if coincide(self._kept[i], surface, gap)]
 
     def __iter__(self) -> Iterator[Surface]:
         return iter(self._all)
 
     def __contains__(self, surface: Surface) -> bool:
-        similar = self._by_shape.get(_shape_key(surface), [])
-        return any(_coincide(self._all[i], surface, self._gap) for i in similar)
+        return bool(self._twins(surface))
 
     @cached_property
     def _bounds(self) -> tuple[Host, Host]:
@@ -341,14 +352,14 @@ class Surfaces:
         return [self._all[i] for i in near if self._all[i].meets(lower, upper)]
 
 
+def coincide(a: Surface, b: Surface, gap: float) -> bool:
+    """Whether one is a part of the other."""
+    return a is b or a.holds(b, gap) or b.holds(a, gap)
+
+
 def _shape_key(surface: Surface) -> object:
-    if isinstance(surface, Plane):
-        return np.abs(surface.normal).round(6).tobytes()
-    return Sphere if isinstance(surface, Sphere) else surface.level
-
-
-def _coincide(a: Surface, b: Surface, gap: float) -> bool:
-    if isinstance(a, Plane) and isinstance(b, Plane):
-        tilt = min(np.abs(a.normal - b.normal).max(), np.abs(a.normal + b.normal).max())
-        return bool(abs((b.point - a.point) @ a.normal) <= gap and tilt < 1e-12)
-    return bool(max(np.abs(a.lower - b.lower).max(), np.abs(a.upper - b.upper).max()) <= gap)
+    """The kind of a curved surface, or a number that differs by at most 1 for parallel planes."""
+    if not isinstance(surface, Plane):
+        return type(surface)
+    direction = 1 / np.sqrt(np.pi + np.arange(len(surface.normal)))
+    return int(abs(surface.normal @ direction) / _TILT)

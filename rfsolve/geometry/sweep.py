@@ -13,11 +13,12 @@ from typing import Any, TypeVar, cast
 import numpy as np
 
 from rfsolve.arrays import Host
+from rfsolve.geometry.cubature import PROBE
 from rfsolve.geometry.landmarks import landmarks
 from rfsolve.geometry.partition import Window
 from rfsolve.geometry.placement import MIDPOINTS, Collocation, Placement, Sample, concatenate
 from rfsolve.geometry.solids import Solid, sphere_directions
-from rfsolve.geometry.surfaces import LevelSet, Plane, Sphere, Surface, Surfaces
+from rfsolve.geometry.surfaces import LevelSet, Plane, Sphere, Surface, Surfaces, coincide
 
 MOST_SWEPT_DIMENSIONS = 3
 # A line meets a surface steeply if it is at least this well aligned as the best axis.
@@ -179,7 +180,7 @@ class Section:
             both = self.solid.inside(points - step) & self.solid.inside(points + step)
             return np.asarray(both & self.window.holds(points))
 
-        near = [s for s in self.cutters() if not _same(s, surface)]
+        near = [s for s in self.cutters() if not coincide(s, surface, self.solid.gap)]
         pieces = []
         for axis in _sweep_axes(surface):
             order = [*(other for other in range(d) if other != axis), axis]
@@ -195,7 +196,7 @@ class Section:
         d, gap = self.solid.dimension, self.solid.gap
         lower, upper = np.maximum(self.lower, face.lower), np.minimum(self.upper, face.upper)
         order = [*(other for other in range(d) if other != axis), axis]
-        near = [s for s in self._meeting(lower - gap, upper + gap) if not _same(s, face)]
+        near = [s for s in self._meeting(lower - gap, upper + gap) if not coincide(s, face, gap)]
         sweep = _Sweep(self, near, order, lambda p: self._outward(p, face.normals(p))[1], face)
         if d <= MOST_SWEPT_DIMENSIONS:
             return sweep.nodes(placement)
@@ -238,12 +239,6 @@ def _sweep_axes(surface: Surface) -> list[int]:
     if isinstance(surface, Plane):
         return [int(np.abs(surface.normal).argmax())]
     return list(range(len(surface.lower)))
-
-
-def _same(a: Surface, b: Surface) -> bool:
-    if isinstance(a, Plane) and isinstance(b, Plane):
-        return a.normal is b.normal or (a.point is b.point and a.axis == b.axis)
-    return a is b
 
 
 @dataclass(frozen=True)
@@ -321,7 +316,7 @@ class _Sweep:
         if not last and not (prune and (len(lines) > len(points) or placement is MIDPOINTS)):
             return lines, starts, stops
         middles = points[lines]
-        middles[:, axis] = (starts + stops) / 2
+        middles[:, axis] = starts + PROBE * (stops - starts)
         kept = (
             self.keep(middles)
             if last

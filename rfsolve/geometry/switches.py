@@ -6,17 +6,14 @@ import numpy as np
 
 from rfsolve.arrays import Host
 from rfsolve.errors import ProblemError
-from rfsolve.geometry.surfaces import LevelSet, Plane, Sphere, Surface
+from rfsolve.geometry.branches import KINKS, zero_surfaces
+from rfsolve.geometry.surfaces import Surface
 from rfsolve.symbolic import nodes
 from rfsolve.symbolic.calculus import HostFunction
 from rfsolve.symbolic.derivatives import differentiate
-from rfsolve.symbolic.nodes import COMPLEX, NORMAL, TIME, UNKNOWN, ZERO, Node
-from rfsolve.symbolic.program import Program, by_axis
+from rfsolve.symbolic.nodes import COMPLEX, NORMAL, TIME, UNKNOWN, Node
 
-# Each abs, maximum or where can double the smooth branches of a level function.
-_MOST_BRANCHES = 256
-_KINKS = (np.maximum, np.minimum)
-_SWITCHES = frozenset({*nodes.COMPARISONS, *_KINKS, np.absolute})
+_SWITCHES = frozenset({*nodes.COMPARISONS, *KINKS, np.absolute})
 
 
 def switch_levels(roots: Iterable[Node]) -> list[Node]:
@@ -28,7 +25,7 @@ def levels_of(roots: Iterable[Node]) -> list[Node]:
     """The same of any kind, such as those of the unknowns."""
     levels: list[Node] = []
     for node in nodes.walk(roots):
-        if node.op in nodes.COMPARISONS or node.op in _KINKS:
+        if node.op in nodes.COMPARISONS or node.op in KINKS:
             levels.append(node.args[0] - node.args[1])
         elif node.op is np.absolute or (node.op is np.sign and node.traits & UNKNOWN):
             levels.append(node.args[0])
@@ -78,11 +75,6 @@ def switch_times(roots: Iterable[Node], start: float, stop: float) -> Host:
     return np.asarray(times[(times > start) & (times < stop)])
 
 
-def zero_surfaces(level: Node, lower: Host, upper: Host) -> list[Surface]:
-    """Smooth surfaces that together contain the zero set of a piecewise smooth level."""
-    return [_classify(branch, lower, upper) for branch in _branches(level) if branch.axes]
-
-
 def _is_formula(node: Node) -> bool:
     """Whether an operation can be differentiated wherever it is smooth."""
     try:
@@ -94,55 +86,3 @@ def _is_formula(node: Node) -> bool:
 
 def _placeholder(arg: Node) -> Node:
     return nodes.coordinate(0) if arg.axes else arg
-
-
-def _branches(level: Node) -> list[Node]:
-    smooth: dict[Node, None] = {}
-    pending = [level]
-    while pending:
-        candidate = pending.pop()
-        # The outermost switch first: nested maxima then give one branch each.
-        switch = next((n for n in reversed(nodes.walk([candidate])) if _options(n)), None)
-        if candidate.op is np.multiply:
-            # The zeros of a product cross each other, which one smooth surface cannot.
-            pending += candidate.args
-        elif switch is None:
-            smooth[candidate] = None
-        else:
-            pending += (nodes.substitute([candidate], {switch: o})[0] for o in _options(switch))
-        if len(smooth) + len(pending) > _MOST_BRANCHES:
-            raise ProblemError(
-                f"a level function may have at most {_MOST_BRANCHES} smooth pieces: "
-                "build the shape from simpler ones with |, & and -"
-            )
-    return list(smooth)
-
-
-def _options(node: Node) -> tuple[Node, ...]:
-    if node.op is np.absolute and not node.args[0].traits & COMPLEX:
-        return node.args[0], -node.args[0]
-    return node.args[-2:] if node.op in _KINKS or node.op is np.where else ()
-
-
-def _classify(level: Node, lower: Host, upper: Host) -> Surface:
-    """Recognise planes and spheres, which have closed forms for everything."""
-    axes, middle = range(len(lower)), (lower + upper) / 2
-    gradient = [differentiate([level], axis)[0] for axis in axes]
-    value, *slopes = map(float, Program([level, *gradient])(by_axis(middle, False)))
-    slope = np.array(slopes)
-    if all(not g.axes for g in gradient) and slope.any():
-        if np.count_nonzero(slope) == 1:
-            axis = int(np.flatnonzero(slope)[0])
-            # From the origin, so that the plane of `x > 0.3` lies at exactly 0.3.
-            (offset,) = Program([level])(by_axis(0 * middle, False))
-            return Plane.across(axis, -offset / slope[axis], lower, upper)
-        return Plane(middle - value * slope / (slope @ slope), slope, lower, upper)
-    curvatures = {differentiate([gradient[axis]], axis)[0] for axis in axes}
-    separable = all(g.axes == {axis} for axis, g in enumerate(gradient))
-    if separable and len(curvatures) == 1 < len(lower):
-        (curvature,) = curvatures
-        if curvature.op == "constant" and curvature is not ZERO:
-            shift = slope / curvature.payload
-            if (square := shift @ shift - 2 * value / curvature.payload) > 0:
-                return Sphere(middle - shift, float(np.sqrt(square)))
-    return LevelSet(level, lower, upper)

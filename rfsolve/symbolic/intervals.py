@@ -134,9 +134,11 @@ _DOMAINS = {
     (-1.0, 1.0): "arcsin arccos arctanh",
     (0.0, 1.0): "logit",
 }
+DOMAINS = {name: domain for domain, own in _DOMAINS.items() for name in own.split()}
+"""The arguments at which each monotone function has a value."""
 # These take the function first, and then the bounds of its arguments.
 _FAMILIES: dict[str, Callable[..., Bounds]] = {
-    **{n: partial(_monotone, domain) for domain, own in _DOMAINS.items() for n in own.split()},
+    **{n: partial(_monotone, domain) for n, domain in DOMAINS.items()},
     **dict.fromkeys(["cosh", "i0", "absolute"], _even),
     **dict.fromkeys(["add", "maximum", "minimum", "logaddexp", "logaddexp2"], _increasing),
     **dict.fromkeys(["logical_and", "logical_or"], _increasing),

@@ -6,7 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from rfsolve.arrays import Host
-from rfsolve.geometry.surfaces import Surface, roots_between
+from rfsolve.geometry.roots import roots_between
+from rfsolve.geometry.surfaces import Surface
 
 
 class Mesh(NamedTuple):

@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+import itertools
 from dataclasses import replace
 
 import numpy as np
 
 from rfsolve.arrays import EPSILON, Host
+from rfsolve.budget import Stuck
 from rfsolve.discrete.galerkin.cells import SIDE_BITS, Cells
 from rfsolve.discrete.galerkin.form import Form
 from rfsolve.discrete.galerkin.mesh import SHARP, Features, Mesh
 from rfsolve.discrete.galerkin.singularities import are_singular
-from rfsolve.geometry.arrangement import CROWDED, MOST_CUTTERS, Arrangement
+from rfsolve.geometry.arrangement import CROWDED, MOST_CUTTERS, Arrangement, parts_of
 from rfsolve.geometry.corners import Places, corners, poles_and_necks
 from rfsolve.geometry.covering import Covering
 from rfsolve.geometry.solids import Solid
@@ -19,6 +21,7 @@ from rfsolve.geometry.surfaces import Plane, Surface, Surfaces
 from rfsolve.geometry.switches import switch_surfaces
 from rfsolve.problem.narrow.search import narrow_data
 from rfsolve.problem.narrow.terms import conserved
+from rfsolve.problem.rows import describe_point
 from rfsolve.ragged import heaviest
 from rfsolve.symbolic.nodes import TIME
 
@@ -35,7 +38,8 @@ _STABLE_DEGREE, _MOST_SAG = 8, 300.0
 _QUADRATURE_SHARE = 0.03
 # A poor rule gets between so many times the nodes, which costs less than more cells do.
 _OVERSAMPLING, _MOST_OVERSAMPLING = 1.45, 2.2
-_MOST_PASSES = 20
+# Mending the rules may take so many passes, and multiply the boxes by so much.
+_MOST_PASSES, _MOST_GROWTH = 30, 8
 # Parting the surfaces may take so many boxes for each, as the apex of an octagonal pyramid does.
 _MOST_BOXES = 300
 # Gauss nodes a panel beyond the degree, by the dimension: one makes a linear form exact, and the
@@ -47,8 +51,8 @@ def first_mesh(form: Form) -> Mesh | None:
     """The coarsest mesh that overlooks nothing in the statement; None if too many faces meet."""
     solid, periods = form.problem.domain.extent.solid, form.problem.periods
     assert solid is not None
-    switches = _switches(form, solid)
-    surfaces = Surfaces([*solid.surfaces, *switches], solid.gap) if switches else solid.surfaces
+    every = [*solid.surfaces, *_switches(form, solid)]
+    surfaces = Surfaces((part for surface in every for part in parts_of(surface)), solid.gap)
     arrangement = Arrangement(surfaces, solid.dimension, solid.gap, periods)
     sharp, smooth = corners(arrangement, solid), poles_and_necks(arrangement, solid)
     features = Features(*_widths(sharp), SHARP + are_singular(form, *sharp))
@@ -161,19 +165,38 @@ def graded(mesh: Mesh) -> Mesh:
 def integrable(mesh: Mesh, form: Form, degree: int, tol: float) -> Cells:
     """The cells of a mesh, with more nodes or halved boxes until their rules can be trusted."""
     count = degree + _SPARE_NODES[form.dimension]
-    for _ in range(_MOST_PASSES):
+    most = _MOST_GROWTH * len(mesh.leaves) + _MOST_BOXES * mesh.arrangement.count
+    for passes in itertools.count(1):
         cells = Cells(mesh, count, form.problem.periods)
         if not mesh.arrangement.is_curved[mesh.cuts[:, 1]].any():
             break
-        if (better := _better(cells, degree, _QUADRATURE_SHARE * tol)) is None:
+        defects = np.nan_to_num(cells.defects(), nan=1.0)
+        if (better := _better(cells, defects, degree, _QUADRATURE_SHARE * tol)) is None:
+            break
+        if passes == _MOST_PASSES or len(better.leaves) > most:
+            _require_closed(cells, defects, form, tol)
             break
         mesh = better
     return cells
 
 
-def _better(cells: Cells, degree: int, allowed: float) -> Mesh | None:
+def _require_closed(cells: Cells, defects: Host, form: Form, tol: float) -> None:
+    """Raise if the cells' faces do not enclose their volumes, since no estimate would show it."""
+    mesh = cells.mesh
+    errors = defects * _relative_sizes(mesh)
+    if errors.max() > tol:
+        middle = (mesh.lower + mesh.upper)[errors.argmax()] / 2
+        extent = replace(form.problem.domain.extent, span=None)
+        raise Stuck(
+            f"the boundary or an interface cannot be traced near {describe_point(extent, middle)}: "
+            "a surface there is singular, or nearly coincides with another. Round off a cusp, "
+            "state a shared surface once, or loosen tol"
+        )
+
+
+def _better(cells: Cells, defects: Host, degree: int, allowed: float) -> Mesh | None:
     """The mesh to try next, if a face is folded, a cell is too bent or a rule is poor."""
-    mesh, defects, (spreads, apexes, sags) = cells.mesh, cells.defects(), cells.bends()
+    mesh, (spreads, apexes, sags) = cells.mesh, cells.bends()
     sizes, widths = _relative_sizes(mesh), _varying_widths(mesh)
     is_divisible, is_folded = sizes > CROWDED / 100, spreads.sum(axis=1) > _FOLDED
     is_folded |= (sags > _MOST_SAG) & (degree > _STABLE_DEGREE)
