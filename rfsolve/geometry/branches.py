@@ -95,7 +95,7 @@ class _Splitter:
         if self._range(radicand)[0] < 0:
             self._seams[radicand] = None
             return raised
-        return raised if _is_quadric(raised) else None
+        return raised if is_quadric(raised) else None
 
     def _without_angle(self, level: Node, angle: Node) -> Node | None:
         y, x = angle.args
@@ -222,7 +222,8 @@ def _affine(level: Node, node: Node) -> tuple[Node, Node] | None:
     return slope, nodes.substitute([level], {node: ZERO})[0]
 
 
-def _is_quadric(level: Node) -> bool:
+def is_quadric(level: Node) -> bool:
+    """Whether it is a polynomial of at most the second degree."""
     slopes = [differentiate([level], axis)[0] for axis in level.axes]
     return not any(bend.axes for axis in level.axes for bend in differentiate(slopes, axis))
 

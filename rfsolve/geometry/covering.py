@@ -12,7 +12,7 @@ from rfsolve.geometry.arrangement import CROWDED, MOST_CUTTERS, Arrangement, par
 from rfsolve.geometry.cubature import Nodes, Sweep, box_rules
 from rfsolve.geometry.partition import Window, is_above
 from rfsolve.geometry.placement import Sample
-from rfsolve.geometry.poles import poles
+from rfsolve.geometry.poles import ledges, poles
 from rfsolve.geometry.regions import Patch
 from rfsolve.geometry.solids import Solid
 from rfsolve.geometry.surfaces import Plane, Surface, Surfaces
@@ -80,12 +80,14 @@ class Covering:
     def _through_poles(self) -> Iterator[Plane]:
         """Walls that keep a small body from falling between the lines of a sweep."""
         arrangement, slack = self._arrangement, self.solid.slack
+        flat = ledges(arrangement)
         for number in np.flatnonzero(~arrangement.is_quadric).tolist():
             varies = arrangement.varies[number]
             for pole in poles(arrangement, number, axes := np.flatnonzero(varies).tolist()):
                 lower = np.where(varies, pole - slack, arrangement.lower[number])
                 upper = np.where(varies, pole + slack, arrangement.upper[number])
-                yield from (Plane.across(axis, pole[axis], lower, upper) for axis in axes)
+                along = flat.axes[np.abs(flat.positions - pole[flat.axes]) <= slack]
+                yield from (Plane.across(a, pole[a], lower, upper) for a in axes if a not in along)
 
     def boxes(self) -> Boxes:
         """The windows, cut along the planes across an axis, and until each has few surfaces."""

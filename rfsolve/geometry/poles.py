@@ -4,13 +4,15 @@ A mesh that resolves them overlooks no body, however small.
 """
 
 from collections.abc import Callable
+from typing import NamedTuple
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
 from rfsolve.arrays import UNDERFLOW, Host
 from rfsolve.geometry.arrangement import Arrangement
 from rfsolve.geometry.critical import critical_points, critical_system
-from rfsolve.geometry.surfaces import grid
+from rfsolve.geometry.surfaces import Surface, grid
 
 # Starts of Newton's method along each axis, by the number of axes.
 _STARTS = {2: 32, 3: 12}
@@ -26,15 +28,77 @@ _SAME = 1e-7
 _FLAT = 1e-3
 
 
+class Ledges(NamedTuple):
+    """Planes across an axis that touch a level set at a flat pole.
+
+    A wall there would leave a long sliver, too thin for float64 to tell which side it is on.
+    """
+
+    numbers: Host
+    axes: Host
+    positions: Host
+
+
+class _Poles(NamedTuple):
+    """Maybe repeated, each with its axis."""
+
+    points: Host
+    axes: Host
+    is_flat: Host
+
+
+# Every mesh and every integral asks for a level set's, which go with it.
+_KNOWN: WeakKeyDictionary[Surface, dict[float, _Poles]] = WeakKeyDictionary()
+
+
 def poles(arrangement: Arrangement, number: int, axes: list[int]) -> Host:
     """Those of a surface that varies along these axes only."""
     lower, upper = arrangement.lower[number], arrangement.upper[number]
-    free = np.array([np.roll(axes, -turn) for turn in range(len(axes))])
     if arrangement.is_quadric[number]:
+        free = _turns(axes)
         lows, highs = np.tile(lower, (len(free), 1)), np.tile(upper, (len(free), 1))
         subsets = np.full((len(free), 1), number)
         _, points, is_within = critical_points(arrangement, subsets, lows, highs, free)
         return np.asarray(points[is_within])
+    points, along, is_flat = _of_level_set(arrangement, number)
+    if not is_flat.all():
+        points, along = points[~is_flat], along[~is_flat]
+    # A flat top, or a ridge such as a torus has, is no point. One stands for it if need be.
+    is_told = ~is_flat.all() | (np.arange(len(lower)) == along[:, None])
+    places = np.round((points - lower) * is_told / (_SAME * (upper - lower)[axes].max()))
+    return np.asarray(points[np.unique(np.c_[along, places], axis=0, return_index=True)[1]])
+
+
+def ledges(arrangement: Arrangement) -> Ledges:
+    """Those of all its level sets."""
+    found = [(np.empty(0, int), np.empty(0, int), np.empty(0))]
+    for number in np.flatnonzero(~arrangement.is_quadric[: arrangement.count]).tolist():
+        points, axes, is_flat = _of_level_set(arrangement, number)
+        axes, positions = axes[is_flat], points[np.arange(len(axes)), axes][is_flat]
+        places = np.round(
+            positions / (_SAME * (arrangement.upper - arrangement.lower)[number, axes])
+        )
+        first = np.unique(np.c_[axes, places], axis=0, return_index=True)[1]
+        found.append((np.full(len(first), number), axes[first], positions[first]))
+    return Ledges(*map(np.concatenate, zip(*found, strict=True)))
+
+
+def _turns(axes: list[int]) -> Host:
+    """Some axes with each first in turn."""
+    return np.array([np.roll(axes, -turn) for turn in range(len(axes))])
+
+
+def _of_level_set(arrangement: Arrangement, number: int) -> _Poles:
+    known = _KNOWN.setdefault(arrangement.surfaces[number], {})
+    if arrangement.gap not in known:
+        known[arrangement.gap] = _by_newton(arrangement, number)
+    return known[arrangement.gap]
+
+
+@np.errstate(all="ignore")
+def _by_newton(arrangement: Arrangement, number: int) -> _Poles:
+    lower, upper = arrangement.lower[number], arrangement.upper[number]
+    free = _turns(axes := np.flatnonzero(arrangement.varies[number]).tolist())
     starts, size = points_near(arrangement, number, axes), (upper - lower)[axes].max()
     points, free = np.tile(starts, (len(free), 1)), free.repeat(len(starts), axis=0)
     subsets = np.full((len(points), 1), number)
@@ -54,12 +118,7 @@ def poles(arrangement: Arrangement, number: int, axes: list[int]) -> Host:
     )
     points, free, bends = points[is_pole], free[is_pole], jacobian[is_pole, 1:, 1:]
     is_flat = np.abs(np.linalg.eigvalsh(bends)).min(axis=1) * size < _FLAT * slopes[is_pole]
-    if not is_flat.all():
-        points, free = points[~is_flat], free[~is_flat]
-    # A flat top, or a ridge such as a torus has, is no point. One stands for it if need be.
-    is_told = ~is_flat.all() | (np.arange(len(lower)) == free[:, :1])
-    keys = np.column_stack([free[:, 0], np.round((points - lower) * is_told / (_SAME * size))])
-    return np.asarray(points[np.unique(keys, axis=0, return_index=True)[1]])
+    return _Poles(points, free[:, 0], is_flat)
 
 
 @np.errstate(all="ignore")

@@ -10,6 +10,7 @@ import numpy as np
 
 from rfsolve.arrays import Host
 from rfsolve.geometry.arrangement import Arrangement
+from rfsolve.geometry.poles import Ledges, ledges
 from rfsolve.geometry.solids import Solid
 from rfsolve.ragged import padded
 
@@ -22,6 +23,8 @@ _OFF_CENTER = 0.17
 # A wall may pass just beside a corner. The box beyond is at most so many times as wide as it is
 # far, or the corner's error would hide in it.
 _STEEPEST = 10.0
+# A wall steps aside from a ledge by this fraction of its box.
+_LEDGE_STEP = 0.1
 
 SMOOTH, SHARP, SINGULAR = range(3)
 
@@ -52,6 +55,7 @@ class Mesh:
 
     solid: Solid
     arrangement: Arrangement
+    ledges: Ledges
     features: Features
     lower: Host
     upper: Host
@@ -74,7 +78,8 @@ class Mesh:
         counts = arrangement.count, len(features.lower)
         cuts, nearby = (np.column_stack([np.zeros(n, int), np.arange(n)]) for n in counts)
         box, leaf = (lower[None], upper[None], (lower + upper)[None] / 2), np.array([-1])
-        mesh = cls(solid, arrangement, features, *box, leaf, leaf, np.zeros(1), cuts, nearby)
+        unsplit = leaf, leaf, np.zeros(1)
+        mesh = cls(solid, arrangement, ledges(arrangement), features, *box, *unsplit, cuts, nearby)
         return replace(mesh, cuts=mesh._cutting(cuts), nearby=mesh._near(nearby))
 
     @cached_property
@@ -162,7 +167,18 @@ class Mesh:
         rows, places = rows[is_inner], places[is_inner]
         nearest_last = np.argsort(-np.abs(places - positions[rows]))
         positions[rows[nearest_last]] = places[nearest_last]
-        return self.split(boxes, axes, positions)
+        return self.split(boxes, axes, self._off_ledges(boxes, axes, positions))
+
+    def _off_ledges(self, boxes: Host, axes: Host, positions: Host) -> Host:
+        """The positions, with any that is on a ledge moved towards the middle of its box."""
+        if not len(self.ledges.numbers):
+            return positions
+        steps = _LEDGE_STEP * self.widths[boxes, axes]
+        is_near = np.abs(positions[:, None] - self.ledges.positions) < steps[:, None] / 4
+        is_near &= axes[:, None] == self.ledges.axes
+        is_near &= (self.cutters[boxes, :, None] == self.ledges.numbers).any(axis=1)
+        ways = np.where(2 * positions < (self.lower + self.upper)[boxes, axes], 1.0, -1.0)
+        return np.asarray(positions + is_near.any(axis=1) * ways * steps)
 
     def halved(self, boxes: Host, counts: Host) -> Mesh:
         """Halve some leaves, which may repeat, so many times along each axis."""
@@ -209,7 +225,7 @@ class Mesh:
             for own in (self.lower, self.upper, self.middles, children, axes, self.least_nodes)
         )
         boxed = lower, upper, middles, children, axes, least_nodes
-        return Mesh(self.solid, self.arrangement, self.features, *boxed, cuts, nearby)
+        return Mesh(self.solid, self.arrangement, self.ledges, self.features, *boxed, cuts, nearby)
 
     def locate(self, points: Host) -> Host:
         """The leaf that holds each point."""
