@@ -16,8 +16,10 @@ from rfsolve.symbolic.intervals import Enclosure, has_rule
 from rfsolve.symbolic.nodes import Node
 from rfsolve.symbolic.program import Program, by_axis, stack
 
-# Bounds tighten with the box, so one that is in doubt is divided into so many parts an axis.
+# Bounds tighten with the box, so each is divided into so many parts an axis.
 _PARTS = 4
+# Those overlap by this share, or round-off could hide a zero on the wall between two.
+_OVERLAP = 0.01
 # Tiles along each axis at first, by the number of axes, and how often they may be halved. The
 # first are about as wide as the grids that seek poles and crossings, the last a millionth of all.
 _FIRST_TILES, _MOST_HALVINGS = {1: 48, 2: 16, 3: 6}, 16
@@ -75,7 +77,9 @@ class LevelBounds:
     def may_vanish(self, lower: Host, upper: Host) -> Host:
         """For each box, whether the level is not proved to keep one sign."""
         counts = np.where(self._varies, _PARTS, 1)
-        found = self._judged(*_divided(lower, upper, counts))[0]
+        low, high = _divided(lower, upper, counts)
+        margins, whole = _OVERLAP * (high - low), np.repeat([lower, upper], counts.prod(), axis=1)
+        found = self._judged(*np.clip([low - margins, high + margins], *whole))[0]
         return np.asarray(found.reshape(len(lower), counts.prod()).any(axis=1))
 
     @np.errstate(all="ignore")
