@@ -21,6 +21,8 @@ CROWDED = 1e-5
 """Surfaces that meet in a point are never parted, so boxes stop at this fraction of the domain."""
 # A quadric is straight along directions with this much less curvature than its greatest.
 _SINGULAR = 1e-14
+# A level has turned if a step of Newton's method leaves this share of its slope. Of x⁴ it leaves 0.3.
+_TURNED = 0.1
 
 
 class Arrangement:
@@ -92,9 +94,9 @@ class Arrangement:
             if (index := np.flatnonzero(numbers == number)).size:
                 yield surface, program, index
 
-    def details(self, number: int) -> Host:
-        """Points near those parts of a general level set that are too small for a grid to see."""
-        return self._general[number][0].bounds.details
+    def level_set(self, number: int) -> LevelSet:
+        """One of the surfaces that are no quadrics."""
+        return self._general[number][0]
 
     def _quadrics(self, numbers: Host, points: Host) -> tuple[Host, Host, Host]:
         offsets, slopes = points - self.origins[numbers], self._slope[numbers]
@@ -151,7 +153,13 @@ class Arrangement:
             _, gradients, hessians = self.jets(numbers[lines], points)
             slopes, bends = gradients[rows, axes], hessians[rows, axes, axes]
             touches = slopes**2 < 2 * self.gap * np.abs(bends) * np.linalg.norm(gradients, axis=1)
-            roots[touches] -= slopes[touches] / bends[touches]
+            if len(own := np.flatnonzero(touches)):
+                turns = points[own, axes[own]] = roots[own] - slopes[own] / bends[own]
+                # An asymptote looks the same, but does not turn where its parabola does.
+                left = self.jets(numbers[lines[own]], points[own])[1][rows[: len(own)], axes[own]]
+                is_turn = np.abs(left) <= _TURNED * np.abs(slopes[own])
+                is_turn |= self.is_quadric[numbers[lines[own]]]
+                roots[own[is_turn]] = turns[is_turn]
         return lines, roots
 
     def meets(self, numbers: Host, lower: Host, upper: Host) -> Host:

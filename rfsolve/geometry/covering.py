@@ -69,6 +69,7 @@ class Covering:
         others = (part for patch in patches for s in patch.surfaces for part in parts_of(s))
         surfaces = list(Surfaces([*faces, *others, *dividers], solid.gap))
         self._arrangement = Arrangement(surfaces, d, solid.gap, {})
+        self._ledges = ledges(self._arrangement)
         if walls := list(self._through_poles()):
             self._arrangement = Arrangement([*surfaces, *walls], d, solid.gap, {})
         self._is_face = np.zeros(self._arrangement.count + 1, bool)
@@ -80,14 +81,17 @@ class Covering:
     def _through_poles(self) -> Iterator[Plane]:
         """Walls that keep a small body from falling between the lines of a sweep."""
         arrangement, slack = self._arrangement, self.solid.slack
-        flat = ledges(arrangement)
         for number in np.flatnonzero(~arrangement.is_quadric).tolist():
             varies = arrangement.varies[number]
             for pole in poles(arrangement, number, axes := np.flatnonzero(varies).tolist()):
                 lower = np.where(varies, pole - slack, arrangement.lower[number])
                 upper = np.where(varies, pole + slack, arrangement.upper[number])
-                along = flat.axes[np.abs(flat.positions - pole[flat.axes]) <= slack]
-                yield from (Plane.across(a, pole[a], lower, upper) for a in axes if a not in along)
+                is_ledge = self._on_ledges(np.full(len(axes), number), np.array(axes), pole[axes])
+                yield from (Plane.across(a, pole[a], lower, upper) for a in np.compress(~is_ledge, axes).tolist())
+
+    def _on_ledges(self, numbers: Host, axes: Host, positions: Host) -> Host:
+        within = CROWDED * (self.solid.upper - self.solid.lower).max()
+        return self._ledges.are_at(numbers[:, None], axes, positions, within)
 
     def boxes(self) -> Boxes:
         """The windows, cut along the planes across an axis, and until each has few surfaces."""
@@ -218,9 +222,29 @@ class Covering:
         rows, slots = np.nonzero(self._is_face[cutters])
         if len(rows):
             own = cutters[rows, slots]
-            sweep = Sweep.of(arrangement, boxes.lower[rows], boxes.upper[rows], cutters[rows], own)
+            index, lower, upper = self._with_skins(boxes.lower[rows], boxes.upper[rows], own)
+            rows, own = rows[index], own[index]
+            sweep = Sweep.of(arrangement, lower, upper, cutters[rows], own)
             for nodes, normals in _on_surfaces(sweep, own, count):
                 yield nodes._replace(rows=rows[nodes.rows]), normals, own[nodes.rows]
+
+    def _with_skins(self, lower: Host, upper: Host, own: Host) -> tuple[Host, Host, Host]:
+        """Boxes in which to sweep some surfaces, and the given one that each is for.
+
+        A node belongs to the box that holds the point two gaps inside it. Where a surface runs
+        along a wall, the wall gets a skin that thick, so that no panel is shared.
+        """
+        index, step = np.arange(len(own)), 2 * self.solid.gap
+        for axis, end in np.ndindex(self.solid.dimension * bool(len(self._ledges.axes)), 2):
+            walls = (lower, upper)[end][:, axis]
+            is_along = self._on_ledges(own[index], np.full(len(index), axis), walls)
+            rows = np.flatnonzero(is_along & (upper[:, axis] - lower[:, axis] > 3 * step))
+            low, high = lower[rows], upper[rows]
+            low[:, axis], high[:, axis] = walls[rows] - step, walls[rows] + step
+            walls[rows] = (high, low)[end][:, axis]
+            index = np.append(index, index[rows])
+            lower, upper = np.vstack([lower, low]), np.vstack([upper, high])
+        return index, lower, upper
 
     def _outward(
         self, boxes: Boxes, nodes: Nodes, normals: Host, own: Host
@@ -283,9 +307,7 @@ def _on_surfaces(sweep: Sweep, own: Host, count: int) -> Iterator[tuple[Nodes, H
     """
 
     def pierced(sweep: Sweep, own: Host) -> tuple[Nodes, Host, Host]:
-        # A node belongs to the box that holds the point two gaps inside it.
-        lines = sweep.lines(count, np.full(len(own), count))
-        nodes, normals = sweep.surface(lines, own, 2 * sweep.arrangement.gap)
+        nodes, normals = sweep.surface(sweep.lines(count, np.full(len(own), count)), own)
         return nodes, normals, normals[np.arange(len(normals)), sweep.order[nodes.rows, -1]] ** 2
 
     (rows, points, weights), normals, shares = pierced(sweep, own)

@@ -160,12 +160,12 @@ class Sweep:
         points[np.arange(len(axes)), axes] = starts + PROBE * lengths
         return Segments(rows, points, weights * lengths, axes, starts, stops)
 
-    def surface(self, lines: Nodes, own: Host, margin: float = 0.0) -> tuple[Nodes, Host]:
-        """Where the lines, a margin longer, pierce one surface of each box; and its normals."""
+    def surface(self, lines: Nodes, own: Host) -> tuple[Nodes, Host]:
+        """The nodes where the lines pierce one surface of each box, and its normals there."""
         rows, axes = lines.rows, self.order[lines.rows, -1]
         starts, stops = self.lower[rows, axes], self.upper[rows, axes]
         # A node where the surface touches a wall may be rounded to either side.
-        noise = margin + 4 * EPSILON * np.maximum(np.abs(starts), np.abs(stops))
+        noise = 4 * EPSILON * np.maximum(np.abs(starts), np.abs(stops))
         ends = starts - noise, stops + noise
         index, roots = self.arrangement.crossings(own[rows], lines.points, axes, *ends)
         (rows, points, weights), along = lines.take(index), (np.arange(len(index)), axes[index])

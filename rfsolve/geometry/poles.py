@@ -26,10 +26,12 @@ _TILT = 1e-9
 _SAME = 1e-7
 # A pole is flat if its least curvature is below this, in the unit of the box.
 _FLAT = 1e-3
+# A point taken at random is on a ledge if its normal strays less than this from an axis.
+_LEDGE_TILT = 1e-6
 
 
 class Ledges(NamedTuple):
-    """Planes across an axis that touch a level set at a flat pole.
+    """Planes across an axis that a level set runs along: at a flat pole, or as its asymptote.
 
     A wall there would leave a long sliver, too thin for float64 to tell which side it is on.
     """
@@ -37,6 +39,12 @@ class Ledges(NamedTuple):
     numbers: Host
     axes: Host
     positions: Host
+
+    def are_at(self, numbers: Host, axes: Host, positions: Host, within: Host | float) -> Host:
+        """Whether each plane is so near a ledge of any surface in its row of a table."""
+        is_near = np.abs(positions - self.positions[:, None]) < within
+        is_near &= axes == self.axes[:, None]
+        return np.asarray((is_near & (numbers == self.numbers[:, None, None]).any(axis=2)).any(axis=0))
 
 
 class _Poles(NamedTuple):
@@ -74,7 +82,11 @@ def ledges(arrangement: Arrangement) -> Ledges:
     found = [(np.empty(0, int), np.empty(0, int), np.empty(0))]
     for number in np.flatnonzero(~arrangement.is_quadric[: arrangement.count]).tolist():
         points, axes, is_flat = _of_level_set(arrangement, number)
-        axes, positions = axes[is_flat], points[np.arange(len(axes)), axes][is_flat]
+        surface = arrangement.level_set(number)
+        slants = np.abs(surface.normals(surface.samples))
+        rows, along = np.nonzero(slants > np.cos(_LEDGE_TILT))
+        points, axes = np.vstack([points[is_flat], surface.samples[rows]]), np.append(axes[is_flat], along)
+        positions = points[np.arange(len(axes)), axes]
         places = np.round(
             positions / (_SAME * (arrangement.upper - arrangement.lower)[number, axes])
         )
@@ -132,7 +144,7 @@ def points_near(arrangement: Arrangement, number: int, axes: list[int]) -> Host:
     reach = np.fmax(np.linalg.norm(((upper - lower) / counts)[axes]), 2 * np.fmin.reduce(distances))
     if arrangement.is_quadric[number]:
         return np.asarray(starts[distances <= reach])
-    return np.vstack([starts[distances <= reach], arrangement.details(number)])
+    return np.vstack([starts[distances <= reach], arrangement.level_set(number).bounds.details])
 
 
 def converge(

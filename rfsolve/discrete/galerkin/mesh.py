@@ -174,11 +174,9 @@ class Mesh:
         if not len(self.ledges.numbers):
             return positions
         steps = _LEDGE_STEP * self.widths[boxes, axes]
-        is_near = np.abs(positions[:, None] - self.ledges.positions) < steps[:, None] / 4
-        is_near &= axes[:, None] == self.ledges.axes
-        is_near &= (self.cutters[boxes, :, None] == self.ledges.numbers).any(axis=1)
+        is_near = self.ledges.are_at(self.cutters[boxes], axes, positions, steps / 4)
         ways = np.where(2 * positions < (self.lower + self.upper)[boxes, axes], 1.0, -1.0)
-        return np.asarray(positions + is_near.any(axis=1) * ways * steps)
+        return np.asarray(positions + is_near * ways * steps)
 
     def halved(self, boxes: Host, counts: Host) -> Mesh:
         """Halve some leaves, which may repeat, so many times along each axis."""
