@@ -86,12 +86,17 @@ class Covering:
             for pole in poles(arrangement, number, axes := np.flatnonzero(varies).tolist()):
                 lower = np.where(varies, pole - slack, arrangement.lower[number])
                 upper = np.where(varies, pole + slack, arrangement.upper[number])
-                is_ledge = self._on_ledges(np.full(len(axes), number), np.array(axes), pole[axes])
-                yield from (Plane.across(a, pole[a], lower, upper) for a in np.compress(~is_ledge, axes).tolist())
+                is_ledge = self._on_ledges(
+                    np.full((len(axes), 1), number), np.array(axes), pole[axes]
+                )
+                yield from (
+                    Plane.across(a, pole[a], lower, upper)
+                    for a in np.compress(~is_ledge, axes).tolist()
+                )
 
     def _on_ledges(self, numbers: Host, axes: Host, positions: Host) -> Host:
         within = CROWDED * (self.solid.upper - self.solid.lower).max()
-        return self._ledges.are_at(numbers[:, None], axes, positions, within)
+        return self._ledges.are_at(numbers, axes, positions, within)
 
     def boxes(self) -> Boxes:
         """The windows, cut along the planes across an axis, and until each has few surfaces."""
@@ -180,13 +185,27 @@ class Covering:
 
     def parting(self, surfaces: Sequence[Surface]) -> list[Surface]:
         """Those of the patches' surfaces that have some face of the boundary on both sides."""
-        boxes = self.boxes()
-        found = [self._outward(boxes, *faces) for faces in self._faces(boxes, _FEW)]
-        points = np.concatenate([nodes.points for nodes, _, _ in found])
-        faces = np.concatenate([own for _, _, own in found])
+        points, faces = self._boundary()
         sides = (is_above(surface, points) for surface in surfaces)
         pairs = zip(surfaces, sides, strict=True)
         return [s for s, above in pairs if len(np.intersect1d(faces[above], faces[~above]))]
+
+    def idle_walls(self) -> list[Surface]:
+        """The walls along ledges that bound nothing, or nothing but what the level set does."""
+        arrangement = self._arrangement
+        walls = np.flatnonzero(self._is_face[:-1] & arrangement.is_wall)
+        axes = arrangement.varies[walls].argmax(axis=1)
+        every = np.broadcast_to(self._ledges.numbers, (len(walls), len(self._ledges.numbers)))
+        walls = walls[self._on_ledges(every, axes, arrangement.origins[walls, axes])]
+        idle = np.setdiff1d(walls, self._boundary()[1]) if len(walls) else walls
+        return [arrangement.surfaces[number] for number in idle.tolist()]
+
+    def _boundary(self) -> tuple[Host, Host]:
+        """Points on every piece of it, and the number of each one's surface."""
+        boxes = self.boxes()
+        found = [self._outward(boxes, *faces) for faces in self._faces(boxes, _FEW)]
+        points = np.concatenate([nodes.points for nodes, _, _ in found])
+        return points, np.concatenate([own for _, _, own in found])
 
     def _volume(self, boxes: Boxes, count: int, is_inside: bool) -> Iterator[Nodes]:
         """Nodes in boxes that may be flat; only those in the solid and the window, if asked."""
@@ -237,7 +256,7 @@ class Covering:
         index, step = np.arange(len(own)), 2 * self.solid.gap
         for axis, end in np.ndindex(self.solid.dimension * bool(len(self._ledges.axes)), 2):
             walls = (lower, upper)[end][:, axis]
-            is_along = self._on_ledges(own[index], np.full(len(index), axis), walls)
+            is_along = self._on_ledges(own[index, None], np.full(len(index), axis), walls)
             rows = np.flatnonzero(is_along & (upper[:, axis] - lower[:, axis] > 3 * step))
             low, high = lower[rows], upper[rows]
             low[:, axis], high[:, axis] = walls[rows] - step, walls[rows] + step
@@ -263,8 +282,8 @@ class Covering:
         normals = np.where(behind, 1.0, -1.0)[:, None] * normals + 0.0
         inner = nodes.points - 2 * self.solid.gap * normals
         is_within = (inner >= boxes.lower[nodes.rows]) & (inner <= boxes.upper[nodes.rows])
-        kept = (behind != ahead) & is_within.all(axis=1) & self._on_sides(boxes, nodes.rows, inner)
-        kept &= ~is_covered[best][faces]
+        is_held = self._on_sides(boxes, nodes.rows[best], inner[best]) & ~is_covered[best]
+        kept = (behind != ahead) & is_within.all(axis=1) & is_held[faces]
         return nodes.take(kept), normals[kept], own[kept]
 
     def _clearances(self, boxes: Boxes, nodes: Nodes, own: Host) -> tuple[Host, Host]:

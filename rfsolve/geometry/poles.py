@@ -44,7 +44,9 @@ class Ledges(NamedTuple):
         """Whether each plane is so near a ledge of any surface in its row of a table."""
         is_near = np.abs(positions - self.positions[:, None]) < within
         is_near &= axes == self.axes[:, None]
-        return np.asarray((is_near & (numbers == self.numbers[:, None, None]).any(axis=2)).any(axis=0))
+        return np.asarray(
+            (is_near & (numbers == self.numbers[:, None, None]).any(axis=2)).any(axis=0)
+        )
 
 
 class _Poles(NamedTuple):
@@ -85,7 +87,10 @@ def ledges(arrangement: Arrangement) -> Ledges:
         surface = arrangement.level_set(number)
         slants = np.abs(surface.normals(surface.samples))
         rows, along = np.nonzero(slants > np.cos(_LEDGE_TILT))
-        points, axes = np.vstack([points[is_flat], surface.samples[rows]]), np.append(axes[is_flat], along)
+        points, axes = (
+            np.vstack([points[is_flat], surface.samples[rows]]),
+            np.append(axes[is_flat], along),
+        )
         positions = points[np.arange(len(axes)), axes]
         places = np.round(
             positions / (_SAME * (arrangement.upper - arrangement.lower)[number, axes])

@@ -10,7 +10,7 @@ import numpy as np
 
 from rfsolve import limits
 from rfsolve.arrays import EPSILON, Host
-from rfsolve.geometry.branches import is_quadric, zeros_of
+from rfsolve.geometry.branches import zeros_of
 from rfsolve.geometry.surfaces import LevelSet, Plane, Sphere, Surface, Surfaces
 from rfsolve.symbolic.nodes import Node
 
@@ -224,20 +224,7 @@ class ImplicitSolid(BoxSolid):
         return np.asarray(signs * np.minimum(own, others))
 
     def faces(self) -> list[Surface]:
-        walls = [wall for wall in super().faces() if not self._only_touches(wall)]
-        return walls + self._branches + self._seams
-
-    def _only_touches(self, wall: Surface) -> bool:
-        """Whether a wall of a tight box bounds nothing. At a flat pole it would cut off a sliver."""
-        general = [s for s in self._branches if isinstance(s, LevelSet) and not is_quadric(s.level)]
-        if self._seams or not general or self.dimension > 3:
-            return False
-        outward = 1.0 * (wall.lower == self.upper) - (wall.upper == self.lower)
-        lower, upper = (
-            end + self.gap * np.outer([-1, 1], outward) for end in (wall.lower, wall.upper)
-        )
-        within, beyond = self._zeros.bounds.may_vanish(lower, upper)
-        return bool(within and not beyond and self._zeros.values(lower[1:])[0] > 0)
+        return super().faces() + self._branches + self._seams
 
 
 class Combination(Solid):

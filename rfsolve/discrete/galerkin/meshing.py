@@ -14,10 +14,11 @@ from rfsolve.discrete.galerkin.form import Form
 from rfsolve.discrete.galerkin.mesh import SHARP, Features, Mesh
 from rfsolve.discrete.galerkin.singularities import are_singular
 from rfsolve.geometry.arrangement import CROWDED, MOST_CUTTERS, Arrangement, parts_of
+from rfsolve.geometry.branches import is_quadric
 from rfsolve.geometry.corners import Places, corners, poles_and_necks
 from rfsolve.geometry.covering import Covering
 from rfsolve.geometry.solids import Solid
-from rfsolve.geometry.surfaces import Plane, Surface, Surfaces
+from rfsolve.geometry.surfaces import LevelSet, Plane, Surface, Surfaces, coincide
 from rfsolve.geometry.switches import switch_surfaces
 from rfsolve.problem.narrow.search import narrow_data
 from rfsolve.problem.narrow.terms import conserved
@@ -51,7 +52,7 @@ def first_mesh(form: Form) -> Mesh | None:
     """The coarsest mesh that overlooks nothing in the statement; None if too many faces meet."""
     solid, periods = form.problem.domain.extent.solid, form.problem.periods
     assert solid is not None
-    every = [*solid.surfaces, *_switches(form, solid)]
+    every = [*_faces(form, solid), *_switches(form, solid)]
     surfaces = Surfaces((part for surface in every for part in parts_of(surface)), solid.gap)
     arrangement = Arrangement(surfaces, solid.dimension, solid.gap, periods)
     sharp, smooth = corners(arrangement, solid), poles_and_necks(arrangement, solid)
@@ -65,6 +66,15 @@ def first_mesh(form: Form) -> Mesh | None:
         # No cell may be its own neighbour.
         mesh = mesh.split_near(mesh.leaves, np.full(len(mesh.leaves), axis), 0.5)
     return (parted := _uncrowded(_along_walls(mesh))) and graded(parted)
+
+
+def _faces(form: Form, solid: Solid) -> list[Surface]:
+    """The solid's, less walls that would only cut a sliver off a level set, as under a bump."""
+    domain, faces = form.problem.domain, list(solid.surfaces)
+    if not any(isinstance(s, LevelSet) and not is_quadric(s.level) for s in faces):
+        return faces
+    idle = Covering(solid, domain.boundary.patches, [domain.extent.box]).idle_walls()
+    return [s for s in faces if not any(coincide(s, wall, solid.gap) for wall in idle)]
 
 
 def _switches(form: Form, solid: Solid) -> list[Surface]:
