@@ -21,7 +21,7 @@ CROWDED = 1e-5
 """Surfaces that meet in a point are never parted, so boxes stop at this fraction of the domain."""
 # A quadric is straight along directions with this much less curvature than its greatest.
 _SINGULAR = 1e-14
-# A level has turned if a step of Newton's method leaves this share of its slope. Of x⁴ it leaves 0.3.
+# A level has turned if a Newton step leaves this share of its slope. Of x⁴ it leaves 0.3.
 _TURNED = 0.1
 
 
@@ -93,6 +93,12 @@ class Arrangement:
         for number, (surface, program) in self._general.items():
             if (index := np.flatnonzero(numbers == number)).size:
                 yield surface, program, index
+
+    def radii(self) -> Host:
+        """About each curved quadric's radius of curvature, and zero for the others."""
+        slopes = self._quadrics(np.arange(len(self.surfaces)), self.lower)[1]
+        bends = np.abs(self._hessian).max(axis=(1, 2))
+        return np.asarray(np.linalg.norm(slopes, axis=1) / np.where(bends > 0, bends, np.inf))
 
     def level_set(self, number: int) -> LevelSet:
         """One of the surfaces that are no quadrics."""

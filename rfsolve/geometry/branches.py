@@ -2,8 +2,10 @@
 
 A level may have kinks, jumps and poles, and no value in places. Each of its formulas is a branch,
 which goes on beyond where it holds. A seam is where the level may change sign without a zero.
+Cells are told apart by their sides of surfaces, so those sides must decide the level's sign.
 """
 
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
@@ -31,6 +33,7 @@ class Zeros(NamedTuple):
     """Surfaces that together hold the edge of where a level is negative."""
 
     branches: list[Surface]
+    """And what parts the places that are on the same sides of those, yet differ in sign."""
     seams: list[Surface]
 
 
@@ -49,21 +52,67 @@ class _Splitter:
     def __init__(self, lower: Host, upper: Host) -> None:
         self._lower, self._upper = lower, upper
         self._seams: dict[Node, None] = {}
+        self._partings: dict[Node, None] = {}
 
     def zeros(self, level: Node) -> Zeros:
         """What ``zeros_of`` returns."""
         order, box = nodes.walk([level]), (self._lower, self._upper)
         tests = (n.args[0] - n.args[1] for n in order if n.op in nodes.COMPARISONS)
         self._seams = dict.fromkeys(tests)
-        smooth = (self._continuous(branch) for branch in _branches(level))
+        smooth = (self._continuous(branch) for branch in self._branches(level))
         branches = [_classify(own, *box) for own in dict.fromkeys(smooth) if own.axes]
         seams = [s for node in order for s in getattr(node.op, "surfaces", ())]
-        seams += (s for own in self._seams if own.axes for s in zero_surfaces(own, *box))
-        return Zeros(branches, seams)
+        return Zeros(branches + self._surfaces(self._partings), seams + self._surfaces(self._seams))
 
-    def _range(self, graph: Node) -> tuple[float, float]:
+    def _surfaces(self, levels: Iterable[Node]) -> list[Surface]:
+        real = (level for level in levels if level.axes and not np.prod(self._range(level)) > 0)
+        return [s for level in real for s in zero_surfaces(level, self._lower, self._upper)]
+
+    def _range(self, graph: Node, *spare: tuple[float, float]) -> tuple[float, float]:
+        """Its bounds in the box, given those of any further axis."""
         margin = _MARGIN * (self._upper - self._lower)
-        return bounds_in(graph, self._lower - margin, self._upper + margin)
+        lower, upper = np.vstack([np.c_[self._lower - margin, self._upper + margin], *spare]).T
+        return bounds_in(graph, lower, upper)
+
+    def _branches(self, level: Node) -> list[Node]:
+        smooth: dict[Node, None] = {}
+        pending = [level]
+        while pending:
+            candidate = pending.pop()
+            if factors := _factors(candidate):
+                # The zeros of a product cross each other, which one smooth surface cannot.
+                pending += factors
+            elif switch := _outermost_switch(candidate):
+                pending += (nodes.substitute([candidate], {switch: o})[0] for o in _options(switch))
+                self._part_at(switch, candidate)
+            else:
+                smooth[candidate] = None
+            if len(smooth) + len(pending) > _MOST_BRANCHES:
+                raise ProblemError(
+                    f"a level function may have at most {_MOST_BRANCHES} smooth pieces: "
+                    "build the shape from simpler ones with |, & and -"
+                )
+        return list(smooth)
+
+    def _part_at(self, switch: Node, level: Node) -> None:
+        """A level that is monotone in a kink is the greater or the lesser of its two branches."""
+        if switch.op is np.absolute or switch.op in KINKS:
+            first, second = _options(switch)
+            ends = [*self._range(first), *self._range(second)]
+            low, high = self._range(self._slope(level, switch), (min(ends), max(ends)))
+            if not (low >= 0 or high <= 0):
+                self._partings[first if switch.op is np.absolute else first - second] = None
+
+    def _slope(self, level: Node, node: Node) -> Node:
+        """A level's derivative by a node, which the axis after the last stands for."""
+        spare = len(self._lower)
+        return differentiate(nodes.substitute([level], {node: nodes.coordinate(spare)}), spare)[0]
+
+    def _affine(self, level: Node, node: Node) -> tuple[Node, Node] | None:
+        """The a and b, both free of a node, with which a level is ``a node + b``."""
+        if (slope := self._slope(level, node)) is ZERO or len(self._lower) in slope.axes:
+            return None
+        return slope, nodes.substitute([level], {node: ZERO})[0]
 
     def _continuous(self, level: Node) -> Node:
         """A level with a branch's zeros, and a value everywhere. Its seams are noted."""
@@ -82,9 +131,13 @@ class _Splitter:
             return self._without_angle(level, node)
         if ratio := _as_ratio(node):
             low, high = self._range(ratio[1])
-            if low < 0 < high and self._jumps(level, ratio[1]) and (ab := _affine(level, node)):
+            if (
+                low < 0 < high
+                and self._jumps(level, ratio[1])
+                and (ab := self._affine(level, node))
+            ):
                 return ab[0] * ratio[0] + ab[1] * ratio[1]
-        if not (root := _as_root(node)) or not (ab := _affine(level, node)):
+        if not (root := _as_root(node)) or not (ab := self._affine(level, node)):
             return None
         (radicand, order), (a, b) = root, ab
         low, high = self._range(a)
@@ -94,14 +147,18 @@ class _Splitter:
         raised = (-b) ** order - a**order * radicand
         if self._range(radicand)[0] < 0:
             self._seams[radicand] = None
-            return raised
-        return raised if is_quadric(raised) else None
+        elif not is_quadric(raised):
+            return None
+        if order % 2 == 0:
+            self._partings[b] = None
+        return raised
 
     def _without_angle(self, level: Node, angle: Node) -> Node | None:
         y, x = angle.args
-        if not (y.axes and self._jumps(level, y)) or not (ab := _affine(level, angle)):
+        if not (y.axes and self._jumps(level, y)) or not (ab := self._affine(level, angle)):
             return None
         solved = -ab[1] / ab[0]
+        self._partings.update(dict.fromkeys(solved - turn for turn in (-np.pi, 0.0, np.pi)))
         return y * call(np.cos, solved) - x * call(np.sin, solved)
 
     def _jumps(self, level: Node, across: Node) -> bool:
@@ -146,29 +203,19 @@ class _Splitter:
         return None
 
 
-def _branches(level: Node) -> list[Node]:
-    smooth: dict[Node, None] = {}
-    pending = [level]
-    while pending:
-        candidate = pending.pop()
-        order = nodes.walk([candidate])
-        # A fractional power of a modulus has no smooth branches, and stays whole.
-        whole = {n.args[0] for n in order if _is_fractional(n) and n.args[0].op is np.absolute}
-        # The outermost switch first: nested maxima then give one branch each.
-        switch = next((n for n in reversed(order) if _options(n) and n not in whole), None)
-        if candidate.op is np.multiply:
-            # The zeros of a product cross each other, which one smooth surface cannot.
-            pending += candidate.args
-        elif switch is None:
-            smooth[candidate] = None
-        else:
-            pending += (nodes.substitute([candidate], {switch: o})[0] for o in _options(switch))
-        if len(smooth) + len(pending) > _MOST_BRANCHES:
-            raise ProblemError(
-                f"a level function may have at most {_MOST_BRANCHES} smooth pieces: "
-                "build the shape from simpler ones with |, & and -"
-            )
-    return list(smooth)
+def _factors(level: Node) -> tuple[Node, ...]:
+    exponent = _exponent(level) or 0.0
+    if exponent > 0 and not exponent % 1:
+        return level.args[:1]
+    return level.args if level.op is np.multiply else ()
+
+
+def _outermost_switch(level: Node) -> Node | None:
+    """Nested maxima then give one branch each."""
+    order = nodes.walk([level])
+    # A fractional power of a modulus has no smooth branches, and stays whole.
+    whole = {n.args[0] for n in order if _is_fractional(n) and n.args[0].op is np.absolute}
+    return next((n for n in reversed(order) if _options(n) and n not in whole), None)
 
 
 def _options(node: Node) -> tuple[Node, ...]:
@@ -189,7 +236,9 @@ def _exponent(node: Node) -> float | None:
 
 
 def _is_fractional(node: Node) -> bool:
-    return bool((_exponent(node) or 0.0) % 1)
+    """Whether it is a real power that a negative number may not have."""
+    varies = node.op is np.power and node.args[1].axes and not node.traits & COMPLEX
+    return bool(varies or (_exponent(node) or 0.0) % 1)
 
 
 def _as_root(node: Node) -> tuple[Node, int] | None:
@@ -210,16 +259,6 @@ def _as_ratio(node: Node) -> tuple[Node, Node] | None:
         return call(np.sin, *node.args), call(np.cos, *node.args)
     exponent = _exponent(node) or 0.0
     return (ONE, node.args[0] ** -exponent) if exponent < 0 else None
-
-
-def _affine(level: Node, node: Node) -> tuple[Node, Node] | None:
-    """The a and b, both free of a node, with which a level is ``a node + b``."""
-    spare = max(level.axes) + 1
-    (general,) = nodes.substitute([level], {node: nodes.coordinate(spare)})
-    (slope,) = differentiate([general], spare)
-    if spare in slope.axes or slope is ZERO:
-        return None
-    return slope, nodes.substitute([level], {node: ZERO})[0]
 
 
 def is_quadric(level: Node) -> bool:

@@ -69,9 +69,12 @@ class Covering:
         others = (part for patch in patches for s in patch.surfaces for part in parts_of(s))
         surfaces = list(Surfaces([*faces, *others, *dividers], solid.gap))
         self._arrangement = Arrangement(surfaces, d, solid.gap, {})
-        self._ledges = ledges(self._arrangement)
+        self._ledges = ledges(self._arrangement, (solid.upper - solid.lower).max())
         if walls := list(self._through_poles()):
             self._arrangement = Arrangement([*surfaces, *walls], d, solid.gap, {})
+        self._may_hug = np.append(~self._arrangement.is_quadric, False)
+        """Which surfaces may stay nearer than the gap to another, or to a wall, for any length."""
+        self._may_hug[self._ledges.numbers] = True
         self._is_face = np.zeros(self._arrangement.count + 1, bool)
         if bounding := [patch for patch in patches if patch.kind == "boundary"]:
             self._is_face[: len(surfaces)] = [
@@ -154,12 +157,11 @@ class Covering:
 
     def _cutters(self, boxes: Boxes) -> Host:
         inset = np.where(boxes.upper > boxes.lower, 1, -1) * self.solid.gap
-        # A general level set may lie along a wall, nearer than the gap, for any length.
-        is_general = np.append(~self._arrangement.is_quadric, False)[boxes.near]
-        others = np.where(is_general, -1, boxes.near)
+        may_hug = self._may_hug[boxes.near]
+        others = np.where(may_hug, -1, boxes.near)
         table = self._meeting(others, boxes.lower + inset, boxes.upper - inset)
-        if is_general.any():
-            table = np.hstack([table, np.where(is_general, boxes.near, -1)])
+        if may_hug.any():
+            table = np.hstack([table, np.where(may_hug, boxes.near, -1)])
             table = padded(np.nonzero(table >= 0)[0], table[table >= 0], len(table))
         if (boxes.upper > boxes.lower).all():
             return table
@@ -289,11 +291,11 @@ class Covering:
     def _clearances(self, boxes: Boxes, nodes: Nodes, own: Host) -> tuple[Host, Host]:
         """How far nodes are from other surfaces, if less than a slack, and which count as theirs.
 
-        Only a general level set can stay that near another surface. It then stands for both.
+        A surface that hugs a wall stands for both.
         """
         arrangement, near = self._arrangement, boxes.near[nodes.rows]
         found, is_covered = np.full(len(own), self.solid.slack), np.zeros(len(own), bool)
-        is_pair = ~(arrangement.is_quadric[near] & arrangement.is_quadric[own, None])
+        is_pair = self._may_hug[near] | self._may_hug[own, None]
         rows, slots = np.nonzero(is_pair & (near >= 0) & (near != own[:, None]))
         others = near[rows, slots]
         values, gradients, _ = arrangement.jets(others, nodes.points[rows])

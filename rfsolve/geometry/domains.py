@@ -15,7 +15,7 @@ from rfsolve.errors import ProblemError, named
 from rfsolve.geometry.extents import Extent
 from rfsolve.geometry.points import read_points
 from rfsolve.geometry.regions import Patch, Region, face_mask
-from rfsolve.geometry.solids import Difference, Intersection, Membership, Solid, Union
+from rfsolve.geometry.solids import THINNEST, Difference, Intersection, Membership, Solid, Union
 from rfsolve.symbolic import nodes
 from rfsolve.symbolic.expression import Condition, Expr
 from rfsolve.symbolic.nodes import TIME
@@ -163,6 +163,13 @@ class Domain:
         label = f"({self} {sign} {other})"
         label = label if len(label) < 200 else f"({label[:80]} ... {sign} {str(other)[:80]})"
         result = Domain(Extent(combined, None, frame), label)
+        box = result.extent.box
+        is_coarse = combined.reach > np.abs([box.lower, box.upper]).max()
+        if is_coarse and 0 < (box.upper - box.lower).max() < THINNEST * combined.gap:
+            raise ProblemError(
+                f"in float64, a face of {result} is lost in the round-off of a far larger shape: "
+                "cut with a smaller one"
+            )
         if operation is not Union:
             result.require_volume()
         return result

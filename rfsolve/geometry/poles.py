@@ -79,25 +79,29 @@ def poles(arrangement: Arrangement, number: int, axes: list[int]) -> Host:
     return np.asarray(points[np.unique(np.c_[along, places], axis=0, return_index=True)[1]])
 
 
-def ledges(arrangement: Arrangement) -> Ledges:
-    """Those of all its level sets."""
+def ledges(arrangement: Arrangement, size: float) -> Ledges:
+    """Those of all its curved surfaces, in a domain of some size."""
     found = [(np.empty(0, int), np.empty(0, int), np.empty(0))]
-    for number in np.flatnonzero(~arrangement.is_quadric[: arrangement.count]).tolist():
-        points, axes, is_flat = _of_level_set(arrangement, number)
-        surface = arrangement.level_set(number)
-        slants = np.abs(surface.normals(surface.samples))
-        rows, along = np.nonzero(slants > np.cos(_LEDGE_TILT))
-        points, axes = (
-            np.vstack([points[is_flat], surface.samples[rows]]),
-            np.append(axes[is_flat], along),
-        )
+    may_be_flat = ~arrangement.is_quadric | (arrangement.radii() * _FLAT > size)
+    for number in np.flatnonzero(may_be_flat[: arrangement.count]).tolist():
+        points, axes = _flat_points(arrangement, number)
         positions = points[np.arange(len(axes)), axes]
-        places = np.round(
-            positions / (_SAME * (arrangement.upper - arrangement.lower)[number, axes])
-        )
-        first = np.unique(np.c_[axes, places], axis=0, return_index=True)[1]
+        places = np.c_[axes, np.round(positions / (_SAME * size))]
+        first = np.unique(places, axis=0, return_index=True)[1]
         found.append((np.full(len(first), number), axes[first], positions[first]))
     return Ledges(*map(np.concatenate, zip(*found, strict=True)))
+
+
+def _flat_points(arrangement: Arrangement, number: int) -> tuple[Host, Host]:
+    """Points where a general level set, or a huge quadric, is flat across an axis; and the axes."""
+    if arrangement.is_quadric[number]:
+        points = poles(arrangement, number, np.flatnonzero(arrangement.varies[number]).tolist())
+        slopes = arrangement.jets(np.full(len(points), number), points)[1]
+        return points, np.abs(slopes).argmax(axis=1)
+    points, axes, is_flat = _of_level_set(arrangement, number)
+    surface = arrangement.level_set(number)
+    rows, along = np.nonzero(np.abs(surface.normals(surface.samples)) > np.cos(_LEDGE_TILT))
+    return np.vstack([points[is_flat], surface.samples[rows]]), np.append(axes[is_flat], along)
 
 
 def _turns(axes: list[int]) -> Host:

@@ -10,15 +10,19 @@ from rfsolve.arrays import Host, finite_array, finite_number
 from rfsolve.errors import ProblemError
 from rfsolve.geometry.domains import Domain
 from rfsolve.geometry.extents import Extent
-from rfsolve.geometry.solids import BallSolid, BoxSolid, ImplicitSolid, PolygonSolid, Solid
+from rfsolve.geometry.solids import (
+    THINNEST,
+    BallSolid,
+    BoxSolid,
+    ImplicitSolid,
+    PolygonSolid,
+    Solid,
+)
 from rfsolve.symbolic import nodes
 from rfsolve.symbolic.expression import Condition, Expr, as_expr
 from rfsolve.symbolic.frame import Frame
 
 Names = str | Sequence[str] | None
-
-# A shape must be this many times wider than the distance at which surfaces count as touching.
-_THINNEST = 100
 
 
 class Time(Domain):
@@ -35,7 +39,7 @@ class Time(Domain):
 class _Primitive(Domain):
     def __init__(self, solid: Solid, frame: Frame, arguments: str) -> None:
         super().__init__(Extent(solid, None, frame), f"{type(self).__name__}({arguments})")
-        if (solid.upper - solid.lower).min() < _THINNEST * solid.gap:
+        if (solid.upper - solid.lower).min() < THINNEST * solid.gap:
             raise ProblemError(
                 f"{self} is too thin for its length or its distance from the origin in float64: "
                 "shift or rescale the coordinates"

@@ -21,6 +21,8 @@ UnitPoints = Callable[[int], Host]
 _SLACK = 1e-9
 # Surfaces this many diameters apart touch: above round-off, far below any real gap.
 _GAP = 1e-12
+THINNEST = 100
+"""A shape must be this many times wider than the distance at which surfaces count as touching."""
 # Directions in which the inside is sought from a boundary point; they see wedges down to 3 degrees.
 _PROBES = 256
 # Points times edges that a polygon handles at once.
@@ -35,10 +37,10 @@ class Solid(ABC):
 
     def __init__(self, lower: Host, upper: Host, reach: float = 0.0) -> None:
         self.lower, self.upper, self.dimension = lower, upper, len(lower)
-        self.reach = reach
-        """The largest number whose round-off moves its curved or slanted faces."""
+        self.reach = max(float(np.abs([lower, upper]).max()), reach)
+        """The largest number whose round-off may move its faces."""
         diameter = float(np.linalg.norm(upper - lower))
-        rounding = 8 * EPSILON * max(float(np.abs([lower, upper]).max()), reach)
+        rounding = 8 * EPSILON * self.reach
         self.gap = _GAP * diameter + rounding
         self.slack = _SLACK * diameter + rounding
 
@@ -106,7 +108,7 @@ class BallSolid(Solid):
     """A ball in two or more dimensions."""
 
     def __init__(self, center: Host, radius: float) -> None:
-        super().__init__(center - radius, center + radius, Sphere(center, radius).reach)
+        super().__init__(center - radius, center + radius)
         self.center, self.radius = center, radius
 
     def distance(self, points: Host) -> Host:
@@ -135,7 +137,7 @@ class PolygonSolid(Solid):
     """A simple polygon."""
 
     def __init__(self, vertices: Host) -> None:
-        super().__init__(vertices.min(axis=0), vertices.max(axis=0), float(np.abs(vertices).max()))
+        super().__init__(vertices.min(axis=0), vertices.max(axis=0))
         self.vertices, self._ends = vertices, np.roll(vertices, -1, axis=0)
 
     def _blockwise(self, function: Callable[[Host, Host], Host], points: Host) -> Host:
@@ -212,9 +214,9 @@ class ImplicitSolid(BoxSolid):
         own, others = np.abs(distances), np.full(len(points), np.inf)
         for seam in self._seams:
             apart, normals = seam.distance(points), seam.normals(points)
-            near = np.flatnonzero(np.isfinite(apart))
             # On a seam the level's slope may be infinite, which would pass for a zero.
             own[np.abs(apart) <= self.gap] = np.inf
+            near = np.flatnonzero(np.abs(apart) < own)
             for step in -self.gap, self.gap:
                 beyond = self._zeros.distance(
                     points[near] - (apart + step)[near, None] * normals[near]
@@ -231,7 +233,10 @@ class Combination(Solid):
     """A set operation on solids. Chains of one operation stay flat, however long."""
 
     def __init__(self, parts: list[Solid], lower: Host, upper: Host) -> None:
-        super().__init__(lower, upper, max(part.reach for part in parts))
+        # The faces of a far larger part bring their round-off with them.
+        own = np.abs([lower, upper]).max()
+        faces = (s for p in parts if p.reach > own for s in p.surfaces.meeting(lower, upper))
+        super().__init__(lower, upper, max((face.reach for face in faces), default=0.0))
         self.parts = parts
         self.count = limits.PARTS.require(sum(part.count for part in parts))
         self.nesting = limits.NESTING.require(1 + max(part.nesting for part in parts))

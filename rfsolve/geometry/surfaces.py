@@ -124,6 +124,10 @@ class Plane(Surface):
         low, high = (lower - self.point) * self.normal, (upper - self.point) * self.normal
         return bool(np.minimum(low, high).sum() <= 0 <= np.maximum(low, high).sum())
 
+    @property
+    def reach(self) -> float:
+        return float(np.abs(self.point).max()) if self.axis is None else 0.0
+
     def holds(self, other: Surface, gap: float) -> bool:
         if not isinstance(other, Plane):
             return super().holds(other, gap)
@@ -268,7 +272,7 @@ class LevelSet(Surface):
     def meets(self, lower: Host, upper: Host) -> bool:
         return len(lower) > 3 or bool(self.bounds.may_vanish(lower[None], upper[None])[0])
 
-    @property
+    @cached_property
     def reach(self) -> float:
         """Measured, since terms may cancel: over short steps, third differences are all noise."""
         points, size = self.samples[:_SAMPLED_LINES], self.upper - self.lower

@@ -93,6 +93,14 @@ class Cells:
         self.volumes = np.append(mesh.widths[whole].prod(axis=1), volumes[is_kept])[is_inside]
         self.whole_count = int(is_inside[: len(whole)].sum())
         owners = np.where(is_kept, self._cell_of(cut, keys % (1 << SIDE_BITS)), OUTSIDE)[pieces]
+        self._misjudged = np.zeros(len(mesh.lower))
+        """The share of each box that is on the wrong side of the boundary."""
+        if not mesh.arrangement.is_quadric.all():
+            cells = np.where(is_cut[segments.rows], owners, self._cell_of(segments.rows, 0 * sides))
+            wrong = segments.weights * (mesh.solid.inside(segments.points) != (cells >= 0))
+            self._misjudged = np.bincount(segments.rows, wrong, len(mesh.lower)) / mesh.widths.prod(
+                axis=1
+            )
         self._segments = segments._replace(rows=owners).take(_in_order(owners))
 
     @cached_property
@@ -251,7 +259,8 @@ class Cells:
         """For each box, how far its cells' rules are from the divergence theorem, beyond rounding.
 
         It is tried on 1 and on each coordinate in the unit of the box, against the cell's own
-        volume: a thin shell may be all of the domain, or carry all of its flux.
+        volume: a thin shell may be all of the domain, or carry all of its flux. A cell that
+        spans a piece of the boundary would pass that, so its share on the wrong side counts too.
         """
         mesh, d, count = self.mesh, self.dimension, len(self)
         lower, widths = mesh.lower[self.boxes], mesh.widths[self.boxes]
@@ -270,7 +279,7 @@ class Cells:
         errors = (np.abs(totals) * widths.T).max(axis=(0, 1)) / widths.prod(axis=1)
         errors -= 1e-11 + 1e3 * EPSILON * (np.abs(lower) / widths).max(axis=1)
         errors *= widths.prod(axis=1) / self.volumes
-        worst, cut = np.zeros(len(mesh.lower)), slice(self.whole_count, None)
+        worst, cut = self._misjudged.copy(), slice(self.whole_count, None)
         np.maximum.at(worst, self.boxes[cut], errors[cut])
         return worst
 

@@ -78,8 +78,8 @@ class Mesh:
         counts = arrangement.count, len(features.lower)
         cuts, nearby = (np.column_stack([np.zeros(n, int), np.arange(n)]) for n in counts)
         box, leaf = (lower[None], upper[None], (lower + upper)[None] / 2), np.array([-1])
-        unsplit = leaf, leaf, np.zeros(1)
-        mesh = cls(solid, arrangement, ledges(arrangement), features, *box, *unsplit, cuts, nearby)
+        unsplit, flat = (leaf, leaf, np.zeros(1)), ledges(arrangement, (upper - lower).max())
+        mesh = cls(solid, arrangement, flat, features, *box, *unsplit, cuts, nearby)
         return replace(mesh, cuts=mesh._cutting(cuts), nearby=mesh._near(nearby))
 
     @cached_property
