@@ -29,6 +29,8 @@ _FINE = 3
 _STRAY = 0.5
 # One over half of which it strays by less than this was halved only for its loose bounds.
 _LEAST_STRAY = 0.01
+# A tile is halved along the axes in which the level bends at least this share of the most.
+_LEAST_BEND = 0.25
 # Halving stops at so many tiles, which a whole curve or sheet of singular points would take.
 _MOST_TILES = 1 << 14
 
@@ -84,7 +86,7 @@ class LevelBounds:
 
     @np.errstate(all="ignore")
     def _judged(self, lower: Host, upper: Host) -> tuple[Host, Host]:
-        """In which boxes the level may vanish, and in which it is nearly linear."""
+        """In which boxes the level may vanish, and along which axes it is too far from linear."""
         lows, highs = self._ranges(lower, upper)
         is_free = (lows[0] > 0) | (highs[0] < 0) | (np.isnan(lows[0]) & np.isnan(highs[0]))
         if self._is_continuous:
@@ -92,8 +94,11 @@ class LevelBounds:
             (values,) = self._value(by_axis((lower + upper) / 2, False))
             rises = (np.maximum(-lows[1:], highs[1:]) * (upper - lower).T / 2).sum(axis=0)
             is_free |= np.abs(values) > rises
-        strays, slopes = ((highs[1:] + way * lows[1:]) ** 2 for way in (-1, 1))
-        return ~is_free, strays.sum(axis=0) < _STRAY**2 * slopes.sum(axis=0)
+        strays, slopes = ((highs[1:] + way * lows[1:]).T for way in (-1, 1))
+        is_linear = (strays**2).sum(axis=1) < _STRAY**2 * (slopes**2).sum(axis=1)
+        bends = np.nan_to_num(strays * (upper - lower), nan=np.inf) * self._bends
+        is_bent = self._bends & (bends >= _LEAST_BEND * bends.max(axis=1, keepdims=True))
+        return ~is_free, is_bent & ~is_linear[:, None]
 
     @cached_property
     def _tiles(self) -> tuple[Host, Host]:
@@ -103,14 +108,13 @@ class LevelBounds:
         if count in _FIRST_TILES:
             lower, upper = _divided(lower, upper, np.where(self._bends, _FIRST_TILES[count], 1))
             for halvings in range(_MOST_HALVINGS + 1):
-                may_vanish, is_done = self._judged(lower, upper)
-                is_done |= halvings == _MOST_HALVINGS
+                may_vanish, is_bent = self._judged(lower, upper)
+                is_going = may_vanish & is_bent.any(axis=1) & (halvings < _MOST_HALVINGS)
                 if halvings >= _FINE or (halvings and count == 1):
-                    found.append((lower[may_vanish & is_done], upper[may_vanish & is_done]))
-                lower, upper = lower[may_vanish & ~is_done], upper[may_vanish & ~is_done]
-                if not 0 < len(lower) << count <= _MOST_TILES:
+                    found.append((lower[may_vanish & ~is_going], upper[may_vanish & ~is_going]))
+                if not 0 < is_going.sum() << count <= _MOST_TILES:
                     break
-                lower, upper = _divided(lower, upper, 1 + self._bends)
+                lower, upper = _halved(lower[is_going], upper[is_going], is_bent[is_going])
         lower, upper = (np.vstack(ends) for ends in zip(*found, strict=True))
         is_real = self._turns(lower, upper)
         return lower[is_real], upper[is_real]
@@ -162,3 +166,13 @@ def _divided(lower: Host, upper: Host, counts: Host) -> tuple[Host, Host]:
     index, steps = _lattice(tuple(counts.tolist())), ((upper - lower) / counts)[:, None]
     low, high = (lower[:, None] + steps * (index + end) for end in (0, 1))
     return low.reshape(-1, lower.shape[1]), high.reshape(-1, lower.shape[1])
+
+
+def _halved(lower: Host, upper: Host, is_cut: Host) -> tuple[Host, Host]:
+    """The parts of boxes that are each halved along its own axes."""
+    for axis in range(lower.shape[1]):
+        rows = np.flatnonzero(is_cut[:, axis])
+        low, high, upper = lower[rows], upper[rows], upper.copy()
+        low[:, axis] = upper[rows, axis] = (low + high)[:, axis] / 2
+        lower, upper, is_cut = map(np.vstack, ((lower, low), (upper, high), (is_cut, is_cut[rows])))
+    return lower, upper

@@ -57,12 +57,37 @@ class _Splitter:
     def zeros(self, level: Node) -> Zeros:
         """What ``zeros_of`` returns."""
         order, box = nodes.walk([level]), (self._lower, self._upper)
+        if halves := self._halves(level):
+            return halves
         tests = (n.args[0] - n.args[1] for n in order if n.op in nodes.COMPARISONS)
         self._seams = dict.fromkeys(tests)
         smooth = (self._continuous(branch) for branch in self._branches(level))
         branches = [_classify(own, *box) for own in dict.fromkeys(smooth) if own.axes]
         seams = [s for node in order for s in getattr(node.op, "surfaces", ())]
         return Zeros(branches + self._surfaces(self._partings), seams + self._surfaces(self._seams))
+
+    def _halves(self, level: Node) -> Zeros | None:
+        """Those on either side of a modulus's wall, if the level also ends at a root's edge.
+
+        The branches of an aerofoil's two sides would else go on along each other at its nose.
+        """
+        order = nodes.walk([level])
+        if not any(_is_fractional(n) and self._range(n.args[0])[0] < 0 for n in order):
+            return None
+        for node in (n for n in order if n.op is np.absolute and not n.args[0].traits & COMPLEX):
+            wall = _classify(inner := node.args[0], self._lower, self._upper)
+            if not isinstance(wall, Plane) or (axis := wall.axis) is None:
+                continue
+            if self._lower[axis] < wall.point[axis] < self._upper[axis]:
+                found, is_cut = Zeros([wall], []), np.arange(len(self._lower)) == axis
+                below = self._lower, np.where(is_cut, wall.point, self._upper)
+                above = np.where(is_cut, wall.point, self._lower), self._upper
+                for box in below, above:
+                    own = inner if sum(bounds_in(inner, *box)) > 0 else -inner
+                    branches, seams = zeros_of(*nodes.substitute([level], {node: own}), *box)
+                    found = Zeros(found.branches + branches, found.seams + seams)
+                return found
+        return None
 
     def _surfaces(self, levels: Iterable[Node]) -> list[Surface]:
         real = (level for level in levels if level.axes and not np.prod(self._range(level)) > 0)

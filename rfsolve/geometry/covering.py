@@ -291,7 +291,7 @@ class Covering:
     def _clearances(self, boxes: Boxes, nodes: Nodes, own: Host) -> tuple[Host, Host]:
         """How far nodes are from other surfaces, if less than a slack, and which count as theirs.
 
-        A surface that hugs a wall stands for both.
+        A surface that hugs a wall, or a later surface, stands for both.
         """
         arrangement, near = self._arrangement, boxes.near[nodes.rows]
         found, is_covered = np.full(len(own), self.solid.slack), np.zeros(len(own), bool)
@@ -306,7 +306,8 @@ class Covering:
             distances[~np.isfinite(gradients).all(axis=1)] = np.inf
         np.fmin.at(found, rows, distances)
         is_under = (distances <= 2 * self.solid.gap) & self._is_face[others]
-        is_covered[rows[is_under & arrangement.is_wall[own[rows]]]] = True
+        is_under &= arrangement.is_wall[own[rows]] | (self._may_hug[others] & (others < own[rows]))
+        is_covered[rows[is_under]] = True
         return found, is_covered
 
     def _holds(self, boxes: Boxes, rows: Host, points: Host) -> Host:
