@@ -126,7 +126,7 @@ class LevelBounds:
         slopes = stack(self._gradient(by_axis(corners, False)), len(corners))
         slopes = slopes.reshape(len(slopes), len(lower), 1 << int(self._bends.sum()))
         lengths = np.linalg.norm(slopes, axis=0).max(axis=1)
-        return ~(np.ptp(slopes, axis=2).max(axis=0) < _LEAST_STRAY * lengths)
+        return np.asarray(~(np.ptp(slopes, axis=2).max(axis=0) < _LEAST_STRAY * lengths))
 
     @cached_property
     def details(self) -> Host:

@@ -84,7 +84,7 @@ class _Splitter:
                 above = np.where(is_cut, wall.point, self._lower), self._upper
                 for box in below, above:
                     own = inner if sum(bounds_in(inner, *box)) > 0 else -inner
-                    branches, seams = zeros_of(*nodes.substitute([level], {node: own}), *box)
+                    branches, seams = zeros_of(nodes.substitute([level], {node: own})[0], *box)
                     found = Zeros(found.branches + branches, found.seams + seams)
                 return found
         return None

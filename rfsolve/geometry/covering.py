@@ -140,8 +140,8 @@ class Covering:
         return self._boxes(lower, upper, windows, near)
 
     def _boxes(self, lower: Host, upper: Host, windows: Host, candidates: Host) -> Boxes:
-        gap = self.solid.gap
-        boxes = Boxes(lower, upper, windows, self._meeting(candidates, lower - gap, upper + gap))
+        step = 2 * self.solid.gap
+        boxes = Boxes(lower, upper, windows, self._meeting(candidates, lower - step, upper + step))
         if any(patch.kind == "interior" for patch in self._patches):
             return boxes
         return boxes.take(np.asarray(self._is_face[boxes.near].any(axis=1)))

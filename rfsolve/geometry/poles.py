@@ -49,7 +49,7 @@ class Ledges(NamedTuple):
         )
 
 
-class _Poles(NamedTuple):
+class Poles(NamedTuple):
     """Maybe repeated, each with its axis."""
 
     points: Host
@@ -58,7 +58,7 @@ class _Poles(NamedTuple):
 
 
 # Every mesh and every integral asks for a level set's, which go with it.
-_KNOWN: WeakKeyDictionary[Surface, dict[float, _Poles]] = WeakKeyDictionary()
+_KNOWN: WeakKeyDictionary[Surface, dict[float, Poles]] = WeakKeyDictionary()
 
 
 def poles(arrangement: Arrangement, number: int, axes: list[int]) -> Host:
@@ -70,7 +70,7 @@ def poles(arrangement: Arrangement, number: int, axes: list[int]) -> Host:
         subsets = np.full((len(free), 1), number)
         _, points, is_within = critical_points(arrangement, subsets, lows, highs, free)
         return np.asarray(points[is_within])
-    points, along, is_flat = _of_level_set(arrangement, number)
+    points, along, is_flat = all_poles(arrangement, number)
     if not is_flat.all():
         points, along = points[~is_flat], along[~is_flat]
     # A flat top, or a ridge such as a torus has, is no point. One stands for it if need be.
@@ -98,7 +98,7 @@ def _flat_points(arrangement: Arrangement, number: int) -> tuple[Host, Host]:
         points = poles(arrangement, number, np.flatnonzero(arrangement.varies[number]).tolist())
         slopes = arrangement.jets(np.full(len(points), number), points)[1]
         return points, np.abs(slopes).argmax(axis=1)
-    points, axes, is_flat = _of_level_set(arrangement, number)
+    points, axes, is_flat = all_poles(arrangement, number)
     surface = arrangement.level_set(number)
     rows, along = np.nonzero(np.abs(surface.normals(surface.samples)) > np.cos(_LEDGE_TILT))
     return np.vstack([points[is_flat], surface.samples[rows]]), np.append(axes[is_flat], along)
@@ -109,7 +109,8 @@ def _turns(axes: list[int]) -> Host:
     return np.array([np.roll(axes, -turn) for turn in range(len(axes))])
 
 
-def _of_level_set(arrangement: Arrangement, number: int) -> _Poles:
+def all_poles(arrangement: Arrangement, number: int) -> Poles:
+    """Those of a surface that is no quadric."""
     known = _KNOWN.setdefault(arrangement.surfaces[number], {})
     if arrangement.gap not in known:
         known[arrangement.gap] = _by_newton(arrangement, number)
@@ -117,7 +118,7 @@ def _of_level_set(arrangement: Arrangement, number: int) -> _Poles:
 
 
 @np.errstate(all="ignore")
-def _by_newton(arrangement: Arrangement, number: int) -> _Poles:
+def _by_newton(arrangement: Arrangement, number: int) -> Poles:
     lower, upper = arrangement.lower[number], arrangement.upper[number]
     free = _turns(axes := np.flatnonzero(arrangement.varies[number]).tolist())
     starts, size = points_near(arrangement, number, axes), (upper - lower)[axes].max()
@@ -139,7 +140,7 @@ def _by_newton(arrangement: Arrangement, number: int) -> _Poles:
     )
     points, free, bends = points[is_pole], free[is_pole], jacobian[is_pole, 1:, 1:]
     is_flat = np.abs(np.linalg.eigvalsh(bends)).min(axis=1) * size < _FLAT * slopes[is_pole]
-    return _Poles(points, free[:, 0], is_flat)
+    return Poles(points, free[:, 0], is_flat)
 
 
 @np.errstate(all="ignore")

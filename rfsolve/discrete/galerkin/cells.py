@@ -16,6 +16,7 @@ import numpy as np
 from rfsolve.arrays import EPSILON, Host
 from rfsolve.discrete.galerkin.mesh import Mesh
 from rfsolve.geometry.cubature import Nodes, Segments, Sweep, box_rules
+from rfsolve.geometry.poles import all_poles
 from rfsolve.ragged import heaviest, ranks
 
 # What stands in place of a cell: a piece outside the domain, and one too small to have nodes.
@@ -94,13 +95,9 @@ class Cells:
         self.whole_count = int(is_inside[: len(whole)].sum())
         owners = np.where(is_kept, self._cell_of(cut, keys % (1 << SIDE_BITS)), OUTSIDE)[pieces]
         self._misjudged = np.zeros(len(mesh.lower))
-        """The share of each box that is on the wrong side of the boundary."""
         if not mesh.arrangement.is_quadric.all():
             cells = np.where(is_cut[segments.rows], owners, self._cell_of(segments.rows, 0 * sides))
-            wrong = segments.weights * (mesh.solid.inside(segments.points) != (cells >= 0))
-            self._misjudged = np.bincount(segments.rows, wrong, len(mesh.lower)) / mesh.widths.prod(
-                axis=1
-            )
+            self._misjudged = _spanned(mesh, segments, cells) + _overlooked(mesh, ~is_cut)
         self._segments = segments._replace(rows=owners).take(_in_order(owners))
 
     @cached_property
@@ -260,7 +257,7 @@ class Cells:
 
         It is tried on 1 and on each coordinate in the unit of the box, against the cell's own
         volume: a thin shell may be all of the domain, or carry all of its flux. A cell that
-        spans a piece of the boundary would pass that, so its share on the wrong side counts too.
+        spans a piece of a surface would pass that, so what it has beyond counts too.
         """
         mesh, d, count = self.mesh, self.dimension, len(self)
         lower, widths = mesh.lower[self.boxes], mesh.widths[self.boxes]
@@ -282,6 +279,28 @@ class Cells:
         worst, cut = self._misjudged.copy(), slice(self.whole_count, None)
         np.maximum.at(worst, self.boxes[cut], errors[cut])
         return worst
+
+
+def _spanned(mesh: Mesh, segments: Segments, cells: Host) -> Host:
+    """The share of each box that its cells put on the wrong side of the boundary."""
+    wrong = segments.weights * (mesh.solid.inside(segments.points) != (cells >= 0))
+    return np.asarray(np.bincount(segments.rows, wrong, len(mesh.lower)) / mesh.widths.prod(axis=1))
+
+
+def _overlooked(mesh: Mesh, is_whole: Host) -> Host:
+    """How deep a level set reaches into each box that was found whole, in the unit of the box.
+
+    A cap that comes through a wall may fall between all lines of a sweep, but it has a pole.
+    """
+    arrangement, found = mesh.arrangement, np.zeros(len(mesh.lower))
+    pairs = mesh.cuts[is_whole[mesh.cuts[:, 0]] & ~arrangement.is_quadric[mesh.cuts[:, 1]]]
+    for number in np.unique(pairs[:, 1]).tolist():
+        boxes, varies = pairs[pairs[:, 1] == number, 0], arrangement.varies[number]
+        points = all_poles(arrangement, number).points[:, None]
+        depths = np.minimum(points - mesh.lower[boxes], mesh.upper[boxes] - points)
+        shares = ((depths - mesh.solid.slack) / mesh.widths[boxes])[..., varies].min(axis=2)
+        found[boxes] = np.maximum(found[boxes], shares.max(axis=0, initial=0.0))
+    return found
 
 
 def _in_order(rows: Host) -> Host:
