@@ -17,6 +17,8 @@ from rfsolve.symbolic.program import Program, by_axis, stack
 
 MOST_CUTTERS = 3
 """The surfaces that a box should have, as its pieces and their slivers grow as their square."""
+SIDE_BITS = 30
+"""A piece's key is its box, then a bit for its side of each of at most so many surfaces."""
 CROWDED = 1e-5
 """Surfaces that meet in a point are never parted, so boxes stop at this fraction of the domain."""
 # A quadric is straight along directions with this much less curvature than its greatest.

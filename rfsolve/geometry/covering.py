@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from rfsolve.arrays import Host
-from rfsolve.geometry.arrangement import CROWDED, MOST_CUTTERS, Arrangement, parts_of
+from rfsolve.geometry.arrangement import CROWDED, MOST_CUTTERS, SIDE_BITS, Arrangement, parts_of
 from rfsolve.geometry.cubature import Nodes, Sweep, box_rules
 from rfsolve.geometry.partition import Window, is_above
 from rfsolve.geometry.placement import Sample
@@ -121,16 +121,28 @@ class Covering:
             axes, is_split = widths.argmax(axis=1), is_cut.sum(axis=1) > MOST_CUTTERS
             is_split &= widths.max(axis=1) > least
             positions = middles[np.arange(len(axes)), axes]
-            rows, slots = np.nonzero(is_cut & arrangement.is_wall[cutters])
+            rows, walls = self._walls_across(waiting, cutters)
             # The middle one of a box's walls, so that a comb of them is halved.
             first, counts = np.unique(rows, return_index=True, return_counts=True)[1:]
-            rows, walls = rows[first], cutters[rows, slots][first + counts // 2]
+            rows, walls = rows[first], walls[first + counts // 2]
             is_split[rows], axes[rows] = True, arrangement.varies[walls].argmax(axis=1)
             positions[rows] = arrangement.origins[walls, axes[rows]]
             found = found.joined(waiting.take(~is_split))
             if not is_split.any():
                 return found
             waiting = self.split(waiting.take(is_split), axes[is_split], positions[is_split])
+
+    def _walls_across(self, boxes: Boxes, cutters: Host) -> tuple[Host, Host]:
+        """Pairs of a box and a wall that cuts it, or that ends on a face in its side."""
+        arrangement, gap = self._arrangement, self.solid.gap
+        has_face = (self._is_face[boxes.near] & arrangement.is_wall[boxes.near]).any(axis=1)
+        table = np.hstack([cutters, np.where(has_face[:, None], boxes.near, -1)])
+        rows, slots = np.nonzero((table >= 0) & arrangement.is_wall[table])
+        walls = table[rows, slots]
+        places = arrangement.origins[walls]
+        is_inner = (places > boxes.lower[rows] + gap) & (places < boxes.upper[rows] - gap)
+        is_across = (is_inner & arrangement.varies[walls]).any(axis=1)
+        return rows[is_across], walls[is_across]
 
     def split(self, boxes: Boxes, axes: Host, positions: Host) -> Boxes:
         """The two parts of each box, less those that a boundary alone does not reach."""
@@ -272,11 +284,7 @@ class Covering:
     ) -> tuple[Nodes, Host, Host]:
         """Those that have the solid on one side only, and there their box."""
         # One node speaks for each face, since a step would cross the cusp where two surfaces touch.
-        others, count = self._cutters(boxes)[nodes.rows], self._arrangement.count
-        sides = self._arrangement.sides(np.where(others == own[:, None], -1, others), nodes.points)
-        faces = np.unique(
-            (sides * count + own) * len(boxes.near) + nodes.rows, return_inverse=True
-        )[1]
+        faces = self._pieces(boxes, nodes, own)
         clearances, is_covered = self._clearances(boxes, nodes, own)
         best = heaviest(faces, nodes.weights * clearances)
         points, step = nodes.points[best], 2 * self.solid.gap * normals[best]
@@ -287,6 +295,20 @@ class Covering:
         is_held = self._on_sides(boxes, nodes.rows[best], inner[best]) & ~is_covered[best]
         kept = (behind != ahead) & is_within.all(axis=1) & is_held[faces]
         return nodes.take(kept), normals[kept], own[kept]
+
+    def _pieces(self, boxes: Boxes, nodes: Nodes, own: Host) -> Host:
+        """Numbers that nodes share if they are on one surface, and on the same side of all others.
+
+        A wall is parted also by surfaces that end on it from beyond its box.
+        """
+        arrangement, found = self._arrangement, own * len(boxes.near) + nodes.rows
+        near = np.where(arrangement.is_wall[boxes.near], -1, boxes.near)
+        near = padded(np.nonzero(near >= 0)[0], near[near >= 0], len(near))[nodes.rows]
+        for first in range(0, near.shape[1], SIDE_BITS):
+            table = near[:, first : first + SIDE_BITS]
+            sides = arrangement.sides(np.where(table == own[:, None], -1, table), nodes.points)
+            found = np.unique(found, return_inverse=True)[1] << SIDE_BITS | sides
+        return np.unique(found, return_inverse=True)[1]
 
     def _clearances(self, boxes: Boxes, nodes: Nodes, own: Host) -> tuple[Host, Host]:
         """How far nodes are from other surfaces, if less than a slack, and which count as theirs.

@@ -15,14 +15,13 @@ import numpy as np
 
 from rfsolve.arrays import EPSILON, Host
 from rfsolve.discrete.galerkin.mesh import Mesh
+from rfsolve.geometry.arrangement import SIDE_BITS
 from rfsolve.geometry.cubature import Nodes, Segments, Sweep, box_rules
 from rfsolve.geometry.poles import all_poles
 from rfsolve.ragged import heaviest, ranks
 
 # What stands in place of a cell: a piece outside the domain, and one too small to have nodes.
 OUTSIDE, _LOST = -1, -2
-# A piece's key is its leaf, then a bit for each of the leaf's surfaces.
-SIDE_BITS = 30
 # By the dimension, the nodes that a curved panel has beyond a straight one's.
 _CURVED_NODES = 0, 0, 3, 0
 

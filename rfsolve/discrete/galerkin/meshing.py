@@ -9,11 +9,11 @@ import numpy as np
 
 from rfsolve.arrays import EPSILON, Host
 from rfsolve.budget import Stuck
-from rfsolve.discrete.galerkin.cells import SIDE_BITS, Cells
+from rfsolve.discrete.galerkin.cells import Cells
 from rfsolve.discrete.galerkin.form import Form
 from rfsolve.discrete.galerkin.mesh import SHARP, Features, Mesh
 from rfsolve.discrete.galerkin.singularities import are_singular
-from rfsolve.geometry.arrangement import CROWDED, MOST_CUTTERS, Arrangement, parts_of
+from rfsolve.geometry.arrangement import CROWDED, MOST_CUTTERS, SIDE_BITS, Arrangement, parts_of
 from rfsolve.geometry.branches import is_quadric
 from rfsolve.geometry.corners import Places, corners, poles_and_necks
 from rfsolve.geometry.covering import Covering
