@@ -127,6 +127,10 @@ SHAPES = {
     ),
     "step": lambda: (rf.Implicit(lambda x, y: y - np.where(x < 0.4, 0.3, 0.7), *SQUARE), 0.54, 3.4),
     "sign": lambda: (rf.Implicit(lambda x, y: y - 0.5 - np.sign(x - 0.4) / 5, *SQUARE), 0.54, 3.4),
+    "comb": lambda: (
+        rf.Implicit(lambda x, y: y - np.where(np.sin(4 * pi * x) > 0, 0.3, 0.7), *SQUARE),
+        *(0.5, 4.2),
+    ),
     "sector": lambda: (
         DISK & rf.Implicit(lambda x, y: np.arctan2(y, x) - 1, (-1.1, -1.2), (1.3, 1.4)),
         *((pi + 1) / 2, pi + 3),
@@ -229,6 +233,12 @@ def test_surfaces_that_nearly_coincide_are_refused():
     other = rf.Implicit(lambda x, y: 4 * oval(x, y) - 1e-10 * x, (-3, -2), (3, 2))
     with pytest.raises(rf.ConvergenceError, match="nearly coincides with another"):
         heated(rf.Implicit(oval, (-3, -2), (3, 2)) & other)
+
+
+def test_a_jump_that_cannot_be_traced_is_refused():
+    comb = rf.Implicit(lambda x, y: y - np.where(x % 0.2 < 0.1, 0.3, 0.7), *SQUARE)
+    with pytest.raises(rf.ProblemError, match="condition that has no derivative"):
+        heated(comb)
 
 
 def test_a_face_that_round_off_would_move_too_far_is_refused():

@@ -48,6 +48,24 @@ def zeros_of(level: Node, lower: Host, upper: Host) -> Zeros:
     return _Splitter(lower, upper).zeros(level)
 
 
+def is_opaque(level: Node) -> bool:
+    """Whether a level has an operation with no derivative, so that its zeros cannot be traced."""
+    return any(node.args and not _is_formula(node) for node in nodes.walk([level]))
+
+
+def _is_formula(node: Node) -> bool:
+    """Whether an operation can be differentiated wherever it is smooth."""
+    try:
+        differentiate([nodes.call(node.op, *(_placeholder(arg) for arg in node.args))], 0)
+    except ProblemError:
+        return False
+    return True
+
+
+def _placeholder(arg: Node) -> Node:
+    return nodes.coordinate(0) if arg.axes else arg
+
+
 class _Splitter:
     def __init__(self, lower: Host, upper: Host) -> None:
         self._lower, self._upper = lower, upper
@@ -60,7 +78,7 @@ class _Splitter:
         if halves := self._halves(level):
             return halves
         tests = (n.args[0] - n.args[1] for n in order if n.op in nodes.COMPARISONS)
-        self._seams = dict.fromkeys(tests)
+        self._seams = {test: None for test in tests if not is_opaque(test)}
         smooth = (self._continuous(branch) for branch in self._branches(level))
         branches = [_classify(own, *box) for own in dict.fromkeys(smooth) if own.axes]
         seams = [s for node in order for s in getattr(node.op, "surfaces", ())]

@@ -10,7 +10,8 @@ import numpy as np
 
 from rfsolve import limits
 from rfsolve.arrays import EPSILON, Host
-from rfsolve.geometry.branches import zeros_of
+from rfsolve.errors import ProblemError
+from rfsolve.geometry.branches import is_opaque, zeros_of
 from rfsolve.geometry.surfaces import LevelSet, Plane, Sphere, Surface, Surfaces
 from rfsolve.symbolic.nodes import Node
 
@@ -56,6 +57,16 @@ class Solid(ABC):
     def surfaces(self) -> Surfaces:
         """The distinct faces."""
         return Surfaces(self.faces(), self.gap)
+
+    def require_traced(self) -> None:
+        """Raise if the surfaces may lack a part of the boundary."""
+        levels = (part.level for part in self.primitives() if isinstance(part, ImplicitSolid))
+        if any(map(is_opaque, levels)):
+            raise ProblemError(
+                "an rf.Implicit shape switches on a condition that has no derivative, so the face "
+                "there cannot be traced: write the condition with smooth functions, such as np.sin "
+                "for a pattern, or build the shape with |, & and -"
+            )
 
     def primitives(self) -> list[Solid]:
         """The solids that this one was combined from."""

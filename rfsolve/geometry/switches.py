@@ -5,12 +5,10 @@ from collections.abc import Iterable
 import numpy as np
 
 from rfsolve.arrays import Host
-from rfsolve.errors import ProblemError
-from rfsolve.geometry.branches import KINKS, zero_surfaces
+from rfsolve.geometry.branches import KINKS, is_opaque, zero_surfaces
 from rfsolve.geometry.surfaces import Surface
 from rfsolve.symbolic import nodes
 from rfsolve.symbolic.calculus import HostFunction
-from rfsolve.symbolic.derivatives import differentiate
 from rfsolve.symbolic.nodes import COMPLEX, NORMAL, TIME, UNKNOWN, Node
 
 _SWITCHES = frozenset({*nodes.COMPARISONS, *KINKS, np.absolute})
@@ -58,11 +56,6 @@ def switch_surfaces(roots: Iterable[Node], lower: Host, upper: Host) -> list[Sur
     return surfaces
 
 
-def is_opaque(level: Node) -> bool:
-    """Whether a level has an operation with no derivative, so that its zeros cannot be traced."""
-    return any(node.args and not _is_formula(node) for node in nodes.walk([level]))
-
-
 def switch_times(roots: Iterable[Node], start: float, stop: float) -> Host:
     """The instants strictly between two times at which the roots jump or kink."""
     found: list[float] = []
@@ -73,16 +66,3 @@ def switch_times(roots: Iterable[Node], start: float, stop: float) -> Host:
                 found.extend(surface.crossings(np.zeros((1, 1)), 0, start, stop)[0])
     times = np.unique(found)
     return np.asarray(times[(times > start) & (times < stop)])
-
-
-def _is_formula(node: Node) -> bool:
-    """Whether an operation can be differentiated wherever it is smooth."""
-    try:
-        differentiate([nodes.call(node.op, *(_placeholder(arg) for arg in node.args))], 0)
-    except ProblemError:
-        return False
-    return True
-
-
-def _placeholder(arg: Node) -> Node:
-    return nodes.coordinate(0) if arg.axes else arg

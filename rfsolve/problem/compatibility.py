@@ -19,6 +19,8 @@ from rfsolve.symbolic.nodes import Node
 
 def require_well_stated(problem: Problem) -> None:
     """Raise if conditions contradict each other, or materials meet as no cells can follow."""
+    if solid := problem.domain.extent.solid:
+        solid.require_traced()
     require_known_jumps(problem)
     require_no_checkerboard(problem)
     require_regular_corners(problem)

@@ -1,9 +1,10 @@
 """Refusing derivatives across jumps that cells cannot follow."""
 
 from rfsolve.errors import ProblemError
+from rfsolve.geometry.branches import is_opaque
 from rfsolve.geometry.extents import Extent
 from rfsolve.geometry.sweep import MOST_SWEPT_DIMENSIONS
-from rfsolve.geometry.switches import is_opaque, switch_levels
+from rfsolve.geometry.switches import switch_levels
 from rfsolve.problem.problem import Problem
 from rfsolve.problem.rows import Relation, describe_point
 from rfsolve.problem.switching import find_jump, tests_in

@@ -9,10 +9,11 @@ import numpy as np
 
 from rfsolve.discrete.galerkin.form import Form
 from rfsolve.discrete.galerkin.kernel import Kernel
+from rfsolve.geometry.branches import is_opaque
 from rfsolve.geometry.placement import Quadrature
 from rfsolve.geometry.regions import Patch, Region, face_mask
 from rfsolve.geometry.sweep import MOST_SWEPT_DIMENSIONS
-from rfsolve.geometry.switches import is_opaque, switch_levels
+from rfsolve.geometry.switches import switch_levels
 from rfsolve.problem.evolution import STEADY, Timing
 from rfsolve.problem.fluxes import Law, balance_law, eliminated, is_first_order
 from rfsolve.problem.problem import Problem

@@ -8,13 +8,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rfsolve.geometry.branches import zero_surfaces
+from rfsolve.geometry.branches import is_opaque, zero_surfaces
 from rfsolve.geometry.extents import Extent
 from rfsolve.geometry.regions import Region
 from rfsolve.geometry.solids import Solid
 from rfsolve.geometry.surfaces import LevelSet, Plane, Sphere
 from rfsolve.geometry.sweep import MOST_SWEPT_DIMENSIONS
-from rfsolve.geometry.switches import is_opaque, levels_of
+from rfsolve.geometry.switches import levels_of
 from rfsolve.problem.rows import Relation
 from rfsolve.symbolic import nodes
 from rfsolve.symbolic.derivatives import differentiate, is_linear, partials
