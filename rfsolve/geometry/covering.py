@@ -65,7 +65,7 @@ class Covering:
             Plane(s.point, s.normal, solid.lower, solid.upper) if isinstance(s, Plane) else s
             for s in self._sides
         )
-        faces = Surfaces((part for face in solid.surfaces for part in parts_of(face)), solid.gap)
+        faces = solid.surfaces
         others = (part for patch in patches for s in patch.surfaces for part in parts_of(s))
         surfaces = list(Surfaces([*faces, *others, *dividers], solid.gap))
         self._arrangement = Arrangement(surfaces, d, solid.gap, {})

@@ -11,6 +11,7 @@ import numpy as np
 from rfsolve import limits
 from rfsolve.arrays import EPSILON, Host
 from rfsolve.errors import ProblemError
+from rfsolve.geometry.arrangement import parts_of
 from rfsolve.geometry.branches import is_opaque, zeros_of
 from rfsolve.geometry.surfaces import LevelSet, Plane, Sphere, Surface, Surfaces
 from rfsolve.symbolic.nodes import Node
@@ -237,7 +238,7 @@ class ImplicitSolid(BoxSolid):
         return np.asarray(signs * np.minimum(own, others))
 
     def faces(self) -> list[Surface]:
-        return super().faces() + self._branches + self._seams
+        return super().faces() + [p for s in self._branches + self._seams for p in parts_of(s)]
 
 
 class Combination(Solid):

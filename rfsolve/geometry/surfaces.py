@@ -22,7 +22,7 @@ _SCAN = 96
 _LEAST_SCAN = 6
 # A level set is known by its crossings with so many lines along each axis, and more at details.
 _SAMPLED_LINES = 36
-# Its round-off is measured over steps of this fraction of its box.
+# Its round-off is measured over steps of about this fraction of its box.
 _NOISE_STEP = 1e-8
 # Planes are compared only if their normals differ by less than about this. Round-off tilts a face
 # further only if it is shorter than the slack of a boundary.
@@ -276,7 +276,9 @@ class LevelSet(Surface):
     def reach(self) -> float:
         """Measured, since terms may cancel: over short steps, third differences are all noise."""
         points, size = self.samples[:_SAMPLED_LINES], self.upper - self.lower
-        steps = _NOISE_STEP * size.max() * np.arange(4)[:, None, None] * self.normals(points)
+        # Steps of one length could keep in phase with the rounding.
+        lengths = _NOISE_STEP * size.max() * np.sqrt(2 + np.arange(len(points)))
+        steps = np.outer(np.arange(4), lengths)[..., None] * self.normals(points)
         distances = self.distance((points + steps).reshape(-1, len(size))).reshape(4, -1)
         with np.errstate(all="ignore"):
             noise = np.abs(np.diff(distances, 3, axis=0))
