@@ -70,9 +70,12 @@ class Surface(ABC):
 
     def holds(self, other: Surface, gap: float) -> bool:
         """Whether another, in its own box, is nowhere further than a gap from this one."""
-        if not isinstance(other, LevelSet) or not len(other.samples):
+        if not isinstance(other, LevelSet):
             return False
-        return bool((np.abs(self.distance(other.samples)) <= gap).all())
+        # The walls of their boxes keep those that are apart out of each other's cells.
+        if np.maximum(self.lower - other.upper, other.lower - self.upper).max() > gap:
+            return False
+        return len(other.samples) > 0 and bool((np.abs(self.distance(other.samples)) <= gap).all())
 
     def over(self, lower: Host, upper: Host) -> Surface:
         """The same surface in a larger box."""
