@@ -5,7 +5,6 @@ Planes, spheres, cylinders and ellipsoids are all quadrics, which have closed fo
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Iterable, Iterator, Mapping
 
 import numpy as np
@@ -18,12 +17,14 @@ from rfsolve.symbolic.program import Program, by_axis, stack
 
 MOST_CUTTERS = 3
 """The surfaces that a box should have, as its pieces and their slivers grow as their square."""
+SIDE_BITS = 30
+"""A piece's key is its box, then a bit for its side of each of at most so many surfaces."""
 CROWDED = 1e-5
 """Surfaces that meet in a point are never parted, so boxes stop at this fraction of the domain."""
-# A level set is sought in a box on a grid of so many points an axis.
-_PROBES = 5
 # A quadric is straight along directions with this much less curvature than its greatest.
 _SINGULAR = 1e-14
+# A level has turned if a Newton step leaves this share of its slope. Of x⁴ it leaves 0.3.
+_TURNED = 0.1
 
 
 class Arrangement:
@@ -95,6 +96,16 @@ class Arrangement:
             if (index := np.flatnonzero(numbers == number)).size:
                 yield surface, program, index
 
+    def radii(self) -> Host:
+        """About each curved quadric's radius of curvature, and zero for the others."""
+        slopes = self._quadrics(np.arange(len(self.surfaces)), self.lower)[1]
+        bends = np.abs(self._hessian).max(axis=(1, 2))
+        return np.asarray(np.linalg.norm(slopes, axis=1) / np.where(bends > 0, bends, np.inf))
+
+    def level_set(self, number: int) -> LevelSet:
+        """One of the surfaces that are no quadrics."""
+        return self._general[number][0]
+
     def _quadrics(self, numbers: Host, points: Host) -> tuple[Host, Host, Host]:
         offsets, slopes = points - self.origins[numbers], self._slope[numbers]
         hessians = self._hessian[numbers]
@@ -150,7 +161,13 @@ class Arrangement:
             _, gradients, hessians = self.jets(numbers[lines], points)
             slopes, bends = gradients[rows, axes], hessians[rows, axes, axes]
             touches = slopes**2 < 2 * self.gap * np.abs(bends) * np.linalg.norm(gradients, axis=1)
-            roots[touches] -= slopes[touches] / bends[touches]
+            if len(own := np.flatnonzero(touches)):
+                turns = points[own, axes[own]] = roots[own] - slopes[own] / bends[own]
+                # An asymptote looks the same, but does not turn where its parabola does.
+                left = self.jets(numbers[lines[own]], points[own])[1][rows[: len(own)], axes[own]]
+                is_turn = np.abs(left) <= _TURNED * np.abs(slopes[own])
+                is_turn |= self.is_quadric[numbers[lines[own]]]
+                roots[own[is_turn]] = turns[is_turn]
         return lines, roots
 
     def meets(self, numbers: Host, lower: Host, upper: Host) -> Host:
@@ -160,12 +177,7 @@ class Arrangement:
         bends = np.einsum("nij,nj->ni", np.abs(hessians), halves) / 2
         found = np.abs(values) <= ((np.abs(gradients) + bends) * halves).sum(axis=1)
         for surface, _, index in self._general_among(numbers):
-            steps = (2 * np.arange(_PROBES) + 1) / _PROBES - 1
-            grid = np.array(list(itertools.product(steps, repeat=lower.shape[1])))
-            points = middles[index, None] + halves[index, None] * grid
-            distances = surface.distance(points.reshape(-1, lower.shape[1])).reshape(len(index), -1)
-            far = 2 / _PROBES * np.linalg.norm(halves[index], axis=1, keepdims=True)
-            found[index] = ~((distances > far).all(axis=1) | (distances < -far).all(axis=1))
+            found[index] = surface.bounds.may_vanish(lower[index], upper[index])
         overlaps = (self.lower[numbers] <= upper) & (self.upper[numbers] >= lower)
         return np.asarray(found & overlaps.all(axis=1))
 

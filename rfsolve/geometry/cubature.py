@@ -28,8 +28,8 @@ from rfsolve.ragged import padded, ranks
 _HARMLESS = 2.0
 # One further off than this is as good as none, and would only cost the angles their digits.
 _FARTHEST = 100.0
-# Where a segment's sides are tested. A surface may well touch its middle.
-_PROBE = 0.4472
+PROBE = 0.4472
+"""Where a segment's sides are tested. A surface may well touch its middle."""
 
 
 class Nodes(NamedTuple):
@@ -157,7 +157,7 @@ class Sweep:
         index, starts, stops, _ = self._panels(lines, self.order.shape[1] - 1)
         rows, points, weights = lines.take(index)
         axes, lengths = self.order[rows, -1], stops - starts
-        points[np.arange(len(axes)), axes] = starts + _PROBE * lengths
+        points[np.arange(len(axes)), axes] = starts + PROBE * lengths
         return Segments(rows, points, weights * lengths, axes, starts, stops)
 
     def surface(self, lines: Nodes, own: Host) -> tuple[Nodes, Host]:

@@ -10,8 +10,10 @@ import numpy as np
 
 from rfsolve import limits
 from rfsolve.arrays import EPSILON, Host
+from rfsolve.errors import ProblemError
+from rfsolve.geometry.arrangement import parts_of
+from rfsolve.geometry.branches import is_opaque, zeros_of
 from rfsolve.geometry.surfaces import LevelSet, Plane, Sphere, Surface, Surfaces
-from rfsolve.geometry.switches import zero_surfaces
 from rfsolve.symbolic.nodes import Node
 
 UnitPoints = Callable[[int], Host]
@@ -21,6 +23,8 @@ UnitPoints = Callable[[int], Host]
 _SLACK = 1e-9
 # Surfaces this many diameters apart touch: above round-off, far below any real gap.
 _GAP = 1e-12
+THINNEST = 100
+"""A shape must be this many times wider than the distance at which surfaces count as touching."""
 # Directions in which the inside is sought from a boundary point; they see wedges down to 3 degrees.
 _PROBES = 256
 # Points times edges that a polygon handles at once.
@@ -33,10 +37,12 @@ class Solid(ABC):
     count, nesting = 1, 0
     """How many primitives it is made of, and how deep its set operations go."""
 
-    def __init__(self, lower: Host, upper: Host) -> None:
+    def __init__(self, lower: Host, upper: Host, reach: float = 0.0) -> None:
         self.lower, self.upper, self.dimension = lower, upper, len(lower)
+        self.reach = max(float(np.abs([lower, upper]).max()), reach)
+        """The largest number whose round-off may move its faces."""
         diameter = float(np.linalg.norm(upper - lower))
-        rounding = 8 * EPSILON * float(np.abs([lower, upper]).max())
+        rounding = 8 * EPSILON * self.reach
         self.gap = _GAP * diameter + rounding
         self.slack = _SLACK * diameter + rounding
 
@@ -52,6 +58,16 @@ class Solid(ABC):
     def surfaces(self) -> Surfaces:
         """The distinct faces."""
         return Surfaces(self.faces(), self.gap)
+
+    def require_traced(self) -> None:
+        """Raise if the surfaces may lack a part of the boundary."""
+        levels = (part.level for part in self.primitives() if isinstance(part, ImplicitSolid))
+        if any(map(is_opaque, levels)):
+            raise ProblemError(
+                "an rf.Implicit shape switches on a condition that has no derivative, so the face "
+                "there cannot be traced: write the condition with smooth functions, such as np.sin "
+                "for a pattern, or build the shape with |, & and -"
+            )
 
     def primitives(self) -> list[Solid]:
         """The solids that this one was combined from."""
@@ -190,24 +206,49 @@ class ImplicitSolid(BoxSolid):
     """The part of a box where a level function is negative."""
 
     def __init__(self, level: Node, lower: Host, upper: Host) -> None:
-        super().__init__(lower, upper)
         self.level, self._zeros = level, LevelSet(level, lower, upper)
+        self._branches, self._seams = zeros_of(level, lower, upper)
+        reaches = (surface.reach for surface in self._branches + self._seams)
+        super().__init__(lower, upper, max(reaches, default=0.0))
 
     def inside(self, points: Host) -> Host:
         return np.asarray((super().distance(points) < 0) & (self._zeros.values(points) < 0))
 
     def distance(self, points: Host) -> Host:
-        return np.asarray(np.maximum(super().distance(points), self._zeros.distance(points)))
+        found = self._zeros.distance(points)
+        if self._seams:
+            found = self._with_seams(points, found)
+        return np.asarray(np.maximum(super().distance(points), found))
+
+    def _with_seams(self, points: Host, distances: Host) -> Host:
+        """A level tells nothing of how near its seams are, so it is read on both sides of each."""
+        signs = np.where(self._zeros.values(points) < 0, -1.0, 1.0)
+        own, others = np.abs(distances), np.full(len(points), np.inf)
+        for seam in self._seams:
+            apart, normals = seam.distance(points), seam.normals(points)
+            # On a seam the level's slope may be infinite, which would pass for a zero.
+            own[np.abs(apart) <= self.gap] = np.inf
+            near = np.flatnonzero(np.abs(apart) < own)
+            for step in -self.gap, self.gap:
+                beyond = self._zeros.distance(
+                    points[near] - (apart + step)[near, None] * normals[near]
+                )
+                through = np.maximum(np.abs(apart[near]), signs[near] * beyond)
+                others[near] = np.minimum(others[near], through)
+        return np.asarray(signs * np.minimum(own, others))
 
     def faces(self) -> list[Surface]:
-        return super().faces() + zero_surfaces(self.level, self.lower, self.upper)
+        return super().faces() + [p for s in self._branches + self._seams for p in parts_of(s)]
 
 
 class Combination(Solid):
     """A set operation on solids. Chains of one operation stay flat, however long."""
 
     def __init__(self, parts: list[Solid], lower: Host, upper: Host) -> None:
-        super().__init__(lower, upper)
+        # The faces of a far larger part bring their round-off with them.
+        own = np.abs([lower, upper]).max()
+        faces = (s for p in parts if p.reach > own for s in p.surfaces.meeting(lower, upper))
+        super().__init__(lower, upper, max((face.reach for face in faces), default=0.0))
         self.parts = parts
         self.count = limits.PARTS.require(sum(part.count for part in parts))
         self.nesting = limits.NESTING.require(1 + max(part.nesting for part in parts))

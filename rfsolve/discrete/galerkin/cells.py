@@ -15,13 +15,13 @@ import numpy as np
 
 from rfsolve.arrays import EPSILON, Host
 from rfsolve.discrete.galerkin.mesh import Mesh
+from rfsolve.geometry.arrangement import SIDE_BITS
 from rfsolve.geometry.cubature import Nodes, Segments, Sweep, box_rules
+from rfsolve.geometry.poles import all_poles
 from rfsolve.ragged import heaviest, ranks
 
 # What stands in place of a cell: a piece outside the domain, and one too small to have nodes.
 OUTSIDE, _LOST = -1, -2
-# A piece's key is its leaf, then a bit for each of the leaf's surfaces.
-SIDE_BITS = 30
 # By the dimension, the nodes that a curved panel has beyond a straight one's.
 _CURVED_NODES = 0, 0, 3, 0
 
@@ -93,6 +93,10 @@ class Cells:
         self.volumes = np.append(mesh.widths[whole].prod(axis=1), volumes[is_kept])[is_inside]
         self.whole_count = int(is_inside[: len(whole)].sum())
         owners = np.where(is_kept, self._cell_of(cut, keys % (1 << SIDE_BITS)), OUTSIDE)[pieces]
+        self._misjudged = np.zeros(len(mesh.lower))
+        if not mesh.arrangement.is_quadric.all():
+            cells = np.where(is_cut[segments.rows], owners, self._cell_of(segments.rows, 0 * sides))
+            self._misjudged = _spanned(mesh, segments, cells) + _overlooked(mesh, ~is_cut)
         self._segments = segments._replace(rows=owners).take(_in_order(owners))
 
     @cached_property
@@ -251,7 +255,8 @@ class Cells:
         """For each box, how far its cells' rules are from the divergence theorem, beyond rounding.
 
         It is tried on 1 and on each coordinate in the unit of the box, against the cell's own
-        volume: a thin shell may be all of the domain, or carry all of its flux.
+        volume: a thin shell may be all of the domain, or carry all of its flux. A cell that
+        spans a piece of a surface would pass that, so what it has beyond counts too.
         """
         mesh, d, count = self.mesh, self.dimension, len(self)
         lower, widths = mesh.lower[self.boxes], mesh.widths[self.boxes]
@@ -270,9 +275,31 @@ class Cells:
         errors = (np.abs(totals) * widths.T).max(axis=(0, 1)) / widths.prod(axis=1)
         errors -= 1e-11 + 1e3 * EPSILON * (np.abs(lower) / widths).max(axis=1)
         errors *= widths.prod(axis=1) / self.volumes
-        worst, cut = np.zeros(len(mesh.lower)), slice(self.whole_count, None)
+        worst, cut = self._misjudged.copy(), slice(self.whole_count, None)
         np.maximum.at(worst, self.boxes[cut], errors[cut])
         return worst
+
+
+def _spanned(mesh: Mesh, segments: Segments, cells: Host) -> Host:
+    """The share of each box that its cells put on the wrong side of the boundary."""
+    wrong = segments.weights * (mesh.solid.inside(segments.points) != (cells >= 0))
+    return np.asarray(np.bincount(segments.rows, wrong, len(mesh.lower)) / mesh.widths.prod(axis=1))
+
+
+def _overlooked(mesh: Mesh, is_whole: Host) -> Host:
+    """How deep a level set reaches into each box that was found whole, in the unit of the box.
+
+    A cap that comes through a wall may fall between all lines of a sweep, but it has a pole.
+    """
+    arrangement, found = mesh.arrangement, np.zeros(len(mesh.lower))
+    pairs = mesh.cuts[is_whole[mesh.cuts[:, 0]] & ~arrangement.is_quadric[mesh.cuts[:, 1]]]
+    for number in np.unique(pairs[:, 1]).tolist():
+        boxes, varies = pairs[pairs[:, 1] == number, 0], arrangement.varies[number]
+        points = all_poles(arrangement, number).points[:, None]
+        depths = np.minimum(points - mesh.lower[boxes], mesh.upper[boxes] - points)
+        shares = ((depths - mesh.solid.slack) / mesh.widths[boxes])[..., varies].min(axis=2)
+        found[boxes] = np.maximum(found[boxes], shares.max(axis=0, initial=0.0))
+    return found
 
 
 def _in_order(rows: Host) -> Host:
