@@ -250,3 +250,18 @@ def test_a_face_that_round_off_would_move_too_far_is_refused():
 def test_a_root_that_regula_falsi_crawls_towards_is_still_found():
     roots = roots_between(lambda lines, x: (x - 0.3) ** 9, np.array([[0.0, 1.0]]))
     assert roots[0, 0] == pytest.approx(0.3, abs=1e-14)
+
+
+@pytest.mark.parametrize(("base", "height", "place"), [(0.2, 1e-3, 0.33), (0.0, 1e-4, 0.749)])
+def test_a_shallow_bump_between_the_nodes_is_felt(base, height, place):
+    floor = rf.Implicit(
+        lambda x, y: base + height * np.exp(-(((x - place) / 4e-3) ** 2)) - y, (0, 0), (1, 1)
+    )
+    u, sides = rf.Field("u", floor), floor.face(x=0) | floor.face(x=1)
+    problem = rf.Problem(
+        rf.laplacian(u) == 0,
+        rf.on(floor.face(y=1), u == 1),
+        rf.on(sides, rf.dn(u) == 0),
+        rf.on(floor.boundary - sides - floor.face(y=1), u == 0),
+    )
+    assert abs(rf.solve(problem)(x=place, y=base + height)) < height / 10

@@ -9,7 +9,7 @@ from functools import cached_property
 import numpy as np
 
 from rfsolve.arrays import EPSILON, Host
-from rfsolve.geometry.bounds import LevelBounds
+from rfsolve.geometry.bounds import LevelBounds, bounds_in
 from rfsolve.geometry.roots import all_roots, by_line
 from rfsolve.symbolic import nodes
 from rfsolve.symbolic.derivatives import differentiate
@@ -133,11 +133,22 @@ class Plane(Surface):
 
     def holds(self, other: Surface, gap: float) -> bool:
         if not isinstance(other, Plane):
-            return super().holds(other, gap)
+            return super().holds(other, gap) and not self._may_miss(other, gap)
         # A short face's normal has much round-off, which counts only as far as the face goes.
         tilt = self.normal - (self.normal @ other.normal) * other.normal
         reach = np.maximum(other.upper - other.point, other.point - other.lower)
         return bool(max(abs((other.point - self.point) @ self.normal), np.abs(tilt) @ reach) <= gap)
+
+    def _may_miss(self, other: Surface, gap: float) -> bool:
+        """Whether a level set that its samples put on a wall may have a bump between them."""
+        if self.axis is None or not isinstance(other, LevelSet):
+            return False
+        lower, upper = other.lower.copy(), other.upper.copy()
+        lower[self.axis] = upper[self.axis] = self.point[self.axis]
+        on_wall = np.abs(bounds_in(other.level, lower, upper)).max()
+        lower[self.axis], upper[self.axis] = lower[self.axis] - gap, upper[self.axis] + gap
+        # Beside what a gap adds, the level on the wall itself should be nothing.
+        return bool(on_wall > np.abs(bounds_in(other.level, lower, upper)).max() * 0.9)
 
     def over(self, lower: Host, upper: Host) -> Surface:
         return Plane(self.point, self.normal, lower, upper)

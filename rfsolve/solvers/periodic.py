@@ -30,6 +30,8 @@ logger = logging.getLogger("rfsolve")
 
 # A field is taken to be smooth in parts of the box so many points wide.
 _SMOOTH_POINTS = 8
+# The points for each cell that a hot spot would ask for.
+_SPOT_POINTS = 2
 
 
 def in_waves(evolution: Evolution, guess: Solution | None, context: Context) -> Answer | None:
@@ -71,7 +73,7 @@ def _first_lines(evolution: Evolution, guess: Solution | None, context: Context)
     least = initial.least_grid()
     if spots := hot_spots(evolution):
         sides = equations.box.upper - equations.box.lower
-        least = least.resized(np.maximum(least.shape, _SMOOTH_POINTS * sides / spots.widths.min(0)))
+        least = least.resized(np.maximum(least.shape, _SPOT_POINTS * sides / spots.widths.min(0)))
         limits.require_grid(least.shape)
     grid = initial.first_grid(least)
     lent = getattr(guess and guess.functions, "plan", None)

@@ -57,7 +57,7 @@ def first_mesh(form: Form) -> Mesh | None:
     arrangement = Arrangement(surfaces, solid.dimension, solid.gap, periods)
     sharp, smooth = corners(arrangement, solid), poles_and_necks(arrangement, solid)
     features = Features(*_widths(sharp), SHARP + are_singular(form, *sharp))
-    features = features.joined(Features.smooth(*_widths(smooth))).joined(_narrow(form))
+    features = features.joined(Features.smooth(*_widths(smooth))).joined(_narrow(form, every))
     box = np.array([solid.lower, solid.upper])
     for axis, ends in periods.items():
         box[:, axis] = ends
@@ -98,11 +98,12 @@ def _widths(places: Places) -> tuple[Host, Host, Host]:
     return lower, upper, np.where(lower == upper, _CORNER_REACH * sizes[:, None], np.inf)
 
 
-def _narrow(form: Form) -> Features:
-    """Those of the data, and of resistances, which peak where a diffusivity nearly vanishes."""
+def _narrow(form: Form, surfaces: list[Surface]) -> Features:
+    """Those of the data, of level sets, and of resistances, which peak where diffusion fails."""
     problem, axes = form.problem, range(TIME, form.dimension)
     graphs = conserved([*problem.relations, *problem.totals], axes)
     inner = [*form.initial, *(1 / own for own in form.diffusivities if own.axes - {TIME})]
+    inner += (surface.level for surface in surfaces if isinstance(surface, LevelSet))
     graphs += ((problem.domain.interior, graph) for graph in inner)
     return Features.smooth(*narrow_data(graphs, problem.domain.extent.box))
 
