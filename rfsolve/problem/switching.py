@@ -34,10 +34,10 @@ class Crossings:
         program, sample = Program([test, *quantities], jets), region.draw(_SEGMENTS, rng)
         shape = (2, len(jets), _SEGMENTS)
         trials = rng.choice([-1, 1], shape) * 10 ** rng.uniform(-_DECADES, _DECADES, shape)
-        # A band such as |u - 273| < 1 is too narrow for those to land in.
-        marks = np.array([1.0, *(n.payload.real for n in nodes.walk([test]) if n.op == "constant")])
-        marks = rng.choice(marks, shape[1:]) / rng.choice(np.where(marks, marks, 1.0), shape[1:])
-        trials[0, :, ::2] = (np.sign(trials[0]) * marks)[:, ::2]
+        # A band such as |2u - 546| < 1 is too narrow for those, and lies at a ratio of constants.
+        given = [1.0, *(n.payload.real or 1.0 for n in nodes.walk([test]) if n.op == "constant")]
+        ratios = np.divide(*rng.choice(given, shape))
+        trials[0, :, ::2] = (np.sign(trials[0]) * ratios)[:, ::2]
         # A state is a point and the jets. Each segment changes only what the test depends on.
         low = np.vstack([sample.points.T, trials[0]])
         high, tested = low.copy(), nodes.unknown_jets([test])

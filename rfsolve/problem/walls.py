@@ -1,7 +1,8 @@
 """Thin modes that a wall feeds.
 
 A condition ∂u/∂n = a u with a > 0 holds a mode that decays inwards at the rate a. If that grows,
-cells that are too wide for it would damp it instead, unnoticed while it is slight.
+cells that are too wide for it would damp it instead, unnoticed while it is slight. Hot spots
+inside ask the same of the first cells, and are returned with them.
 """
 
 from __future__ import annotations
