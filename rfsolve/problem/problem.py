@@ -229,7 +229,7 @@ class Problem(Typeset):
         local = {}
         for jet in integral_jets([graph]):
             symbol, axes = jet.payload
-            if not axes and (spread := self._off_the_seam(symbol)):
+            if self.periods and not axes and (spread := self._off_the_seam(symbol)):
                 local[jet] = spread
                 continue
             if symbol.owner not in self._integrals:

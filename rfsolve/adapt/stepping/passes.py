@@ -155,9 +155,9 @@ class Pass:
 
     def _pace_errors(self, sizes: Host) -> None:
         """Once, early on: the phase errors of waves add up, and would cost a second pass."""
-        shares = [share for share, _ in self.tally.means]
-        is_due = len(shares) > _TYPICAL_STEPS and shares[-2] < _EARLY <= shares[-1]
-        if is_due and shares[0] <= _EARLY / 2:
+        means = self.tally.means
+        is_due = len(means) > _TYPICAL_STEPS and means[-2][0] < _EARLY <= means[-1][0]
+        if is_due and means[0][0] <= _EARLY / 2:
             self._strictness = self.tally.paced(self._strictness, sizes, self._context.tol)
 
     def _foresee(self) -> None:

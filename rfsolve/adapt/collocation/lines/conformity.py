@@ -29,9 +29,11 @@ _FIRMNESS_ON_LINES, _FIRMNESS = 1e6, 30.0
 _CORRECTIONS = 4
 # The data are taken this share of the span after the start, since they may jump there.
 _INSTANT = 1e-12
-# A layer may fill this multiple of the tolerance as a share of the domain. In Richards's equation
-# the error measured about three times that share.
+# A layer may fill this multiple of the tolerance as a share of the domain: a front's error goes as
+# that share.
 _LAYER_SHARE = 0.1
+# It lies across every axis that has this much of the greatest distance, as in a corner.
+_ACROSS = 0.8
 # A move of this share of a field's size is round-off, however uniform that is.
 _NOISE = 1e-6
 # A coefficient makes a front if it changes so many times over, among so many values of a move.
@@ -119,7 +121,7 @@ def thinner(
         # A layer lies across the axis along which it is furthest from the middle.
         gaps = np.average(np.abs(places - 0.5), axis=0, weights=squares[i] * cell.weights)
         cuts[cell.element.cell] = dict.fromkeys(
-            np.flatnonzero(gaps > 0.8 * gaps.max()).tolist(), 0.5
+            np.flatnonzero(gaps > _ACROSS * gaps.max()).tolist(), 0.5
         )
     form, mesh = states.system.form, states.system.space.mesh
     return map_leaves(mesh, lambda c: cut(form, c, cuts.get(c, {})))
